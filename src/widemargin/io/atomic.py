@@ -1,0 +1,44 @@
+"""Writing a file so that a failed or interrupted run leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of `path` when the block ends without an error.
+
+    A file that is replaced keeps its permissions, and a link keeps pointing at it. A pipe or a
+    device cannot be replaced, so it is written to directly.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file to write.
+    """
+    if Path(path).exists() and not Path(path).is_file():
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    # Beside the target, since a rename is atomic only within one file system.
+    draft = target.with_name(f".widemargin-{secrets.token_hex(6)}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.filename == str(draft):  # The caller has never heard of the draft.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
