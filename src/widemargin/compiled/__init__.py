@@ -1,0 +1,1 @@
+"""All Numba code: arrays and scalars in, no allocation, no checks of the input."""

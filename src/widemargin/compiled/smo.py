@@ -1,0 +1,195 @@
+"""Sequential minimal optimisation within one square block of the kernel matrix.
+
+A step takes the variable i that is pulled up hardest, pairs it with the j that promises the largest
+gain (pull_i − pull_j)² / curvature (Fan, Chen and Lin, 2005), and moves b_i up and b_j down by the
+same amount. With two groups, the steps alternate between them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.stores import Store
+from widemargin.compiled.tiles import GROUP as LINES_AT_ONCE
+from widemargin.compiled.tiles import Chunk, Recipe, fill, pack
+from widemargin.compiled.variables import COEF, GROUP, LOWER, PULL, UPPER
+from widemargin.compiled.vectors import (
+    add_to,
+    fma,
+    label_of_largest,
+    lane_numbers,
+    lanes_of,
+    largest,
+    load,
+    maximum,
+    splat,
+    store,
+    where_greater,
+)
+
+# Lines of the workspace. The last five are added to a score: 0 if eligible, else BARRED.
+_PULL, _DIAGONAL, _MISSING, _RISES, _FALLS = 0, 1, 2, 3, 5
+WORK_LINES = 7
+BARRED = -np.inf
+_SNAP = 1e-14  # a step that ends this close to a bound, relatively, lands on it
+
+
+class Square(NamedTuple):
+    """A block of the kernel matrix, whose lines may be computed when they are first needed."""
+
+    values: np.ndarray  # lines, padded to whole vectors with finite numbers
+    lines: np.ndarray  # each variable's line in `values`, or -1; the last item counts those in use
+    diagonal: np.ndarray
+    rows: np.ndarray  # the rest says how to compute a missing line
+    data: Store
+    recipe: Recipe
+    chunk: Chunk
+
+
+@inner
+def _fetch(
+    square: Square, work: np.ndarray, wanted: np.ndarray, variable: int, group: int, level: float
+) -> None:
+    """Compute a variable's line and, at little extra cost, those likeliest to be needed next."""
+    values, lines, _, rows, data, recipe, chunk = square
+    n, lanes, barred = len(rows), lanes_of(work), splat(work, BARRED)
+    work[_MISSING, variable] = BARRED
+    best, label, labels = barred, barred, lane_numbers(work)
+    for t in range(0, n, lanes):
+        excess = load(work, _PULL, t) - splat(work, level)
+        score = maximum(
+            load(work, _RISES + group, t) + excess, load(work, _FALLS + group, t) - excess
+        )
+        score = score + load(work, _MISSING, t)
+        label, best = where_greater(score, best, labels, label), maximum(score, best)
+        labels = labels + splat(work, lanes)
+    count = 0
+    while True:
+        work[_MISSING, variable] = BARRED
+        wanted[count], lines[variable] = rows[variable], lines[n] + count
+        count += 1
+        top = largest(best)
+        if count == LINES_AT_ONCE or not top > 0:
+            break
+        variable = label_of_largest(best, label)
+        best = where_greater(splat(work, top), best, best, barred)
+    n_panels, start = (n + lanes - 1) // lanes, count - count  # a typed zero: one signature
+    fill(data, wanted, start, count, recipe, chunk, start, n_panels, values, lines[n], start)
+    lines[n] += count
+
+
+@loop()
+def smo(
+    square: Square,
+    state: np.ndarray,
+    chosen: np.ndarray,
+    n_groups: int,
+    tol: float,
+    max_steps: int,
+    work: np.ndarray,
+    wanted: np.ndarray,
+    moves: np.ndarray,
+) -> int:
+    """Improve the `chosen` variables until their gap is under `tol`; return the steps taken.
+
+    The coefficients change in `state`. ``moves[0]`` receives their changes Δ and, if there is a
+    second line, K Δ is added to it. The pulls in `state` are left to the caller.
+    """
+    values, lines = square.values, square.lines
+    n, lanes = len(chosen), lanes_of(work)
+    zero, barred, stride = splat(work, 0), splat(work, BARRED), splat(work, lanes)
+    resolution = 1e-7 if work.itemsize == 4 else 2e-16
+    if lines[n] < n:
+        pack(square.data, square.rows, n - n, n, square.recipe, square.chunk)
+
+    # Pulls are kept relative to one near their group's level, to spend float32's digits on the gap.
+    first_level = second_level = np.inf
+    for line in range(WORK_LINES):
+        for t in range(0, n, lanes):
+            store(work, line, t, zero if line < _MISSING else barred)
+    for t in range(n):
+        v = np.uintp(chosen[t])
+        coef, group = state[COEF, v], int(state[GROUP, v])
+        rises, falls = coef < state[UPPER, v], coef > state[LOWER, v]
+        work[_RISES + group, t], work[_FALLS + group, t] = (
+            0 if rises else BARRED,
+            0 if falls else BARRED,
+        )
+        work[_DIAGONAL, t], work[_MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
+        moves[0, t] = coef
+        if falls and group:
+            second_level = min(second_level, state[PULL, v])
+        elif falls:
+            first_level = min(first_level, state[PULL, v])
+    for t in range(n):
+        level = second_level if state[GROUP, chosen[t]] else first_level
+        work[_PULL, t] = state[PULL, chosen[t]] - (level if level < np.inf else 0.0)
+
+    steps = group = settled = line_i = line_j = n - n
+    step = 0.0
+    while settled < n_groups and steps < max_steps:
+        # Apply the last step to the pulls, and find the extremes.
+        best, label, lowest, labels = barred, zero, barred, lane_numbers(work)
+        for t in range(0, n, lanes):
+            pull = load(work, _PULL, t)
+            if step:
+                pull = fma(
+                    splat(work, step), load(values, line_j, t) - load(values, line_i, t), pull
+                )
+                store(work, _PULL, t, pull)
+            score = pull + load(work, _RISES + group, t)
+            label, best = where_greater(score, best, labels, label), maximum(score, best)
+            lowest, labels = maximum(load(work, _FALLS + group, t) - pull, lowest), labels + stride
+        top, bottom, step = largest(best), -largest(lowest), 0.0
+        if not top - bottom > tol:
+            settled, group = settled + 1, n_groups - 1 - group
+            continue
+        i = label_of_largest(best, label)
+        if lines[i] < 0:
+            _fetch(square, work, wanted, i, group, (top + bottom) / 2)
+        line_i = lines[i]
+
+        flattest = resolution * abs(work[_DIAGONAL, i]) + 1e-30 * (top - bottom)
+        own, floor = splat(work, work[_DIAGONAL, i]), splat(work, flattest)
+        best, label, labels = barred, zero, lane_numbers(work)
+        for t in range(0, n, lanes):
+            rise = maximum(
+                splat(work, top) - load(work, _PULL, t) + load(work, _FALLS + group, t), zero
+            )
+            curvature = fma(
+                splat(work, -2), load(values, line_i, t), own + load(work, _DIAGONAL, t)
+            )
+            gain = rise * rise / maximum(curvature, floor)
+            label, best = where_greater(gain, best, labels, label), maximum(gain, best)
+            labels = labels + stride
+        if not largest(best) > 0:
+            break
+        j = label_of_largest(best, label)
+        if lines[j] < 0:
+            _fetch(square, work, wanted, j, group, (top + bottom) / 2)
+        line_j = lines[j]
+
+        up, down = chosen[i], chosen[j]
+        between = np.float64(values[line_i, j])
+        curve = max((values[line_i, i] - between) + (values[line_j, j] - between), flattest)
+        room_up, room_down = (
+            state[UPPER, up] - state[COEF, up],
+            state[COEF, down] - state[LOWER, down],
+        )
+        step = min((top - work[_PULL, j]) / curve, room_up, room_down)
+        reach = step + _SNAP * (abs(state[COEF, up]) + abs(state[COEF, down]))
+        state[COEF, up] = state[UPPER, up] if reach >= room_up else state[COEF, up] + step
+        state[COEF, down] = state[LOWER, down] if reach >= room_down else state[COEF, down] - step
+        work[_RISES + group, i], work[_FALLS + group, i] = BARRED if reach >= room_up else 0, 0
+        work[_RISES + group, j], work[_FALLS + group, j] = 0, BARRED if reach >= room_down else 0
+        steps, settled, group = steps + 1, 0, n_groups - 1 - group
+
+    for t in range(n):
+        moves[0, t] = change = state[COEF, chosen[t]] - moves[0, t]
+        if change and len(moves) > 1:
+            for u in range(0, n, lanes):
+                add_to(moves, 1, u, splat(work, change) * load(values, lines[t], u))
+    return steps

@@ -1,0 +1,104 @@
+"""Passes over the solver's variables.
+
+A *state* has one column per variable and the rows below. The pull is the negative gradient. A
+state is optimal when, in each group, no variable that can rise is pulled harder than one that can
+fall; the *gap* is the largest such difference.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widemargin.compiled.jit import loop
+
+PULL, COEF, LOWER, UPPER, GROUP, DRIFT = range(6)  # the drift bounds the pull's rounding error
+N_FIELDS = 6
+FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
+
+
+@loop(nogil=False, reorder=True)
+def survey(state: np.ndarray, group: int, doubt: float) -> tuple[float, ...]:
+    """Summarise one group, with each pull made worse by `doubt` times its drift.
+
+    Returns the top pull that can rise, the bottom pull that can fall, the number and the summed
+    pull of the free variables, and the sum of the absolute coefficients.
+    """
+    top, bottom, n_free, free_pull, mass = -FAR, FAR, 0.0, 0.0, 0.0
+    for i in range(state.shape[1]):
+        pull, coef, error = state[PULL, i], state[COEF, i], doubt * state[DRIFT, i]
+        member = state[GROUP, i] == group
+        rises, falls = member & (coef < state[UPPER, i]), member & (coef > state[LOWER, i])
+        high, low = pull + error if rises else -FAR, pull - error if falls else FAR
+        top, bottom = high if high > top else top, low if low < bottom else bottom
+        n_free += 1.0 if rises & falls else 0.0
+        free_pull += pull if rises & falls else 0.0
+        mass += abs(coef) if member else 0.0
+    return top, bottom, n_free, free_pull, mass
+
+
+@loop(nogil=False)
+def near(
+    state: np.ndarray,
+    first_level: float,
+    second_level: float,
+    reach: float,
+    doubt: float,
+    out: np.ndarray,
+) -> int:
+    """List the variables that would move if their group's level were off by `reach`.
+
+    Every free variable is among them. Returns their number.
+    """
+    count = 0
+    for i in range(state.shape[1]):
+        level = second_level if state[GROUP, i] else first_level
+        excess, coef = state[PULL, i] - level, state[COEF, i]
+        margin = reach + doubt * state[DRIFT, i]
+        out[count] = i
+        count += ((coef < state[UPPER, i]) & (excess >= -margin)) | (
+            (coef > state[LOWER, i]) & (excess <= margin)
+        )
+    return count
+
+
+@loop()
+def worst(
+    state: np.ndarray,
+    group: int,
+    side: float,
+    threshold: float,
+    taken: np.ndarray,
+    scores: np.ndarray,
+    heap: np.ndarray,
+) -> int:
+    """Fill `heap` with the variables pulled hardest up (side 1) or down (-1); return how many.
+
+    Only those past `threshold` and not yet `taken` count, and they become taken.
+    """
+    size, n = len(heap), state.shape[1]
+    bound = UPPER if side > 0 else LOWER
+    least = side * threshold
+    for slot in range(size):
+        scores[slot], heap[slot] = least, -1
+    # Equal pulls, as at the start, are ordered at random: the first rows may all be alike.
+    jitter = abs(threshold) * 2.0**-60
+    for i in range(n):
+        score = side * state[PULL, i] + jitter * ((i * 2654435761 >> 8) & 0xFFFFFF)
+        if (score > least) & (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group):
+            if taken[i]:
+                continue
+            slot = 0
+            while 2 * slot + 1 < size:
+                child = 2 * slot + 1
+                child += child + 1 < size and scores[child + 1] < scores[child]
+                if scores[child] >= score:
+                    break
+                scores[slot], heap[slot], slot = scores[child], heap[child], child
+            scores[slot], heap[slot] = score, i
+            least = scores[0]
+    count = 0
+    for slot in range(size):
+        if heap[slot] >= 0:
+            taken[heap[slot]], heap[count] = True, heap[slot]
+            count += 1
+    return count

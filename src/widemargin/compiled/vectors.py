@@ -1,0 +1,246 @@
+"""An explicit vector type, because Numba vectorises neither `exp` nor register tiles.
+
+A vector is as wide as a few machine registers, and LLVM splits it for whichever CPU it targets.
+Operations act lane by lane, so a lane's result never depends on its neighbours.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _vector_bytes() -> int:
+    """Size a vector so that a tile of four fills half of the registers."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 256 if "+avx512f" in features else 64
+
+
+VECTOR_BYTES = _vector_bytes()
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"{dtype}x{self.lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def constant(like: Any, value: float) -> Any:
+    return ir.Constant(like.type, [value] * like.type.count)
+
+
+def call(builder: Any, name: str, *operands: Any, result: Any = None, **flags: Any) -> Any:
+    """Emit a call of the LLVM intrinsic `name` on vectors or scalars."""
+    kind = operands[0].type
+    is_vector = isinstance(kind, ir.VectorType)
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
+    signature = ir.FunctionType(result or kind, [kind] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, operands, **flags)
+
+
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
+def _address(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
+    """Point at ``array[row, column : column + lanes]``, checked if NUMBA_BOUNDSCHECK is set."""
+    value, row, column = arguments[:3]
+    struct = context.make_array(array)(context, builder, value)
+    if context.enable_boundscheck:
+        last = builder.add(column, column.type(lanes - 1))
+        cgutils.get_item_pointer(context, builder, array, struct, [row, last], boundscheck=True)
+    pointer = cgutils.get_item_pointer(context, builder, array, struct, [row, column])
+    return builder.bitcast(
+        pointer, ir.VectorType(context.get_value_type(array.dtype), lanes).as_pointer()
+    )
+
+
+def _load(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
+    kind = ir.VectorType(context.get_value_type(array.dtype), lanes)
+    return builder.load(_address(context, builder, array, arguments, lanes), align=4, typ=kind)
+
+
+@intrinsic
+def lanes_of(_: Any, array: Any) -> Any:
+    """The number of lanes in a vector of the array's dtype."""
+    lanes = Vector(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """The vector that starts at ``array[row, column]``."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return _load(context, builder, array, arguments, vector.lanes)
+
+    return vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def load_splat(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """``array[row, column]`` in every lane."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        one = builder.extract_element(
+            _load(context, builder, array, arguments, 1), ir.IntType(32)(0)
+        )
+        return _broadcast(builder, one, vector.lanes)
+
+    return vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector from ``array[row, column]`` on."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _address(context, builder, array, arguments, vector.lanes), 4)
+
+    return types.void(array, types.intp, types.intp, Vector(array.dtype)), emit
+
+
+@intrinsic
+def add_to(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Add a vector of either precision to a float64 array, from ``array[row, column]`` on."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        old = _load(context, builder, array, arguments, vector.lanes)
+        term = (
+            arguments[3] if vector.dtype == array.dtype else builder.fpext(arguments[3], old.type)
+        )
+        address = _address(context, builder, array, arguments, vector.lanes)
+        builder.store(builder.fadd(old, term), address, 4)
+
+    return types.void(array, types.intp, types.intp, vector), emit
+
+
+@intrinsic
+def splat(_: Any, like: Any, scalar: Any) -> Any:
+    """A number in every lane, in the precision of the array `like`."""
+    vector = Vector(like.dtype)
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return _broadcast(builder, arguments[1], vector.lanes)
+
+    return vector(like, like.dtype), emit
+
+
+@intrinsic
+def lane_numbers(_: Any, like: Any) -> Any:
+    """The vector 0, 1, 2, … in the precision of the array `like`."""
+    vector = Vector(like.dtype)
+    numbers = [float(lane) for lane in range(vector.lanes)]
+    return vector(like), lambda context, *_: context.get_value_type(vector)(numbers)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, builder, __, arguments: emit(builder, *arguments)
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None)
+    emit = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    lower_builtin(symbol, Vector, Vector)(emit)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _select(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+    return a(a, a, a), _lanewise(lambda builder, *operands: call(builder, "fmuladd", *operands))
+
+
+@intrinsic
+def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where a > b, else `otherwise`."""
+    return a(a, a, a, a), _lanewise(_select)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, a), _lanewise(lambda builder, a, b: _select(builder, a, b, a, b))
+
+
+def _largest(builder: Any, vector: Any) -> Any:
+    return call(
+        builder, "vector.reduce.fmax", vector, result=vector.type.element, fastmath=("nnan",)
+    )
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest lane."""
+    return vector.dtype(vector), _lanewise(_largest)
+
+
+@intrinsic
+def label_of_largest(_: Any, vector: Any, labels: Any) -> Any:
+    """The label, a whole number from 0 up, in the lane where `vector` is largest."""
+
+    def emit(builder: Any, values: Any, labels: Any) -> Any:
+        top = _broadcast(builder, _largest(builder, values), vector.lanes)
+        winners = _select(builder, top, values, constant(values, 0.0), labels)
+        return builder.fptosi(_largest(builder, winners), ir.IntType(64))
+
+    return types.int64(vector, vector), _lanewise(emit)
+
+
+@intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """2**t for t ≤ 0, to a few units in the last place.
+
+    With t = n + f for the nearest integer n, a Taylor polynomial gives 2**f, and n is added to its
+    exponent bits. Results near the subnormal range, where arithmetic is slow, become 0.
+    """
+    width = vector.dtype.bitwidth
+    mantissa, degree, lowest = {32: (23, 6, -80.0), 64: (52, 12, -900.0)}[width]
+
+    def emit(builder: Any, t: Any) -> Any:
+        rounder = constant(t, 1.5 * 2.0**mantissa)  # adding it leaves n in the lowest bits
+        shifted = builder.fadd(t, rounder)
+        fraction = builder.fsub(t, builder.fsub(shifted, rounder))
+        series = [math.log(2) ** power / math.factorial(power) for power in range(degree + 1)]
+        value = constant(t, series.pop())
+        while series:
+            value = call(builder, "fmuladd", value, fraction, constant(t, series.pop()))
+        integers = ir.VectorType(ir.IntType(width), vector.lanes)
+        exponent = builder.shl(
+            builder.bitcast(shifted, integers), integers([mantissa] * vector.lanes)
+        )
+        value = builder.bitcast(builder.add(builder.bitcast(value, integers), exponent), t.type)
+        return _select(builder, t, constant(t, lowest), value, constant(t, 0.0))
+
+    return vector(vector), _lanewise(emit)

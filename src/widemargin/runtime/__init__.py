@@ -1,0 +1,23 @@
+"""What every layer needs from the process: threads, scratch memory and a clock."""
+
+from widemargin.runtime.scratch import scratch
+from widemargin.runtime.threads import (
+    checkpoint,
+    parallel_map,
+    single_threaded_blas,
+    spans,
+    thread_budget,
+    thread_count,
+)
+from widemargin.runtime.watch import Watch
+
+__all__ = [
+    "Watch",
+    "checkpoint",
+    "parallel_map",
+    "scratch",
+    "single_threaded_blas",
+    "spans",
+    "thread_budget",
+    "thread_count",
+]

@@ -1,0 +1,31 @@
+"""Per-thread buffers that outlive a call.
+
+First touching fresh memory is slower than computing the kernel values that go into it, so each
+thread keeps its few named buffers from one call, and one fit, to the next.
+"""
+
+import math
+import threading
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_CACHE_LINE = 64  # a vector load that straddles two lines costs double
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.raw: dict[str, np.ndarray] = {}
+
+
+_buffers = _Buffers()
+
+
+def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return an aligned, uninitialised array, valid until this thread asks for `name` again."""
+    raw = _buffers.raw.get(name)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if raw is None or len(raw) < size:
+        raw = np.empty(size + size // 4 + _CACHE_LINE, np.uint8)
+        raw = _buffers.raw[name] = raw[-raw.ctypes.data % _CACHE_LINE :]
+    return np.ndarray(shape, dtype, raw)
