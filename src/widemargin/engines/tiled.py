@@ -1,0 +1,141 @@
+"""The CPU engines for kernel objects, on dense or sparse rows.
+
+Kernel values are recomputed, never cached: with few features that is faster than reading them
+back from memory, and with many the solver's shrinking asks for few values twice.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from widemargin.compiled.smo import Square
+from widemargin.compiled.stores import dot_rows, sum_rows
+from widemargin.engines.base import Engine
+from widemargin.kernels import Kernel, MetricKernel
+from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
+
+_SHIFTABLE = ("sqeuclidean", "manhattan")
+
+
+class TileEngine(Engine):
+    """One leaf whose map the compiled tiles apply themselves."""
+
+    has_float32 = True
+
+    def __init__(
+        self, X: Any, kernel: MetricKernel, scalar_map: CompiledMap, shift: bool = False
+    ) -> None:
+        self.kernel, self.n_rows = kernel, X.shape[0]
+        shift = shift or kernel.metric in _SHIFTABLE
+        self.layout = Layout(kernel.embed(X), kernel.metric, shift, kernel.sharpness)
+        self.tiler = Tiler(self.layout, scalar_map)
+        self.own: Rows = self.layout.rows
+
+    def adopt(self, X: Any) -> Rows:
+        return self.layout.arrange(self.kernel.embed(X))
+
+    def values(self, source: Rows, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        out = np.empty((len(centres), padded(len(rows))))
+        self.block(rows, centres, out, source)
+        return out[:, : len(rows)]
+
+    def block(
+        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
+    ) -> None:
+        self.tiler.block(self.own if source is None else source, rows, self.own, centres, out)
+
+    def reduce(
+        self, source: Rows, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        return self.tiler.product(source, rows, self.own, centres, terms, precise)
+
+    def square(self, rows: np.ndarray, precise: bool, lazy: bool = False) -> Square:
+        if lazy and self.tiler.can_pack(len(rows)):
+            return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise)
+        return super().square(rows, precise)
+
+    @cached_property
+    def _diagonal(self) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.tiler.map.apply(self.own.self_metric())
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self._diagonal[rows]
+
+    @cached_property
+    def magnitude(self) -> float:
+        return self.tiler.magnitude(self.own.extent[0])
+
+    def rounding(self, precise: bool, source: Any = None) -> float:
+        return self.tiler.rounding(self.own if source is None else source, self.own, precise)
+
+    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
+        return n_rows * n_centres * self.tiler.cost(precise)
+
+    def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
+        return self.own.first_copies(labels)
+
+
+class LinearEngine(TileEngine):
+    """The linear kernel, whose product is X (X' b): no kernel values, and always float64."""
+
+    has_float32 = False
+
+    def __init__(self, X: Any, kernel: MetricKernel, shift: bool) -> None:
+        super().__init__(X, kernel, CompiledMap(), shift)
+        if shift:
+            self.origin = self.layout.origin()
+
+    def product(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    ) -> np.ndarray:
+        weights, out = np.zeros(len(self.layout.places)), np.empty(len(rows))
+        sum_rows(self.own.double, centres, coefficients, weights)
+        dot_rows(self.own.double, rows, weights, out)
+        return out
+
+    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
+        return 8.0 * (n_rows + n_centres) * self.tiler.cost(False)
+
+
+class MappedEngine(Engine):
+    """Any other kernel: compiled tiles of each leaf, mapped and combined by NumPy."""
+
+    def __init__(self, X: Any, kernel: Kernel) -> None:
+        self.kernel, self.n_rows = kernel, X.shape[0]
+        self.leaves = [(leaf, leaf.compiled_map()) for leaf in kernel.leaves()]
+        self.parts = [TileEngine(X, leaf, known or CompiledMap()) for leaf, known in self.leaves]
+        self.own = [part.own for part in self.parts]
+
+    def adopt(self, X: Any) -> list[Rows]:
+        return [part.adopt(X) for part in self.parts]
+
+    def _combine(self, tiles: list[np.ndarray]) -> np.ndarray:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            pairs = zip(self.leaves, tiles, strict=True)
+            return self.kernel.combine(
+                [tile if known else leaf.map(tile, np) for (leaf, known), tile in pairs]
+            )
+
+    def values(self, source: list[Rows], rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        pairs = zip(self.parts, source, strict=True)
+        return self._combine([part.values(own, rows, centres) for part, own in pairs])
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self._combine([part.diagonal(rows) for part in self.parts])
+
+    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
+        return sum(
+            part.cost(n_rows, n_centres, True) + 2.0 * n_rows * n_centres for part in self.parts
+        )
+
+    def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
+        for part in self.parts:  # rows are copies if every leaf finds them so
+            first = part.first_copies(labels)
+            if first is None:
+                return None
+            labels = first
+        return first

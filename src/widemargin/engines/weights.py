@@ -1,0 +1,56 @@
+"""The linear kernel's fitted function, as one weight for each column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+
+class Weights:
+    """w = centres' @ coefficients, kept for the columns that the centres use.
+
+    Where the coefficients sum to zero, w does not depend on the origin. It is then taken about one
+    of the centres, since the rounding of that sum, times a column of timestamps, would swamp it.
+    """
+
+    def __init__(self, centres: Any, coefficients: sp.csc_array) -> None:
+        self.shape = coefficients.shape[1], centres.shape[1]
+        balanced = np.all(np.abs(coefficients.sum(axis=0)) <= 1e-9 * abs(coefficients).sum(axis=0))
+        if isinstance(centres, np.ndarray):
+            self.used = None
+            self.values = coefficients.T @ (centres - centres[:1] if balanced else centres)
+            return
+        self.used, first, columns, counts = np.unique(
+            centres.indices, return_index=True, return_inverse=True, return_counts=True
+        )
+        origin = np.where(balanced & (counts == centres.shape[0]), centres.data[first], 0.0)
+        parts = centres.data - origin[columns], columns, centres.indptr
+        values = coefficients.T @ sp.csr_array(parts, shape=(centres.shape[0], len(self.used)))
+        self.values = values.toarray() if 4 * values.nnz >= np.prod(values.shape) else values
+
+    def matrix(self) -> Any:
+        """Return the weights, of shape (outputs, columns): sparse if the centres were."""
+        if self.used is None:
+            return self.values.copy()
+        compact = sp.csr_array(self.values).sorted_indices()
+        return sp.csr_array((compact.data, self.used[compact.indices], compact.indptr), self.shape)
+
+    def __call__(self, X: Any) -> np.ndarray:
+        """Return w @ X', of shape (outputs, rows)."""
+        if self.used is not None:
+            X = X[:, self.used] if isinstance(X, np.ndarray) else _keep_columns(X, self.used)
+        if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):
+            return np.einsum("kj,ij->ki", self.values, X)  # BLAS would round by its thread count
+        product = X @ self.values.T
+        return (product.toarray() if sp.issparse(product) else product).T
+
+
+def _keep_columns(X: Any, used: np.ndarray) -> sp.csr_array:
+    """X[:, used], without SciPy's table over the whole width."""
+    if len(used) == 0:
+        return sp.csr_array((X.shape[0], 0))
+    found = np.minimum(np.searchsorted(used, X.indices), len(used) - 1)
+    parts = np.where(used[found] == X.indices, X.data, 0.0), found, X.indptr
+    return sp.csr_array(parts, shape=(X.shape[0], len(used)))

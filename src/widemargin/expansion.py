@@ -1,0 +1,129 @@
+"""The one fitted function:  f(x) = Σⱼ coefficients[j] k(centres[j], x) + intercept.
+
+Exact, landmark and imported models all reduce to it, so predicting, explaining, plotting and saving
+are written once. Each centre is evaluated once for all the outputs, such as class pairs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines import Engine, LocalData, Weights, count_rows, take_rows
+from widemargin.kernels import Linear
+from widemargin.panels import Terms, padded
+
+BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
+ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A kernel expansion. Its methods take input that an estimator has already checked.
+
+    Attributes
+    ----------
+    kernel : Kernel, callable or "precomputed"
+    centres : float64 array or CSR matrix of shape (n_centres, n_features)
+        For a precomputed kernel, their positions among the training rows.
+    coefficients : csc_array of shape (n_centres, n_outputs), with sorted indices
+    intercept : ndarray of shape (n_outputs,)
+    """
+
+    kernel: Any
+    centres: Any
+    coefficients: sp.csc_array
+    intercept: np.ndarray
+
+    def __call__(self, X: Any) -> np.ndarray:
+        """Return f(X) in float64, of shape (n_rows, n_outputs)."""
+        return np.concatenate([self.evaluate(batch)[0].T for batch in self.batches(X)])
+
+    def batches(self, X: Any) -> Iterator[Any]:
+        """Cut X into batches whose copies and outputs take little memory."""
+        n_rows = count_rows(X)
+        width = getattr(X, "size", n_rows) // n_rows + len(self.intercept)
+        size = padded(max(BATCH_VALUES // width, 256))
+        if n_rows <= size:
+            yield X
+        elif isinstance(X, np.ndarray) or sp.issparse(X):
+            yield from (X[start : start + size] for start in range(0, n_rows, size))
+        else:
+            for start in range(0, n_rows, size):
+                yield take_rows(X, np.arange(start, min(start + size, n_rows)))
+
+    def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return f(X), of shape (n_outputs, n_rows), and a bound on each output's error.
+
+        The bound is None in float64, which is used unless `rough` allows float32.
+        """
+        n_rows, errors = count_rows(X), None
+        if len(self._everything) == 0:
+            sums = np.zeros((len(self.intercept), n_rows))
+        elif isinstance(self.kernel, Linear):
+            sums = self.weights(X)
+        else:
+            engine = self._engine
+            source = engine.adopt(X)
+            if rough and engine.has_float32 and engine.cost(n_rows, engine.n_rows, False) > 1e5:
+                unit = engine.rounding(False, source)
+                errors = unit * self._masses if unit * self._masses.mean() < ROUGHEST else None
+            sums = engine.reduce(
+                source, np.arange(n_rows), self._everything, self._terms, errors is None
+            )
+        sums += self.intercept[:, None]
+        if not np.isfinite(sums.sum()):
+            raise ValueError(
+                "The kernel overflows on these rows. Scale them as the training rows were."
+            )
+        return sums, errors
+
+    def not_negative(self, X: Any) -> np.ndarray:
+        """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""
+        (values,), errors = self.evaluate(X, rough=True)
+        if errors is not None and len(unsure := np.flatnonzero(np.abs(values) <= errors[0])):
+            values[unsure] = self.evaluate(take_rows(X, unsure))[0][0]
+        return values >= 0
+
+    def similarities(self, X: Any) -> np.ndarray:
+        """Return k(X, centres) in float64, of shape (n_rows, n_centres)."""
+        n_rows = count_rows(X)
+        out = np.empty((len(self._everything), padded(n_rows)))
+        if len(out):
+            self._engine.block(np.arange(n_rows), self._everything, out, self._engine.adopt(X))
+        return out[:, :n_rows].T
+
+    @cached_property
+    def weights(self) -> Weights:
+        """For a linear kernel, the function as one weight for each feature."""
+        return Weights(self.centres, self.coefficients)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return LocalData(self.centres).engine(self.kernel)
+
+    @cached_property
+    def _everything(self) -> np.ndarray:
+        return np.arange(self.coefficients.shape[0])
+
+    @cached_property
+    def _terms(self) -> Terms:
+        matrix = self.coefficients
+        return (
+            np.array(matrix.indptr, np.intp),
+            np.array(matrix.indices, np.intp),
+            np.array(matrix.data, float),
+        )
+
+    @cached_property
+    def _masses(self) -> np.ndarray:
+        return abs(self.coefficients).sum(axis=0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What is cached is laid out for this CPU, and may come back read-only.
+        return Expansion, tuple(getattr(self, field.name) for field in fields(self))

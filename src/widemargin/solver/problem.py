@@ -1,0 +1,87 @@
+"""The one problem that every formulation reduces to:
+
+    minimise    ½ b'Kb + p'b
+    subject to  lower ≤ b ≤ upper,  and a fixed sum of b within each of one or two groups.
+
+At the optimum, the free variables of a group share one value of the pull −(Kb + p): its *level*.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from widemargin.compiled.variables import COEF, GROUP, LOWER, N_FIELDS, PULL, UPPER
+from widemargin.runtime import Watch
+
+
+@dataclass
+class Problem:
+    """A dual problem over rows of an engine's data.
+
+    Each variable has a row, and variables that share a row are neighbours. A variable whose bounds
+    are both 0 takes no part, but its pull is kept up to date: that is how a fold is held out.
+    """
+
+    rows: np.ndarray
+    linear: np.ndarray | float  # p
+    lower: np.ndarray | float
+    upper: np.ndarray | float
+    totals: tuple[float, ...] = (0.0,)
+    group: np.ndarray | int = 0
+    shared_rows: bool = False
+    # The user's decision function is K b divided by this, or with None by half the distance
+    # between the two levels. Tolerances are meant on that function.
+    unit: float | None = 1.0
+
+    def state(self) -> np.ndarray:
+        """Return the state with every coefficient at 0."""
+        state = np.zeros((N_FIELDS, len(self.rows)))
+        state[PULL] -= self.linear
+        state[LOWER], state[UPPER], state[GROUP] = self.lower, self.upper, self.group
+        return state
+
+
+class Status(Enum):
+    CONVERGED = "converged"
+    MAX_ITER = "max_iter"
+    MAX_TIME = "max_time"
+    ROUNDING = "rounding"  # float64 cannot resolve the tolerance
+    STALLED = "stalled"  # a generous allowance of work ran out
+
+
+@dataclass
+class Settings:
+    """How far to solve, and within which limits."""
+
+    tol: float = 1e-3
+    cache_bytes: float = 200 * 2**20
+    max_steps: float = math.inf
+    max_effort: float = math.inf  # estimated nanoseconds: counts work, and reads no clock
+    polish: bool = False  # go on to near machine precision, where that is quick
+    watch: Watch = field(default_factory=Watch)
+
+
+@dataclass
+class Solution:
+    """Where the solver ended."""
+
+    state: np.ndarray
+    levels: list[float]
+    top: float  # bounds the pull of every variable of the first group that can still rise
+    unit: float
+    violation: float  # bounds the float64 gap, on the scale of the user's decision function
+    steps: int
+    effort: float
+    status: Status
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return self.state[COEF]
+
+    @property
+    def pulls(self) -> np.ndarray:
+        return self.state[PULL]
