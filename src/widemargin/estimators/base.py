@@ -1,0 +1,276 @@
+"""What the five estimators share: the steps of a fit, and the attributes that it leaves."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.engines import PRECOMPUTED, Data, Engine
+from widemargin.estimators import diagnosis
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
+from widemargin.estimators.sample import Sample
+from widemargin.estimators.validation import check_features, check_weights
+from widemargin.expansion import Expansion
+from widemargin.kernels import Kernel, Linear
+from widemargin.runtime import Watch, thread_budget
+from widemargin.solver import Problem, Settings, Solution, Status, solve
+
+POLISHED_ROWS = 300  # up to here, reaching machine precision costs less than checking the input
+
+
+@dataclass
+class Fit:
+    """What the problems of one fit have in common."""
+
+    engine: Engine
+    sample: Sample
+    settings: Settings
+    sample_weight: np.ndarray | None
+    previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
+
+    def guess(self, output: int, problem: Problem) -> np.ndarray | None:
+        """Return the previous coefficients of one output, for the variables of `problem`."""
+        if self.previous is None or output >= self.previous[1].shape[1]:
+            return None
+        support, matrix = self.previous
+        span = slice(*matrix.indptr[output : output + 2])
+        rows, n_rows = support[matrix.indices[span]], self.engine.n_rows
+        by_row = np.bincount(rows, matrix.data[span], n_rows)[:n_rows]
+        return self.sample.merge(by_row)[problem.rows]
+
+
+class KernelMachine(BaseEstimator):
+    """An estimator that predicts from an `Expansion`, however that was found."""
+
+    kernel: Any
+    n_jobs: int | None
+    expansion_: Expansion
+
+    def _install(self, expansion: Expansion, support: np.ndarray, n_support: np.ndarray) -> None:
+        """Set the fitted function, and scikit-learn's attributes that describe it."""
+        centres, dual_coef = (
+            expansion.centres,
+            self._dual_coefficients(expansion.coefficients, n_support),
+        )
+        if not isinstance(expansion.kernel, Kernel):
+            centres = np.empty((0, 0))
+        elif sp.issparse(centres):
+            centres, dual_coef = _as_sklearn_sparse(centres), _as_sklearn_sparse(dual_coef)
+        self.expansion_, self.kernel_, self.intercept_ = (
+            expansion,
+            expansion.kernel,
+            expansion.intercept,
+        )
+        self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
+        self.support_vectors_, self.dual_coef_ = centres, dual_coef
+
+    def _dual_coefficients(self, coefficients: sp.csc_array, n_support: np.ndarray) -> np.ndarray:
+        return coefficients.toarray().T
+
+    @property
+    def coef_(self) -> Any:
+        """The weight of each feature, of shape (n_outputs, n_features), for a linear kernel."""
+        if not isinstance(getattr(self, "kernel_", None), Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        weights = self.expansion_.weights.matrix()
+        weights = _as_sklearn_sparse(weights) if sp.issparse(weights) else weights
+        (weights.data if sp.issparse(weights) else weights).flags.writeable = False
+        return weights
+
+    def _apply(self, X: Any, function: Callable[[Any], np.ndarray]) -> Any:
+        """Check X, and join the results of `function` on its batches."""
+        if not hasattr(self, "expansion_"):
+            check_is_fitted(self)
+        data = check_features(self, X, reset=False)
+        with thread_budget(self.n_jobs):
+            return data.apply(
+                lambda rows: _joined([function(b) for b in self.expansion_.batches(rows)])
+            )
+
+    def _values(self, X: Any) -> np.ndarray:
+        """The first output of the fitted function on a checked batch."""
+        return self.expansion_.evaluate(X)[0][0]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "expansion_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+
+class BaseSVM(KernelMachine, ABC):
+    """A kernel machine fitted by solving dual problems."""
+
+    tol: float
+    cache_size: float
+    max_iter: int
+    max_time: float | None
+    verbose: bool | int
+    warm_start: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With ``kernel="precomputed"``, the kernel matrix of shape (n_samples, n_samples).
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight k counts as k copies; one of weight 0 or less is left out.
+
+        Returns
+        -------
+        self
+        """
+        check_parameters(self)
+        before = dict(vars(self))
+        try:
+            with (
+                thread_budget(self.n_jobs),
+                Watch(self.max_time, "Fitting" if self.verbose else None) as watch,
+            ):
+                self._fit(check_features(self, X, reset=True), y, sample_weight, watch)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, data: Data, y: Any, sample_weight: Any, watch: Watch) -> None:
+        sample_weight = check_weights(sample_weight, data.n_rows)
+        targets, weights = self._targets(y, data.n_rows, sample_weight)
+        self.gamma_ = resolve_gamma(self, data, sample_weight)
+        kernel = resolve_kernel(self, self.gamma_)
+        engine = data.engine(kernel, shift=self._sums_to_zero)
+        diagnosis.refuse_overflow(engine, kernel)
+        sample = Sample(engine, targets, weights)
+        settings = self._settings(watch, polish=len(sample.rows) <= POLISHED_ROWS)
+        warm = self.warm_start and hasattr(self, "expansion_")
+        previous = (self.support_, self.expansion_.coefficients) if warm else None
+        outputs = self._solve(Fit(engine, sample, settings, sample_weight, previous))
+        self._collect(outputs, data, engine, sample, kernel)
+        watch.show(1, f"violation {self.kkt_violation_:.2g}")
+        diagnosis.warn_if_unfinished(self, outputs, data)
+        if self.fit_status_ == 0:
+            diagnosis.warn_if_useless(
+                self, outputs, data, engine, sample.rows, self._spread(sample)
+            )
+
+    _sums_to_zero = True  # whether the coefficients do, so that a linear kernel may be shifted
+
+    @abstractmethod
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Check y, and return numeric targets and the rows' final weights."""
+
+    @abstractmethod
+    def _solve(self, fit: Fit) -> list[Output]:
+        """Solve one problem for each output of the fitted function."""
+
+    def _spread(self, sample: Sample) -> float:
+        return 1.0
+
+    def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the support vectors in scikit-learn's order, and `n_support_`."""
+        return support, np.array([len(support)])
+
+    def _settings(self, watch: Watch, polish: bool = False) -> Settings:
+        max_steps = math.inf if self.max_iter < 0 else self.max_iter
+        return Settings(
+            float(self.tol), self.cache_size * 2**20, max_steps, polish=polish, watch=watch
+        )
+
+    def _collect(
+        self, outputs: Sequence[Output], data: Data, engine: Engine, sample: Sample, kernel: Any
+    ) -> None:
+        """Turn the solved problems into one expansion and the fitted attributes."""
+        values = _joined([output.coefficients for output in outputs])
+        kept = values.nonzero()[0]
+        columns = np.searchsorted(
+            np.cumsum([len(output.rows) for output in outputs]), kept, "right"
+        )
+        caps = np.array([output.cap for output in outputs])[columns]
+        sources, rows, values = sample.spread(
+            _joined([output.rows for output in outputs])[kept], values[kept], caps
+        )
+        position = np.zeros(data.n_rows, np.intp)
+        position[rows] = 1
+        support, n_support = self._order(position.nonzero()[0], sample.targets)
+        position[support] = np.arange(len(support))
+        starts = np.searchsorted(columns[sources], np.arange(len(outputs) + 1))
+        coefficients = sp.csc_array((values, position[rows], starts), (len(support), len(outputs)))
+        coefficients.sort_indices()
+
+        centres = support if isinstance(kernel, str) else data.take(support)
+        if isinstance(kernel, Kernel):
+            centres = centres.astype(np.float64, copy=False)
+        expansion = Expansion(
+            kernel, centres, coefficients, np.array([output.intercept for output in outputs])
+        )
+        if engine.origin is not None and len(support):
+            shifted, amounts = engine.origin
+            origin = sp.csr_array((amounts, shifted, [0, len(shifted)]), (1, centres.shape[1]))
+            expansion.intercept[:] -= expansion.weights(origin)[:, 0]
+        self._install(expansion, support, n_support)
+
+        norms = [output.squared_norm for output in outputs]
+        margins = [norm**-0.5 if norm > 0 else math.inf for norm in norms]
+        self.margin_: Any = margins[0] if len(outputs) == 1 else np.array(margins)
+        self.kkt_violation_ = max(output.violation for output in outputs)
+        self.fit_status_ = int(any(output.status is not Status.CONVERGED for output in outputs))
+        self.n_iter_: Any = self._count_steps([min(output.steps, 2**31 - 1) for output in outputs])
+        self.shape_fit_ = getattr(data.X, "shape", (data.n_rows,))
+
+    def _count_steps(self, steps: list[int]) -> Any:
+        return steps[0]
+
+
+def solve_with_penalty(
+    build: Callable[[float], Problem],
+    C: float,
+    fit: Fit,
+    output: int,
+    settings: Settings,
+    impossible: str,
+) -> tuple[Problem, Solution, float]:
+    """Solve ``build(C)``; return the problem, its solution and the C that was used.
+
+    An infinite C is approached in steps, until no coefficient is at its bound. If some still are
+    when float64 can resolve no more, no hard margin exists, which is reported as `impossible`.
+    """
+    engine, solution = fit.engine, None
+    penalty = float(C) if math.inf > C else 100 / (engine.magnitude or 1)
+    while True:
+        problem = build(penalty)
+        guess = fit.guess(output, problem) if solution is None else None
+        solution = solve(engine, problem, settings, guess, solution)
+        if math.inf > C or solution.status in (Status.MAX_ITER, Status.MAX_TIME):
+            return problem, solution, penalty
+        if not (np.abs(solution.coefficients) >= problem.upper - problem.lower).any():
+            return problem, solution, penalty
+        if solution.status is not Status.CONVERGED or penalty * (engine.magnitude or 1) > 1e15:
+            raise ValueError(f"C=inf allows no errors, but {impossible}. Use a finite C.")
+        penalty *= 30
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _as_sklearn_sparse(matrix: Any) -> Any:
+    arrays = get_config().get("sparse_interface") == "sparray"
+    return sp.csr_array(matrix) if arrays else sp.csr_matrix(matrix)

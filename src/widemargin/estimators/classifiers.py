@@ -1,0 +1,329 @@
+"""Support vector classification: one problem for each pair of classes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from widemargin.estimators import calibration, formulations
+from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.pairs import class_pairs
+from widemargin.estimators.validation import check_labels, class_weights
+from widemargin.estimators.voting import PairwiseClassifier
+from widemargin.runtime import parallel_map
+from widemargin.solver import Problem, Settings, Solution, Status, solve, solves_at_once
+
+
+class _BaseSVC(PairwiseClassifier, BaseSVM):
+    class_weight: Any
+    probability: Any
+    random_state: Any
+
+    @abstractmethod
+    def _problem(
+        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
+    ) -> Problem: ...
+
+    @abstractmethod
+    def _solve_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Problem, Solution, float]: ...
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        self.classes_, codes = check_labels(self, y, n_rows)
+        self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
+        if self.class_weight is not None:
+            weights = self.class_weight_[codes] * (1 if weights is None else weights)
+        if weights is not None and np.count_nonzero(np.bincount(codes, weights)) < 2:
+            raise ValueError(
+                "Invalid input - all samples with positive weights belong to the same class, "
+                "but two classes or more are needed."
+            )
+        return codes, weights
+
+    def _solve(self, fit: Fit) -> list[Output]:
+        sample, n_classes = fit.sample, len(self.classes_)
+        codes = sample.targets[sample.rows]
+        members = [sample.rows[codes == code] for code in range(n_classes)]
+        firsts, seconds = (side.tolist() for side in class_pairs(n_classes))
+        flip = -1.0 if n_classes == 2 else 1.0
+        calibrating = self.probability not in (False, "deprecated")
+        self.probA_, self.probB_ = np.full((2, len(firsts) * calibrating), np.nan)
+        if calibrating:
+            folds = calibration.assign_folds(members, len(sample.targets), self.random_state)
+        watch, finished = fit.settings.watch, []
+        settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
+
+        def run(pair: int) -> Output:
+            first, second = members[firsts[pair]], members[seconds[pair]]
+            if len(first) == 0 or len(second) == 0:
+                return Output.constant(float(np.sign(len(first) - len(second))))
+            rows = np.concatenate([first, second])
+            signs = np.full(len(rows), flip)
+            signs[len(first) :] = -flip
+            problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
+            if calibrating:
+                self._calibrate(fit, pair, rows, signs, solution, cap, folds[rows])
+            finished.append(pair)
+            watch.show(len(finished) / len(firsts), f"{len(finished)} of {len(firsts)} class pairs")
+            return Output.of(problem, solution, cap)
+
+        largest = sum(sorted(map(len, members))[-2:])
+        return parallel_map(run, range(len(firsts)), solves_at_once(fit.engine, largest, settings))
+
+    def _calibrate(
+        self,
+        fit: Fit,
+        pair: int,
+        rows: np.ndarray,
+        signs: np.ndarray,
+        whole: Solution,
+        cap: float,
+        folds: np.ndarray,
+    ) -> None:
+        weights = fit.sample.weights[rows]
+        settings = replace(fit.settings, polish=False, watch=fit.settings.watch.silent())
+        decisions = calibration.held_out_decisions(
+            fit.engine,
+            lambda training: self._problem(rows, signs, weights * training, cap),
+            folds,
+            signs,
+            whole,
+            settings,
+        )
+        # Class weights move the boundary, but do not change how often each class occurs.
+        counts = weights / self.class_weight_[fit.sample.targets[rows]]
+        self.probA_[pair], self.probB_[pair] = calibration.sigmoid(
+            decisions * signs[0], signs == signs[0], counts
+        )
+
+    def _name_pair(self, pair: int) -> str:
+        first, second = (
+            self.classes_.tolist()[side[pair]] for side in class_pairs(len(self.classes_))
+        )
+        return f"classes {first!r} and {second!r}"
+
+    def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        codes = targets[support]
+        return support[np.argsort(codes, kind="stable")], np.bincount(
+            codes, minlength=len(self.classes_)
+        )
+
+    def _count_steps(self, steps: list[int]) -> np.ndarray:
+        return np.array(steps, np.int32)
+
+
+class SVC(_BaseSVC):
+    """C-support vector classification, a drop-in for `sklearn.svm.SVC`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of a margin violation. ``inf`` asks for a hard margin.
+    kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"}, Kernel or callable, default="rbf"
+        A kernel object brings its own parameters. A callable is evaluated in blocks.
+    degree : int, default=3
+    gamma : {"scale", "auto"} or float, default="scale"
+        "scale" is 1 / (n_features * X.var()), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+    shrinking : bool, default=True
+        Has no effect: the solver shrinks when that pays, and the model is the same.
+    probability : bool, default=False
+        Also fit Platt's sigmoids, on five folds, for `predict_proba`.
+    tol : float, default=1e-3
+        The largest violation of optimality, checked in float64.
+    cache_size : float, default=200
+        Megabytes of kernel values that all threads together may hold.
+    class_weight : dict or "balanced", default=None
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most SMO steps for each pair of classes; -1 for no limit.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+    break_ties : bool, default=False
+        Break tied votes by the decision values, rather than for the first class.
+    random_state : int or RandomState, default=None
+        Deals the folds for probabilities. Nothing else is random.
+    n_jobs : int, default=None
+        Threads; by default every core that the process may use. It changes no result.
+    warm_start : bool, default=False
+        Start from the last fit's coefficients.
+    max_time : float, default=None
+        Seconds after which the fit stops, warns, and keeps the model it has reached.
+
+    Attributes
+    ----------
+    classes_, class_weight_ : ndarray of shape (n_classes,)
+    support_ : ndarray of shape (n_SV,)
+    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    n_support_ : ndarray of shape (n_classes,)
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        For a linear kernel only.
+    intercept_, n_iter_, probA_, probB_ : ndarray of shape (n_pairs,)
+    fit_status_ : int
+        0 if the fit converged, else 1.
+    kkt_violation_ : float
+        An upper bound on the float64 violation of optimality, over all pairs.
+    margin_ : float, or ndarray of shape (n_pairs,) for more than two classes
+        1 / ‖w‖, the distance from the boundary to the margin in the kernel's feature space.
+    gamma_ : float
+        The number that `gamma` stood for.
+    kernel_ : Kernel, callable or "precomputed"
+    expansion_ : Expansion
+        The fitted function.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _problem(
+        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
+    ) -> Problem:
+        return formulations.c_svc(rows, signs, weights, cap)
+
+    def _solve_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Problem, Solution, float]:
+        weights = fit.sample.weights[rows]
+        impossible = f"{self._name_pair(pair)} overlap" if np.inf == self.C else ""
+        return solve_with_penalty(
+            lambda C: self._problem(rows, signs, weights, C),
+            self.C,
+            fit,
+            pair,
+            settings,
+            impossible,
+        )
+
+
+class NuSVC(_BaseSVC):
+    """ν-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the rows violate the margin, and at least this share support it.
+
+    The other parameters and the attributes are those of `SVC`.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        codes, weights = super()._targets(y, n_rows, weights)
+        totals = np.bincount(codes, weights, len(self.classes_))
+        first, second = (totals[side] for side in class_pairs(len(totals)))
+        smaller = np.minimum(first, second)
+        limits = np.divide(2 * smaller, first + second, out=np.ones(len(first)), where=smaller > 0)
+        if self.nu > limits.min() * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: the sizes of "
+                f"{self._name_pair(int(limits.argmin()))} allow nu up to {limits.min():.6g}, "
+                f"not {self.nu:g}. Lower nu, or set class_weight='balanced'."
+            )
+        return codes, weights
+
+    def _problem(
+        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
+    ) -> Problem:
+        return formulations.nu_svc(rows, signs, weights, self.nu)
+
+    def _solve_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Problem, Solution, float]:
+        problem = self._problem(rows, signs, fit.sample.weights[rows], 1.0)
+        solution = solve(fit.engine, problem, settings, fit.guess(pair, problem))
+        if solution.status in (Status.MAX_ITER, Status.MAX_TIME):
+            solution.unit = abs(solution.unit) or 1.0  # the margin is not known yet
+        elif not solution.violation < 1:
+            raise ValueError(
+                f"The margin between {self._name_pair(pair)} is zero at nu={self.nu:g}: "
+                "they overlap more than nu allows. Raise nu, or use SVC."
+            )
+        return problem, solution, 1.0

@@ -1,0 +1,101 @@
+"""Novelty detection: the region that holds all but a share ν of the rows."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from widemargin.estimators import formulations
+from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.sample import Sample
+from widemargin.solver import Status, solve
+
+
+class OneClassSVM(OutlierMixin, BaseSVM):
+    """Unsupervised outlier detection, a drop-in for `sklearn.svm.OneClassSVM`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the training rows are rejected. Rows on the margin are inliers.
+
+    The other parameters and the attributes are those of `SVC`, for a single output.
+    """
+
+    _sums_to_zero = False
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.nu = nu
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the region to X, of shape (n_samples, n_features). `y` is ignored."""
+        return super().fit(X, None, sample_weight)
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """``score_samples`` less ``decision_function``, of shape (1,)."""
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the decision values, negative for outliers, of shape (n_samples,)."""
+        return self._apply(X, self._values)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return the decision function without its intercept, of shape (n_samples,)."""
+        return self._apply(X, lambda batch: self._values(batch) + self.offset_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return 1 for inliers and -1 for outliers, of shape (n_samples,)."""
+        return self._apply(X, self._label)
+
+    def _label(self, X: Any) -> np.ndarray:
+        return np.where(self.expansion_.not_negative(X), 1, -1)
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return np.zeros(n_rows), weights
+
+    def _solve(self, fit: Fit) -> list[Output]:
+        rows = fit.sample.rows
+        problem = formulations.one_class(rows, fit.sample.weights[rows], self.nu)
+        solution = solve(fit.engine, problem, fit.settings, fit.guess(0, problem))
+        output = Output.of(problem, solution)
+        if solution.status is Status.CONVERGED:
+            # Any level within the gap is optimal. The highest keeps the rows on the margin inside.
+            output.intercept = max(output.intercept, solution.top)
+        return [output]
+
+    def _spread(self, sample: Sample) -> float:
+        return min(self.nu * sample.weights.sum(), 1.0)

@@ -1,0 +1,116 @@
+"""One-versus-one: from a decision value for each pair of classes to labels, scores and chances.
+
+Pairs come in the order (0, 1), (0, 2), …, (1, 2), …, and arrays here are (pairs, rows). A positive
+value speaks for the pair's first class, except with two classes, where scikit-learn flips the sign.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from widemargin.compiled.votes import tally
+from widemargin.engines import take_rows
+from widemargin.expansion import Expansion
+from widemargin.runtime import single_threaded_blas
+
+LEAST_CHANCE = 1e-7  # as in LIBSVM: keeps the coupling well posed and the log loss finite
+
+
+@cache
+def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first and the second class of each pair."""
+    first, second = np.triu_indices(n_classes, 1)
+    return first, second
+
+
+def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: int) -> np.ndarray:
+    """Return the sure wins and the pairs in doubt, each of shape (classes, rows)."""
+    counts = np.zeros((2, n_classes, decisions.shape[1]), np.int32)
+    errors = np.zeros(len(decisions)) if errors is None else errors
+    tally(np.ascontiguousarray(decisions), errors, counts[0], counts[1])
+    return counts
+
+
+def elect(decisions: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return the class with the most votes, and the first of them in a tie."""
+    if n_classes == 2:
+        return (decisions[0] >= 0).astype(np.intp)
+    return _count_votes(decisions, None, n_classes)[0].argmax(axis=0)
+
+
+def winners(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
+    """Elect in float32, and again in float64 for the rows whose winner rounding could change."""
+    if n_classes == 2:
+        return expansion.not_negative(X).astype(np.intp)
+    wins, doubts = _count_votes(*expansion.evaluate(X, rough=True), n_classes)
+    chosen = wins.argmax(axis=0)
+    unsure = doubts.any(axis=0) & ((wins + doubts >= wins.max(axis=0)).sum(axis=0) > 1)
+    if unsure.any():
+        chosen[unsure] = elect(expansion.evaluate(take_rows(X, unsure.nonzero()[0]))[0], n_classes)
+    return chosen
+
+
+@cache
+def _incidence(n_classes: int) -> sp.csr_array:
+    first, second = class_pairs(n_classes)
+    pairs = np.arange(len(first))
+    return sp.csr_array(
+        (np.repeat([1.0, -1.0], len(pairs)), (np.r_[first, second], np.r_[pairs, pairs]))
+    )
+
+
+def class_scores(decisions: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return (rows, classes): the votes, plus the summed decisions squeezed into (−1/3, 1/3)."""
+    confidence = _incidence(n_classes) @ decisions
+    # scikit-learn gives an exact tie to the first class here, though not when it predicts.
+    votes = n_classes - 1 - _count_votes(-decisions, None, n_classes)[0]
+    return (votes + confidence / (3 * (np.abs(confidence) + 1))).T
+
+
+def probabilities(
+    decisions: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, present: np.ndarray
+) -> np.ndarray:
+    """Return (rows, classes), coupling the pairs' sigmoids (Wu, Lin and Weng, 2004, method 2).
+
+    With r[i, j] the chance of i against j, p minimises Σ (r[j, i] p[i] − r[i, j] p[j])² at Σ p = 1.
+    Classes that are not `present` in the training data get 0.
+    """
+    first, second = class_pairs(len(present))
+    used = present[first] & present[second]
+    decisions = -decisions if len(present) == 2 else decisions[used]
+    chances = np.clip(
+        expit(-(slopes[used] * decisions.T + offsets[used])), LEAST_CHANCE, 1 - LEAST_CHANCE
+    )
+    out, size = np.zeros((len(chances), len(present))), int(present.sum())
+    if size == 2:
+        out[:, present] = np.hstack([chances, 1 - chances])
+        return out
+    first, second = class_pairs(size)
+    system = np.empty((len(chances), size, size))
+    # Adding 1 everywhere makes the matrix definite, and only rescales the solution.
+    system[:, first, second] = system[:, second, first] = 1 - chances * (1 - chances)
+    sides = _incidence(size)
+    diagonal = (sides > 0) @ np.square(1 - chances).T + (sides < 0) @ np.square(chances).T
+    system[:, np.arange(size), np.arange(size)] = 1 + diagonal.T
+    with single_threaded_blas():
+        solved = np.maximum(np.linalg.solve(system, np.ones((size, 1)))[..., 0], 1e-300)
+    out[:, present] = solved / solved.sum(axis=1, keepdims=True)
+    return out
+
+
+def dual_coefficients(coefficients: sp.csc_array, n_support: np.ndarray) -> np.ndarray:
+    """Return LIBSVM's layout: for each support vector, one coefficient for each other class."""
+    n_classes, centres = len(n_support), coefficients.indices
+    out = np.zeros((n_classes - 1, coefficients.shape[0]))
+    if n_classes == 2:
+        out[0, centres] = coefficients.data
+        return out
+    own = np.repeat(np.arange(n_classes), n_support)[centres]
+    other = np.repeat(np.add(*class_pairs(n_classes)), np.diff(coefficients.indptr)) - own
+    out[other - (other > own), centres] = coefficients.data
+    return out

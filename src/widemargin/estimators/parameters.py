@@ -1,0 +1,137 @@
+"""The values that each parameter may take, and the kernel that the parameters name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from widemargin.engines import PRECOMPUTED, Data
+from widemargin.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
+
+KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", PRECOMPUTED)
+USES_GAMMA = ("poly", "rbf", "sigmoid")
+LARGEST_DEGREE = 10_000  # the power is taken by repeated multiplication
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """A parameter has the wrong type or value. Like scikit-learn's, it is both kinds of error."""
+
+
+def _real(value: Any) -> bool:
+    return type(value) in (float, int) or isinstance(value, Real)
+
+
+def _whole(value: Any) -> bool:
+    return type(value) is int or isinstance(value, Integral)
+
+
+def _among(value: Any, *options: str) -> bool:
+    return isinstance(value, str) and value in options
+
+
+def _flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+Rule = tuple[Callable[[Any], bool], str]
+_FLAG: Rule = _flag, "True or False"
+POSITIVE: Rule = lambda v: _real(v) and 0 < v < math.inf, "a finite number above 0"
+RULES: dict[str, Rule] = {
+    "C": (lambda v: _real(v) and v > 0, "a number above 0"),
+    "nu": (lambda v: _real(v) and 0 < v <= 1, "a number above 0 and at most 1"),
+    "epsilon": (lambda v: _real(v) and 0 <= v < math.inf, "a finite number, 0 or more"),
+    "kernel": (
+        lambda v: _among(v, *KERNEL_NAMES) or isinstance(v, Kernel) or callable(v),
+        f"one of {KERNEL_NAMES}, a kernel object or a callable",
+    ),
+    "degree": (
+        lambda v: _whole(v) and 0 <= v <= LARGEST_DEGREE,
+        f"an integer from 0 to {LARGEST_DEGREE}",
+    ),
+    "gamma": (
+        lambda v: _among(v, "scale", "auto") or (_real(v) and 0 <= v < math.inf),
+        "'scale', 'auto' or a finite number, 0 or more",
+    ),
+    "coef0": (lambda v: _real(v) and math.isfinite(v), "a finite number"),
+    "tol": POSITIVE,
+    "cache_size": POSITIVE,
+    "shrinking": _FLAG,
+    "break_ties": _FLAG,
+    "warm_start": _FLAG,
+    # scikit-learn's default is "deprecated", which arrives with its `get_params()`.
+    "probability": (lambda v: _flag(v) or _among(v, "deprecated"), "True or False"),
+    "class_weight": (
+        lambda v: v is None or isinstance(v, dict) or _among(v, "balanced"),
+        "None, 'balanced' or a dict",
+    ),
+    "verbose": (
+        lambda v: _flag(v) or (_whole(v) and v >= 0),
+        "True, False or an integer, 0 or more",
+    ),
+    "max_iter": (lambda v: _whole(v) and v >= -1, "-1 or an integer, 0 or more"),
+    "decision_function_shape": (lambda v: _among(v, "ovr", "ovo"), "'ovr' or 'ovo'"),
+    "random_state": (
+        lambda v: (
+            v is None or isinstance(v, np.random.RandomState) or (_whole(v) and 0 <= v < 2**32)
+        ),
+        "None, an integer from 0 to 2**32 - 1 or a RandomState",
+    ),
+    "n_jobs": (
+        lambda v: v is None or (_whole(v) and 0 != v <= 4096),
+        "None or an integer up to 4096, not 0",
+    ),
+    "max_time": (lambda v: v is None or (_real(v) and v > 0), "None or seconds above 0"),
+}
+
+
+def check_parameter(owner: Any, name: str, value: Any, rule: Rule | None = None) -> None:
+    allows, expected = rule or RULES[name]
+    if not allows(value):
+        raise InvalidParameterError(
+            f"The {name!r} parameter of {type(owner).__name__} must be {expected}. "
+            f"Got {value!r} instead."
+        )
+
+
+def check_parameters(estimator: Any) -> None:
+    """Refuse, by name, the first parameter that breaks its rule."""
+    for name, value in vars(estimator).items():
+        if name in RULES:
+            check_parameter(estimator, name, value)
+
+
+def is_function(kernel: Any) -> bool:
+    """Tell a plain callable, which may take rows of any kind, from a name or a kernel object."""
+    return not isinstance(kernel, str | Kernel)
+
+
+def resolve_gamma(estimator: Any, data: Data, weights: np.ndarray | None) -> float:
+    """Return gamma as a number; 0 if the kernel is one that ignores it."""
+    if not _among(estimator.kernel, *USES_GAMMA):
+        return 0.0
+    if not isinstance(estimator.gamma, str):
+        return float(estimator.gamma)
+    if estimator.gamma == "auto":
+        return 1 / estimator.n_features_in_
+    with np.errstate(over="ignore", invalid="ignore"):
+        variance = data.variance(weights)
+    return 1 / (estimator.n_features_in_ * variance) if variance > 0 else 1.0
+
+
+def resolve_kernel(estimator: Any, gamma: float) -> Any:
+    """Return the kernel object, the callable or "precomputed"."""
+    kernel = estimator.kernel
+    if isinstance(kernel, Kernel):
+        return clone(kernel)  # a later `set_params` must not change the fitted model
+    if kernel == "rbf":
+        return RBF(gamma=gamma)
+    if kernel == "poly":
+        return Polynomial(degree=int(estimator.degree), gamma=gamma, coef0=float(estimator.coef0))
+    if kernel == "sigmoid":
+        return Sigmoid(gamma=gamma, coef0=float(estimator.coef0))
+    return Linear() if kernel == "linear" else kernel

@@ -1,0 +1,157 @@
+"""Support vector regression."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from widemargin.estimators import formulations
+from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.parameters import POSITIVE, check_parameter
+from widemargin.estimators.sample import Sample
+from widemargin.estimators.validation import check_targets
+from widemargin.solver import Problem
+
+
+class KernelRegressor(RegressorMixin, KernelMachine):
+    """A kernel machine whose one output is the prediction."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the fitted function in float64, of shape (n_samples,)."""
+        return self._apply(X, self._values)
+
+
+class _BaseSVR(KernelRegressor, BaseSVM):
+    C: float
+
+    @abstractmethod
+    def _problem(
+        self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float
+    ) -> Problem: ...
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return check_targets(self, y, n_rows), weights
+
+    def _solve(self, fit: Fit) -> list[Output]:
+        rows = fit.sample.rows
+        y, weights = fit.sample.targets[rows], fit.sample.weights[rows]
+        middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
+        impossible = "no function of this kernel passes within epsilon of every target"
+        output = Output.of(
+            *solve_with_penalty(
+                lambda C: self._problem(rows, y - middle, weights, C),
+                self.C,
+                fit,
+                0,
+                fit.settings,
+                impossible,
+            )
+        )
+        output.intercept += middle
+        return [output]
+
+    def _spread(self, sample: Sample) -> float:
+        return float(np.ptp(sample.targets[sample.rows]))
+
+
+class SVR(_BaseSVR):
+    """ε-support vector regression, a drop-in for `sklearn.svm.SVR`.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+        Errors up to this size cost nothing.
+
+    The other parameters and the attributes are those of `SVC`, for a single output.
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.C = C
+        self.epsilon = epsilon
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
+        return formulations.epsilon_svr(rows, y, weights, C, float(self.epsilon))
+
+
+class NuSVR(_BaseSVR):
+    """ν-support vector regression, a drop-in for `sklearn.svm.NuSVR`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the rows lie outside the tube, whose width is fitted.
+
+    The other parameters and the attributes are those of `SVC`, for a single output.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
+        check_parameter(self, "C", self.C, POSITIVE)  # the sums are proportional to it
+        return formulations.nu_svr(rows, y, weights, C, self.nu)

@@ -1,0 +1,143 @@
+"""Check X, y and the weights, so that nothing malformed reaches compiled code.
+
+scikit-learn's checks take longer than a small fit or a one-row prediction, so plain arrays that are
+obviously fine pass without them. Everything else gets scikit-learn's conversions and messages.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from widemargin.engines import PRECOMPUTED, Data, LocalData
+from widemargin.estimators.parameters import is_function
+
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
+
+def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
+    """Check X for fitting (`reset`), or against what the estimator was fitted on."""
+    kernel = estimator.kernel if reset else estimator.expansion_.kernel
+    if is_function(kernel):
+        return _check_for_function(estimator, X, reset)
+    precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
+    if precomputed and sp.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    plain = _is_plain(X) and not hasattr(estimator, "feature_names_in_")
+    if plain and reset:
+        estimator.n_features_in_ = X.shape[1]
+    elif not plain or X.shape[1] != estimator.n_features_in_:
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=list(_FLOATS))
+        X = _canonical(X) if sp.issparse(X) else np.asarray(X)
+    if precomputed and reset and X.shape[0] != X.shape[1]:
+        shape = "x".join(map(str, X.shape))
+        raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
+    return LocalData(X)
+
+
+def _is_plain(X: Any) -> bool:
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or X.size == 0:
+        return False
+    return math.isfinite(np.einsum("ij->", X))
+
+
+def _canonical(X: Any) -> sp.csr_array:
+    """Return X in float64, with sorted indices and no repeats, leaving the caller's arrays be."""
+    X = sp.csr_array((X.data.astype(np.float64, copy=False), X.indices, X.indptr), shape=X.shape)
+    X.check_format()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _check_for_function(estimator: Any, X: Any, reset: bool) -> Data:
+    """A callable may compare anything, such as strings, so only the rows are counted."""
+    if isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X):
+        rectangular = len({len(row) for row in X}) == 1 and np.asarray(X[0]).dtype.kind in "biuf"
+        X = np.asarray(X) if rectangular else X
+    data = LocalData(X.tocsr() if sp.issparse(X) else X)
+    if data.n_rows == 0:
+        raise ValueError("X has 0 samples, while a minimum of 1 is required.")
+    if len(getattr(X, "shape", ())) == 2:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return data
+
+
+def _check_vector(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
+        y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
+        )
+    return y
+
+
+def check_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
+    """Return regression targets as finite floats."""
+    y = _check_vector(estimator, y, n_rows)
+    if y.dtype != np.float64 or not np.isfinite(y).all():
+        y = check_array(y.astype(np.float64), ensure_2d=False, input_name="y")
+    return y
+
+
+def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and each row's position among them."""
+    y = _check_vector(estimator, y, n_rows)
+    whole = y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.rint(y)).all()
+    if y.dtype.kind not in "biuU" and not whole:
+        if y.dtype.kind == "O" and len(kinds := {type(label).__name__ for label in y}) > 1:
+            raise ValueError(f"y has missing labels or mixes types: {', '.join(sorted(kinds))}.")
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {len(classes)} class"
+        )
+    return classes, np.searchsorted(classes, y)
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return the weights as floats, with negative ones as 0."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight and X have incompatible shapes: {weights.shape} for {n_rows} rows."
+        )
+    if not (weights > 0).any():
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
+    return np.maximum(weights, 0)
+
+
+def class_weights(
+    option: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """Return each class's weight. "balanced" counts a row as often as its own weight says."""
+    if option is None:
+        return np.ones(len(classes))
+    if isinstance(option, dict):
+        factors = compute_class_weight(option, classes=classes, y=classes)
+        if not np.isfinite(factors).all():
+            raise ValueError(f"class_weight must be finite; got {option!r}.")
+        return np.maximum(factors, 0)
+    totals = np.bincount(codes, weights, len(classes)).astype(float)
+    mean = totals.sum() / np.count_nonzero(totals)
+    return np.divide(mean, totals, out=np.zeros(len(classes)), where=totals > 0)

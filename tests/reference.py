@@ -1,0 +1,113 @@
+"""Slow, obvious float64 references. They read only public attributes, so they judge any library."""
+
+from itertools import combinations
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+
+
+def dense(matrix):
+    return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix, dtype=float)
+
+
+def kernel_matrix(model, X, Z):
+    X, Z = dense(X), dense(Z)
+    if callable(model.kernel):
+        return model.kernel(X, Z)
+    gamma = getattr(model, "gamma_", model.gamma)
+    if model.kernel == "rbf":
+        return np.exp(-gamma * cdist(X, Z, "sqeuclidean"))
+    if model.kernel == "poly":
+        return (gamma * X @ Z.T + model.coef0) ** model.degree
+    return np.tanh(gamma * X @ Z.T + model.coef0) if model.kernel == "sigmoid" else X @ Z.T
+
+
+def coefficient_columns(model):
+    """The (support vectors, outputs) matrix that `dual_coef_` encodes."""
+    dual = dense(model.dual_coef_)
+    if len(dual) == 1:
+        return dual.T
+    labels = np.repeat(np.arange(len(model.classes_)), model.n_support_)
+    pairs = combinations(range(len(model.classes_)), 2)
+    return np.column_stack(
+        [dual[j - 1] * (labels == i) + dual[i] * (labels == j) for i, j in pairs]
+    )
+
+
+def decisions(model, X_train, X):
+    """The fitted function, of shape (rows, outputs)."""
+    if model.kernel == "precomputed":
+        K = dense(X)[:, model.support_]
+    else:
+        K = kernel_matrix(model, X, dense(X_train)[model.support_])
+    return K @ coefficient_columns(model) + model.intercept_
+
+
+def _gap(residual, coef, lower, upper):
+    """LIBSVM's measure, with the intercept counted: residuals are taken after it."""
+    slack = 1e-9 * np.abs(coef).max(initial=0)
+    assert (coef >= lower - slack).all(), "a coefficient is below its bound"
+    assert (coef <= upper + slack).all(), "a coefficient is above its bound"
+    rise = residual[coef < upper - slack].max(initial=-np.inf)
+    fall = residual[coef > lower + slack].min(initial=np.inf)
+    return max(rise - fall, rise, -fall, 0)
+
+
+def _assert_sum(coef, total):
+    assert abs(coef.sum() - total) <= 1e-9 * max(np.abs(coef).sum(), abs(total)), "the sum is off"
+
+
+def violation(model, X, y=None, sample_weight=None):
+    """The violation of optimality of any of the five estimators; bounds and sums are asserted."""
+    f = decisions(model, X, X)
+    weights = np.ones(len(f)) if sample_weight is None else np.maximum(sample_weight, 0.0)
+    coefs = np.zeros_like(f)
+    coefs[model.support_] = coefficient_columns(model)
+    if hasattr(model, "classes_"):
+        return _classification(model, f, coefs, np.searchsorted(model.classes_, y), weights)
+    if y is None:
+        total = model.nu * weights.sum()
+        _assert_sum(coefs, total)
+        return _gap(-f[:, 0], coefs[:, 0], 0, weights) / min(total, 1)
+    return _regression(model, np.asarray(y) - f[:, 0], coefs[:, 0], model.C * weights)
+
+
+def _classification(model, f, coefs, codes, weights):
+    weights, worst = weights * model.class_weight_[codes], 0
+    for pair, (i, j) in enumerate(combinations(range(len(model.classes_)), 2)):
+        signs = ((codes == i) * 1.0 - (codes == j)) * (-1 if f.shape[1] == 1 else 1)
+        coef, w = coefs[:, pair], weights * np.abs(signs)
+        if w[signs > 0].sum() == 0 or w[signs < 0].sum() == 0:
+            assert not coef.any()
+            continue
+        _assert_sum(coef, 0)
+        # A ν-SVC is the C-SVC whose C makes the coefficients add up to ν n C.
+        C = model.C if hasattr(model, "C") else np.abs(coef).sum() / (model.nu * w.sum())
+        bounds = np.where(w > 0, C, 0) * w * signs
+        worst = max(
+            worst, _gap(signs - f[:, pair], coef, np.minimum(bounds, 0), np.maximum(bounds, 0))
+        )
+    return worst
+
+
+def _regression(model, errors, coef, bounds):
+    _assert_sum(coef, 0)
+    twins = np.r_[np.maximum(coef, 0), np.minimum(coef, 0)]
+    lower, upper = np.r_[0 * bounds, -bounds], np.r_[bounds, 0 * bounds]
+
+    def gap(epsilon):
+        return _gap(np.r_[errors - epsilon, errors + epsilon], twins, lower, upper)
+
+    if hasattr(model, "epsilon"):
+        return gap(model.epsilon)
+    # A ν-SVR is the ε-SVR for some ε, which is 0 unless the coefficients use up ν n C.
+    used = np.abs(coef).sum() / (model.nu * bounds.sum())
+    assert used <= 1 + 1e-9
+    if used < 1 - 1e-9:
+        return gap(0) / 2  # each half has its own level, within tol of the other
+    low, high = 0, np.abs(errors).max()
+    for _ in range(100):  # the gap is convex in ε
+        left, right = (2 * low + high) / 3, (low + 2 * high) / 3
+        low, high = (low, right) if gap(left) <= gap(right) else (left, high)
+    return gap(low)
