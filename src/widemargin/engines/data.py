@@ -16,7 +16,8 @@ from widemargin.engines.given import (
     count_rows,
     take_rows,
 )
-from widemargin.engines.tiled import LinearEngine, MappedEngine, TileEngine
+from widemargin.engines.mapped import MappedEngine
+from widemargin.engines.tiled import LinearEngine, TileEngine
 from widemargin.kernels import Kernel, Linear, MetricKernel
 
 _BLOCK_VALUES = 1 << 16  # statistics are taken a cache-sized block at a time, never on a copy of X
