@@ -8,6 +8,8 @@ from typing import Any
 
 _HOMES: dict[str, str] = {
     "atomic_write": "atomic",
+    "read_batches": "data",
+    "read_data": "data",
 }
 __all__ = [*_HOMES]
 

@@ -1,0 +1,214 @@
+"""What each column of a table is, and how its cells become numbers or words.
+
+Nothing here looks at the target, and nothing here is a statistic that enters the features: those
+are fitted on the training rows alone, in `encoding`.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from widemargin.recipe import cells
+from widemargin.recipe.inputs import listed
+
+Kind = Literal["number", "category", "date", "text", "id", "ignore"]
+DatePart = Literal["time", "year", "week", "day"]
+
+# A column with no more values than this is a fine category, whatever its cells look like.
+FEW_VALUES = 10
+# With this share of numbers or dates, the column's other cells are typing mistakes.
+NEARLY_ALL = 0.9
+CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)\W*$|^id[\W_])|[a-z](Id|ID)$")
+_COUNTER_NAME = re.compile(
+    r"(?i:(^|[\W_])(no|nr|num|number|index|row)\W*$|^(unnamed\b.*|#|)$)|[a-z](No|Number)$"
+)
+
+
+@dataclass
+class Column:
+    """One column of the training table.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"number", "category", "date", "text", "id", "ignore"}
+    note : str
+        Why it is of that kind, where that is not obvious.
+    unit : str
+        What is written beside the numbers, such as "kg".
+    lenient : bool
+        Whether cells that are not numbers or dates count as missing instead of being refused.
+    match_case : bool
+        Whether categories that differ in letter case are different.
+    day_first : bool or None
+        How to read 03/04/2024 in a file whose other dates do not settle it.
+    parts : list of str
+        What a date is turned into: the time itself, and its place in each cycle.
+    """
+
+    name: str
+    kind: Kind
+    note: str = ""
+    unit: str = ""
+    lenient: bool = False
+    match_case: bool = False
+    day_first: bool | None = None
+    parts: list[DatePart] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        """How many columns of numbers it gives."""
+        if self.kind == "date":
+            return sum(1 if part == "time" else 2 for part in self.parts)
+        return int(self.kind == "number")
+
+
+def describe(
+    series: pl.Series,
+    kind: Kind | None,
+    *,
+    first: bool,
+    decimal: str | None,
+    day_first: bool | None,
+) -> Column:
+    """Work out a column from its cells; `kind` overrides the guess. `first` is its position."""
+    column = Column(series.name, kind or "ignore", "as asked" if kind else "", lenient=bool(kind))
+    if kind in ("id", "ignore"):
+        return column
+    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
+        return Column(series.name, "ignore", f"cells of type {series.dtype} are not supported")
+    values = cells.plain_numbers(series, decimal or ".")
+    if values is not None and kind in (None, "number"):
+        return column if kind else _describe_numbers(column, values, first)
+    tidy = cells.text(series)
+    column.unit, column.match_case = cells.common_unit(tidy), cells.case_matters(tidy)
+    if kind is None:
+        column = _describe_text(column, series.dtype, tidy, first, decimal)
+    if column.kind == "date":
+        column.day_first = cells.day_comes_first(tidy, day_first)
+        column.parts = _date_parts(cells.days(tidy, column.day_first).drop_nulls().to_numpy())
+    return column
+
+
+def read_values(
+    column: Column, series: pl.Series, decimal: str | None, first_row: int
+) -> pl.Series:
+    """A number or date column as floats, null where missing. Errors count from `first_row`."""
+    mark = decimal or "."
+    if column.kind == "number" and decimal != ".":
+        mark = cells.column_decimal_mark(series, decimal)
+    values = cells.plain_numbers(series, mark) if column.kind == "number" else None
+    if values is not None:
+        wrong = values.is_infinite()
+    else:
+        tidy = cells.text(series)
+        if column.kind == "date":
+            values = cells.days(tidy, cells.day_comes_first(tidy, column.day_first))
+        else:
+            values = cells.numbers(tidy, cells.column_decimal_mark(series, decimal), column.unit)
+        # A cell without a digit is one more spelling of "missing"; one with digits is a mistake.
+        unread = values.is_null() & tidy.str.contains(r"(?i)\d|^[-+]?(inf|infinity|∞)$")
+        wrong = unread | values.is_infinite()
+    if wrong.any() and not column.lenient:
+        row = wrong.arg_true()[0]
+        raise ValueError(
+            f"Column {column.name!r} holds {column.kind}s, but row {first_row + row} has "
+            f"{str(series[row])!r}. Correct or empty the cell, or train with --column "
+            f"'{column.name}={column.kind}' to count such cells as missing."
+        )
+    return values.set(wrong.fill_null(False), None)
+
+
+def expand_dates(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
+    """The time itself, and a point on a circle for each cycle, so that December is by January."""
+    expanded = []
+    for part in parts:
+        if part == "time":
+            expanded.append(days)
+        else:
+            angle = 2 * np.pi * (days / CYCLE_DAYS[part] % 1)
+            expanded += [np.cos(angle), np.sin(angle)]
+    return expanded
+
+
+def _describe_numbers(column: Column, values: pl.Series, first: bool) -> Column:
+    present = values.drop_nulls()
+    distinct = present.n_unique()
+    if distinct == 0:
+        return replace(column, kind="ignore", note="empty")
+    if distinct == 1 and len(present) == len(values):
+        return replace(column, kind="ignore", note="the same in every row")
+    if (present == present.round()).all():
+        if _is_named_id(column.name, distinct, len(values)):
+            return replace(column, kind="id", note="named like one, and most values differ")
+        if _ID_NAME.search(column.name):
+            return replace(column, kind="category", note="named like a code")
+        low, high = present.sort()[[0, -1]]
+        if first and low in (0, 1) and FEW_VALUES < distinct == len(values) == high - low + 1:
+            return replace(column, kind="id", note="it numbers the rows")
+    return replace(column, kind="number")
+
+
+def _describe_text(
+    column: Column, dtype: pl.DataType, tidy: pl.Series, first: bool, decimal: str | None
+) -> Column:
+    present = tidy.drop_nulls()
+    distinct = cells.keys(present, match_case=column.match_case).n_unique()
+    if distinct == 0:
+        return replace(column, note="empty")
+    if distinct == 1 and len(present) == len(tidy):
+        return replace(column, note="the same in every row")
+    if dtype in (pl.Categorical, pl.Enum):
+        return replace(column, kind="category")
+    sample = present.gather_every(1 + len(present) // 200)
+    if cells.days(sample, None).count() >= NEARLY_ALL * len(sample):
+        return replace(column, kind="date")
+    values = cells.numbers(tidy, cells.decimal_mark([tidy], decimal) or ".", column.unit)
+    others = tidy.filter(values.is_null()).drop_nulls()
+    if others.is_empty():
+        return _describe_numbers(column, values, first)
+    if _is_named_id(column.name, distinct, len(tidy)):
+        return replace(column, kind="id", note="named like one, and most values differ")
+    if values.drop_nulls().n_unique() > FEW_VALUES:
+        words = others.filter(~others.str.contains(r"\d")).unique(maintain_order=True)
+        # A value beyond a limit of detection ("<0.5") is no number, but it belongs among numbers.
+        strays = others.filter(~others.str.contains(r"^[<>≤≥~]")).to_frame()
+        if len(words) <= 3:
+            strays = strays.filter(pl.all().str.contains(r"\d"))
+        if len(strays) <= (1 - NEARLY_ALL) * len(present):
+            note = f"{listed(words.to_list())} taken as missing" if len(words) else ""
+            return replace(column, kind="number", note=note)
+    mostly_differ = distinct > max(len(tidy) / 2, 2 * FEW_VALUES)
+    several_words = np.mean(present.str.count_matches(" ").to_numpy()) >= 1.5
+    if several_words and (mostly_differ or distinct > 10 * FEW_VALUES):
+        return replace(column, kind="text")
+    if mostly_differ:
+        return replace(column, kind="id", note="most values differ, and they are not numbers")
+    return replace(column, kind="category")
+
+
+def _is_named_id(name: str, distinct: int, n_rows: int) -> bool:
+    if _ID_NAME.search(name) and distinct > n_rows / 2:
+        return True
+    named = _ID_NAME.search(name) or _COUNTER_NAME.search(name)
+    return bool(named) and distinct > max(n_rows / 3, FEW_VALUES)
+
+
+def _date_parts(days: np.ndarray) -> list[DatePart]:
+    """A cycle is kept if the dates go round it twice and stop at several places on it."""
+    parts: list[DatePart] = ["time"]
+    for part in ("year", "week", "day"):
+        length = CYCLE_DAYS[part]
+        steps = np.unique(np.round(days / length % 1 * 24) % 24)
+        if (
+            len(steps) > 2
+            and np.ptp(days) >= 2 * length
+            and np.diff(np.unique(days)).min() < length
+        ):
+            parts.append(part)
+    return parts

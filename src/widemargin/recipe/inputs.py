@@ -1,0 +1,126 @@
+"""The kinds of data that the recipe takes, each brought to a Polars frame or a matrix."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+Matrix = Any  # A NumPy array or a SciPy CSR array, of shape (n_rows, n_features).
+
+
+@dataclass
+class IndexedRows:
+    """The rows of a LIBSVM file. Column j of `matrix` is the file's index j, whatever its base."""
+
+    matrix: sparse.csr_array
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+
+def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:
+    """A Polars frame if `X` has named or non-numeric columns, else a matrix."""
+    if isinstance(X, pl.DataFrame | IndexedRows):
+        return X
+    if sparse.issparse(X):
+        return sparse.csr_array(X, dtype=np.float64)
+    if isinstance(X, Mapping) or hasattr(X, "iloc"):
+        if getattr(X, "ndim", 2) != 2:
+            raise ValueError("X must be a table, not one column or row: use X.to_frame().")
+        return _frame([_column(values, str(name)) for name, values in X.items()])
+    if isinstance(X, list) and X and isinstance(X[0], Mapping):
+        names = dict.fromkeys(name for record in X for name in record)
+        return as_data({name: [record.get(name) for record in X] for name in names})
+    array = np.asarray(X)
+    if array.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {array.shape}.")
+    if array.dtype.kind in "biuf":
+        return array
+    return _frame([as_series(c, n) for c, n in zip(array.T, unnamed(array.shape[1]), strict=True)])
+
+
+def as_series(values: Any, name: str) -> pl.Series:
+    """One column as a Polars series. Columns of mixed types become text."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    # pandas goes by way of NumPy, since Polars' own route needs PyArrow.
+    dtype = getattr(values, "dtype", None)
+    if hasattr(values, "iloc") and not (isinstance(dtype, np.dtype) and dtype.kind != "O"):
+        values = values.astype(object).where(values.notna(), None)
+    array = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name!r} must be one column, but its shape is {array.shape}.")
+    if array.dtype.kind in "biuf":
+        return pl.Series(name, array, nan_to_null=True)
+    if array.dtype.kind == "M":
+        return pl.Series(name, array.astype("datetime64[us]"))
+    if array.dtype.kind == "m":
+        return pl.Series(name, array / np.timedelta64(1, "s"), nan_to_null=True)
+    cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in array]
+    cells = [None if isinstance(cell, float) and np.isnan(cell) else cell for cell in cells]
+    types = {type(cell) for cell in cells if cell is not None}
+    if types in ({bool}, {int}, {float}, {int, float}):
+        return pl.Series(name, cells, strict=False)
+    return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
+
+
+def unnamed(count: int) -> list[str]:
+    """The names given to columns that have none."""
+    return [f"column{number}" for number in range(1, count + 1)]
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The name in `names` of each wanted column, overlooking case, spaces and underscores."""
+    exact, claimed = set(names), set(wanted)
+    if claimed <= exact:
+        return list(wanted)
+    loose: dict[str, list[str]] = {}
+    for name in names:
+        if name not in claimed:
+            loose.setdefault(_fold(name), []).append(name)
+    found = [[name] if name in exact else loose.get(_fold(name), []) for name in wanted]
+    missing = [name for name, hits in zip(wanted, found, strict=True) if len(hits) != 1]
+    if missing:
+        near = difflib.get_close_matches(missing[0], [n for n in names if n not in claimed], n=1)
+        raise ValueError(
+            f"There is no column {listed(missing)}. "
+            + (f"Is it {near[0]!r}? " if near else "")
+            + f"The columns are {listed(names, 20)}."
+        )
+    return [hits[0] for hits in found]
+
+
+def listed(values: Sequence[Any], limit: int = 5) -> str:
+    """The first few values, quoted, for a message."""
+    shown = ", ".join(repr(value) for value in values[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _column(values: Any, name: str) -> pl.Series:
+    """A feature column. One that pandas calls a category stays one, even if it holds numbers."""
+    series = as_series(values, name)
+    if str(getattr(values, "dtype", "")) == "category":
+        return series.cast(pl.String).cast(pl.Categorical)
+    return series
+
+
+def _frame(columns: list[pl.Series]) -> pl.DataFrame:
+    repeated = [name for name, count in Counter(c.name for c in columns).items() if count > 1]
+    if repeated:
+        raise ValueError(f"More than one column is called {listed(repeated)}.")
+    if len({len(column) for column in columns}) > 1:
+        raise ValueError("The columns of X differ in length.")
+    return pl.DataFrame(columns)

@@ -1,0 +1,107 @@
+"""The record of a training run: what was decided, why, and how good the result is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.recipe.columns import Column
+from widemargin.recipe.encoding import Encoder
+from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
+from widemargin.recipe.scores import Scores
+
+_DATE_PARTS = {"time": "time", "year": "season", "week": "weekday", "day": "time of day"}
+
+
+@dataclass
+class ColumnUse:
+    """What was done with one column."""
+
+    name: str
+    kind: str
+    action: str
+
+
+@dataclass
+class Summary:
+    """What `widemargin.train` did.
+
+    Attributes
+    ----------
+    n_rows, n_features : int
+        The size of the model's training data, once prepared.
+    columns : list of ColumnUse
+        What was done with each column of a table.
+    kernel : str
+    parameters : dict of float
+        C, and gamma and epsilon where they apply, for the prepared features and target.
+    tuned : list of str
+        Those of the parameters that a search chose.
+    metric : str
+        What the search aimed at.
+    validation_score : float or None
+        The search's best score. Being the best of many, it flatters.
+    scaling_scores : dict of float
+        The validation score of each scaling that was tried.
+    n_centres : int
+        The number of support vectors, or of landmarks.
+    landmarks : bool
+        Whether the model is a landmark approximation.
+    trivial : float
+        What the baseline predicts: the position of the commonest class, or the mean.
+    scores : Scores or None
+        The scores on rows that neither the preparation nor the search saw, if there were enough.
+    scored_on : str
+        Which rows those were.
+    notes : list of str
+        Other decisions that the user should know of.
+    """
+
+    n_rows: int
+    n_features: int
+    columns: list[ColumnUse]
+    kernel: str
+    parameters: dict[str, float]
+    tuned: list[str]
+    metric: str
+    validation_score: float | None
+    scaling_scores: dict[str, float]
+    n_centres: int
+    landmarks: bool
+    trivial: float
+    scores: Scores | None
+    scored_on: str
+    notes: list[str]
+
+
+def column_uses(
+    layout: TableLayout | MatrixLayout, encoder: Encoder, rows: Rows
+) -> list[ColumnUse]:
+    """Say in words what became of each column of a table."""
+    if isinstance(layout, MatrixLayout):
+        return []
+    gaps = dict(zip(layout.number_names, np.isnan(rows.numbers).sum(axis=0), strict=True))
+    terms = {words.column: words.terms for words in encoder.vocabularies}
+    uses = []
+    for column in layout.columns:
+        said = [_action(column, terms.get(column.name)), column.note]
+        if gaps.get(column.name):
+            said.append(f"{gaps[column.name]:,} missing, set to the median and flagged")
+        uses.append(ColumnUse(column.name, column.kind, "; ".join(filter(None, said))))
+    return uses
+
+
+def _action(column: Column, terms: list[str] | None) -> str:
+    if column.kind == "number":
+        return f"used, in {column.unit}" if column.unit else "used"
+    if column.kind == "date":
+        parts = ", ".join(_DATE_PARTS[part] for part in column.parts)
+        return f"used as {parts}" if parts else "not used"
+    if column.kind == "id":
+        return "not used, but copied to predictions"
+    if column.kind == "ignore":
+        return "not used"
+    if terms is None:
+        return "not used: its words did not help in validation"
+    if column.kind == "text":
+        return f"used as {len(terms):,} weighted words"
+    return f"used as {len(terms):,} indicators" + (", one for missing" if "" in terms else "")
