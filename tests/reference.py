@@ -58,9 +58,12 @@ def _assert_sum(coef, total):
     assert abs(coef.sum() - total) <= 1e-9 * max(np.abs(coef).sum(), abs(total)), "the sum is off"
 
 
-def violation(model, X, y=None, sample_weight=None):
-    """The violation of optimality of any of the five estimators; bounds and sums are asserted."""
-    f = decisions(model, X, X)
+def violation(model, X, y=None, sample_weight=None, f=None):
+    """The violation of optimality of any of the five estimators; bounds and sums are asserted.
+
+    `f` stands in for ``decisions(model, X, X)`` where that would not fit in memory.
+    """
+    f = decisions(model, X, X) if f is None else f
     weights = np.ones(len(f)) if sample_weight is None else np.maximum(sample_weight, 0.0)
     coefs = np.zeros_like(f)
     coefs[model.support_] = coefficient_columns(model)
