@@ -1,6 +1,38 @@
 """Kernels: scalar maps of a base metric, and their algebra."""
 
+from widemargin.kernels.algebra import LengthScaled, OnColumns, Product, Scaled, Sum
 from widemargin.kernels.base import Kernel, MetricKernel
-from widemargin.kernels.standard import RBF, Linear, Polynomial, Sigmoid
+from widemargin.kernels.decaying import RBF, Chi2, Laplacian, Periodic
+from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
+from widemargin.kernels.radial import (
+    Exponential,
+    GammaExponential,
+    Log,
+    Matern,
+    Power,
+    RationalQuadratic,
+)
 
-__all__ = ["RBF", "Kernel", "Linear", "MetricKernel", "Polynomial", "Sigmoid"]
+__all__ = [
+    "RBF",
+    "Chi2",
+    "Exponential",
+    "Exponentiated",
+    "GammaExponential",
+    "Kernel",
+    "Laplacian",
+    "LengthScaled",
+    "Linear",
+    "Log",
+    "Matern",
+    "MetricKernel",
+    "OnColumns",
+    "Periodic",
+    "Polynomial",
+    "Power",
+    "Product",
+    "RationalQuadratic",
+    "Scaled",
+    "Sigmoid",
+    "Sum",
+]

@@ -1,17 +1,19 @@
-"""The four kernels that LIBSVM and scikit-learn have."""
+"""Kernels of the dot product s = x·z."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from widemargin.kernels.base import MetricKernel
+from widemargin.kernels.rules import DEGREE, FINITE, NOT_NEGATIVE
 from widemargin.panels import CompiledMap
 
 
 class Linear(MetricKernel):
-    """x·z."""
+    """The dot product x·z."""
 
     metric = "dot"
+    is_positive_definite = True
 
     def map(self, values: Any, xp: Any) -> Any:
         return values
@@ -21,14 +23,26 @@ class Linear(MetricKernel):
 
 
 class Polynomial(MetricKernel):
-    """(gamma x·z + coef0) ** degree."""
+    """(gamma x·z + coef0) ** degree. Positive definite unless coef0 is negative.
+
+    Parameters
+    ----------
+    degree : int, default=3
+    gamma : float, default=1.0
+    coef0 : float, default=0.0
+    """
 
     metric = "dot"
+    rules: ClassVar = {"degree": DEGREE, "gamma": NOT_NEGATIVE, "coef0": FINITE}
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 0.0) -> None:
         self.degree = degree
         self.gamma = gamma
         self.coef0 = coef0
+
+    @property
+    def is_positive_definite(self) -> bool:
+        return self.coef0 >= 0 or self.degree == 0
 
     def map(self, values: Any, xp: Any) -> Any:
         return (self.gamma * values + self.coef0) ** self.degree
@@ -38,9 +52,16 @@ class Polynomial(MetricKernel):
 
 
 class Sigmoid(MetricKernel):
-    """tanh(gamma x·z + coef0)."""
+    """tanh(gamma x·z + coef0). Not positive definite, so a fit may end in a local optimum.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+    coef0 : float, default=0.0
+    """
 
     metric = "dot"
+    rules: ClassVar = {"gamma": NOT_NEGATIVE, "coef0": FINITE}
 
     def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
         self.gamma = gamma
@@ -50,20 +71,20 @@ class Sigmoid(MetricKernel):
         return xp.tanh(self.gamma * values + self.coef0)
 
 
-class RBF(MetricKernel):
-    """exp(−gamma ‖x − z‖²)."""
+class Exponentiated(MetricKernel):
+    """exp(gamma x·z): the RBF kernel before each row is normalised.
 
-    metric = "sqeuclidean"
+    Parameters
+    ----------
+    gamma : float, default=1.0
+    """
+
+    metric = "dot"
+    is_positive_definite = True
+    rules: ClassVar = {"gamma": NOT_NEGATIVE}
 
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = gamma
 
     def map(self, values: Any, xp: Any) -> Any:
-        return xp.exp(-self.gamma * values)
-
-    def compiled_map(self) -> CompiledMap:
-        return CompiledMap.decay(self.gamma)
-
-    @property
-    def sharpness(self) -> float:
-        return self.gamma
+        return xp.exp(self.gamma * values)

@@ -1,0 +1,55 @@
+"""Column-wise operations on a CSR matrix or an array of any array-API namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+
+def namespace(X: Any) -> Any:
+    if hasattr(X, "__array_namespace__"):
+        return X.__array_namespace__()
+    from array_api_compat import array_namespace  # PyTorch does not name its own
+
+    return array_namespace(X)
+
+
+def _widened(X: Any) -> Any:
+    """NumPy rows are computed on in float64. Elsewhere the engine has chosen the precision."""
+    return X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X
+
+
+def _with_entries(X: Any, entries: np.ndarray) -> sp.csr_array:
+    return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
+
+
+def choose(X: Any, columns: np.ndarray) -> Any:
+    """Return X[:, columns]."""
+    if sp.issparse(X):
+        return X[:, columns].sorted_indices()
+    xp = namespace(X)
+    return xp.take(X, xp.asarray(columns, device=X.device), axis=1)
+
+
+def divide(X: Any, divisors: np.ndarray) -> Any:
+    """Return X with each column divided by its own number, or all by one."""
+    if sp.issparse(X):
+        return _with_entries(X, X.data / (divisors[X.indices] if divisors.ndim else divisors))
+    X = _widened(X)
+    return X / namespace(X).asarray(divisors, dtype=X.dtype, device=X.device)
+
+
+def side_by_side(X: Any, function: Callable[[Any, Any], Sequence[Any]]) -> Any:
+    """Join the matrices ``function(entries, xp)``, each of which must map 0 to 0."""
+    if sp.issparse(X):
+        return sp.hstack([_with_entries(X, part) for part in function(X.data, np)], format="csr")
+    xp = namespace(X)
+    return xp.concat(list(function(_widened(X), xp)), axis=1)
+
+
+def has_negative(X: Any) -> bool:
+    entries = X.data if sp.issparse(X) else X
+    return bool(namespace(entries).any(entries < 0))

@@ -1,0 +1,44 @@
+"""The values that a parameter may take, and the error that names it when it takes another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+LARGEST_DEGREE = 10_000  # the power is taken by repeated multiplication
+
+Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in words
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """A parameter has the wrong type or value. Like scikit-learn's, it is both kinds of error."""
+
+
+def is_real(value: Any) -> bool:
+    return type(value) in (float, int) or isinstance(value, Real)
+
+
+def is_whole(value: Any) -> bool:
+    return type(value) is int or isinstance(value, Integral)
+
+
+FINITE: Rule = lambda v: is_real(v) and -math.inf < v < math.inf, "a finite number"
+POSITIVE: Rule = lambda v: is_real(v) and 0 < v < math.inf, "a finite number above 0"
+NOT_NEGATIVE: Rule = lambda v: is_real(v) and 0 <= v < math.inf, "a finite number, 0 or more"
+FRACTION: Rule = lambda v: is_real(v) and 0 < v <= 1, "a number above 0 and at most 1"
+DEGREE: Rule = (
+    lambda v: is_whole(v) and 0 <= v <= LARGEST_DEGREE,
+    f"an integer from 0 to {LARGEST_DEGREE}",
+)
+
+
+def enforce(owner: Any, name: str, value: Any, rule: Rule) -> None:
+    """Refuse, by name, a value that breaks its rule."""
+    allows, expected = rule
+    if not allows(value):
+        raise InvalidParameterError(
+            f"The {name!r} parameter of {type(owner).__name__} must be {expected}. "
+            f"Got {value!r} instead."
+        )
