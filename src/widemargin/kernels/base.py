@@ -166,8 +166,13 @@ class MetricKernel(Kernel):
         return math.inf
 
     @property
-    def is_stationary(self) -> bool:
+    def shiftable(self) -> bool:
+        """Whether the metric stays the same when the embedded features are shifted."""
         return self.metric in ("sqeuclidean", "manhattan")
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.shiftable
 
     def leaves(self) -> Sequence[MetricKernel]:
         return [self]

@@ -17,6 +17,19 @@ def namespace(X: Any) -> Any:
     return array_namespace(X)
 
 
+def canonical(X: Any) -> Any:
+    """Return a checked matrix as a plain array, or as float64 CSR with sorted indices and no
+    repeats. The caller's arrays stay as they are."""
+    if not sp.issparse(X):
+        return np.asarray(X)
+    X = _with_entries(X, X.data.astype(np.float64, copy=False))
+    X.check_format()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
 def _widened(X: Any) -> Any:
     """NumPy rows are computed on in float64. Elsewhere the engine has chosen the precision."""
     return X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X

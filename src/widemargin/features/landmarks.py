@@ -1,0 +1,110 @@
+"""Choose landmarks among rows, and whiten the similarities to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from sklearn.utils import check_random_state
+
+from widemargin.engines import LocalData
+from widemargin.kernels import Kernel, Power
+from widemargin.runtime import single_threaded_blas
+
+METHODS = "sample", "kmeans"
+CUTOFF = 1e-10  # of the largest eigenvalue: rounding in smaller ones would swamp their directions
+ROWS_PER_LANDMARK = 20  # k-means sees no more: it should spread landmarks, not find clusters
+ROUNDS = 8  # of k-means; later ones hardly move the landmarks
+BATCH_VALUES = 1 << 21  # similarities held at once
+
+
+def choose_landmarks(
+    X: Any, count: int, method: str, random_state: Any, weights: np.ndarray | None = None
+) -> Any:
+    """Return `count` distinct landmarks, or all distinct rows if there are no more.
+
+    Parameters
+    ----------
+    X : float array or canonical CSR matrix of shape (n_rows, n_features)
+    count : int
+    method : {"sample", "kmeans"}
+    random_state : int, RandomState or None
+    weights : ndarray of shape (n_rows,), optional
+        Rows are drawn in proportion, and those of weight 0 never.
+
+    Returns
+    -------
+    float64 array or CSR matrix, like X, of shape (at most count, n_features)
+    """
+    random, wanted = check_random_state(random_state), ROWS_PER_LANDMARK * count
+    # The order in which exponential clocks ring is a weighted draw without replacement.
+    clocks = random.standard_exponential(X.shape[0])
+    if weights is not None:
+        clocks = np.divide(clocks, weights, out=np.full_like(clocks, np.inf), where=weights > 0)
+    order = np.argsort(clocks)[: np.count_nonzero(clocks < np.inf)]
+    landmarks = _first_distinct(X, order, count)
+    if method == "sample" or landmarks.shape[0] < count:
+        return landmarks
+    # A small draw already follows the weights; all the rows together still need them.
+    rows = np.sort(order[:wanted])
+    shares = weights[rows] if weights is not None and len(order) <= wanted else np.ones(len(rows))
+    return _spread(landmarks, X[rows].astype(np.float64, copy=False), shares)
+
+
+def _first_distinct(X: Any, order: np.ndarray, count: int) -> Any:
+    """Return the first `count` rows in `order` that differ, looking at few more than that."""
+    seen = count
+    while True:
+        rows = X[order[:seen]].astype(np.float64, copy=False)
+        first = LocalData(rows).engine(Power(1)).first_copies(np.zeros(rows.shape[0]))
+        distinct = np.arange(rows.shape[0]) if first is None else np.unique(first)
+        if len(distinct) >= count or seen >= len(order):
+            return rows[distinct[:count]]
+        seen *= 2
+
+
+def _spread(landmarks: Any, X: Any, weights: np.ndarray) -> Any:
+    """Run Lloyd's k-means. Unlike scikit-learn's, it keeps sparse means sparse, and uses no OpenMP,
+    which hangs in forked children and rounds by the number of threads."""
+    n_rows, count = X.shape[0], landmarks.shape[0]
+    step, closeness, previous = BATCH_VALUES // count + 1, Power(1), None
+    for _ in range(ROUNDS):
+        batches = (X[start : start + step] for start in range(0, n_rows, step))
+        nearest = np.concatenate([closeness(batch, landmarks).argmax(axis=1) for batch in batches])
+        if previous is not None and np.array_equal(nearest, previous):
+            break
+        totals = np.bincount(previous := nearest, weights, count)
+        shares = weights / totals[nearest]
+        means = sp.csr_array((shares, (nearest, np.arange(n_rows))), shape=(count, n_rows)) @ X
+        landmarks = means + sp.diags_array(1.0 * (totals == 0)) @ landmarks  # the lonely stay put
+    return sp.csr_array(landmarks).sorted_indices() if sp.issparse(landmarks) else landmarks
+
+
+def whitening(kernel: Kernel, landmarks: Any, cutoff: float = CUTOFF) -> np.ndarray:
+    """Return W, of shape (n_landmarks, rank), with W' k(landmarks, landmarks) W = I.
+
+    The rows of k(X, landmarks) W are the Nyström features. Directions come in order of falling
+    eigenvalue, and those at or under `cutoff` times the largest are dropped.
+    """
+    refuse_conditional(kernel)
+    similarities = kernel(landmarks)
+    with single_threaded_blas():
+        values, vectors = scipy.linalg.eigh(
+            similarities.T, overwrite_a=True, check_finite=False, driver="evd"
+        )
+    if not values[-1] > 0:
+        raise ValueError(
+            f"{kernel!r} has no positive eigenvalue on these landmarks, so it cannot be whitened."
+        )
+    kept = np.flatnonzero(values > cutoff * values[-1])[::-1]
+    return vectors[:, kept] / np.sqrt(values[kept])
+
+
+def refuse_conditional(kernel: Kernel) -> None:
+    if kernel.needs_intercept:
+        raise ValueError(
+            f"{kernel!r} is only conditionally positive definite, so it cannot be whitened. Use it "
+            "in an exact SVM, or choose a positive definite kernel such as Exponential."
+        )

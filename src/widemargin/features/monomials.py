@@ -1,0 +1,82 @@
+"""The monomials of a row, weighted so that those of degree k multiply to (x·z)^k.
+
+By the multinomial theorem the monomial x^α needs the weight √(k! / α!). Each is its *parent* of
+degree k − 1 times one more factor, from the same column as the parent's last or a later one. If
+that factor is the r-th from its column, the weight grows by √(k / r).
+
+The order is that of scikit-learn's `PolynomialFeatures`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+
+class Generation(NamedTuple):
+    """The monomials of one degree."""
+
+    parents: np.ndarray
+    factors: np.ndarray  # the position of each one's last factor among the entries
+    growth: np.ndarray
+
+
+def count(n_features: int, degrees: range) -> int:
+    """Return the number of monomials whose degree is in a range."""
+    below = math.comb(n_features + degrees[0] - 1, n_features) if degrees[0] else 0
+    return math.comb(n_features + degrees[-1], n_features) - below
+
+
+def generations(bounds: np.ndarray, degree: int) -> Iterator[Generation]:
+    """Yield degrees 1 to `degree`, for rows whose entries lie between consecutive `bounds`."""
+    factors, ends = bounds[:-1].astype(np.intp), bounds[1:].astype(np.intp)
+    runs = np.zeros(len(factors))
+    for k in range(1, degree + 1):
+        n_children = ends - factors
+        parents = np.repeat(np.arange(len(factors)), n_children)
+        steps = np.arange(len(parents)) - (np.cumsum(n_children) - n_children)[parents]
+        factors, ends = factors[parents] + steps, ends[parents]
+        runs = np.where(steps == 0, runs[parents] + 1, 1)
+        yield Generation(parents, factors, np.sqrt(k / runs))
+
+
+def of_dense(X: np.ndarray, family: Sequence[Generation]) -> Iterator[np.ndarray]:
+    """Yield the monomials of each degree from 0 up, given the generations of one full row."""
+    yield (values := np.ones((len(X), 1)))
+    for parents, factors, growth in family:
+        values = values.take(parents, axis=1)
+        values *= X.take(factors, axis=1)
+        values *= growth
+        yield values
+
+
+def of_sparse(X: sp.csr_array, family: Sequence[Generation]) -> Iterator[sp.csr_array]:
+    """Like `of_dense`, with only the products of stored entries."""
+    n_rows = X.shape[0]
+    values, rows, columns = np.ones(n_rows), np.arange(n_rows), np.zeros(n_rows, np.intp)
+    yield sp.csr_array((values, (rows, columns)), shape=(n_rows, 1))
+    for full, stored in zip(family, generations(X.indptr, len(family)), strict=True):
+        values = values[stored.parents] * X.data[stored.factors] * stored.growth
+        rows = rows[stored.parents]
+        eldest = np.searchsorted(full.parents, columns)[stored.parents]
+        columns = eldest + X.indices[stored.factors] - full.factors[eldest]
+        yield sp.csr_array((values, (rows, columns)), shape=(n_rows, len(full.parents)))
+
+
+def names(inputs: Sequence[str], family: Sequence[Generation]) -> Iterator[list[str]]:
+    """Like `of_dense`, with names such as "a^2 b"."""
+    yield ["1"]
+    parts = [("", -1, 0)]  # the name up to the last column, that column, and its power
+    spelt = [""]
+    for parents, factors, _ in family:
+        parts = [
+            (parts[parent][0], column, parts[parent][2] + 1)
+            if column == parts[parent][1]
+            else (spelt[parent] and f"{spelt[parent]} ", column, 1)
+            for parent, column in zip(parents.tolist(), factors.tolist(), strict=True)
+        ]
+        yield (spelt := [f"{head}{inputs[i]}{f'^{n}' * (n > 1)}" for head, i, n in parts])
