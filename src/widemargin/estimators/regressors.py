@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from widemargin.engines import Data, Engine
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
@@ -56,6 +58,12 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         output.intercept += middle
         return [output]
 
+    def _collect(
+        self, outputs: Sequence[Output], data: Data, engine: Engine, sample: Sample, kernel: Any
+    ) -> None:
+        super()._collect(outputs, data, engine, sample, kernel)
+        self.support_targets_ = sample.targets[self.support_]
+
     def _spread(self, sample: Sample) -> float:
         return float(np.ptp(sample.targets[sample.rows]))
 
@@ -69,6 +77,7 @@ class SVR(_BaseSVR):
         Errors up to this size cost nothing.
 
     The other parameters and the attributes are those of `SVC`, for a single output.
+    `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
     """
 
     def __init__(
@@ -117,6 +126,7 @@ class NuSVR(_BaseSVR):
         At most this share of the rows lie outside the tube, whose width is fitted.
 
     The other parameters and the attributes are those of `SVC`, for a single output.
+    `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
     """
 
     def __init__(

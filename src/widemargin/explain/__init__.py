@@ -1,0 +1,16 @@
+"""Why a model predicts what it does: the training rows behind it, and the features."""
+
+from widemargin.explain.attributions import Shapley, shapley
+from widemargin.explain.neighbours import Influence, influence
+from widemargin.explain.products import UnsupportedKernelError
+from widemargin.explain.ranking import Importance, importance
+
+__all__ = [
+    "Importance",
+    "Influence",
+    "Shapley",
+    "UnsupportedKernelError",
+    "importance",
+    "influence",
+    "shapley",
+]

@@ -1,0 +1,125 @@
+"""Exact interventional Shapley values.
+
+A set of features is worth the mean decision value when they come from the row and the others from
+a background row. A feature's Shapley value is what it adds to that worth, averaged over all the
+orders in which features can join. The decision function is a sum over centres, so its values are
+the sum of theirs, and `products` knows the kernels for which those have a closed form.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.explain.players import Players, find_players
+from widemargin.explain.products import expand
+from widemargin.explain.subject import Contrast, Subject, row_index
+from widemargin.runtime import thread_budget
+
+
+@dataclass(frozen=True, eq=False)
+class Shapley:
+    """What each feature adds to each row's decision value.
+
+    ``values.sum(axis=1) + base_values`` equals ``decision``.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_rows, n_features)
+    base_values : ndarray of shape (n_rows,)
+        The mean decision value of the background.
+    decision : ndarray of shape (n_rows,)
+    feature_names : list of length n_features
+    data : ndarray of shape (n_rows, n_features) or None
+        The rows' own values: NaN for a group of columns, and None for sparse rows.
+    classes : ndarray of shape (n_rows, 2) or None
+        Positive values speak for the first class, and negative ones for the second.
+    index : pandas.Index or ndarray of shape (n_rows,)
+        The index of X, or its rows' positions.
+    """
+
+    values: np.ndarray
+    base_values: np.ndarray
+    decision: np.ndarray
+    feature_names: list[Any]
+    data: np.ndarray | None
+    classes: np.ndarray | None
+    index: Any
+
+    def to_frame(self) -> Any:
+        """Return `values` as a pandas data frame, with the index and column names of X."""
+        import pandas as pd
+
+        return pd.DataFrame(self.values, index=self.index, columns=self.feature_names)
+
+    def to_shap(self) -> Any:
+        """Return a `shap.Explanation`, for that package's plots. Needs ``widemargin[shap]``."""
+        import shap
+
+        names = [str(name) for name in self.feature_names]
+        return shap.Explanation(self.values, self.base_values, self.data, feature_names=names)
+
+
+def shapley(
+    model: Any, X: Any, background: Any, *, groups: Any = None, classes: Any = None
+) -> Shapley:
+    """Share each row's decision value among its features, exactly.
+
+    Parameters
+    ----------
+    model : fitted estimator, search or Pipeline
+        Values are for the columns of X, unless a step mixes columns, as PCA does. They are then
+        for the features that the last step makes.
+    X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+        Rows as `model.predict` takes them.
+    background : array-like, data frame or sparse matrix of shape (n_background, n_columns)
+        The rows that X is compared with. Time grows with their number; 50 to 100 are usual.
+    groups : dict or array-like of shape (n_columns,), default=None
+        Columns that count as one feature: a group's name with its columns' names or positions,
+        or the name of each column's group.
+    classes : array-like of shape (2,) or (n_rows, 2), default=None
+        As in `influence`.
+
+    Returns
+    -------
+    Shapley
+
+    Raises
+    ------
+    UnsupportedKernelError
+        If the kernel is neither linear, nor a product over features, nor a sum of such kernels.
+    """
+    subject = Subject(model)
+    expand(subject.expansion.kernel)
+    features, others = subject.transform(X), subject.transform(background)
+    players = find_players(subject, X, background, features, groups)
+    with thread_budget(subject.machine.n_jobs):
+        contrast = subject.contrast(features, classes)
+        return Shapley(
+            values=shapley_values(subject, features, others, players, contrast),
+            base_values=subject.expansion(others).mean(axis=0)[contrast.outputs] * contrast.signs,
+            decision=subject.decisions(features, contrast),
+            feature_names=players.names,
+            data=players.data,
+            classes=contrast.classes,
+            index=row_index(X),
+        )
+
+
+def shapley_values(
+    subject: Subject, features: Any, background: Any, players: Players, contrast: Contrast
+) -> np.ndarray:
+    """Return the values for rows that are already transformed, of shape (n_rows, n_players)."""
+    expansion = subject.expansion
+    values, matrix = np.zeros((features.shape[0], len(players.names))), expansion.coefficients
+    for term in expand(expansion.kernel):
+        for output in np.unique(contrast.outputs):
+            rows, span = contrast.outputs == output, slice(*matrix.indptr[output : output + 2])
+            if span.stop > span.start:
+                centres = expansion.centres[matrix.indices[span]]
+                values[rows] += term.shapley(
+                    centres, matrix.data[span], features[rows], background, players
+                )
+    return values * contrast.signs[:, None]

@@ -1,0 +1,138 @@
+"""What is explained: the kernel machine inside a model, and one of its outputs for each row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.engines import LocalData, count_rows
+from widemargin.estimators import pairs
+from widemargin.estimators.validation import check_features
+from widemargin.expansion import Expansion
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """For each row, an output of the expansion, its sign, and the two classes that it weighs."""
+
+    outputs: np.ndarray
+    signs: np.ndarray
+    classes: np.ndarray | None  # (n_rows, 2): positive values speak for the first
+
+
+class Subject:
+    """A fitted model, taken out of its searches and pipelines.
+
+    Attributes
+    ----------
+    steps : list of transformers
+        What the user's rows pass through first.
+    machine : estimator
+        The one that has an `expansion_`.
+    classes : ndarray of shape (n_classes,) or None
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.steps: list[Any] = []
+        while not hasattr(model, "expansion_"):
+            if hasattr(model, "best_estimator_"):
+                model = model.best_estimator_
+            elif isinstance(model, Pipeline):
+                *before, model = (step for _, step in model.steps)
+                # Samplers, such as imbalanced-learn's, have no part in predicting.
+                self.steps += [step for step in before if hasattr(step, "transform")]
+            else:
+                check_is_fitted(model)
+                raise TypeError(
+                    f"Expected a widemargin estimator, alone, in a refitted search or at the end "
+                    f"of a Pipeline; got {type(model).__module__}.{type(model).__name__}. "
+                    "widemargin.io.from_sklearn converts scikit-learn's SVMs."
+                )
+        self.machine = model
+        self.expansion: Expansion = model.expansion_
+        self.classes: np.ndarray | None = getattr(model, "classes_", None)
+
+    def transform(self, X: Any) -> Any:
+        """Return the user's rows as the machine sees them: checked, and in this process."""
+        for step in self.steps:
+            X = step.transform(X)
+        data = check_features(self.machine, X, reset=False)
+        return data.X if isinstance(data, LocalData) else data.take(np.arange(data.n_rows))
+
+    def labels(self) -> np.ndarray | None:
+        """Return each centre's class or target, if the model knows it."""
+        if self.classes is None:
+            return getattr(self.machine, "support_targets_", None)
+        return np.repeat(self.classes, self.machine.n_support_)
+
+    def contrast(self, features: Any, classes: Any = None) -> Contrast:
+        """Choose what to explain: `classes`, or else the predicted class against the runner-up.
+
+        With two classes the default keeps the sign of `decision_function`.
+        """
+        n_rows = count_rows(features)
+        if self.classes is None:
+            if classes is not None:
+                raise ValueError("classes applies only to classifiers.")
+            return Contrast(np.zeros(n_rows, np.intp), np.ones(n_rows), None)
+        n_classes = len(self.classes)
+        if classes is not None:
+            codes = self._codes(classes, n_rows)
+        elif n_classes == 2:
+            codes = np.tile([1, 0], (n_rows, 1))
+        else:
+            codes = np.concatenate([self._leaders(b) for b in self.expansion.batches(features)])
+        low, high = codes.min(axis=1), codes.max(axis=1)
+        outputs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
+        favoured = high if n_classes == 2 else low
+        return Contrast(outputs, np.where(codes[:, 0] == favoured, 1.0, -1.0), self.classes[codes])
+
+    def decisions(self, features: Any, contrast: Contrast) -> np.ndarray:
+        """Return the value of each row's own output."""
+        values = self.expansion(features)
+        return values[np.arange(len(values)), contrast.outputs] * contrast.signs
+
+    def _leaders(self, features: Any) -> np.ndarray:
+        decisions, n_classes = self.expansion.evaluate(features)[0], len(self.machine.classes_)
+        scores = pairs.class_scores(decisions, n_classes)
+        break_ties = getattr(self.machine, "break_ties", False)
+        winners = scores.argmax(axis=1) if break_ties else pairs.elect(decisions, n_classes)
+        scores[np.arange(len(scores)), winners] = -np.inf
+        return np.column_stack([winners, scores.argmax(axis=1)])
+
+    def _codes(self, classes: Any, n_rows: int) -> np.ndarray:
+        asked = np.asarray(classes, dtype=object)
+        if asked.shape not in ((2,), (n_rows, 2)):
+            raise ValueError(
+                f"classes must be two labels, or two for each of the {n_rows} rows; "
+                f"got shape {asked.shape}."
+            )
+        known = {label: code for code, label in enumerate(self.machine.classes_.tolist())}
+        if unknown := [label for label in asked.flat if label not in known]:
+            raise ValueError(f"{unknown[0]!r} is not one of the model's classes, {list(known)}.")
+        codes = np.array([known[label] for label in asked.flat], np.intp).reshape(-1, 2)
+        if (codes[:, 0] == codes[:, 1]).any():
+            raise ValueError("A class cannot be explained against itself.")
+        return np.broadcast_to(codes, (n_rows, 2))
+
+
+def row_index(X: Any) -> Any:
+    """Return the index of a pandas object, or else the rows' positions."""
+    return X.index if hasattr(X, "iloc") else np.arange(count_rows(X))
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """Return an array or a sparse matrix as a C-ordered float64 array."""
+    return np.ascontiguousarray(matrix.toarray() if sp.issparse(matrix) else matrix, np.float64)
+
+
+def sample_rows(n_rows: int, most: int, random_state: Any) -> np.ndarray:
+    """Return the positions of at most `most` rows, in order."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(random_state).choice(n_rows, most, replace=False))
