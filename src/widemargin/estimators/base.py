@@ -18,7 +18,7 @@ from widemargin.engines import PRECOMPUTED, Data, Engine
 from widemargin.estimators import diagnosis
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Linear
@@ -152,6 +152,7 @@ class BaseSVM(KernelMachine, ABC):
     def _fit(self, data: Data, y: Any, sample_weight: Any, watch: Watch) -> None:
         sample_weight = check_weights(sample_weight, data.n_rows)
         targets, weights = self._targets(y, data.n_rows, sample_weight)
+        data = overwrite_unweighted(data, sample_weight, self.kernel)
         self.gamma_ = resolve_gamma(self, data, sample_weight)
         kernel = resolve_kernel(self, self.gamma_)
         engine = data.engine(kernel, shift=self._sums_to_zero)

@@ -12,49 +12,63 @@ from sklearn.utils import check_random_state
 from widemargin.compiled.platt import fit_sigmoid
 from widemargin.engines import Engine
 from widemargin.estimators.formulations import Output
-from widemargin.solver import Problem, Settings, Solution, solve
+from widemargin.estimators.sample import Sample
+from widemargin.solver import Problem, Settings, Solution, Status, solve
 
 N_FOLDS = 5  # as in LIBSVM
 
 
-def assign_folds(members: list[np.ndarray], n_rows: int, random_state: Any) -> np.ndarray:
-    """Deal each class's rows out to the folds at random."""
-    random, folds = check_random_state(random_state), np.zeros(n_rows, np.intp)
-    dealt = np.concatenate([random.permutation(rows) for rows in members])
-    folds[dealt] = np.arange(len(dealt)) % N_FOLDS
-    return folds
+def deal_folds(sample: Sample, random_state: Any) -> np.ndarray:
+    """Return the weight that each fold holds of each distinct row, of shape (folds, n_rows).
+
+    Each class's rows are dealt at random, and copies one by one. Were they held out together, data
+    with few distinct rows would train each fold on the opposite of what it then predicts.
+    """
+    dealt = check_random_state(random_state).permutation(sample.own_weights.nonzero()[0])
+    dealt = dealt[np.argsort(sample.targets[dealt], kind="stable")]
+    shares = np.zeros((N_FOLDS, len(sample.targets)))
+    shares[np.arange(len(dealt)) % N_FOLDS, dealt] = sample.own_weights[dealt]
+    return np.array([sample.merge(share) for share in shares])
 
 
 def held_out_decisions(
     engine: Engine,
     build: Callable[[np.ndarray], Problem],
-    folds: np.ndarray,
+    shares: np.ndarray,
     signs: np.ndarray,
     whole: Solution,
     settings: Settings,
-) -> np.ndarray:
+) -> tuple[np.ndarray, Status]:
     """Refit without each fold, starting from the solution on all rows.
 
-    `build` makes the problem from a mask of the rows that train.
+    `build` makes the problem from the weights that train. Returns each fold's decision values,
+    shaped like `shares`, and the status of `whole` unless a limit cut a fold short.
     """
-    decisions = np.zeros(len(folds))
+    decisions, status = np.zeros(shares.shape), whole.status
     for fold in range(N_FOLDS):
-        training = folds != fold
-        if abs(balance := signs[training].sum()) == training.sum():  # one class, or none, is left
-            decisions[~training] = np.sign(balance)
+        weights = shares[np.arange(N_FOLDS) != fold].sum(axis=0)
+        left = signs[weights > 0]
+        if abs(left.sum()) == len(left):  # one class, or none
+            decisions[fold] = np.sign(left.sum())
             continue
-        problem = build(training)
+        problem = build(weights)
         solution = solve(engine, problem, settings, known=whole)
+        if solution.status in (Status.MAX_ITER, Status.MAX_TIME):
+            status = solution.status
         if solution.unit > 0:
             output = Output.of(problem, solution)
-            decisions[~training] = output.sums[~training] + output.intercept
-    return decisions
+            decisions[fold] = output.sums + output.intercept
+    return decisions, status
 
 
-def sigmoid(
-    decisions: np.ndarray, positive: np.ndarray, weights: np.ndarray
-) -> tuple[float, float]:
-    """Return A and B. Targets are drawn in from 0 and 1, as if by one more row of each class."""
-    n_positive, n_negative = weights[positive].sum(), weights[~positive].sum()
+def sigmoid(decisions: np.ndarray, positive: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """Return A and B. Targets are drawn in from 0 and 1, as if by one more row of each class.
+
+    `decisions` and `counts` have one line for each fold.
+    """
+    held = counts.nonzero()
+    decisions, positive, counts = decisions[held], positive[held[1]], counts[held]
+    counts /= min(counts.mean(), 1)  # weights that sum to 1 must not drown in those two rows
+    n_positive, n_negative = counts[positive].sum(), counts[~positive].sum()
     targets = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
-    return fit_sigmoid(decisions, targets, weights, math.log((n_negative + 1) / (n_positive + 1)))
+    return fit_sigmoid(decisions, targets, counts, math.log((n_negative + 1) / (n_positive + 1)))

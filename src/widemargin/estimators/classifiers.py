@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.estimators import calibration, formulations
+from widemargin.estimators import calibration, diagnosis, formulations
 from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.pairs import class_pairs
@@ -22,6 +22,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     class_weight: Any
     probability: Any
     random_state: Any
+    _one_class_note = ""
 
     @abstractmethod
     def _problem(
@@ -40,10 +41,12 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
         if self.class_weight is not None:
             weights = self.class_weight_[codes] * (1 if weights is None else weights)
+        if weights is not None and not weights.any():
+            raise ValueError("class_weight leaves no row with a positive weight.")
         if weights is not None and np.count_nonzero(np.bincount(codes, weights)) < 2:
             raise ValueError(
                 "Invalid input - all samples with positive weights belong to the same class, "
-                "but two classes or more are needed."
+                f"but two classes or more are needed{self._one_class_note}."
             )
         return codes, weights
 
@@ -56,7 +59,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         calibrating = self.probability not in (False, "deprecated")
         self.probA_, self.probB_ = np.full((2, len(firsts) * calibrating), np.nan)
         if calibrating:
-            folds = calibration.assign_folds(members, len(sample.targets), self.random_state)
+            shares = calibration.deal_folds(sample, self.random_state)
         watch, finished = fit.settings.watch, []
         settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
 
@@ -69,7 +72,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             signs[len(first) :] = -flip
             problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
             if calibrating:
-                self._calibrate(fit, pair, rows, signs, solution, cap, folds[rows])
+                self._calibrate(fit, pair, rows, signs, solution, cap, shares[:, rows])
             finished.append(pair)
             watch.show(len(finished) / len(firsts), f"{len(finished)} of {len(firsts)} class pairs")
             return Output.of(problem, solution, cap)
@@ -85,20 +88,19 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         signs: np.ndarray,
         whole: Solution,
         cap: float,
-        folds: np.ndarray,
+        shares: np.ndarray,
     ) -> None:
-        weights = fit.sample.weights[rows]
         settings = replace(fit.settings, polish=False, watch=fit.settings.watch.silent())
-        decisions = calibration.held_out_decisions(
+        decisions, whole.status = calibration.held_out_decisions(
             fit.engine,
-            lambda training: self._problem(rows, signs, weights * training, cap),
-            folds,
+            lambda weights: self._problem(rows, signs, weights, cap),
+            shares,
             signs,
             whole,
             settings,
         )
         # Class weights move the boundary, but do not change how often each class occurs.
-        counts = weights / self.class_weight_[fit.sample.targets[rows]]
+        counts = shares / self.class_weight_[fit.sample.targets[rows]]
         self.probA_[pair], self.probB_[pair] = calibration.sigmoid(
             decisions * signs[0], signs == signs[0], counts
         )
@@ -252,6 +254,8 @@ class NuSVC(_BaseSVC):
     The other parameters and the attributes are those of `SVC`.
     """
 
+    _one_class_note = ": with one, any specified nu is infeasible"
+
     def __init__(
         self,
         *,
@@ -303,7 +307,7 @@ class NuSVC(_BaseSVC):
         limits = np.divide(2 * smaller, first + second, out=np.ones(len(first)), where=smaller > 0)
         if self.nu > limits.min() * (1 + 1e-12):
             raise ValueError(
-                f"The specified nu is infeasible: the sizes of "
+                f"The specified nu is infeasible: the weighted sizes of "
                 f"{self._name_pair(int(limits.argmin()))} allow nu up to {limits.min():.6g}, "
                 f"not {self.nu:g}. Lower nu, or set class_weight='balanced'."
             )
@@ -324,6 +328,7 @@ class NuSVC(_BaseSVC):
         elif not solution.violation < 1:
             raise ValueError(
                 f"The margin between {self._name_pair(pair)} is zero at nu={self.nu:g}: "
-                "they overlap more than nu allows. Raise nu, or use SVC."
+                "they overlap more than nu allows, as far as float64 can tell. Raise nu, or use "
+                f"SVC.{diagnosis.blame_kernel(self, fit.engine)}"
             )
         return problem, solution, 1.0

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.parameters import resolve_kernel
 from widemargin.kernels import Kernel, Sigmoid
 from widemargin.solver import Status
 
@@ -19,6 +20,8 @@ PROBES = 32  # rows whose kernel values stand for the rest
 FLAT_DECISION = 0.1  # a decision function that varies less, against its margin, may have no signal
 FLAT_KERNEL = 0.01  # kernel values that vary less, against their size, count as constant
 ISOLATED = 1e-3  # a row no more similar than this to any other cannot generalise
+SATURATED = 0.99  # a typical |tanh| beyond this leaves the sigmoid kernel little to say
+HUGE = 1e8  # kernel values that leave float64 half its digits for differences of order 1
 DOMINANT = 100  # a column this many times larger than the typical one sets the kernel's scale
 _SCALE = "Scale the features, for example with StandardScaler"
 
@@ -33,9 +36,18 @@ def refuse_overflow(engine: Engine, kernel: Any) -> None:
     settings = kernel.get_params() if isinstance(kernel, Kernel) else {}
     named = [f"{name}={settings[name]:g}" for name in ("degree", "gamma") if settings.get(name)]
     raise ValueError(
-        "The kernel's values are not finite in float64: the input contains large values and needs "
-        f"to be preprocessed. {_SCALE}{', or lower ' if named else ''}{' and '.join(named)}."
+        "The dual coefficients or intercepts are not finite, since the kernel's values overflow "
+        f"float64. {_SCALE}{', or lower ' if named else ''}{' and '.join(named)}."
     )
+
+
+def blame_kernel(estimator: Any, engine: Engine) -> str:
+    """Return a sentence on how the kernel, and not the classes, may have closed a margin."""
+    if isinstance(resolve_kernel(estimator, estimator.gamma_), Sigmoid):
+        return f" A saturated sigmoid kernel does this too. {_SCALE}, or lower gamma."
+    if engine.magnitude > HUGE:
+        return f" The kernel's values reach {engine.magnitude:.2g}, which costs digits. {_SCALE}."
+    return ""
 
 
 def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) -> None:
@@ -45,8 +57,10 @@ def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) ->
     worst = max(unfinished, key=lambda output: output.violation)
     remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or lower C."
     resume = "Raise max_time, or fit again with warm_start=True to go on."
+    # Users filter this warning by scikit-learn's text.
+    theirs = " Consider pre-processing your data with StandardScaler or MinMaxScaler."
     reason = {
-        Status.MAX_ITER: f"(max_iter={estimator.max_iter}). Raise max_iter. {remedy}",
+        Status.MAX_ITER: f"(max_iter={estimator.max_iter}). {theirs} Or raise max_iter.",
         Status.MAX_TIME: f"(max_time={estimator.max_time}). {resume}",
         Status.ROUNDING: f"because float64 cannot resolve tol at this scale. Raise tol. {remedy}",
         Status.STALLED: f"because it stopped making progress. {remedy}",
@@ -75,23 +89,18 @@ def warn_if_useless(
         return
     norm = largest.squared_norm
     flat = np.ptp(largest.sums) < FLAT_DECISION * spread
-    indefinite = isinstance(estimator.kernel_, Sigmoid) and norm < 0
-    if not (flat or indefinite or abs(norm / own - 1) < 0.02):
+    sigmoid = isinstance(estimator.kernel_, Sigmoid)
+    if not (flat or sigmoid or abs(norm / own - 1) < 0.02):
         return
     probes = rows[:: len(rows) // PROBES + 1]
     values = engine.values(engine.own, probes, probes)
-    if indefinite and np.median(np.abs(values)) > 0.9:
+    if sigmoid and np.median(np.abs(values)) > (0.9 if flat or norm < 0 else SATURATED):
         cause, change = (
             "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows",
             "lower",
         )
     elif flat and np.ptp(values) <= FLAT_KERNEL * np.abs(values).max():
-        cause = "The kernel is nearly constant: all rows look alike to it"
-        change = (
-            "lower"
-            if isinstance(estimator.kernel_, Sigmoid) and abs(values[0, 0]) > 0.9
-            else "raise"
-        )
+        cause, change = "The kernel is nearly constant: all rows look alike to it", "raise"
     elif _isolated(engine, probes, rows):
         cause, change = "The kernel is nearly the identity: no row resembles any other", "lower"
     else:

@@ -2,9 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from widemargin.engines import Engine
+from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData
+from widemargin.estimators.parameters import is_function
+
+
+def overwrite_unweighted(data: Data, weights: np.ndarray | None, kernel: Any) -> Data:
+    """Return the data with copies of other rows in place of those of weight 0.
+
+    Such a row often holds a sentinel like 1e9, which would set the engine's bounds on rounding.
+    """
+    if weights is None or weights.all() or not isinstance(data, LocalData):
+        return data
+    if is_function(kernel) or kernel == PRECOMPUTED:
+        return data
+    rows, unweighted = np.arange(data.n_rows), weights == 0
+    rows[unweighted] = np.resize(rows[~unweighted], np.count_nonzero(unweighted))
+    return LocalData(data.take(rows))
 
 
 class Sample:
@@ -15,13 +32,15 @@ class Sample:
     rows : ndarray
         The rows that take part.
     targets, weights : ndarray of shape (n_rows,)
+    own_weights : ndarray of shape (n_rows,)
+        The weights before merging.
     """
 
     def __init__(self, engine: Engine, targets: np.ndarray, weights: np.ndarray | None) -> None:
         self.targets = targets
-        self._own_weights = np.ones(len(targets)) if weights is None else weights
+        self.own_weights = np.ones(len(targets)) if weights is None else weights
         self._first = engine.first_copies(targets)
-        self.weights = self.merge(self._own_weights)
+        self.weights = self.merge(self.own_weights)
         self.rows = self.weights.nonzero()[0]
 
     def merge(self, values: np.ndarray) -> np.ndarray:
@@ -41,7 +60,7 @@ class Sample:
             return sources, rows, coefficients
         wanted = np.zeros(len(self._first), bool)
         wanted[rows] = True
-        copies = np.flatnonzero(wanted[self._first] & (self._own_weights > 0))
+        copies = np.flatnonzero(wanted[self._first] & (self.own_weights > 0))
         copies = copies[np.argsort(self._first[copies], kind="stable")]
         starts, ends = (
             np.searchsorted(self._first[copies], rows, side) for side in ("left", "right")
@@ -49,7 +68,7 @@ class Sample:
         counts = ends - starts
         sources = np.repeat(sources, counts)
         at = np.arange(len(sources)) + (ends - np.cumsum(counts))[sources]
-        weights = self._own_weights[copies]
+        weights = self.own_weights[copies]
         before = np.cumsum(weights) - weights
         size, cap = np.abs(coefficients)[sources], caps[sources]
         room = cap * weights[at]

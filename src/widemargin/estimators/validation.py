@@ -68,6 +68,9 @@ def _check_for_function(estimator: Any, X: Any, reset: bool) -> Data:
         raise ValueError("X has 0 samples, while a minimum of 1 is required.")
     if len(getattr(X, "shape", ())) == 2:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
+    elif reset:
+        for name in "n_features_in_", "feature_names_in_":
+            vars(estimator).pop(name, None)
     return data
 
 
