@@ -35,13 +35,37 @@ def coefficient_columns(model):
     )
 
 
+def _against_support(model, X_train, X):
+    if isinstance(model.kernel, str) and model.kernel == "precomputed":
+        return dense(X)[:, model.support_]
+    if len(model.support_) == 0:
+        return np.zeros((np.shape(X)[0], 0))
+    return kernel_matrix(model, X, dense(X_train)[model.support_])
+
+
 def decisions(model, X_train, X):
     """The fitted function, of shape (rows, outputs)."""
-    if model.kernel == "precomputed":
-        K = dense(X)[:, model.support_]
-    else:
-        K = kernel_matrix(model, X, dense(X_train)[model.support_])
-    return K @ coefficient_columns(model) + model.intercept_
+    return _against_support(model, X_train, X) @ coefficient_columns(model) + model.intercept_
+
+
+def labels(model, values):
+    """What a classifier or a one-class model predicts from those `decisions`."""
+    classes = getattr(model, "classes_", np.array([-1, 1]))
+    if len(classes) == 2:
+        return classes[(values[:, 0] >= 0) * 1]
+    votes = np.zeros((len(values), len(classes)))
+    for value, (i, j) in zip(values.T, combinations(range(len(classes)), 2), strict=True):
+        votes[np.arange(len(values)), np.where(value > 0, i, j)] += 1
+    return classes[votes.argmax(axis=1)]
+
+
+def rounding(model, X_train, sample_weight=None, X=None):
+    """How far float64 may put the `violation` off here or, given X, its `decisions`."""
+    K = np.abs(_against_support(model, X_train, X_train if X is None else X))
+    sizes = K @ np.abs(coefficient_columns(model)) + np.abs(model.intercept_)
+    one_class = X is None and hasattr(model, "offset_")
+    total = len(K) if sample_weight is None else np.maximum(sample_weight, 0).sum()
+    return 2e-14 * (50 + sizes.max()) / (min(model.nu * total, 1) if one_class else 1)
 
 
 def _gap(residual, coef, lower, upper):

@@ -1,0 +1,270 @@
+"""Numbers that break other SVMs: offsets, wild scales, huge C, and degenerate data."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.optimize import linprog
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+
+import widemargin as wm
+from tests import reference
+from tests.estimators.family import (
+    FAMILY,
+    assert_same,
+    each_classifier,
+    each_estimator,
+    each_size,
+    each_storage,
+    make,
+    problem,
+    targets,
+    values,
+)
+from widemargin.estimators import KernelWarning
+
+may_warn = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::widemargin.estimators.KernelWarning"
+)
+
+
+@each_estimator
+@each_storage
+@pytest.mark.parametrize("n_rows", [200, 3000])
+@pytest.mark.parametrize(("shift", "dtype"), [(1.7e9, float), (1e6, np.float32), (-1e15, float)])
+def test_timestamps_give_the_unshifted_model(kind, store, n_rows, shift, dtype):
+    X = np.random.default_rng(0).integers(65, size=(n_rows, 1)).astype(dtype)
+    y = np.sin(X[:, 0] / 3) > 0
+    shifted = store(X + dtype(shift))
+    model = make(kind, gamma=0.1, nu=0.2).fit(shifted, y)
+    assert_same(make(kind, gamma=0.1, nu=0.2).fit(X, y), model, X, shifted)
+    assert kind is not wm.SVC or model.score(shifted, y) > 0.95
+
+
+@each_estimator
+@each_storage
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_timestamps_that_are_zero_in_some_rows(kind, store, share):
+    X, y = problem(kind, 400, 40, density=0.05)
+    X[:, 0] = np.round(3 * X[:, 0]) + 1.7e9 * (np.random.default_rng(1).uniform(size=400) < share)
+    model = make(kind, gamma=0.3).fit(store(X), y)
+    assert reference.violation(model, X, y) <= model.tol
+    np.testing.assert_allclose(
+        values(model, store(X)), reference.decisions(model, X, X)[:, 0], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("kind", FAMILY[:4])
+@each_storage
+@each_size
+@pytest.mark.parametrize("shift", [1e5, 1.7e9])
+def test_a_shift_moves_only_the_linear_intercept(kind, store, n_rows, shift):
+    X, y = problem(kind, n_rows, 3, n_classes=3)
+    plain = make(kind, kernel="linear").fit(X, y)
+    shifted = make(kind, kernel="linear").fit(store(X + shift), y)
+    assert_same(plain, shifted, X, store(X + shift))
+    np.testing.assert_allclose(reference.dense(shifted.coef_), plain.coef_, atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", FAMILY[:4])
+@each_storage
+@each_size
+@pytest.mark.parametrize("factor", [1e3, 1e6])
+def test_a_huge_noise_column_costs_no_accuracy(kind, store, n_rows, factor, recwarn):
+    X, y = problem(kind, n_rows, 3)
+    plain = make(kind, kernel="linear").fit(X, y).score(X, y)
+    X[:, 2] *= factor
+    model = make(kind, kernel="linear").fit(store(X), y)
+    assert model.score(X, y) >= plain - 0.02
+    assert len(recwarn) == model.fit_status_
+    assert all(w.category is ConvergenceWarning and "column 2" in str(w.message) for w in recwarn)
+
+
+def least_loss(X, y, regression):
+    """The least sum of hinge or absolute errors of any linear function."""
+    A, slack = np.c_[X, np.ones(len(X))], -np.eye(len(X))
+    if regression:
+        rows, limits = np.block([[A, slack], [-A, slack]]), np.r_[y, -y]
+    else:
+        rows, limits = np.c_[-y[:, None] * A, slack], -np.ones(len(X))
+    bounds = [(None, None)] * A.shape[1] + [(0, None)] * len(X)
+    return linprog(np.r_[np.zeros(A.shape[1]), np.ones(len(X))], rows, limits, bounds=bounds).fun
+
+
+@may_warn
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR])
+@pytest.mark.parametrize("n_rows", [40, 400])
+@pytest.mark.parametrize("C", [1e6, 1e10])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_huge_C_reaches_the_linear_programme(kind, n_rows, C, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 2 + seed))
+    y = np.sign(X[:, 0] + random.normal(size=n_rows))
+    f = values(make(kind, kernel="linear", C=C, epsilon=0).fit(X, y), X)
+    loss = np.abs(y - f) if kind is wm.SVR else np.maximum(1 - y * f, 0)
+    assert loss.sum() == pytest.approx(least_loss(X, y, kind is wm.SVR), rel=1e-3)
+
+
+@each_storage
+@each_size
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+def test_infinite_C_gives_the_hard_margin(store, n_rows, kernel):
+    X, _ = problem(wm.SVC, n_rows)
+    y = np.sign(X[:, 0])
+    model = wm.SVC(C=np.inf, kernel=kernel).fit(store(X), y)
+    assert (y * model.decision_function(X)).min() == pytest.approx(1, abs=1e-3)
+    assert reference.violation(model, X, y) <= model.tol
+
+
+@each_size
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_infinite_C_names_the_classes_that_overlap(n_rows, kernel):
+    X, y = problem(wm.SVC, n_rows, 2)
+    X[:10, 1], y[:10] = 50, 2
+    with pytest.raises(ValueError, match="classes 0 and 1 overlap"):
+        wm.SVC(C=np.inf, kernel=kernel).fit(X, y)
+
+
+def test_infinite_C_refuses_a_row_with_both_labels():
+    X, y = problem(wm.SVC)
+    with pytest.raises(ValueError, match="overlap"):
+        wm.SVC(C=np.inf).fit(np.r_[X, X[:1]], np.r_[y, 1 - y[0]])
+
+
+def test_infinite_C_in_regression():
+    X, y = problem(wm.SVR)
+    assert np.abs(wm.SVR(C=np.inf).fit(X, y).predict(X) - y).max() <= 0.101
+    with pytest.raises(ValueError, match="within epsilon of every target"):
+        wm.SVR(C=np.inf, kernel="linear").fit(X, y)
+    with pytest.raises(ValueError, match="'C' parameter of NuSVR must be a finite"):
+        wm.NuSVR(C=np.inf).fit(X, y)
+
+
+@may_warn
+@each_classifier
+@each_storage
+def test_two_rows_that_differ_in_the_last_digits(kind, store):
+    X = store(np.array([[1.0, 99999], [2, 99999]]))
+    assert kind(kernel="poly", degree=2, gamma="auto").fit(X, [0, 1]).predict(X).tolist() == [0, 1]
+
+
+@may_warn
+@each_estimator
+@pytest.mark.parametrize("degree", [30, 100])
+def test_a_high_degree_gives_a_finite_model_or_names_itself(kind, degree):
+    X, y = problem(kind, 60, 3)
+    try:
+        outcome = values(make(kind, kernel="poly", degree=degree, gamma=1).fit(X + 10, y), X + 10)
+    except ValueError as error:
+        outcome = str(error)
+    assert (
+        f"degree={degree} and gamma=1" in outcome
+        if isinstance(outcome, str)
+        else np.isfinite(outcome).all()
+    )
+
+
+@each_estimator
+def test_overflow_names_degree_and_gamma(kind):
+    X, y = problem(kind)
+    with pytest.raises(ValueError, match="degree=300 and gamma=1"):
+        make(kind, kernel="poly", degree=300, gamma=1).fit(X + 10, y)
+
+
+@may_warn
+@pytest.mark.parametrize("kind", [wm.SVC, *FAMILY[2:]])
+@each_storage
+@pytest.mark.parametrize("entry", [0.1, 0.0, 1e9 / 3])
+def test_equal_entries_have_no_variance(kind, store, entry):
+    X, y = store(np.full((30, 3), entry)), targets(kind, np.arange(30.0))
+    model = make(kind).fit(X, y, sample_weight=np.linspace(0.1, 1, 30))
+    assert model.gamma_ == 1
+    assert np.ptp(values(model, X)) == 0
+
+
+@each_storage
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("n_rows", [10, 160])
+def test_rows_with_both_labels(store, kernel, n_rows):
+    X = store(np.tile(problem(wm.SVC, n_rows)[0], (2, 1)))
+    y = np.repeat([0, 1], n_rows)
+    np.testing.assert_allclose(wm.SVC(kernel=kernel).fit(X, y).decision_function(X), 0, atol=1e-3)
+    with pytest.raises(ValueError, match=r"margin .* is zero"):
+        wm.NuSVC(kernel=kernel).fit(X, y)
+
+
+def test_an_infeasible_nu_is_refused_before_any_kernel_work():
+    X, _ = problem(wm.NuSVC, 150)
+    y = np.repeat(["big", "medium", "small"], [95, 50, 5])
+    with pytest.raises(ValueError, match=r"'big' and 'small' allow nu up to 0\.1,"):
+        wm.NuSVC(kernel=lambda *_: pytest.fail("the kernel was called")).fit(X, y)
+    assert reference.violation(wm.NuSVC(nu=0.1).fit(X, y), X, y) <= 1e-3
+
+
+@each_storage
+@pytest.mark.parametrize("n_rows", [50, 500, 2500])
+@pytest.mark.parametrize("nu", [1e-6, 0.01, 0.5, 1])
+def test_one_class_rejects_at_most_nu(store, n_rows, nu):
+    X = np.random.default_rng(0).uniform(size=(n_rows, 2))
+    model = wm.OneClassSVM(nu=nu).fit(store(X))
+    rejected = np.mean(model.predict(store(X)) < 0)
+    assert nu - 0.02 - 15 / n_rows <= rejected <= nu
+    assert reference.violation(model, X) <= model.tol
+    assert model.predict([[9, 9]]) == -1
+
+
+@each_storage
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("spread", [0, 0.05])
+def test_targets_inside_the_tube_give_a_constant(store, kernel, spread):
+    X, _ = problem(wm.SVR)
+    model = wm.SVR(kernel=kernel).fit(store(X), 7 + spread * np.linspace(-1, 1, len(X)))
+    assert model.support_vectors_.shape == (0, 4)
+    np.testing.assert_allclose(model.predict(X), 7)
+    assert kernel != "linear" or not reference.dense(model.coef_).any()
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
+def test_a_saturated_sigmoid_warns(kind):
+    X, y = load_iris(return_X_y=True)
+    with pytest.warns(KernelWarning, match="sigmoid.*StandardScaler"):
+        make(kind, kernel="sigmoid").fit(X, y)
+
+
+@each_estimator
+@each_storage
+@each_size
+def test_a_kernel_near_the_identity_warns(kind, store, n_rows):
+    X, y = problem(kind, n_rows, 10)
+    with pytest.warns(KernelWarning, match="nearly the identity.*lower gamma"):
+        model = make(kind, gamma=100).fit(store(X), y)
+    assert reference.violation(model, X, y) <= model.tol
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
+@each_storage
+@each_size
+def test_a_nearly_constant_kernel_warns_and_names_the_column(kind, store, n_rows):
+    X, y = problem(kind, n_rows)
+    X[:, 3] = 1000
+    with pytest.warns(KernelWarning, match="nearly constant.*column 3.*StandardScaler"):
+        model = make(kind).fit(store(X), y)
+    assert model.gamma_ == pytest.approx(1 / (4 * X.var()))
+    assert reference.violation(model, X, y) <= model.tol
+
+
+@each_estimator
+@pytest.mark.parametrize("scale", [1e-100, 1e-20, 1e20, 1e100])
+def test_gamma_scale_makes_the_units_irrelevant(kind, scale):
+    X, y = problem(kind, 400)
+    assert_same(make(kind).fit(X, y), make(kind).fit(X * scale, y), X, sp.csr_array(X * scale))
+
+
+@pytest.mark.parametrize("kind", [wm.SVR, wm.NuSVR])
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_the_units_and_offset_of_the_targets_are_irrelevant(kind, scale):
+    X, y = problem(kind, 400)
+    scaled = make(kind, C=scale, epsilon=0.1 * scale, tol=1e-3 * scale).fit(X, (y + 1e6) * scale)
+    np.testing.assert_allclose(
+        scaled.predict(X) / scale - 1e6, kind().fit(X, y).predict(X), atol=1e-2
+    )
