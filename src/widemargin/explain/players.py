@@ -39,17 +39,23 @@ def find_players(subject: Subject, X: Any, background: Any, features: Any, group
         X, sources = features, np.arange(features.shape[1])
         names = _made_names(subject, features.shape[1])
     else:
-        first = [*subject.steps, subject.machine][0]
-        known = getattr(X, "columns", getattr(first, "feature_names_in_", None))
-        names = _numbered(X.shape[1]) if known is None else list(known)
+        names = column_names(subject, X)
     titles = _group_titles(groups, names)
     positions = {title: at for at, title in enumerate(dict.fromkeys(titles))}
     owners = np.array([positions[title] for title in titles])
     return Players(list(positions), owners[sources], _own_values(X, owners))
 
 
+def column_names(subject: Subject, X: Any) -> list[Any]:
+    """Return the names that X has, or else those that the model was fitted with."""
+    first = [*subject.steps, subject.machine][0]
+    known = getattr(X, "columns", getattr(first, "feature_names_in_", None))
+    return _numbered(X.shape[1]) if known is None else list(known)
+
+
 def as_table(X: Any) -> Any:
-    if isinstance(X, list | tuple) and isinstance(X[0], list | tuple | np.ndarray):
+    """Return nested lists as an array, and sparse rows as CSR; anything else as it is."""
+    if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple | np.ndarray):
         return np.array(X, dtype=None if np.asarray(X).dtype.kind in "biuf" else object)
     return X.tocsr() if sp.issparse(X) else X
 

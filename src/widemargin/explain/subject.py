@@ -38,6 +38,7 @@ class Subject:
     """
 
     def __init__(self, model: Any) -> None:
+        self.model = model
         self.steps: list[Any] = []
         while not hasattr(model, "expansion_"):
             if hasattr(model, "best_estimator_"):
@@ -86,7 +87,8 @@ class Subject:
         elif n_classes == 2:
             codes = np.tile([1, 0], (n_rows, 1))
         else:
-            codes = np.concatenate([self._leaders(b) for b in self.expansion.batches(features)])
+            batches = self.expansion.batches(features)
+            codes = np.concatenate([self.leaders(self.expansion.evaluate(b)[0]) for b in batches])
         low, high = codes.min(axis=1), codes.max(axis=1)
         outputs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
         favoured = high if n_classes == 2 else low
@@ -97,8 +99,9 @@ class Subject:
         values = self.expansion(features)
         return values[np.arange(len(values)), contrast.outputs] * contrast.signs
 
-    def _leaders(self, features: Any) -> np.ndarray:
-        decisions, n_classes = self.expansion.evaluate(features)[0], len(self.machine.classes_)
+    def leaders(self, decisions: np.ndarray) -> np.ndarray:
+        """Return each row's winner and runner-up, from decisions of shape (n_pairs, n_rows)."""
+        n_classes = len(self.machine.classes_)
         scores = pairs.class_scores(decisions, n_classes)
         break_ties = getattr(self.machine, "break_ties", False)
         winners = scores.argmax(axis=1) if break_ties else pairs.elect(decisions, n_classes)

@@ -1,0 +1,219 @@
+"""The fitted function over one or two features: regions, boundary, margins and tube."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
+from sklearn.base import is_regressor
+from sklearn.utils import check_scalar
+
+from widemargin.engines import count_rows, take_rows
+from widemargin.estimators import pairs
+from widemargin.explain.players import as_table
+from widemargin.explain.subject import Subject, sample_rows
+from widemargin.plot import canvas
+from widemargin.plot.canvas import BLUE, BOUNDARY, GREY, MARGIN, SCALE, Drawing, text
+from widemargin.plot.slices import Slice
+
+CURVE_STEPS = 4  # times the resolution: a curve is cheap, and may be narrow
+
+
+def boundary(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    features: Any = None,
+    at: Any = None,
+    resolution: int = 200,
+    max_points: int = 1000,
+    ax: Any = None,
+) -> Drawing:
+    """Draw a model's regions, boundary and margins, or a regression and its tube.
+
+    Parameters
+    ----------
+    model : fitted estimator, search or Pipeline
+    X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+        The rows to show. Those that are support vectors are ringed.
+    y : array-like of shape (n_rows,), default=None
+        Their labels or targets; by default the model's predictions.
+    features : one or two column names or positions, default=None
+        The axes. By default the two columns of numbers that matter most. If other columns remain,
+        the picture is a slice, and its title says so.
+    at : int or one row of X, default=None
+        The row that a slice passes through. By default numbers are held at their medians, and
+        other columns at their commonest values.
+    resolution : int, default=200
+        Grid points along each axis.
+    max_points : int, default=1000
+        A larger X is sampled.
+    ax : Axes, default=None
+
+    Returns
+    -------
+    Drawing
+        With those of "regions", "boundary", "margins", "curve", "tube", "points",
+        "support_vectors", "colorbar" and "legend" that apply.
+    """
+    check_scalar(resolution, "resolution", Integral, min_val=2)
+    check_scalar(max_points, "max_points", Integral, min_val=2)
+    subject, X = Subject(model), as_table(X)
+    if isinstance(subject.expansion.kernel, str) or len(getattr(X, "shape", ())) != 2:
+        raise ValueError("A boundary needs X as a table of features, and no precomputed kernel.")
+    shown = sample_rows(count_rows(X), max_points, 0)
+    labels = None if y is None else canvas.check_labels(y, count_rows(X))[shown]
+    X_shown = take_rows(X, shown)
+    seen = subject.transform(X_shown)
+    labels = np.asarray(model.predict(X_shown)) if labels is None else labels
+    if isinstance(at, Integral):
+        at = take_rows(X, np.array([range(count_rows(X))[int(at)]]))
+    cut = Slice(subject, X_shown, features, at)
+
+    steps = resolution * (CURVE_STEPS if len(cut.columns) == 1 else 1)
+    grid = np.meshgrid(*(canvas.span(values, steps) for values in cut.points.T))
+    outputs = cut.evaluate(
+        lambda rows: _summarise(subject, subject.transform(rows)),
+        np.column_stack([axis.ravel() for axis in grid]),
+    )
+    fields = outputs.T.reshape(-1, *grid[0].shape)
+
+    drawing = canvas.panels(ax)
+    draw = _regression if is_regressor(subject.machine) else _classes
+    points, handles = draw(drawing, subject, grid, fields, cut.points, labels)
+    if (ringed := _are_centres(seen, subject.expansion.centres)).any():
+        drawing.artists["support_vectors"] = canvas.ring(drawing.ax, points[ringed], len(points))
+        handles.append(drawing.artists["support_vectors"])
+    drawing.ax.set(xlabel=text(cut.names[0]), xlim=(grid[0].min(), grid[0].max()))
+    if len(grid) == 2:
+        drawing.ax.set(ylabel=text(cut.names[1]), ylim=(grid[1].min(), grid[1].max()))
+    if cut.n_fixed:
+        held = "typical values" if at is None else "one row's values"
+        others = "1 other column" if cut.n_fixed == 1 else f"{cut.n_fixed} other columns"
+        drawing.ax.set_title(f"Slice with {others} at {held}")
+    if handles:
+        drawing.artists["legend"] = canvas.legend(drawing.ax, handles)
+    return drawing
+
+
+def _summarise(subject: Subject, features: Any) -> np.ndarray:
+    """Return the one output; or with many classes the winner, and each class's least lead."""
+    if subject.classes is None or len(subject.classes) == 2:
+        return subject.expansion(features)
+    first, second = pairs.class_pairs(len(subject.classes))
+    parts = []
+    for batch in subject.expansion.batches(features):
+        decisions = subject.expansion.evaluate(batch)[0]
+        leads = [
+            np.r_[decisions[first == code], -decisions[second == code]].min(axis=0)
+            for code in range(len(subject.classes))
+        ]
+        parts.append(np.column_stack([subject.leaders(decisions)[:, 0], *leads]))
+    return np.concatenate(parts)
+
+
+def _classes(
+    drawing: Drawing,
+    subject: Subject,
+    grid: Any,
+    fields: np.ndarray,
+    points: np.ndarray,
+    labels: np.ndarray,
+) -> tuple[np.ndarray, list[Any]]:
+    ax, artists, single = drawing.ax, drawing.artists, len(fields) == 1
+    classes = [-1, 1] if subject.classes is None else subject.classes.tolist()
+    tints = [canvas.tint(code) for code in range(len(classes))]
+    classes += [label for label in dict.fromkeys(labels.tolist()) if label not in classes]
+    winners, leads = (fields[0] >= 0, fields) if single else (fields[0], fields[1:])
+    levels = [] if subject.classes is None else [-1.0, 1.0] if single else [1.0]
+    shading = {"cmap": ListedColormap(tints), "vmin": -0.5, "vmax": len(tints) - 0.5, "zorder": 0}
+    if len(grid) == 2:
+        artists["regions"] = ax.pcolormesh(*grid, winners, rasterized=True, **shading)
+        artists["boundary"] = canvas.contours(ax, grid, leads, [0.0], BOUNDARY)
+        artists["margins"] = canvas.contours(ax, grid, leads, levels, MARGIN)
+    else:
+        (x,) = grid
+        heights = np.zeros(len(labels)) if single else [classes.index(label) for label in labels]
+        points = np.column_stack([points, heights])
+        if single:
+            artists["curve"] = ax.plot(x, fields[0], color=GREY, label="decision value")[0]
+            # A polynomial's tails would flatten the part that matters, so the lower peak decides.
+            reach = max(1.5, 1.15 * min(fields[0].max(), -fields[0].min())) if levels else None
+            ax.set(ylabel="decision value", ylim=reach and (-reach, reach))
+            ax.axhline(0, color=GREY, linewidth=0.5)
+        else:
+            ax.set_yticks(range(len(classes)), [text(label) for label in classes])
+            ax.set_ylim(-0.5, len(classes) - 0.5)
+        limits = ax.get_ylim()
+        edges = np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]]
+        artists["regions"] = ax.pcolormesh(edges, limits, winners[None], rasterized=True, **shading)
+        artists["boundary"] = _verticals(ax, x, leads, [0.0], BOUNDARY)
+        artists["margins"] = _verticals(ax, x, leads, levels, MARGIN)
+    artists["points"] = canvas.scatter_classes(ax, points, labels, classes)
+    if subject.classes is None:
+        for handle, name in zip(artists["points"], ["outlier", "inlier"], strict=False):
+            handle.set_label(name)
+    keys = [Line2D([], [], label="margin", **MARGIN)] if artists["margins"] else []
+    return points, [*artists["points"], *keys]
+
+
+def _verticals(ax: Any, x: np.ndarray, curves: Any, levels: list[float], style: Any) -> list[Any]:
+    return [
+        ax.axvline(place, zorder=2, **style)
+        for values in curves
+        for level in levels
+        for place in canvas.crossings(x, values - level)
+    ]
+
+
+def _regression(
+    drawing: Drawing,
+    subject: Subject,
+    grid: Any,
+    fields: np.ndarray,
+    points: np.ndarray,
+    targets: np.ndarray,
+) -> tuple[np.ndarray, list[Any]]:
+    ax, artists, (values,) = drawing.ax, drawing.artists, fields
+    style = {"s": canvas.marker_area(len(points)), "edgecolors": "white", "linewidths": 0.5}
+    if len(grid) == 2:
+        both = np.r_[values.ravel(), targets]
+        scale = {"cmap": SCALE, "vmin": both.min(), "vmax": both.max()}
+        artists["regions"] = ax.pcolormesh(*grid, values, rasterized=True, **scale)
+        artists["points"] = [ax.scatter(*points.T, c=targets, **scale, **style)]
+        label = "prediction (background) and target (points)"
+        artists["colorbar"] = ax.figure.colorbar(artists["regions"], ax=ax, label=label)
+        return points, []
+    artists["curve"] = ax.plot(grid[0], values, label="prediction", **BOUNDARY)[0]
+    handles = [artists["curve"]]
+    if (width := _tube_width(subject)) is not None:
+        edges, label = (values - width, values + width), f"tube, ±{width:.3g}"
+        artists["tube"] = ax.fill_between(grid[0], *edges, color=canvas.tint(0, 0.25), label=label)
+        handles.append(artists["tube"])
+    points = np.column_stack([points, targets])
+    artists["points"] = [ax.scatter(*points.T, color=BLUE, zorder=3, **style)]
+    ax.set_ylabel("target")
+    return points, handles
+
+
+def _tube_width(subject: Subject) -> float | None:
+    """ν-SVR fits its width, and its nearest support vectors lie on the tube's edge."""
+    if hasattr(subject.machine, "epsilon"):
+        return float(subject.machine.epsilon)
+    targets = subject.labels()
+    if targets is None or len(targets) == 0:
+        return None
+    return float(np.abs(targets - subject.expansion(subject.expansion.centres)[:, 0]).min())
+
+
+def _are_centres(features: Any, centres: Any) -> np.ndarray:
+    """Match rows by a fingerprint of their values, so that X may be any rows in any order."""
+    direction = np.random.default_rng(0).normal(size=features.shape[1])
+    # A sparse product adds each row in the same order, where BLAS would round by its position.
+    ours, theirs = (sp.csr_array(rows, dtype=float) @ direction for rows in (features, centres))
+    return np.isin(ours, theirs)
