@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines import Engine, LocalData, Weights, count_rows, take_rows
+from widemargin.engines import (
+    ArrayData,
+    DeviceRows,
+    Engine,
+    LocalData,
+    Weights,
+    count_rows,
+    take_rows,
+)
 from widemargin.kernels import Linear
 from widemargin.panels import Terms, padded
 
@@ -68,7 +76,7 @@ class Expansion:
         elif isinstance(self.kernel, Linear):
             sums = self.weights(X)
         else:
-            engine = self._engine
+            engine = self._engine_beside(X)
             source = engine.adopt(X)
             if rough and engine.has_float32 and engine.cost(n_rows, engine.n_rows, False) > 1e5:
                 unit = engine.rounding(False, source)
@@ -95,7 +103,8 @@ class Expansion:
         n_rows = count_rows(X)
         out = np.empty((len(self._everything), padded(n_rows)))
         if len(out):
-            self._engine.block(np.arange(n_rows), self._everything, out, self._engine.adopt(X))
+            engine = self._engine_beside(X)
+            engine.block(np.arange(n_rows), self._everything, out, engine.adopt(X))
         return out[:, :n_rows].T
 
     @cached_property
@@ -106,6 +115,19 @@ class Expansion:
     @cached_property
     def _engine(self) -> Engine:
         return LocalData(self.centres).engine(self.kernel)
+
+    def _engine_beside(self, X: Any) -> Engine:
+        """Return the engine for the centres, which are copied once to the device that X is on."""
+        if not isinstance(X, DeviceRows):
+            return self._engine
+        if X.device not in self._device_engines:
+            centres = DeviceRows(X.device, X.device.put(self.centres))
+            self._device_engines[X.device] = ArrayData(centres).engine(self.kernel)
+        return self._device_engines[X.device]
+
+    @cached_property
+    def _device_engines(self) -> dict[Any, Engine]:
+        return {}
 
     @cached_property
     def _everything(self) -> np.ndarray:

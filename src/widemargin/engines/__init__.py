@@ -1,8 +1,25 @@
 """Where kernel values are computed. Nothing above this layer reads the data itself."""
 
+from widemargin.engines.array_data import ArrayData, array_data
 from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
+from widemargin.engines.device import DeviceRows
 from widemargin.engines.given import PRECOMPUTED, count_rows, take_rows
+from widemargin.engines.places import is_dask, is_on_device, on_host
 from widemargin.engines.weights import Weights
 
-__all__ = ["PRECOMPUTED", "Data", "Engine", "LocalData", "Weights", "count_rows", "take_rows"]
+__all__ = [
+    "PRECOMPUTED",
+    "ArrayData",
+    "Data",
+    "DeviceRows",
+    "Engine",
+    "LocalData",
+    "Weights",
+    "array_data",
+    "count_rows",
+    "is_dask",
+    "is_on_device",
+    "on_host",
+    "take_rows",
+]

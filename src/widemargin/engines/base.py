@@ -32,7 +32,9 @@ class Engine(ABC):
     own: Any  # this engine's rows, as `adopt` would return them
     origin: tuple[np.ndarray, np.ndarray] | None = None  # a linear kernel's shift: columns, amounts
     concurrent = True  # whether several threads may call the engine at once
+    portable = True  # whether a pickled copy works in another process
     has_float32 = False
+    working_set: int | None = None  # variables a round, if calls are slow enough to want many
 
     @abstractmethod
     def adopt(self, X: Any) -> Any:
@@ -64,6 +66,20 @@ class Engine(ABC):
         with single_threaded_blas():
             parallel_map(add, range(0, len(rows), TILE_ROWS), None if self.concurrent else 1)
         return out
+
+    def reduce_from(
+        self, source: Any, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        """`reduce` with the roles swapped: the centres are all of `source`, the rows are own."""
+        starts, indices, coefficients = terms
+        weights = sp.csr_array((coefficients, indices, starts), (len(starts) - 1, n_centres))
+        centres, step = np.arange(n_centres), max(TILE_ROWS * TILE_CENTRES // n_centres, 32)
+        sums = parallel_map(
+            lambda start: weights @ self.values(source, centres, rows[start : start + step]).T,
+            range(0, len(rows), step),
+            None if self.concurrent else 1,
+        )
+        return np.concatenate(sums, axis=1)
 
     def block(
         self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None

@@ -7,6 +7,7 @@ back from memory, and with many the solver's shrinking asks for few values twice
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class TileEngine(Engine):
     ) -> np.ndarray:
         return self.tiler.product(source, rows, self.own, centres, terms, precise)
 
+    def reduce_from(
+        self, source: Rows, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        return self.tiler.product(self.own, rows, source, np.arange(n_centres), terms, precise)
+
     def square(self, rows: np.ndarray, precise: bool, lazy: bool = False) -> Square:
         if lazy and self.tiler.can_pack(len(rows)):
             return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise)
@@ -92,8 +98,20 @@ class LinearEngine(TileEngine):
     def product(
         self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
     ) -> np.ndarray:
+        return self._product(self.own, rows, centres, coefficients)
+
+    def reduce_from(
+        self, source: Rows, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        starts, centres, values = terms
+        columns = (slice(*span) for span in pairwise(starts))
+        return np.array([self._product(source, rows, centres[at], values[at]) for at in columns])
+
+    def _product(
+        self, source: Rows, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
+    ) -> np.ndarray:
         weights, out = np.zeros(len(self.layout.places)), np.empty(len(rows))
-        sum_rows(self.own.double, centres, coefficients, weights)
+        sum_rows(source.double, centres, coefficients, weights)
         dot_rows(self.own.double, rows, weights, out)
         return out
 

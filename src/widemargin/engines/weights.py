@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.engines.device import DeviceRows
+
 
 class Weights:
     """w = centres' @ coefficients, kept for the columns that the centres use.
@@ -39,6 +41,8 @@ class Weights:
 
     def __call__(self, X: Any) -> np.ndarray:
         """Return w @ X', of shape (outputs, rows)."""
+        if isinstance(X, DeviceRows):
+            return X.weighted_sums(self.matrix())
         if self.used is not None:
             X = X[:, self.used] if isinstance(X, np.ndarray) else _keep_columns(X, self.used)
         if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):

@@ -14,7 +14,7 @@ from widemargin.estimators.formulations import Output
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
-from widemargin.runtime import parallel_map
+from widemargin.runtime import spread_map
 from widemargin.solver import Problem, Settings, Solution, Status, solve, solves_at_once
 
 
@@ -57,28 +57,35 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         firsts, seconds = (side.tolist() for side in class_pairs(n_classes))
         flip = -1.0 if n_classes == 2 else 1.0
         calibrating = self.probability not in (False, "deprecated")
-        self.probA_, self.probB_ = np.full((2, len(firsts) * calibrating), np.nan)
         if calibrating:
             shares = calibration.deal_folds(sample, self.random_state)
-        watch, finished = fit.settings.watch, []
+        watch, n_pairs = fit.settings.watch, len(firsts)
         settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
 
-        def run(pair: int) -> Output:
+        def run(pair: int) -> tuple[Output, tuple[float, float]]:
             first, second = members[firsts[pair]], members[seconds[pair]]
+            sigmoid = np.nan, np.nan
             if len(first) == 0 or len(second) == 0:
-                return Output.constant(float(np.sign(len(first) - len(second))))
+                return Output.constant(float(np.sign(len(first) - len(second)))), sigmoid
             rows = np.concatenate([first, second])
             signs = np.full(len(rows), flip)
             signs[len(first) :] = -flip
             problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
             if calibrating:
-                self._calibrate(fit, pair, rows, signs, solution, cap, shares[:, rows])
-            finished.append(pair)
-            watch.show(len(finished) / len(firsts), f"{len(finished)} of {len(firsts)} class pairs")
-            return Output.of(problem, solution, cap)
+                sigmoid = self._calibrate(fit, pair, rows, signs, solution, cap, shares[:, rows])
+            return Output.of(problem, solution, cap), sigmoid
 
         largest = sum(sorted(map(len, members))[-2:])
-        return parallel_map(run, range(len(firsts)), solves_at_once(fit.engine, largest, settings))
+        solved = spread_map(
+            run,
+            range(n_pairs),
+            solves_at_once(fit.engine, largest, settings),
+            portable=fit.engine.portable,
+            progress=lambda done: watch.show(done / n_pairs, f"{done} of {n_pairs} class pairs"),
+        )
+        sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
+        self.probA_, self.probB_ = np.transpose(sigmoids).copy()
+        return [output for output, _ in solved]
 
     def _calibrate(
         self,
@@ -89,7 +96,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         whole: Solution,
         cap: float,
         shares: np.ndarray,
-    ) -> None:
+    ) -> tuple[float, float]:
         settings = replace(fit.settings, polish=False, watch=fit.settings.watch.silent())
         decisions, whole.status = calibration.held_out_decisions(
             fit.engine,
@@ -101,9 +108,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         )
         # Class weights move the boundary, but do not change how often each class occurs.
         counts = shares / self.class_weight_[fit.sample.targets[rows]]
-        self.probA_[pair], self.probB_[pair] = calibration.sigmoid(
-            decisions * signs[0], signs == signs[0], counts
-        )
+        return calibration.sigmoid(decisions * signs[0], signs == signs[0], counts)
 
     def _name_pair(self, pair: int) -> str:
         first, second = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.engines import Data, Engine
+from widemargin.engines import Data, Engine, on_host
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
@@ -25,6 +25,13 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     def predict(self, X: Any) -> np.ndarray:
         """Return the fitted function in float64, of shape (n_samples,)."""
         return self._apply(X, self._values)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² on X and y, wherever they live."""
+        from sklearn.metrics import r2_score
+
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return r2_score(y, predicted, sample_weight=weights)
 
 
 class _BaseSVR(KernelRegressor, BaseSVM):

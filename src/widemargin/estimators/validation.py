@@ -16,7 +16,15 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from widemargin.engines import PRECOMPUTED, Data, LocalData
+from widemargin.engines import (
+    PRECOMPUTED,
+    Data,
+    LocalData,
+    array_data,
+    is_dask,
+    is_on_device,
+    on_host,
+)
 from widemargin.estimators.parameters import is_function
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
@@ -25,6 +33,8 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     """Check X for fitting (`reset`), or against what the estimator was fitted on."""
     kernel = estimator.kernel if reset else estimator.expansion_.kernel
+    if type(X) is not np.ndarray and (is_dask(X) or is_on_device(X)):
+        return _check_elsewhere(estimator, X, kernel, reset)
     if is_function(kernel):
         return _check_for_function(estimator, X, reset)
     precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
@@ -40,6 +50,34 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
     return LocalData(X)
+
+
+def _check_elsewhere(estimator: Any, X: Any, kernel: Any, reset: bool) -> Data:
+    """Check rows on a cluster or a device, and leave them there."""
+    precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
+    if is_on_device(X):
+        data = array_data(X, _check_block, not (precomputed or is_function(kernel)))
+        if isinstance(data, LocalData):
+            data.X = check_features(estimator, data.X, reset=reset).X
+        else:
+            validate_data(estimator, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
+        return data
+    from widemargin.engines.dask_data import DaskData
+
+    if precomputed and reset:
+        raise TypeError(
+            "A precomputed kernel must be in memory: pass X.compute(), or the features."
+        )
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
+    heading = X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1]))
+    validate_data(estimator, heading, reset=reset, skip_check_array=True)
+    return DaskData(X, _check_block)
+
+
+def _check_block(X: Any) -> Any:
+    X = check_array(X, accept_sparse="csr", dtype=list(_FLOATS), input_name="X")
+    return _canonical(X) if sp.issparse(X) else np.asarray(X)
 
 
 def _is_plain(X: Any) -> bool:
@@ -80,7 +118,7 @@ def _check_vector(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
-        y = column_or_1d(y, warn=True)
+        y = column_or_1d(on_host(y), warn=True)
     if len(y) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
@@ -116,6 +154,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """Return the weights as floats, with negative ones as 0."""
     if sample_weight is None:
         return None
+    sample_weight = on_host(sample_weight)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.engines import on_host
 from widemargin.estimators import pairs
 from widemargin.estimators.base import KernelMachine
 
@@ -54,19 +55,32 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, of shape (n_samples, n_classes)."""
-        check_is_fitted(self)
-        if self.probA_.size == 0:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
+        self._check_calibrated()
         return self._apply(X, self._chances)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
+        self._check_calibrated()
+        return self._apply(X, self._log_chances)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on X and y, wherever they live."""
+        from sklearn.metrics import accuracy_score
+
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return accuracy_score(y, predicted, sample_weight=weights)
+
+    def _check_calibrated(self) -> None:
         check_is_fitted(self)
+        if self.probA_.size == 0:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+
+    def _log_chances(self, X: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self._chances(X))
 
     def _decide(self, X: Any) -> np.ndarray:
         decisions = self.expansion_.evaluate(X)[0]

@@ -1,5 +1,6 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
+from widemargin.runtime.cluster import spread_map
 from widemargin.runtime.scratch import scratch
 from widemargin.runtime.threads import (
     checkpoint,
@@ -18,6 +19,7 @@ __all__ = [
     "scratch",
     "single_threaded_blas",
     "spans",
+    "spread_map",
     "thread_budget",
     "thread_count",
 ]

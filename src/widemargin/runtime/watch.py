@@ -29,6 +29,10 @@ class Watch:
         if self._bar is not None:
             self._bar.update(self._task, completed=done, note=note)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another machine has another clock, and no part in the bar.
+        return Watch, (self.deadline - time.monotonic(),)
+
     def __enter__(self) -> Watch:
         if self.label is not None:
             from rich import console, progress

@@ -69,6 +69,7 @@ class _Run:
         )
         self.newton = Newton(settings.cache_bytes)
         self.whole_size = _whole_size(settings.cache_bytes)
+        self.block_size = min(engine.working_set or BLOCK, self.whole_size)
         self.square: tuple[Level, bool, Square] | None = None
         self.steps, self.effort, self.last_newton = 0, 0.0, 0.0
         # Far beyond what any convex problem has needed, yet seconds for a small one.
@@ -136,7 +137,7 @@ class _Run:
         inner, idle = level.part(active), np.ones(len(level), bool)
         idle[active] = False
         catching_up = self.engine.cost(
-            len(level) - len(inner), min(len(inner), survey.n_free + BLOCK), self.precise
+            len(level) - len(inner), min(len(inner), survey.n_free + self.block_size), self.precise
         )
         patience = NEST_PATIENCE * (
             catching_up + 4 * ROUND_COST + min(self.newton.cost(inner, survey.n_free), 1e9)
@@ -160,7 +161,7 @@ class _Run:
             most = max(BLOCK_STEPS * len(level), 2000)
         else:
             chosen, tol = (
-                level.working_set(survey, BLOCK),
+                level.working_set(survey, self.block_size),
                 max(0.5 * target, BLOCK_GAP * survey.gap),
             )
             square, self.square = self.engine.square(level.rows[chosen], precise), None

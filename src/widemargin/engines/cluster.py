@@ -1,0 +1,217 @@
+"""The engine for rows that stay on the workers of a Dask cluster.
+
+In a round of the solver, the *driver* (the process that called `fit`) fetches the working set's
+rows and solves their square. The workers copy those rows from one another, and each returns
+K[its rows, working set] @ changes, computed by the CPU engine of each of its blocks.
+
+Once shrinking leaves so few rows that a product is quicker than a round trip, the driver fetches
+those and goes on alone. No choice depends on the workers, so their number changes no bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines.base import Engine
+from widemargin.engines.data import LocalData
+from widemargin.engines.shards import Block, Selection, Shards, positions
+from widemargin.panels import Terms
+
+ROUND_TRIP = 30e6  # ns, through the scheduler and back
+HELD_BYTES = 1 << 26  # of rows that the driver works on alone
+HELD_SHARE = 1 / 4  # of the rows, likewise
+SAMPLE_ROWS = 127
+SLACK = 2  # on the rounding that the blocks report against a sample, to cover each other's rows
+
+
+class Blueprint:
+    """Builds the same engine on any rows, on the driver or on a worker."""
+
+    def __init__(self, kernel: Any, origin: tuple[np.ndarray, np.ndarray] | None) -> None:
+        self.kernel, self.origin, self.token = kernel, origin, uuid4().hex
+
+    def shifted(self, X: Any) -> Any:
+        """Move rows to the linear kernel's origin, on which all blocks must agree."""
+        if self.origin is None:
+            return X
+        (columns, amounts), n_rows = self.origin, X.shape[0]
+        if isinstance(X, np.ndarray):
+            return X - np.bincount(columns, amounts, X.shape[1])
+        starts = np.arange(n_rows + 1) * len(columns)
+        return X - sp.csr_array(
+            (np.tile(amounts, n_rows), np.tile(columns, n_rows), starts), X.shape
+        )
+
+    def build(self, X: Any) -> Engine:
+        return LocalData(self.shifted(X)).engine(self.kernel)
+
+    def meet(self, block: Block, others: Any) -> tuple[Engine, Any]:
+        """Return the block's engine, which is built once, and other rows as it has adopted them."""
+        engine = block.prepared.get(self.token)
+        if engine is None:
+            engine = self.build(block.X)
+            block.prepared = {self.token: engine}
+        return engine, engine.adopt(self.shifted(others))
+
+
+class _Held:
+    """Rows that the driver has fetched, and their copy on the cluster."""
+
+    def __init__(self, shards: Shards, blueprint: Blueprint, rows: np.ndarray) -> None:
+        selection = shards.select(rows)
+        self.rows, self.future = selection.rows, shards.fetch(selection)
+        self.engine = blueprint.build(self.future.result())
+
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        return np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
+
+    def has(self, rows: np.ndarray) -> bool:
+        return len(rows) == 0 or bool((self.rows[self.find(rows)] == rows).all())
+
+
+class ClusterEngine(Engine):
+    """A kernel object or a callable, on the blocks of a Dask collection."""
+
+    concurrent = portable = False
+    working_set = 2048
+    own = None
+
+    def __init__(self, shards: Shards, kernel: Any, shift: bool) -> None:
+        self.shards, self.n_rows = shards, shards.shape[0]
+        sample = shards.take(np.arange(0, self.n_rows, self.n_rows // SAMPLE_ROWS + 1))
+        self._typical = LocalData(sample).engine(kernel, shift)
+        self.origin, self.has_float32 = self._typical.origin, self._typical.has_float32
+        self.blueprint = Blueprint(kernel, self.origin)
+        everywhere = dict.fromkeys(range(len(shards.blocks)))
+        surveys = shards.map(partial(_survey, self.blueprint, sample), everywhere)
+        self._diagonal = np.concatenate([diagonal for diagonal, _ in surveys])
+        self.magnitude, single, double = np.max([sizes for _, sizes in surveys], axis=0).tolist()
+        self._roundings = SLACK * single, SLACK * double
+
+        row_bytes = 12 * sample.size / sample.shape[0] + 1
+        row_cost = self._typical.cost(self.n_rows, self.working_set // 2, False) / self.n_rows
+        limit = min(2 * ROUND_TRIP / row_cost, HELD_BYTES / row_bytes, HELD_SHARE * self.n_rows)
+        self._most_held = max(int(limit), self.working_set)
+        self._held: _Held | None = None
+
+    def _hold(self, *wanted: np.ndarray) -> _Held:
+        if self._held is None or not all(map(self._held.has, wanted)):
+            self._held = _Held(self.shards, self.blueprint, np.concatenate(wanted))
+        return self._held
+
+    def _publish(self, centres: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Return a future of rows that include the centres, and the centres' places in it."""
+        held = self._held
+        if held is not None and len(held.rows) <= self.working_set and held.has(centres):
+            return held.future, held.find(centres)
+        selection = self.shards.select(centres)
+        return self.shards.fetch(selection), selection.order
+
+    def _needs_float64(self, held: _Held, precise: bool) -> bool:
+        return precise or not held.engine.rounding(False) <= self.rounding(False)
+
+    def adopt(self, X: Any) -> Any:
+        raise TypeError("Only a fitted function can be evaluated on rows outside the cluster.")
+
+    def values(self, source: Any, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        if len(rows) <= self._most_held:
+            held = self._hold(rows, centres)
+            return held.engine.values(held.engine.own, held.find(rows), held.find(centres))
+        selection, (future, places) = self.shards.select(rows), self._publish(centres)
+        parts = self.shards.map(partial(_values, self.blueprint, places), selection.masks, future)
+        return np.concatenate(parts)[selection.order].T
+
+    def block(
+        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
+    ) -> None:
+        if len(rows) <= max(self._most_held, len(centres)):
+            held = self._hold(rows, centres)
+            if out.dtype == np.float64 or not self._needs_float64(held, False):
+                return held.engine.block(held.find(rows), held.find(centres), out)
+        out[: len(centres), : len(rows)] = self.values(source, rows, centres)
+
+    def reduce(
+        self, source: Any, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        return self._reduce(self.shards.select(rows), centres, terms, precise)
+
+    def _reduce(
+        self, selection: Selection, centres: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        if len(selection.rows) == 0 or len(centres) == 0:
+            return np.zeros((len(terms[0]) - 1, len(selection.order)))
+        future, places = self._publish(centres)
+        allowed = -1.0 if precise else self.rounding(False)
+        step = partial(_reduce, self.blueprint, places, terms, allowed)
+        parts = self.shards.map(step, selection.masks, future)
+        return np.concatenate(parts, axis=1).take(selection.order, axis=1)
+
+    def product(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    ) -> np.ndarray:
+        return self.restrict(rows)(centres, coefficients, precise)
+
+    def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
+        selection = cache(partial(self.shards.select, rows))
+        held: _Held | None = None
+        local: Any = None
+
+        def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
+            nonlocal held, local
+            if not (0 < len(rows) <= self._most_held and 0 < len(centres) <= self._most_held):
+                terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
+                return self._reduce(selection(), centres, terms, precise)[0]
+            if held is None or not held.has(centres):
+                held = self._hold(rows, centres)
+                local = held.engine.restrict(held.find(rows))
+            self._held = held  # the next working set will be among these rows
+            return local(held.find(centres), coefficients, self._needs_float64(held, precise))
+
+        return product
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self._diagonal[rows]
+
+    def rounding(self, precise: bool, source: Any = None) -> float:
+        return self._roundings[bool(precise)]
+
+    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
+        waiting = ROUND_TRIP if n_rows > self._most_held else 0.0
+        return waiting + self._typical.cost(n_rows, n_centres, precise)
+
+
+# What follows runs on the workers.
+
+
+def _survey(blueprint: Blueprint, sample: Any, block: Block, _: None) -> tuple[np.ndarray, Any]:
+    engine, others = blueprint.meet(block, sample)
+    sizes = engine.magnitude, engine.rounding(False, others), engine.rounding(True, others)
+    return engine.diagonal(np.arange(engine.n_rows)), sizes
+
+
+def _values(
+    blueprint: Blueprint, places: np.ndarray, block: Block, mask: np.ndarray, published: Any
+) -> np.ndarray:
+    engine, centres = blueprint.meet(block, published[places])
+    return engine.values(centres, np.arange(len(places)), positions(mask))
+
+
+def _reduce(
+    blueprint: Blueprint,
+    places: np.ndarray,
+    terms: Terms,
+    allowed: float,
+    block: Block,
+    mask: np.ndarray,
+    published: Any,
+) -> np.ndarray:
+    """Use float32 only if its error is within what the driver has `allowed` for."""
+    engine, centres = blueprint.meet(block, published[places])
+    precise = not engine.rounding(False, centres) <= allowed
+    return engine.reduce_from(centres, len(places), positions(mask), terms, precise)

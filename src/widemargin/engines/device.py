@@ -1,0 +1,70 @@
+"""A device of the array API standard, and rows that live on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat
+import numpy as np
+import scipy.sparse as sp
+
+
+@dataclass(frozen=True)
+class Device:
+    """An array namespace and one of its devices. Every transfer goes through `put` and `get`."""
+
+    xp: Any
+    name: Any
+
+    @classmethod
+    def of(cls, array: Any) -> Device:
+        return cls(array_api_compat.array_namespace(array), array_api_compat.device(array))
+
+    def __hash__(self) -> int:
+        return hash(self.xp)  # the standard asks only that devices compare
+
+    @property
+    def has_float64(self) -> bool:
+        if getattr(self.name, "type", None) == "mps":
+            return False
+        if array_api_compat.is_torch_namespace(self.xp):  # its listing starts every backend
+            return True
+        return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.name)
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether this is PyTorch's or JAX's name for main memory."""
+        return "cpu" in (getattr(self.name, "type", None), getattr(self.name, "platform", None))
+
+    def put(self, values: Any) -> Any:
+        """Copy a NumPy array or a sparse matrix to the device."""
+        values = values.toarray() if sp.issparse(values) else np.require(values, None, ["C", "W"])
+        return self.xp.asarray(values, device=self.name)
+
+    def get(self, array: Any) -> np.ndarray:
+        """Return an array of the device in main memory."""
+        if array_api_compat.is_torch_array(array):
+            return array.detach().cpu().numpy()
+        return array.get() if array_api_compat.is_cupy_array(array) else np.from_dlpack(array)
+
+    def double(self, array: Any) -> Any:
+        return self.xp.astype(array, self.xp.float64, copy=False)
+
+
+class DeviceRows:
+    """A float matrix on a device that NumPy positions can index, as the layers above expect."""
+
+    def __init__(self, device: Device, array: Any) -> None:
+        self.device, self.array = device, array
+        self.shape = tuple(array.shape)
+        self.size = self.shape[0] * self.shape[1]
+
+    def __getitem__(self, rows: np.ndarray) -> DeviceRows:
+        taken = self.device.xp.take(self.array, self.device.put(rows), axis=0)
+        return DeviceRows(self.device, taken)
+
+    def weighted_sums(self, weights: Any) -> np.ndarray:
+        """Return weights @ rows' in main memory, computed on the device in float64."""
+        device = self.device
+        return device.get(device.put(weights) @ device.double(self.array).T)

@@ -1,0 +1,30 @@
+"""Tell where input lives, without importing the libraries that it might come from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from widemargin.engines.device import Device
+
+
+def is_dask(values: Any) -> bool:
+    return type(values).__module__.startswith("dask") and hasattr(values, "__dask_graph__")
+
+
+def is_on_device(values: Any) -> bool:
+    """Whether this is an array of the array API standard, other than NumPy's."""
+    return (
+        not isinstance(values, np.ndarray)
+        and hasattr(type(values), "__dlpack__")
+        and array_api_compat.is_array_api_obj(values)
+    )
+
+
+def on_host(values: Any) -> Any:
+    """Bring a vector, such as the labels, from a cluster or a device. Leave anything else be."""
+    if is_dask(values):
+        values = values.compute()
+    return Device.of(values).get(values) if is_on_device(values) else values

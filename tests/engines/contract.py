@@ -1,0 +1,62 @@
+"""What every engine must do, against the kernel's own dense matrix."""
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from widemargin import kernels as k
+
+KERNELS = [
+    k.RBF(gamma=0.3),
+    k.Linear(),
+    k.Polynomial(degree=3, gamma=0.2, coef0=-1.0),
+    k.Sigmoid(gamma=0.05),
+    k.Laplacian(gamma=0.2),
+    k.Chi2(gamma=0.5),
+    k.Exponential(),
+    k.Matern(),
+    k.Periodic(),
+    k.RBF().with_length_scale([1, 2, 3, 4, 5]) * k.Linear().on([0, 2]) + 2 * k.RationalQuadratic(),
+]
+
+
+def rows_for_any_kernel(n_rows):
+    X = np.random.default_rng(0).uniform(0, 3, (n_rows, 5))
+    return X * (X > 0.5)
+
+
+def assert_contract(engine, K, n_rows):
+    """Check `n_rows` rows in no order, some of them twice, against centres of the same kind."""
+    random = np.random.default_rng(1)
+    rows, centres = random.integers(len(K), size=n_rows), random.integers(len(K), size=45)
+    wanted, size = K[np.ix_(centres, rows)], np.abs(K).max()
+    assert_allclose(engine.values(engine.own, rows, centres), wanted, atol=1e-12 * size)
+    assert_allclose(engine.diagonal(rows), K[rows, rows], atol=1e-12 * size)
+    assert engine.magnitude >= 0.5 * size
+    coefficients = random.normal(size=len(centres))
+    matrix = sp.random_array((len(centres), 3), density=0.5, format="csc", random_state=random)
+    terms = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
+    for precise in True, False:
+        bound = engine.rounding(precise) + 1e-15 * size  # the reference rounds too
+        assert bound < (1e-12 if precise else 1e-4) * size
+        for product in (
+            engine.product(rows, centres, coefficients, precise),
+            engine.restrict(rows)(centres, coefficients, precise),
+        ):
+            assert np.abs(product - coefficients @ wanted).max() <= bound * abs(coefficients).sum()
+        sums = engine.reduce(engine.own, rows, centres, terms, precise)
+        assert np.abs(sums - matrix.T @ wanted).max() <= bound * matrix.sum(axis=0).max()
+        square = engine.square(centres, precise).values[:, : len(centres)]
+        assert_allclose(
+            square, K[np.ix_(centres, centres)], atol=bound + 1e-7 * size * (not precise)
+        )
+    assert engine.product(rows[:0], centres, coefficients, True).shape == (0,)
+    assert not engine.product(rows, centres[:0], coefficients[:0], True).any()
+
+
+def problem(n_rows, n_classes=2, n_features=4):
+    """Return features, noisy labels and noisy targets."""
+    random = np.random.default_rng(2)
+    X = random.normal(size=(n_rows, n_features))
+    targets = X[:, 0] + np.sin(2 * X[:, 1]) + 0.2 * random.normal(size=n_rows)
+    return X, np.argsort(np.argsort(targets)) * n_classes // n_rows, targets
