@@ -148,4 +148,4 @@ class Expansion:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What is cached is laid out for this CPU, and may come back read-only.
-        return Expansion, tuple(getattr(self, field.name) for field in fields(self))
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))

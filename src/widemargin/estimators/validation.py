@@ -7,6 +7,7 @@ obviously fine pass without them. Everything else gets scikit-learn's conversion
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,9 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     if plain and reset:
         estimator.n_features_in_ = X.shape[1]
     elif not plain or X.shape[1] != estimator.n_features_in_:
-        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=list(_FLOATS))
+        any_width = not reset and getattr(estimator.expansion_, "any_width", False)
+        check = check_array if any_width else partial(validate_data, estimator, reset=reset)
+        X = check(X, accept_sparse="csr", dtype=list(_FLOATS))
         X = _canonical(X) if sp.issparse(X) else np.asarray(X)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))

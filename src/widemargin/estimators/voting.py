@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.engines import on_host
 from widemargin.estimators import pairs
 from widemargin.estimators.base import KernelMachine
+from widemargin.estimators.imported import LibsvmExpansion
 
 
 def _wants_probabilities(estimator: Any) -> bool:
@@ -93,6 +94,8 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
     def _label(self, X: Any) -> np.ndarray:
         if self.break_ties and len(self.classes_) > 2:
             return self.classes_[self._decide(X).argmax(axis=1)]
+        if isinstance(self.expansion_, LibsvmExpansion):
+            return self.classes_[self.expansion_.winners(X)]
         return self.classes_[pairs.winners(self.expansion_, X, len(self.classes_))]
 
     def _chances(self, X: Any) -> np.ndarray:

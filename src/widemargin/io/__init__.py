@@ -8,8 +8,14 @@ from typing import Any
 
 _HOMES: dict[str, str] = {
     "atomic_write": "atomic",
+    "from_sklearn": "sklearn_model",
+    "load": "models",
     "read_batches": "data",
     "read_data": "data",
+    "read_libsvm_model": "libsvm_model",
+    "save": "models",
+    "to_sklearn": "sklearn_model",
+    "write_libsvm_model": "libsvm_model",
 }
 __all__ = [*_HOMES]
 

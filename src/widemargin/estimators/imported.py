@@ -1,0 +1,94 @@
+"""A fitted function that was read from a LIBSVM model file, and predicts as LIBSVM does.
+
+Such a file does not say how many features there are, and a feature that a row or a support vector
+lacks is zero. Its labels come in an order of their own, which decides tied votes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.estimators import pairs
+from widemargin.expansion import Expansion
+
+
+@dataclass(frozen=True, eq=False)
+class LibsvmExpansion(Expansion):
+    """An expansion with what else the file said.
+
+    Attributes
+    ----------
+    any_width : bool
+        Whether rows may be narrower or wider than the centres.
+    zero_based : bool
+        Whether the first column is the file's index 0, rather than 1.
+    label_order : ndarray of shape (n_classes,)
+        The position among the sorted classes of each of the file's labels.
+    noise_model : ndarray
+        A regressor's ``probA`` or a one-class model's ``prob_density_marks``, to be written back.
+    """
+
+    any_width: bool
+    zero_based: bool
+    label_order: np.ndarray
+    noise_model: np.ndarray
+
+    def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+        expansion, X = self._matched(X, None)
+        return expansion.evaluate(X, rough)
+
+    def similarities(self, X: Any) -> np.ndarray:
+        expansion, X = self._matched(X, None)
+        return expansion.similarities(X)
+
+    def winners(self, X: Any) -> np.ndarray:
+        """Return each row's class, by a vote among the labels in the file's order."""
+        order = self.label_order
+        return order[pairs.winners(*self._matched(X, order), len(order))]
+
+    def _matched(self, X: Any, order: np.ndarray | None) -> tuple[Expansion, Any]:
+        """Return a plain expansion and X, the narrower of them padded with zeros."""
+        centres, width = self.centres, X.shape[1]
+        if centres.ndim == 2:
+            width = max(width, centres.shape[1])
+            X, centres = _widen(X, width), _widen(centres, width)
+        elif width <= centres.max(initial=-1):
+            raise ValueError(
+                f"X has {width} columns, but the precomputed kernel needs {centres.max() + 1} "
+                "or more: one for each training row."
+            )
+        known_width, expansion = self._recent.get(order is None, (0, None))
+        if expansion is None or known_width != width:
+            coefficients, intercept = self.coefficients, self.intercept
+            if order is not None:
+                sources, signs = reorder_pairs(order)
+                coefficients = sp.csc_array(coefficients[:, sources] * signs).sorted_indices()
+                intercept = intercept[sources] * signs
+            expansion = Expansion(self.kernel, centres, coefficients, intercept)
+            self._recent[order is None] = width, expansion
+        return expansion, X
+
+    @cached_property
+    def _recent(self) -> dict[bool, tuple[int, Expansion]]:
+        """The last expansion for values and the last for votes, whose engines are ready."""
+        return {}
+
+
+def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of the classes taken in `order`, return its usual position and orientation."""
+    first, second = pairs.class_pairs(len(order))
+    positions = np.zeros((len(order), len(order)), np.intp)
+    positions[first, second] = positions[second, first] = np.arange(len(first))
+    return positions[order[first], order[second]], np.sign(order[second] - order[first]) * 1.0
+
+
+def _widen(matrix: Any, width: int) -> Any:
+    if matrix.shape[1] == width:
+        return matrix
+    matrix = sp.csr_array(matrix, dtype=np.float64)  # so that the padding takes no memory
+    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

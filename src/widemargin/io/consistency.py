@@ -1,0 +1,165 @@
+"""Check that the parts of a model from outside fit together. Compiled code checks no bounds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines import PRECOMPUTED
+from widemargin.estimators.base import BaseSVM, KernelMachine
+from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.pairs import class_pairs
+from widemargin.estimators.voting import PairwiseClassifier
+from widemargin.expansion import Expansion
+from widemargin.features import LandmarkMap, monomials
+from widemargin.features.series import SeriesMap
+from widemargin.kernels import Kernel
+from widemargin.kernels.rules import LARGEST_DEGREE
+
+MOST_MONOMIALS = 10_000_000  # they are listed on loading, from a file of a few bytes
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def check_array(name: str, value: Any, kinds: str, shape: tuple[int, ...]) -> None:
+    """Require an array of this shape, whose dtype is of one of these kinds."""
+    right_type = type(value) is np.ndarray and value.dtype.kind in kinds
+    require(right_type, f"its {name} is missing or of the wrong type")
+    require(value.shape == shape, f"its {name} has shape {value.shape} where {shape} belongs")
+
+
+def _check_width(model: Any) -> int:
+    """Return the number of features, which any names must match."""
+    width: Any = getattr(model, "n_features_in_", None)
+    require(type(width) is int and width > 0, "its number of features is missing or not above 0")
+    if hasattr(model, "feature_names_in_"):
+        check_array("feature_names_in_", model.feature_names_in_, "O", (width,))
+        require(all(isinstance(n, str) for n in model.feature_names_in_), "a name is not text")
+    return width
+
+
+def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) -> None:
+    """Give `model` its fitted function, if that agrees with the attributes that it has already."""
+    require(isinstance(expansion, Expansion), "its fitted function is missing")
+    n_classes = _check_classes(model) if isinstance(model, PairwiseClassifier) else 0
+    n_outputs = n_classes * (n_classes - 1) // 2 or 1
+    n_centres = _check_centres(expansion, model)
+    check_array("intercept", expansion.intercept, "f", (n_outputs,))
+    _check_numbers("intercept", expansion.intercept)
+    coefficients = expansion.coefficients
+    require(
+        isinstance(coefficients, sp.csc_array) and coefficients.shape == (n_centres, n_outputs),
+        f"its coefficients are not those of {n_centres} support vectors and {n_outputs} outputs",
+    )
+    _check_numbers("coefficients", coefficients)
+    check_array("support_", support, "i", (n_centres,))
+    require(((support >= 0) & (support < 2**31)).all(), "its support_ is out of range")
+    check_array("n_support_", n_support, "i", (n_classes or 1,))
+    require(
+        n_support.min() >= 0 and sum(n_support.tolist()) == n_centres,
+        f"its counts of support vectors do not add up to {n_centres}",
+    )
+    if n_classes:
+        _check_sigmoids(model, n_classes, n_outputs)
+    if n_classes and isinstance(model, BaseSVM):
+        _check_pairs(coefficients, n_support)
+    if hasattr(model, "support_targets_"):
+        check_array("support_targets_", model.support_targets_, "f", (n_centres,))
+    if isinstance(expansion, LibsvmExpansion):
+        check_array("label order", expansion.label_order, "i", (n_classes,))
+        require(sorted(expansion.label_order) == list(range(n_classes)), "its label order is wrong")
+    model._install(expansion, support, n_support)
+
+
+def restore_transformer(step: Any) -> None:
+    """Check a fitted scaler or feature map, and rebuild what follows from its attributes."""
+    width = _check_width(step)
+    if isinstance(step, LandmarkMap):
+        _check_rows("landmarks", step.landmarks_, step.kernel_, width)
+        shape = step.landmarks_.shape[0], step.n_features_out_
+        if step.whitening_ is not None:
+            check_array("whitening_", step.whitening_, "f", shape)
+        require(
+            shape[0] and (step.whitening_ is not None or shape[0] == shape[1]), "a count is off"
+        )
+    elif isinstance(step, SeriesMap):
+        degrees = step.degrees_ = range(step.degrees_[0], step.degrees_[-1] + 1)
+        require(0 <= degrees.start < degrees.stop <= LARGEST_DEGREE + 1, "its degrees are wrong")
+        require(isinstance(step.kernel_, type(step._series()[0])), "its kernel is not its map's")
+        require(step.n_features_out_ == monomials.count(width, degrees), "a count is off")
+        require(
+            monomials.count(width, range(degrees.stop)) <= MOST_MONOMIALS,
+            f"its feature map has over {MOST_MONOMIALS:,} monomials, the most that a file may have",
+        )
+        step._family = list(monomials.generations(np.array([0, width]), degrees[-1]))
+    for name in ("scale_", "mean_", "min_", "center_"):
+        if getattr(step, name, None) is not None:
+            check_array(name, getattr(step, name), "f", (width,))
+
+
+def _check_numbers(name: str, matrix: Any) -> None:
+    values = matrix.data if sp.issparse(matrix) else matrix
+    require(values.dtype == np.float64, f"its {name} must be float64")
+    require(np.isfinite(values).all(), f"there is NaN or infinity in its {name}")
+    if sp.issparse(matrix):
+        require(matrix.has_canonical_format, f"the indices of its {name} are out of order")
+
+
+def _check_classes(model: Any) -> int:
+    classes: Any = getattr(model, "classes_", None)
+    require(type(classes) is np.ndarray and classes.ndim == 1, "its classes are missing")
+    require(len(classes) > 1, "it has fewer than two classes")
+    require((classes[:-1] < classes[1:]).all(), "its classes are repeated or out of order")
+    return len(classes)
+
+
+def _check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
+    right = type(rows) in (np.ndarray, sp.csr_array) and rows.shape[1:] == (width,)
+    require(right, f"its {name} are not rows of {width} features")
+    _check_numbers(name, rows)
+    if rows.shape[0]:
+        for leaf in kernel.leaves():
+            leaf.embed(rows[:1])  # raises if the kernel is for another width
+
+
+def _check_centres(expansion: Expansion, model: KernelMachine) -> int:
+    kernel, centres = expansion.kernel, expansion.centres
+    if isinstance(kernel, Kernel):
+        _check_rows("support vectors", centres, kernel, _check_width(model))
+    elif not callable(kernel):  # only a conversion brings a callable, never a file
+        require(isinstance(kernel, str) and kernel == PRECOMPUTED, "its kernel is unknown")
+        check_array("support vectors' positions", centres, "i", (np.size(centres),))
+        inside = (centres >= 0) & (centres < _check_width(model))
+        require(inside.all(), "a support vector lies outside the precomputed kernel")
+    return centres.shape[0] if hasattr(centres, "shape") else len(centres)
+
+
+def _check_pairs(coefficients: sp.csc_array, n_support: np.ndarray) -> None:
+    owners = np.repeat(np.arange(len(n_support)), n_support)[coefficients.indices]
+    first, second = (
+        np.repeat(s, np.diff(coefficients.indptr)) for s in class_pairs(len(n_support))
+    )
+    require(
+        ((owners == first) | (owners == second)).all(),
+        "a support vector has a coefficient in a pair that its class is not in",
+    )
+
+
+def _check_sigmoids(model: Any, n_classes: int, n_pairs: int) -> None:
+    slopes: Any = getattr(model, "probA_", None)
+    offsets: Any = getattr(model, "probB_", None)
+    shape = (n_pairs if np.size(slopes) else 0,)
+    check_array("probA_", slopes, "f", shape)
+    check_array("probB_", offsets, "f", shape)
+    if slopes.size:
+        # A sigmoid is missing exactly where one of the pair's classes had no weight.
+        known, (first, second) = ~np.isnan(slopes), class_pairs(n_classes)
+        present = np.isin(np.arange(n_classes), np.r_[first[known], second[known]])
+        whole = known.any() and (known == (present[first] & present[second])).all()
+        finite = np.isfinite(slopes[known]).all() and np.isfinite(offsets[known]).all()
+        require(whole and finite, "there is NaN or infinity in its probability model")

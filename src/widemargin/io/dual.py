@@ -1,0 +1,125 @@
+"""A model in LIBSVM's layout, which scikit-learn shares.
+
+Support vectors are grouped by class, and each has one coefficient for each other class. A pair's
+value is positive for its first class, with two classes too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines import PRECOMPUTED, take_rows
+from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.imported import reorder_pairs
+from widemargin.estimators.pairs import class_pairs, dual_coefficients
+from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
+
+KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
+CERTAIN = 40.0  # a sigmoid's offset at which its chance rounds to 0 or 1
+
+
+def kernel_parameters(kernel: Any) -> dict[str, Any]:
+    """Return scikit-learn's parameters for a fitted kernel. One with no name stands for itself."""
+    for name, kind in KERNELS.items():
+        if type(kernel) is kind:
+            return {"kernel": name, **kernel.get_params()}
+    return {"kernel": kernel}
+
+
+def fitted_machine(model: Any) -> Any:
+    """Return the estimator that holds the fitted function, which must be all there is to it."""
+    machine = getattr(model, "best_estimator_", model)
+    if hasattr(machine, "expansion_"):
+        return machine
+    if hasattr(machine, "steps") or hasattr(machine, "to_plain"):
+        raise TypeError(
+            "This model prepares its features, and the other format has no place for that. Convert "
+            "the estimator inside it, and give that the transformed rows."
+        )
+    raise TypeError(f"Expected a fitted widemargin estimator, not this {type(model).__name__}.")
+
+
+@dataclass
+class Dual:
+    """The arrays of a model. Without classes, there is one group and one row of coefficients."""
+
+    centres: Any
+    support: np.ndarray
+    n_support: np.ndarray
+    coefficients: np.ndarray  # (n_classes - 1, n_centres)
+    intercept: np.ndarray
+    slopes: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any) -> Dual:
+        """Take the arrays of a fitted kernel machine."""
+        expansion, n_classes = model.expansion_, len(getattr(model, "classes_", ()))
+        centres, matrix = expansion.centres, expansion.coefficients
+        support, n_support = model.support_, model.n_support_
+        if not n_classes:
+            arrays = matrix.toarray().T, expansion.intercept.copy(), np.empty(0), np.empty(0)
+            return cls(centres, support, np.array([len(support)]), *arrays)
+        if not isinstance(model, BaseSVM):
+            # Any centre may serve any pair, so each class that is first in a pair gets copies.
+            size, firsts = (
+                len(support),
+                np.repeat(class_pairs(n_classes)[0], np.diff(matrix.indptr)),
+            )
+            copies = np.tile(np.arange(size), n_classes - 1)
+            parts = matrix.data, matrix.indices + size * firsts, matrix.indptr
+            matrix = sp.csc_array(parts, shape=(len(copies), matrix.shape[1]))
+            centres, support = take_rows(centres, copies), support[copies]
+            n_support = np.append(np.full(n_classes - 1, size), 0)
+        sign = -1.0 if n_classes == 2 else 1.0
+        intercept, slopes, offsets = sign * expansion.intercept, model.probA_, model.probB_
+        if (absent := np.isnan(slopes)).any():  # a class that had no weight surely loses
+            slopes = np.where(absent, 0.0, slopes)
+            offsets = np.where(absent, -CERTAIN * np.sign(intercept), offsets)
+        coefficients = sign * dual_coefficients(matrix, n_support)
+        return cls(centres, support, n_support, coefficients, intercept, slopes, offsets)
+
+    def function(self) -> tuple[sp.csc_array, np.ndarray]:
+        """Return the coefficients and the intercept of the expansion."""
+        sign = -1.0 if len(self.n_support) == 2 else 1.0
+        return sign * self._by_pair(), sign * self.intercept
+
+    def reordered(self, order: np.ndarray) -> Dual:
+        """Return the same model with class ``order[i]`` in place i."""
+        if len(order) < 2:
+            return self
+        groups = np.split(np.arange(len(self.support)), np.cumsum(self.n_support)[:-1])
+        rows = np.concatenate([groups[code] for code in order])
+        sources, signs = reorder_pairs(order)
+        matrix = sp.csc_array(self._by_pair()[rows][:, sources] * signs)
+        dual = replace(
+            self,
+            centres=take_rows(self.centres, rows),
+            support=self.support[rows],
+            n_support=self.n_support[order],
+            coefficients=dual_coefficients(matrix, self.n_support[order]),
+            intercept=self.intercept[sources] * signs,
+        )
+        if self.slopes.size:  # 1 − σ(A f + B) = σ(A (−f) − B)
+            dual.slopes, dual.offsets = self.slopes[sources], self.offsets[sources] * signs
+        return dual
+
+    def _by_pair(self) -> sp.csc_array:
+        n_classes = len(self.n_support)
+        if n_classes < 3:
+            return sp.csc_array(self.coefficients.T)
+        others, centres = self.coefficients.nonzero()
+        values = self.coefficients[others, centres]
+        own = np.repeat(np.arange(n_classes), self.n_support)[centres]
+        others = others + (others >= own)
+        low, high = np.minimum(own, others), np.maximum(own, others)
+        pairs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
+        return sp.csc_array((values, (centres, pairs)), (len(self.support), len(self.intercept)))
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(kernel, str) and kernel == PRECOMPUTED

@@ -1,0 +1,183 @@
+"""Fitted models to and from scikit-learn's own SVM classes.
+
+scikit-learn has no public way to set a fitted model, nor to read the gamma that "scale" stood for,
+so this module, and only this one, touches its estimators' private attributes.
+"""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import svm
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from widemargin import estimators
+from widemargin.engines import take_rows
+from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
+from widemargin.expansion import Expansion
+from widemargin.io.consistency import install
+from widemargin.io.dual import Dual, fitted_machine, is_precomputed, kernel_parameters
+from widemargin.kernels import Kernel
+
+NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+SHARED = (
+    "classes_",
+    "class_weight_",
+    "n_features_in_",
+    "feature_names_in_",
+    "shape_fit_",
+    "fit_status_",
+    "n_iter_",
+)
+TRAINING_ROWS = "_BaseLibSVM__Xfit"  # where scikit-learn keeps them, for a callable kernel
+
+
+def to_sklearn(model: Any) -> Any:
+    """Return the fitted scikit-learn estimator that predicts as `model` does.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted widemargin estimator, or a pipeline that ends in one.
+
+    Returns
+    -------
+    estimator
+        One of the classes of `sklearn.svm`, or a pipeline that ends in one. A kernel that
+        scikit-learn has no name for is given to it as a callable.
+    """
+    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, Pipeline):
+        return _with_last(model, to_sklearn(model[-1]))
+    model = fitted_machine(model)
+    nearest = "SVC" if is_classifier(model) else "SVR"  # for a landmark model
+    name = next((n for n in NAMES if isinstance(model, getattr(estimators, n))), nearest)
+    result, dual = _twin(getattr(svm, name)(), model), deepcopy(Dual.of(model))
+    parameters = kernel_parameters(deepcopy(model.expansion_.kernel))
+    result._gamma = float(parameters.get("gamma", 0))
+    if isinstance(model.kernel, str) and isinstance(model.gamma, str):
+        parameters["gamma"] = model.gamma  # a new fit should work it out again
+    result.set_params(**parameters)
+    _set_arrays(result, dual)
+    return result
+
+
+def _set_arrays(result: Any, dual: Dual) -> None:
+    centres, coefficients, size = (
+        dual.centres,
+        np.ascontiguousarray(dual.coefficients),
+        len(dual.support),
+    )
+    result.support_ = dual.support.astype(np.int32)
+    result._sparse = sp.issparse(centres) and not callable(result.kernel)
+    if callable(result.kernel):
+        setattr(result, TRAINING_ROWS, centres)
+        result.support_, result.shape_fit_ = np.arange(size, dtype=np.int32), (size,)
+        centres = np.empty((0, 0))
+    elif is_precomputed(result.kernel):
+        centres, result.shape_fit_ = np.empty((0, 0)), (result.n_features_in_,) * 2
+    elif result._sparse:
+        # LIBSVM reads these as flat arrays: 32-bit indices, and a coefficient in every place.
+        indices = (part.astype(np.int32) for part in (centres.indices, centres.indptr))
+        centres = sp.csr_matrix((centres.data, *indices), centres.shape)
+        places = (
+            np.tile(np.arange(size), len(coefficients)),
+            size * np.arange(len(coefficients) + 1),
+        )
+        coefficients = sp.csr_matrix((coefficients.ravel(), *places), coefficients.shape)
+    else:
+        centres = np.ascontiguousarray(centres)
+    vars(result).setdefault("shape_fit_", centres.shape)
+    vars(result).setdefault("fit_status_", 0)
+    sign = -1.0 if len(dual.n_support) == 2 else 1.0
+    result.support_vectors_ = centres
+    result._dual_coef_, result._intercept_ = coefficients, dual.intercept
+    result.dual_coef_, result.intercept_ = sign * coefficients, sign * dual.intercept
+    result._n_support = np.resize(dual.n_support, max(len(dual.n_support), 2)).astype(np.int32)
+    result._probA, result._probB = dual.slopes, dual.offsets
+    result._effective_probability = bool(dual.slopes.size)
+    if dual.slopes.size:
+        result.probability = True
+    if isinstance(result, svm.OneClassSVM):
+        result.offset_ = -dual.intercept
+
+
+def from_sklearn(estimator: Any) -> Any:
+    """Return the widemargin estimator that predicts as a fitted scikit-learn SVM does.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of `sklearn.svm`, or a pipeline that ends
+        in one.
+
+    Returns
+    -------
+    estimator
+        The class of the same name, or a pipeline that ends in it.
+    """
+    if isinstance(estimator, Pipeline):
+        return _with_last(estimator, from_sklearn(estimator[-1]))
+    name = next((name for name in NAMES if isinstance(estimator, getattr(svm, name))), None)
+    if name is None:
+        kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
+        raise TypeError(f"Expected one of sklearn.svm's {', '.join(NAMES)}, not a {kind}.")
+    check_is_fitted(estimator)
+    model, dual = _twin(getattr(estimators, name)(), estimator), deepcopy(_dual(estimator))
+    model.gamma_ = float(estimator._gamma) if model.kernel in USES_GAMMA else 0.0
+    if isinstance(model.kernel, Kernel):  # scikit-learn does not count a callable's features
+        model.n_features_in_ = dual.centres.shape[1]
+    if is_classifier(model):
+        if len(dual.n_support) != len(model.classes_):
+            raise ValueError(
+                "This model's labels are wrong: a class had no weight, and scikit-learn then "
+                "shifts the others. Fit it again with widemargin."
+            )
+        model.probA_, model.probB_ = dual.slopes, dual.offsets
+        model.probability = bool(dual.slopes.size)
+    expansion = Expansion(resolve_kernel(model, model.gamma_), dual.centres, *dual.function())
+    install(model, expansion, dual.support, dual.n_support)
+    return model
+
+
+def _dual(estimator: Any) -> Dual:
+    centres, coefficients, support = (
+        estimator.support_vectors_,
+        estimator._dual_coef_,
+        estimator.support_,
+    )
+    if callable(estimator.kernel):
+        centres = take_rows(getattr(estimator, TRAINING_ROWS), support)
+        if isinstance(estimator.kernel, Kernel):
+            centres = check_array(centres, accept_sparse="csr", dtype=np.float64)
+    elif is_precomputed(estimator.kernel):
+        centres = support
+    if sp.issparse(centres):
+        centres = sp.csr_array(centres, copy=True)
+        centres.sum_duplicates()
+    coefficients = coefficients.toarray() if sp.issparse(coefficients) else coefficients
+    n_support = estimator.n_support_ if is_classifier(estimator) else np.array([len(support)])
+    sigmoids = estimator._probA, estimator._probB
+    return Dual(centres, support, n_support, coefficients, estimator._intercept_, *sigmoids)
+
+
+def _twin(twin: Any, source: Any) -> Any:
+    """Copy the parameters and the attributes that mean the same in both libraries."""
+    names = twin.get_params(deep=False).keys() & source.get_params(deep=False).keys()
+    vars(twin).update(
+        {
+            name: deepcopy(getattr(source, name))
+            for name in (*names - {"probability"}, *SHARED)
+            if hasattr(source, name)
+        }
+    )
+    return twin
+
+
+def _with_last(pipeline: Pipeline, last: Any) -> Pipeline:
+    return Pipeline([*deepcopy(pipeline.steps[:-1]), (pipeline.steps[-1][0], last)])
