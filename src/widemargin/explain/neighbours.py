@@ -15,13 +15,12 @@ from sklearn.utils import check_scalar
 
 from widemargin.compiled.attribution import keep_largest
 from widemargin.engines import count_rows, take_rows
-from widemargin.expansion import Expansion
-from widemargin.explain.subject import Subject, row_index
+from widemargin.explain.subject import Contrast, Subject, row_index
 from widemargin.kernels import Kernel, Linear
 from widemargin.panels import padded
 from widemargin.runtime import parallel_map, thread_budget
 
-TILE_VALUES = 1 << 19  # similarities held by one thread: they are read back from the cache
+TILE_VALUES = 1 << 18  # similarities held by one thread: they are read back from the cache
 ABSENT = -1
 
 
@@ -105,14 +104,15 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
     features, expansion = subject.transform(X), subject.expansion
     matrix = expansion.coefficients
     with thread_budget(subject.machine.n_jobs):
-        contrast = subject.contrast(features, classes)
-        longest = int(np.diff(matrix.indptr)[contrast.outputs].max())
-        width = min(top or longest, longest)
-        entries, similarities, totals = _largest_terms(expansion, features, contrast.outputs, width)
+        # Far from the origin a linear kernel's terms cancel, and only its weights keep the digits.
+        linear, electing = isinstance(expansion.kernel, Linear), matrix.shape[1] > 1
+        given = None
+        if linear or not electing or classes is not None:
+            given = subject.contrast(features, classes)
+        contrast, entries, similarities, totals = _largest_terms(subject, features, given, top)
         intercept = expansion.intercept[contrast.outputs] * contrast.signs
         decision = totals * contrast.signs + intercept
-        # Far from the origin a linear kernel's terms cancel, and only its weights keep the digits.
-        if isinstance(expansion.kernel, Linear) or not np.isfinite(totals.sum()):
+        if linear or not np.isfinite(totals.sum()):
             decision = subject.decisions(features, contrast)
     centres, labels = matrix.indices[entries], subject.labels()
     contributions = matrix.data[entries] * similarities * contrast.signs[:, None]
@@ -130,29 +130,36 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
 
 
 def _largest_terms(
-    expansion: Expansion, X: Any, outputs: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's largest terms, as entries of the coefficient matrix; their similarities;
-    and the sum of all its terms.
+    subject: Subject, X: Any, given: Contrast | None, top: int | None
+) -> tuple[Contrast, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the contrast, each row's largest terms, their similarities, and the sum of all terms.
+
+    Terms are positions among the coefficient matrix's entries. Unless the contrast is `given`, the
+    classes are elected from the same similarities, so that the kernel is evaluated only once.
     """
-    n_rows, matrix = count_rows(X), expansion.coefficients
-    entries, totals = np.full((n_rows, width), ABSENT), np.zeros(n_rows)
-    similarities = np.zeros((n_rows, width))
+    expansion, n_rows = subject.expansion, count_rows(X)
+    matrix, lengths = expansion.coefficients, np.diff(expansion.coefficients.indptr)
+    width = int(min(top or np.inf, lengths.max()))
+    entries, similarities = np.full((n_rows, width), ABSENT), np.zeros((n_rows, width))
+    totals, leaders = np.zeros(n_rows), np.empty((n_rows, 2), np.intp)
     if width == 0:
-        return entries, similarities, totals
+        return given or subject.contrast(X), entries, similarities, totals
     terms = np.array(matrix.indptr, np.intp), np.array(matrix.indices, np.intp), matrix.data.copy()
 
-    def search(rows: np.ndarray) -> None:
-        tile = expansion.similarities(take_rows(X, rows)).T
-        sizes, found = np.full((len(rows), width), -1.0), np.full((len(rows), width), ABSENT)
-        sums, each = np.zeros(len(rows)), np.arange(len(rows))[:, None]
-        keep_largest(tile, terms, outputs[rows], sums, sizes, found)
-        found = found[each, np.argsort(-sizes, axis=1, kind="stable")]
-        entries[rows], totals[rows] = found, sums
-        similarities[rows] = np.where(found == ABSENT, 0.0, tile[terms[1][found], each])
+    def search(start: int) -> None:
+        span = slice(start, start + size)
+        tile = expansion.similarities(take_rows(X, np.arange(*span.indices(n_rows)))).T
+        if given is None:
+            leaders[span] = subject.leaders(matrix.T @ tile + expansion.intercept[:, None])
+        outputs = subject.between(leaders[span]).outputs if given is None else given.outputs[span]
+        sizes, each = np.full((len(outputs), width), -1.0), np.arange(len(outputs))[:, None]
+        keep_largest(tile, terms, outputs, totals[span], sizes, entries[span])
+        found = entries[span] = entries[span][each, np.argsort(-sizes, axis=1, kind="stable")]
+        similarities[span] = np.where(found == ABSENT, 0.0, tile[terms[1][found], each])
 
     size = padded(TILE_VALUES // matrix.shape[0] + 1)
-    batches = np.split(np.argsort(outputs, kind="stable"), range(size, n_rows, size))
-    # A user's function need not be thread-safe.
-    parallel_map(search, batches, None if isinstance(expansion.kernel, Kernel | str) else 1)
-    return entries, similarities, totals
+    at_once = None if isinstance(expansion.kernel, Kernel | str) else 1  # a function may be unsafe
+    parallel_map(search, range(0, n_rows, size), at_once)
+    contrast = given or subject.between(leaders)
+    used = slice(lengths[contrast.outputs].max())
+    return contrast, entries[:, used], similarities[:, used], totals

@@ -89,7 +89,12 @@ class Subject:
         else:
             batches = self.expansion.batches(features)
             codes = np.concatenate([self.leaders(self.expansion.evaluate(b)[0]) for b in batches])
-        low, high = codes.min(axis=1), codes.max(axis=1)
+        return self.between(codes)
+
+    def between(self, codes: np.ndarray) -> Contrast:
+        """Return the contrast of two classes for each row, given by their positions."""
+        assert self.classes is not None
+        low, high, n_classes = codes.min(axis=1), codes.max(axis=1), len(self.classes)
         outputs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
         favoured = high if n_classes == 2 else low
         return Contrast(outputs, np.where(codes[:, 0] == favoured, 1.0, -1.0), self.classes[codes])
