@@ -56,9 +56,11 @@ class LocalData(Data):
     def engine(self, kernel: Any, shift: bool = False) -> Engine:
         if isinstance(kernel, Linear):
             return LinearEngine(self.X, kernel, shift)
-        if isinstance(kernel, MetricKernel) and (scalar_map := kernel.compiled_map()):
-            return TileEngine(self.X, kernel, scalar_map)
         if isinstance(kernel, Kernel):
+            (weight, term), *others = kernel.summands()  # a view of one leaf is itself a leaf
+            alone = weight == 1 and not others
+            if alone and isinstance(term, MetricKernel) and (scalar_map := term.compiled_map()):
+                return TileEngine(self.X, term, scalar_map)
             return MappedEngine(self.X, kernel)
         return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
 
