@@ -78,16 +78,23 @@ class TableLayout:
         """The column that each column of `Rows.numbers` comes from."""
         return [column.name for column in self.columns for _ in range(column.width)]
 
+    def find(self, data: Any) -> dict[str, pl.Series]:
+        """The cells of each column that the model uses, under the name that it had in training."""
+        table = self._as_table(data)
+        used = [column.name for column in self.columns if column.kind not in ("id", "ignore")]
+        found = find_columns(used, table.columns)
+        return {name: table[theirs] for name, theirs in zip(used, found, strict=True)}
+
     def read(self, X: Any, first_row: int = 1) -> Rows:
         """Find the columns by name and read them. Errors count rows from `first_row`."""
         table = self._as_table(as_data(X))
-        used = [column for column in self.columns if column.kind not in ("id", "ignore")]
-        found = [table[name] for name in find_columns([c.name for c in used], table.columns)]
-        numeric = [s for c, s in zip(used, found, strict=True) if c.kind == "number"]
+        found = self.find(table)
+        used = [column for column in self.columns if column.name in found]
+        numeric = [found[column.name] for column in used if column.kind == "number"]
         decimal = cells.decimal_mark(numeric, self.decimal)
         numbers: list[np.ndarray] = []
         words = {}
-        for column, series in zip(used, found, strict=True):
+        for column, series in zip(used, found.values(), strict=True):
             if column.kind == "category":
                 words[column.name] = cells.keys(cells.text(series), match_case=column.match_case)
             elif column.kind == "text":

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from widemargin.recipe.encoding import Encoder
 from widemargin.recipe.inputs import Matrix, as_data, find_columns
-from widemargin.recipe.layout import MatrixLayout, TableLayout
+from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.problem import as_target
+from widemargin.recipe.reasons import Reasons, find_reasons
 from widemargin.recipe.scores import Predictions, Scores
 from widemargin.recipe.summary import Summary
 from widemargin.recipe.target import Target
@@ -44,7 +45,7 @@ class Trial:
     ----------
     model : PreparedModel
         The model that was scored, which has not seen the rows below.
-    features : ndarray or sparse matrix of shape (n_rows, n_features)
+    rows : Rows
     truth, predicted : ndarray of shape (n_rows,)
         Quantities, or positions among the scores' labels. `truth` is NaN for unlabelled rows.
     positions : ndarray of shape (n_rows,)
@@ -53,7 +54,7 @@ class Trial:
     """
 
     model: "PreparedModel"
-    features: Matrix
+    rows: Rows
     truth: np.ndarray
     predicted: np.ndarray
     positions: np.ndarray
@@ -122,7 +123,7 @@ class PreparedModel:
 
         Columns are matched by name. With probabilities, the label is the most probable class.
         """
-        return self._spell(self.predict_features(self.transform(X), strength=False).values)
+        return self.spell(self.predict_features(self.transform(X), strength=False).values)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, of shape (n_rows, n_classes)."""
@@ -137,6 +138,21 @@ class PreparedModel:
     def score(self, X: Any, y: Any) -> float:
         """The accuracy, or for regression R², as scikit-learn's estimators give it."""
         return self.evaluate(X, y).metrics.get("accuracy" if self.target.classes else "r2", np.nan)
+
+    def explain(self, X: Any, position: int = 0, top: int = 8, *, first_row: int = 1) -> Reasons:
+        """The `top` training rows and columns that decide the row at `position` in `X`.
+
+        `first_row` is the number that error messages give the first row of `X`.
+        """
+        data = as_data(X)
+        row = self.layout.read(data, first_row)[np.array([position])]
+        if isinstance(self.layout, TableLayout) and isinstance(data, pl.DataFrame):
+            found = self.layout.find(data)
+            cells = {name: series.cast(pl.String)[position] or "" for name, series in found.items()}
+        else:
+            numbers = sparse.csr_array(row.numbers).toarray()[0]
+            cells = dict(zip(self.layout.number_names, map("{:g}".format, numbers), strict=True))
+        return find_reasons(self, self.encoder.apply(row), cells, top)
 
     def evaluate_batches(self, batches: Iterable[tuple[Any, Any]]) -> Scores:
         """As `evaluate`, for consecutive pairs of X and y, holding one X in memory at a time."""
@@ -161,11 +177,11 @@ class PreparedModel:
             if self.has_probabilities:
                 chances = self._probabilities(features)
                 names = (f"probability_{label}" for label in self.target.classes)
-                made = {"prediction": self._spell(chances.argmax(axis=1))}
+                made = {"prediction": self.spell(chances.argmax(axis=1))}
                 made |= dict(zip(names, chances.T, strict=True))
             else:
                 values = self.predict_features(features, strength=False).values
-                made = {"prediction": self._spell(values)}
+                made = {"prediction": self.spell(values)}
             ids = {f"input_{s.name}" if s.name in made else s.name: s for s in self._ids(X)}
             yield pl.DataFrame(ids | made)
 
@@ -182,13 +198,14 @@ class PreparedModel:
             return Predictions((decisions > 0).astype(int), decisions)
         return Predictions(self.estimator.predict(features))
 
+    def spell(self, values: np.ndarray) -> np.ndarray:
+        """The values from `predict_features`, with labels in place of positions."""
+        return self.classes_[values] if self.target.classes else values
+
     def _probabilities(self, features: Matrix) -> np.ndarray:
         chances = np.zeros((features.shape[0], len(self.target.classes)))
         chances[:, self.estimator.classes_] = self.estimator.predict_proba(features)
         return chances
-
-    def _spell(self, values: np.ndarray) -> np.ndarray:
-        return self.classes_[values] if self.target.classes else values
 
     def _ids(self, data: Any) -> Iterator[pl.Series]:
         for column in getattr(self.layout, "columns", []):

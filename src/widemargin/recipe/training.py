@@ -122,10 +122,9 @@ def train(
         problem.notes.append("There are too few rows or groups to hold any out for a score.")
         return model
 
-    features = model.encoder.apply(rows)
-    predictions = model.predict_features(features)
+    predictions = model.predict_features(model.encoder.apply(rows))
     scores = Scores.measure(truth, predictions, model.summary.trivial, labels)
-    trial = Trial(model, features, truth, predictions.values, positions, plan.search)
+    trial = Trial(model, rows, truth, predictions.values, positions, plan.search)
     if split and (time_share(clock, 1) or np.inf) < 1.5 * fit_time:
         problem.notes.append("No time was left to fit the model again with the held-out rows.")
     elif split:

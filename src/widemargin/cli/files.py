@@ -1,0 +1,49 @@
+"""The arguments that name files, and the checks on them that every command shares."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DataFile = Annotated[
+    Path, Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or LIBSVM file.")
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by train --model.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read. [default: largest]")]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether the first row holds names. [default: detected]"),
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of a text file.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Refuse, before any work, to write where it would fail or would destroy another file."""
+    taken = [path for path in inputs if path]
+    for path in filter(None, outputs):
+        for other in taken:
+            both_exist = path.is_file() and other.is_file()
+            if path.samefile(other) if both_exist else path.resolve() == other.resolve():
+                raise ValueError(f"Writing {path} would overwrite {other}. Choose another name.")
+        taken.append(path)
+        folder = path.resolve().parent
+        if path.is_dir():
+            raise OSError(errno.EISDIR, "this is a folder; name a file in it", path)
+        if not path.exists() and not folder.is_dir():
+            raise OSError(errno.ENOENT, "its folder does not exist", path)
+        if not os.access(path if path.exists() else folder, os.W_OK):
+            raise OSError(errno.EACCES, "it cannot be written", path)
+
+
+@contextmanager
+def blame(path: Path) -> Iterator[None]:
+    """Start the message of a ValueError with the file that it is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None

@@ -1,0 +1,147 @@
+"""Everything that the commands print. Users' text goes through `_text`, so it stays text."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from widemargin.recipe import PreparedModel
+from widemargin.recipe.reasons import Reasons
+from widemargin.recipe.scores import Scores
+from widemargin.report import wording
+from widemargin.report.text import printable
+
+# Beyond these the terminal gets a count, and --json or the report has the rest.
+MAX_COLUMNS = 40
+MAX_CLASSES = 12
+
+
+def show_training(model: PreparedModel, title: str) -> None:
+    """Print what was done with the data, and the scores."""
+    summary = model.summary
+    _print(_text(title, "bold"))
+    if summary.columns:
+        uses = summary.columns
+        if len(uses) > MAX_COLUMNS:
+            uses = [use for use in uses if use.action != "used"][:MAX_COLUMNS]
+        rows = [(printable(use.name, 40), use.kind, use.action) for use in uses]
+        if len(uses) < len(summary.columns):
+            rows.append((f"{len(summary.columns) - len(uses):,} more", "", "listed by --json"))
+        _print(_table(("Column", "Kind", "What was done"), rows))
+    grid = Table.grid(padding=(0, 2))
+    for name, fact in wording.facts(model).items():
+        grid.add_row(_text(name, "bold"), _text(fact))
+    for note in summary.notes:
+        grid.add_row(_text("Note", "bold yellow"), _text(note))
+    _print(grid)
+    if summary.scores:
+        _print("")
+        show_scores(model, summary.scores, wording.scored_rows(model))
+
+
+def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
+    """Print the scores on `rows` beside the baseline, and the confusion matrix if it is small."""
+    _print(_text(f"Scores on {rows}", "bold"))
+    heads: tuple[str, ...] = ("", "Model", wording.baseline_name(model))
+    _print(_table(heads, wording.score_rows(model, scores), numbers_from=1))
+    if scores.confusion:
+        _print(_text(wording.accuracy_line(scores)))
+    if 0 < len(scores.labels) <= MAX_CLASSES:
+        width = max(60 // (len(scores.labels) + 1), 4)
+        heads = ("True \\ predicted", *(printable(label, width) for label in scores.labels))
+        pairs = zip(scores.labels, scores.confusion, strict=True)
+        _print(_table(heads, [(printable(label, 20), *row) for label, row in pairs], 1))
+
+
+def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
+    """Print one row's prediction, and the training rows and columns behind it."""
+    name, number = model.target.name, wording.number
+    if model.target.classes:
+        _print(_text(f"Row {row:,}: {name} is predicted to be {reasons.prediction}", "bold"))
+        meaning = f"Positive values speak for {reasons.prediction}, negative for {reasons.against}."
+        _print(_text(f"{meaning} The decision value is {reasons.decision:+.3g}."))
+    else:
+        _print(_text(f"Row {row:,}: {name} is predicted to be {number(reasons.decision)}", "bold"))
+    _print(_text(f"A typical training row gets {number(reasons.typical)}."))
+    if reasons.columns:
+        effect = "Shapley value" if reasons.method == "shapley" else "Effect alone"
+        shares = [
+            (printable(one.column, 40), printable(one.value, 30), f"{one.contribution:+.3g}")
+            for one in reasons.columns
+        ]
+        _print(_table(("Column", "Value", effect), shares, numbers_from=2))
+    if reasons.neighbours:
+        terms = [
+            (
+                one.row,
+                number(one.label) if isinstance(one.label, float) else printable(one.label, 30),
+                f"{one.similarity:.3g}",
+                f"{one.contribution:+.3g}",
+            )
+            for one in reasons.neighbours
+        ]
+        heads = ("Training row", printable(name, 30), "Similarity", "Contribution")
+        _print(_table(heads, terms, numbers_from=2))
+
+
+def show_outputs(model: Path | None, report: Path | None) -> None:
+    """Say what was written."""
+    if report:
+        _print(_text(f"Report: {report}"))
+    _print(_text(f"Model: {model}" if model else "The model was not saved: --model OUT saves it."))
+
+
+def training_record(model: PreparedModel) -> dict[str, Any]:
+    """A training run, for scripts."""
+    summary, target = asdict(model.summary), model.target
+    for private in ("scores", "trivial"):
+        del summary[private]
+    record = {"task": target.task, "target": target.name, "classes": target.classes}
+    record |= summary | {"scaling": model.encoder.scaling.method}
+    scores = model.summary.scores
+    return record | scores_record(model, scores)
+
+
+def scores_record(model: PreparedModel, scores: Scores | None) -> dict[str, Any]:
+    """Scores, for scripts: the metric that was aimed at, then everything."""
+    metric = model.summary.metric
+    return {
+        "metric": metric,
+        "score": scores and scores.metrics.get(metric),
+        "baseline": scores and scores.baseline.get(metric),
+        "scores": scores and asdict(scores),
+    }
+
+
+def print_json(record: dict[str, Any]) -> None:
+    """Print strict JSON, in ASCII: what is infinite becomes null."""
+    finite = json.loads(json.dumps(record, default=str), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2))
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]], numbers_from: int = 99) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=len(heads) > 6)
+    for at, head in enumerate(heads):
+        table.add_column(
+            _text(head), justify="right" if at >= numbers_from else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _text(value: Any, style: str = "") -> Text:
+    return Text(printable(value), style)
+
+
+def _print(item: Any) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 120  # A log is searched by line, so lines should rarely be broken.
+    console.print(item, soft_wrap=isinstance(item, Text))

@@ -1,0 +1,199 @@
+"""The commands that make a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import widemargin as wm
+from widemargin.cli.files import DataFile, Encoding, Header, Json, Sheet, blame, check_outputs
+
+
+def _option(help: str, metavar: str | None = None, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help)
+
+
+ModelOut = Annotated[Path | None, _option("Save the model here.", "OUT")]
+ReportOut = Annotated[Path | None, _option("Write a report here.", "OUT.html")]
+Penalty = Annotated[float | None, _option("The penalty. [default: tuned]", "X", "-C", "-c", "--C")]
+Gamma = Annotated[
+    float | None, _option("The kernel's gamma. [default: tuned]", "X", "--gamma", "-g")
+]
+
+
+def train(
+    file: DataFile,
+    target: Annotated[str | None, _option("What to predict. [default: last]", "COLUMN")] = None,
+    test: Annotated[
+        Path | None, _option("Score on this file, not on held-out rows.", "FILE")
+    ] = None,
+    model: ModelOut = None,
+    report: ReportOut = None,
+    json: Json = False,
+    task: Annotated[
+        Literal["classification", "regression"] | None, _option("[default: detected]")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        _option("Treat a column as number, category, date, text, id or ignore.", "NAME=KIND"),
+    ] = None,
+    scale: Annotated[
+        Literal["auto", "standard", "log", "range", "shared", "none"],
+        _option("How to scale numbers: auto chooses by validation, range is [-1, 1]."),
+    ] = "auto",
+    kernel: Annotated[Literal["rbf", "linear", "poly", "sigmoid"], _option("")] = "rbf",
+    C: Penalty = None,
+    gamma: Gamma = None,
+    epsilon: Annotated[
+        float | None, _option("The error that regression ignores, in the target's units.", "X")
+    ] = None,
+    degree: Annotated[int, _option("The degree of the poly kernel.", "N")] = 3,
+    coef0: Annotated[float, _option("The constant of the poly and sigmoid kernels.", "X")] = 0.0,
+    folds: Annotated[int, _option("The number of cross-validation folds.", "N")] = 5,
+    group: Annotated[
+        str | None, _option("Keep rows that share this column's value in one fold.", "COLUMN")
+    ] = None,
+    time: Annotated[
+        str | None, _option("Always score on rows that are later by this column.", "COLUMN")
+    ] = None,
+    time_order: Annotated[
+        bool, _option("Always score on rows that are later in the file.", None, "--time-order")
+    ] = False,
+    metric: Annotated[
+        str | None,
+        _option("Aim at accuracy, balanced_accuracy, f1_macro, roc_auc; r2, rmse or mae.", "NAME"),
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        _option("auto, balanced, none, or LABEL=WEIGHT for each class. [default: auto]", "HOW"),
+    ] = None,
+    probability: Annotated[
+        bool, _option("Estimate each class's probability.", None, "--probability")
+    ] = False,
+    landmarks: Annotated[
+        bool | None,
+        _option(
+            "Approximate, or fit exactly. [default: exact unless that is too slow]",
+            None,
+            "--landmarks/--exact",
+        ),
+    ] = None,
+    n_landmarks: Annotated[int | None, _option("How many landmarks to use.", "N")] = None,
+    device: Annotated[str | None, _option("Fit on this device, such as cuda.", "NAME")] = None,
+    scheduler: Annotated[str | None, _option("Work on this Dask cluster.", "ADDRESS")] = None,
+    max_time: Annotated[float | None, _option("Cut the search short in time.", "SECONDS")] = None,
+    seed: Annotated[int, _option("The same seed gives the same model.", "N")] = 0,
+    threads: Annotated[int | None, Option(min=1, metavar="N", help="[default: all cores]")] = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+    decimal: Annotated[
+        Literal[".", ","] | None, _option("The decimal mark, where the file does not show it.")
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        _option("How to read 03/04/2024, where it is unclear.", None, "--day-first/--month-first"),
+    ] = None,
+) -> None:
+    """Prepare a file, tune a model, and score it."""
+    check_outputs([model, report], [file, test])
+    if time and time_order:
+        raise ValueError("Give --time or --time-order, not both.")
+    reading = {"sheet": sheet, "header": header, "encoding": encoding}
+    with blame(file):
+        X, y = wm.io.read_data(file, target, **reading)
+    test_data = None
+    if test:
+        with blame(test):
+            test_data = wm.io.read_data(test, y.name, **reading)
+    fitted = wm.train(
+        X,
+        y,
+        test=test_data,
+        groups=group,
+        order=time or time_order or None,
+        task=task,
+        columns=dict(_pair(text, "--column", "NAME=KIND") for text in column or []),
+        decimal=decimal,
+        day_first=day_first,
+        scale=scale,
+        kernel=kernel,
+        C=C,
+        gamma=gamma,
+        epsilon=epsilon,
+        degree=degree,
+        coef0=coef0,
+        folds=folds,
+        metric=metric,
+        class_weight=_class_weight(class_weight or ["auto"]),
+        probability=probability,
+        landmarks=landmarks,
+        n_landmarks=n_landmarks,
+        device=device,
+        scheduler=scheduler,
+        max_time=max_time,
+        n_jobs=threads,
+        random_state=seed,
+        verbose=sys.stderr.isatty(),
+    )
+    if target is None and fitted.summary.columns:
+        fitted.summary.notes.insert(0, "The target is the last column; --target names another.")
+    _deliver(fitted, file.name, test_data[0] if test_data else X, model, report, json)
+
+
+def demo(
+    model: ModelOut = None,
+    report: ReportOut = Path("widemargin-demo.html"),
+    json: Json = False,
+    C: Penalty = None,
+    gamma: Gamma = None,
+) -> None:
+    """Train on handwritten digits, and write a report."""
+    from sklearn.datasets import load_digits
+
+    check_outputs([model, report], [])
+    X, y = load_digits(return_X_y=True)
+    fitted = wm.train(X, y, C=C, gamma=gamma, verbose=sys.stderr.isatty())
+    fitted.target.name = "digit"
+    _deliver(fitted, "Handwritten digits", X, model, report, json)
+
+
+def _deliver(
+    fitted: Any, title: str, scored: Any, model: Path | None, report: Path | None, json: bool
+) -> None:
+    """Save first, so that the model survives whatever happens to the report."""
+    from widemargin.cli import terminal
+
+    if model:
+        wm.save(fitted, model)
+    if not json:
+        terminal.show_training(fitted, title)
+    if report:
+        from widemargin.report.page import render_report
+
+        page = render_report(fitted, title, scored)
+        with wm.io.atomic_write(report) as stream:
+            stream.write(page.encode(errors="replace"))
+    if json:
+        terminal.print_json(terminal.training_record(fitted) | {"model": model, "report": report})
+    else:
+        terminal.show_outputs(model, report)
+
+
+def _pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise ValueError(f"{flag} takes {form}, not {text!r}.")
+    return name, value
+
+
+def _class_weight(texts: list[str]) -> Any:
+    if texts in (["auto"], ["balanced"], ["none"]):
+        return None if texts == ["none"] else texts[0]
+    form = "auto, balanced, none or LABEL=WEIGHT"
+    pairs = [_pair(text, "--class-weight", form) for text in texts]
+    try:
+        return {label: float(weight) for label, weight in pairs}
+    except ValueError as error:
+        raise ValueError(f"--class-weight takes {form}: {error}.") from None

@@ -1,0 +1,110 @@
+"""The commands that use a saved model."""
+
+import sys
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import widemargin as wm
+from widemargin.cli.files import (
+    DataFile,
+    Encoding,
+    Header,
+    Json,
+    ModelFile,
+    Sheet,
+    blame,
+    check_outputs,
+)
+
+
+def predict(
+    model: ModelFile,
+    file: DataFile,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="OUT.csv", help="[default: print]")
+    ] = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Write a prediction for each row of a file, as CSV."""
+    from widemargin.io.csv_writer import csv_chunks
+
+    check_outputs([output], [model, file])
+    fitted = _load(model)
+    batches = wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding)
+    destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
+    with blame(file), destination as stream:
+        stream.writelines(csv_chunks(fitted.predict_batches(batch.rows for batch in batches)))
+        stream.flush()
+
+
+def evaluate(
+    model: ModelFile,
+    file: DataFile,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The true values. [default: as in training]")
+    ] = None,
+    json: Json = False,
+    sheet: Sheet = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Score a model on a labelled file."""
+    from widemargin.cli import terminal
+
+    fitted = _load(model)
+    batches = wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding)
+    with blame(file):
+        scores = fitted.evaluate_batches(
+            batch.split(target or (fitted.target.name if batch.labels is None else None))
+            for batch in batches
+        )
+    if json:
+        terminal.print_json(terminal.scores_record(fitted, scores))
+    else:
+        terminal.show_scores(fitted, scores, file.name)
+
+
+def explain(
+    model: ModelFile,
+    file: DataFile,
+    row: Annotated[int, Option(min=1, metavar="N", help="The row; the first row of data is 1.")],
+    top: Annotated[int, Option(min=1, metavar="N", help="How many of each to show.")] = 8,
+    json: Json = False,
+    sheet: Sheet = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Show the rows and columns that decide one prediction."""
+    from widemargin.cli import terminal
+
+    fitted, passed = _load(model), 0
+    with blame(file):
+        for batch in wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding):
+            if row <= passed + len(batch.rows):
+                reasons = fitted.explain(batch.rows, row - 1 - passed, top, first_row=passed + 1)
+                break
+            passed += len(batch.rows)
+        else:
+            raise ValueError(f"There is no row {row:,}: the file has {passed:,}.")
+    if json:
+        terminal.print_json(asdict(reasons))
+    else:
+        terminal.show_reasons(fitted, reasons, row)
+
+
+def _load(path: Path) -> Any:
+    from widemargin.recipe import PreparedModel
+
+    fitted = wm.load(path)
+    if not isinstance(fitted, PreparedModel):
+        raise ValueError(
+            f"{path} holds a bare {type(fitted).__name__}, which does not know how to read a "
+            "file's columns. Use it from Python, or make a model with widemargin train."
+        )
+    return fitted

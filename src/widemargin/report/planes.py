@@ -1,0 +1,60 @@
+"""A prepared model as a pipeline from a few coordinates, which `widemargin.plot` can draw."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from widemargin.recipe import PreparedModel
+from widemargin.recipe.layout import Rows
+from widemargin.recipe.reasons import in_target_terms
+
+PLANE_ROWS = 1_000
+
+
+def on_numbers(model: PreparedModel, rows: Rows) -> Pipeline:
+    """The model as a function of the unscaled numbers, with each category at its mode."""
+    typical = {
+        words.column: None if words.is_text else rows.words[words.column].mode().sort()[0]
+        for words in model.encoder.vocabularies
+    }
+
+    def encode(numbers: Any) -> Any:
+        count = numbers.shape[0]
+        words = {name: pl.Series([cell] * count, dtype=pl.String) for name, cell in typical.items()}
+        return model.encoder.apply(Rows(numbers, words))
+
+    return _pipeline(model, encode)
+
+
+def on_best_plane(
+    model: PreparedModel, rows: Rows, truth: np.ndarray
+) -> tuple[Pipeline, np.ndarray]:
+    """The model on a plane through the mean of the features, and the rows' places on that plane.
+
+    The plane holds the two directions in which the features vary most with the target. Two classes
+    or a quantity give only one, and the other is then that of the most remaining variance.
+    """
+    chosen = np.arange(0, len(rows), 1 + len(rows) // PLANE_ROWS)
+    features = model.encoder.apply(rows)
+    sample = sparse.csr_array(features[chosen]).toarray()
+    mean, y = sample.mean(axis=0), truth[chosen]
+    sample -= mean
+    targets = (y == np.unique(y)[:, None]) if model.target.classes else (y - y.mean())[None]
+    covariances = targets @ sample
+    leading = covariances / (np.linalg.norm(covariances) or 1)
+    remaining = 1e-3 * sample / (np.linalg.norm(sample) or 1)
+    directions = np.linalg.svd(np.vstack([leading, remaining]), full_matrices=False)[2][:2]
+    points = features @ directions.T - mean @ directions.T
+    return _pipeline(model, lambda places: mean + places @ directions), points
+
+
+def _pipeline(model: PreparedModel, encode: Callable[[Any], Any]) -> Pipeline:
+    estimator = in_target_terms(model.estimator, model.target)
+    if model.target.classes:  # As text, since the scored rows may have labels of another type.
+        estimator.classes_ = estimator.classes_.astype(str)
+    return Pipeline([("encode", FunctionTransformer(encode)), ("svm", estimator)])

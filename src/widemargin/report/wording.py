@@ -1,0 +1,88 @@
+"""The sentences and small tables that the terminal and the page both show."""
+
+from widemargin.recipe import PreparedModel
+from widemargin.recipe.scaling import DESCRIPTIONS
+from widemargin.recipe.scores import Scores
+from widemargin.report.text import printable
+
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "f1_macro": "Macro F1",
+    "roc_auc": "ROC AUC",
+    "r2": "R²",
+    "rmse": "Root mean squared error",
+    "mae": "Mean absolute error",
+}
+
+
+def number(value: float) -> str:
+    """A quantity to four significant figures, without an exponent at everyday sizes."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def metric_value(metric: str, value: float, n_rows: int = 0) -> str:
+    """A score as it is usually quoted, with more decimals where the rows can tell them apart."""
+    if metric.endswith("accuracy"):
+        return f"{100 * value:.{3 if n_rows > 1000 else 1}f}".rstrip("0").rstrip(".") + "%"
+    return number(value) if metric in ("rmse", "mae") else f"{value:.3f}"
+
+
+def facts(model: PreparedModel) -> dict[str, str]:
+    """What was decided, a line for each decision."""
+    summary, target = model.summary, model.target
+    count = f" into {len(target.classes)} classes" if target.classes else ""
+    scaling = f"{model.encoder.scaling.method}: {DESCRIPTIONS[model.encoder.scaling.method]}"
+    if len(summary.scaling_scores) > 1:
+        scaling += f" (best of {len(summary.scaling_scores)} in validation)"
+    shown = dict(summary.parameters)
+    if "epsilon" in shown:
+        shown["epsilon"] *= target.scale
+    parameters = ", ".join(f"{name} = {number(value)}" for name, value in shown.items())
+    lines = {
+        "Task": f"{target.task} of {target.name!r}{count} ({target.note})",
+        "Data": f"{summary.n_rows:,} rows, prepared as {summary.n_features:,} features",
+        "Scaling": scaling,
+        "Model": f"{summary.kernel} kernel, {parameters}; {summary.n_centres:,} "
+        + ("landmarks" if summary.landmarks else "support vectors"),
+    }
+    if summary.validation_score is not None:
+        name = METRIC_NAMES.get(summary.metric, summary.metric)
+        best = metric_value(summary.metric, summary.validation_score)
+        lines["Search"] = f"tuned {', '.join(summary.tuned)}. {name} in cross-validation: {best}"
+    return lines
+
+
+def baseline_name(model: PreparedModel) -> str:
+    """What the trivial model does."""
+    trivial, classes = model.summary.trivial, model.target.classes
+    return f"Always {printable(classes[int(trivial)], 24) if classes else number(trivial)}"
+
+
+def score_rows(model: PreparedModel, scores: Scores) -> list[tuple[str, str, str]]:
+    """Each metric's name, value and baseline, starting with the one that was aimed at."""
+    metrics = sorted(scores.metrics, key=lambda metric: metric != model.summary.metric)
+    return [
+        (
+            METRIC_NAMES[m],
+            metric_value(m, scores.metrics[m], scores.n_rows),
+            metric_value(m, scores.baseline[m], scores.n_rows),
+        )
+        for m in metrics
+    ]
+
+
+def accuracy_line(scores: Scores) -> str:
+    """How many rows were right, and how far the accuracy can be trusted."""
+    if not scores.confusion:
+        return ""
+    right = sum(row[at] for at, row in enumerate(scores.confusion))
+    low, high = scores.accuracy_interval
+    interval = f"95% interval of the accuracy: {low:.1%} to {high:.1%}"
+    return f"{right:,} of {scores.n_rows:,} right; {interval}."
+
+
+def scored_rows(model: PreparedModel) -> str:
+    """Which rows the training run's scores come from."""
+    assert model.summary.scores is not None
+    return f"{model.summary.scores.n_rows:,} {model.summary.scored_on}"
