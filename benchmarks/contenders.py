@@ -111,14 +111,18 @@ def _score(model: Any, y: np.ndarray, predictions: np.ndarray) -> float:
 def _measure_ours(workload: Workload, data: Split) -> Result:
     from numba.core.event import install_recorder
 
+    from widemargin.io import to_sklearn
+
     with install_recorder("numba:compile") as compilations:
         model, result = _measure(OURS, workload, data, lambda _: None)
     if compilations.buffer:  # which spoils time and memory, but only until the code is cached
         return {"outcome": "compiled"}
+    twin = to_sklearn(model)  # the same support vectors, without waiting for scikit-learn's fit
     return result | {
         "rows": data.X.shape[0],
         "features": data.X.shape[1],
         "support_vectors": len(model.support_),
+        "one_row_sklearn": best_time(partial(twin.predict, data.X_test[:1]), ROW_SECONDS),
         "floor": _floor(model, data.X),
         "violation": optimality.violation(model, data.X, data.y),
         "tol": model.tol,

@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,7 +33,8 @@ VARIANTS = {
     ],
 }
 SCORE_SLACK = 0.005  # a peer further than this from the checked model's score is wrong
-LONG_FIT = 10.0  # seconds; once the best peer takes longer, its other variants are skipped
+LONG_FIT = 20.0  # seconds; once the best peer takes longer, its other variants are skipped
+SHORT_FIT = 1.0  # past this, intelex is given float64 only if float32 was wrong: it is the slower
 GRACE = 0.1  # seconds beyond the best time before a cut-off, so that noise drops no short fit
 
 
@@ -42,13 +44,14 @@ def race(name: str, folder: Path | None, score: float, everyone: bool) -> dict[s
     libraries = [*likely, *(library for library in VARIANTS if library not in likely)]
     if find_spec("sklearnex") is None or WORKLOADS[name].estimator == "OneClassSVM":
         libraries.remove(INTELEX)
-    results, best = {}, None
+    results: dict[str, Result] = {}
+    best = None
     for library in libraries:
         for peer in VARIANTS[library]:
             # A library that loses the fit may still predict fastest, so one variant finishes.
             if best is None or (library in likely and peer == VARIANTS[library][0]):
                 result = run(peer, name, folder)
-            elif everyone or (library in likely and best < LONG_FIT):
+            elif everyone or (library in likely and _may_win(peer, best, results)):
                 result = run(peer, name, folder, best + GRACE)
             else:
                 result = {"outcome": "skipped"}
@@ -59,6 +62,12 @@ def race(name: str, folder: Path | None, score: float, everyone: bool) -> dict[s
             results[str(peer)] = result
             _tell(name, peer, result)
     return results
+
+
+def _may_win(peer: Contender, best: float, results: dict[str, Result]) -> bool:
+    single = results.get(str(replace(peer, dtype="float32")))
+    outrun = single is not None and single["outcome"].startswith(("ok", "cut off"))
+    return best < (SHORT_FIT if outrun else LONG_FIT)
 
 
 def _tell(name: str, contender: Contender, result: Result) -> None:

@@ -18,7 +18,7 @@ COLUMNS = {
     "Predict, s": ("predict", "{:.3g}"),
     "Predict ratio": ("predict_ratio", "{:.1f}x"),
     "One row, µs": ("one_row_micro", "{:.0f}"),
-    "One-row ratio": ("one_row_ratio", "{:.1f}x"),
+    "One row vs scikit-learn": ("one_row_ratio", "{:.1f}x"),
     "Memory, MB": ("memory", "{:.0f}"),
     "Score": ("score", "{:.4f}"),
     "Violation": ("violation", "{:.1e}"),
@@ -33,10 +33,11 @@ def rows(report: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name, entry in report["workloads"].items():
         row = table[name] = dict(entry["ours"])
         row["floor_ratio"], row["one_row_micro"] = row["fit"] / row["floor"], row["one_row"] * 1e6
+        row["one_row_ratio"] = row["one_row_sklearn"] / row["one_row"]
         right = {peer: found for peer, found in entry["peers"].items() if found["outcome"] == "ok"}
         if right:
             row["peer_fit"], row["peer"] = min((r["fit"], peer) for peer, r in right.items())
-            for key in ("fit", "predict", "one_row"):
+            for key in ("fit", "predict"):
                 row[f"{key}_ratio"] = min(found[key] for found in right.values()) / row[key]
     return table
 
@@ -62,6 +63,13 @@ def print_table(report: dict[str, Any]) -> None:
         column.insert(1, "-" * width if text else "-" * (width - 1) + ":")
     for cells in zip(*columns, strict=True):
         print("|", " | ".join(cells), "|")
+    alone = [
+        name
+        for name, entry in report["workloads"].items()
+        if sum(found["outcome"] != "skipped" for found in entry["peers"].values()) == 1
+    ]
+    if alone:
+        print(f"\nOnly one variant of a peer was run on {', '.join(alone)}.")
     print("\n" + ", ".join(f"{key} {value}" for key, value in report["machine"].items()))
 
 

@@ -30,7 +30,7 @@ def test_a_public_set_is_scaled_by_its_training_rows(tmp_path):
 
 def test_only_a_peer_with_the_right_score_counts(monkeypatch, tmp_path):
     def times(seconds, score):
-        keys = "fit", "predict", "one_row", "floor"
+        keys = "fit", "predict", "one_row", "one_row_sklearn", "floor"
         return {"outcome": "ok", "score": score} | dict.fromkeys(keys, seconds)
 
     def run(peer, name, folder, limit=None):
