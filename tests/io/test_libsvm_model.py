@@ -138,6 +138,17 @@ def test_the_model_remembers_index_zero(path):
     assert_agrees(model, path, new, rows(new, first=0))
 
 
+@pytest.mark.parametrize("trained_from", [0, 1])
+@pytest.mark.parametrize("tested_from", [0, 1, 3])
+def test_a_data_file_is_aligned_by_its_indices(trained_from, tested_from, path, tmp_path):
+    X, y, new = problem(n_classes=2)
+    train(path, y, rows(X, trained_from), "")
+    data = rows(new, tested_from)
+    lines = (" ".join(["1", *(f"{j}:{v}" for j, v in row.items())]) + "\n" for row in data)
+    (tmp_path / "test").write_text("".join(lines))
+    assert_agrees(wm.io.read_libsvm_model(path), path, wm.io.read_data(tmp_path / "test")[0], data)
+
+
 def test_a_precomputed_kernel(path):
     X, y, new = problem()
 

@@ -38,6 +38,20 @@ class LibsvmExpansion(Expansion):
     label_order: np.ndarray
     noise_model: np.ndarray
 
+    def columns(self, X: Any) -> Any:
+        """Return the rows of a LIBSVM data file as a matrix in the model's base; other X as is."""
+        matrix: Any = getattr(X, "matrix", None)  # of `wm.io.read_data`: column j is index j
+        if not sp.issparse(matrix):
+            return X
+        if self.centres.ndim == 1:  # index 0 holds the row's number
+            return matrix[:, 1:].toarray()
+        if self.zero_based:
+            return matrix
+        width = max(matrix.shape[1] - 1, self.centres.shape[1])
+        at_zero = matrix.indices == 0  # a feature that the model never saw, so it goes last
+        parts = matrix.data, np.where(at_zero, width, matrix.indices - 1), matrix.indptr
+        return sp.csr_array(parts, (matrix.shape[0], width + int(at_zero.any())))
+
     def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         expansion, X = self._matched(X, None)
         return expansion.evaluate(X, rough)

@@ -26,6 +26,7 @@ from widemargin.engines import (
     is_on_device,
     on_host,
 )
+from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
@@ -38,6 +39,9 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         return _check_elsewhere(estimator, X, kernel, reset)
     if is_function(kernel):
         return _check_for_function(estimator, X, reset)
+    any_width = False
+    if not reset and isinstance(expansion := estimator.expansion_, LibsvmExpansion):
+        X, any_width = expansion.columns(X), expansion.any_width
     precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
     if precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
@@ -45,7 +49,6 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     if plain and reset:
         estimator.n_features_in_ = X.shape[1]
     elif not plain or X.shape[1] != estimator.n_features_in_:
-        any_width = not reset and getattr(estimator.expansion_, "any_width", False)
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         X = check(X, accept_sparse="csr", dtype=list(_FLOATS))
         X = _canonical(X) if sp.issparse(X) else np.asarray(X)
