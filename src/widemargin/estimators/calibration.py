@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from widemargin.estimators.sample import Sample
 from widemargin.solver import Problem, Settings, Solution, Status, solve
 
 N_FOLDS = 5  # as in LIBSVM
+
+# From the weights that train to the decision value of every row.
+Refit = Callable[[np.ndarray], tuple[np.ndarray | float, Status]]
 
 
 def deal_folds(sample: Sample, random_state: Any) -> np.ndarray:
@@ -31,33 +35,41 @@ def deal_folds(sample: Sample, random_state: Any) -> np.ndarray:
     return np.array([sample.merge(share) for share in shares])
 
 
-def held_out_decisions(
-    engine: Engine,
-    build: Callable[[np.ndarray], Problem],
-    shares: np.ndarray,
-    signs: np.ndarray,
-    whole: Solution,
-    settings: Settings,
-) -> tuple[np.ndarray, Status]:
-    """Refit without each fold, starting from the solution on all rows.
+def exact_refit(
+    engine: Engine, build: Callable[[np.ndarray], Problem], whole: Solution, settings: Settings
+) -> Refit:
+    """Refit from the solution on all rows. `build` makes a problem from the weights that train."""
+    settings = replace(settings, polish=False, watch=settings.watch.silent())
 
-    `build` makes the problem from the weights that train. Returns each fold's decision values,
-    shaped like `shares`, and the status of `whole` unless a limit cut a fold short.
+    def refit(weights: np.ndarray) -> tuple[np.ndarray | float, Status]:
+        problem = build(weights)
+        solution = solve(engine, problem, settings, known=whole)
+        if solution.unit <= 0:
+            return 0.0, solution.status
+        output = Output.of(problem, solution)
+        return output.sums + output.intercept, solution.status
+
+    return refit
+
+
+def held_out_decisions(
+    refit: Refit, shares: np.ndarray, signs: np.ndarray, status: Status
+) -> tuple[np.ndarray, Status]:
+    """Refit without each fold.
+
+    Returns each fold's decision values, shaped like `shares`, and `status` unless a limit cut a
+    fold short.
     """
-    decisions, status = np.zeros(shares.shape), whole.status
+    decisions = np.zeros(shares.shape)
     for fold in range(N_FOLDS):
         weights = shares[np.arange(N_FOLDS) != fold].sum(axis=0)
         left = signs[weights > 0]
         if abs(left.sum()) == len(left):  # one class, or none
             decisions[fold] = np.sign(left.sum())
             continue
-        problem = build(weights)
-        solution = solve(engine, problem, settings, known=whole)
-        if solution.status in (Status.MAX_ITER, Status.MAX_TIME):
-            status = solution.status
-        if solution.unit > 0:
-            output = Output.of(problem, solution)
-            decisions[fold] = output.sums + output.intercept
+        decisions[fold], ended = refit(weights)
+        if ended in (Status.MAX_ITER, Status.MAX_TIME):
+            status = ended
     return decisions, status
 
 

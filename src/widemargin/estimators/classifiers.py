@@ -25,14 +25,10 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     _one_class_note = ""
 
     @abstractmethod
-    def _problem(
-        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
-    ) -> Problem: ...
-
-    @abstractmethod
-    def _solve_pair(
+    def _fit_pair(
         self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Problem, Solution, float]: ...
+    ) -> tuple[Output, calibration.Refit]:
+        """Return the function that parts one pair of classes, and a way to refit it."""
 
     def _targets(
         self, y: Any, n_rows: int, weights: np.ndarray | None
@@ -70,16 +66,16 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             rows = np.concatenate([first, second])
             signs = np.full(len(rows), flip)
             signs[len(first) :] = -flip
-            problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
+            output, refit = self._fit_pair(fit, pair, rows, signs, settings)
             if calibrating:
-                sigmoid = self._calibrate(fit, pair, rows, signs, solution, cap, shares[:, rows])
-            return Output.of(problem, solution, cap), sigmoid
+                sigmoid = self._calibrate(fit, pair, rows, signs, output, refit, shares[:, rows])
+            return output, sigmoid
 
         largest = sum(sorted(map(len, members))[-2:])
         solved = spread_map(
             run,
             range(n_pairs),
-            solves_at_once(fit.engine, largest, settings),
+            self._pairs_at_once(fit, largest),
             portable=fit.engine.portable,
             progress=lambda done: watch.show(done / n_pairs, f"{done} of {n_pairs} class pairs"),
         )
@@ -87,24 +83,21 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         self.probA_, self.probB_ = np.transpose(sigmoids).copy()
         return [output for output, _ in solved]
 
+    def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
+        return solves_at_once(fit.engine, n_rows, fit.settings)
+
     def _calibrate(
         self,
         fit: Fit,
         pair: int,
         rows: np.ndarray,
         signs: np.ndarray,
-        whole: Solution,
-        cap: float,
+        output: Output,
+        refit: calibration.Refit,
         shares: np.ndarray,
     ) -> tuple[float, float]:
-        settings = replace(fit.settings, polish=False, watch=fit.settings.watch.silent())
-        decisions, whole.status = calibration.held_out_decisions(
-            fit.engine,
-            lambda weights: self._problem(rows, signs, weights, cap),
-            shares,
-            signs,
-            whole,
-            settings,
+        decisions, output.status = calibration.held_out_decisions(
+            refit, shares, signs, output.status
         )
         # Class weights move the boundary, but do not change how often each class occurs.
         counts = shares / self.class_weight_[fit.sample.targets[rows]]
@@ -126,7 +119,27 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         return np.array(steps, np.int32)
 
 
-class SVC(_BaseSVC):
+class _ExactSVC(_BaseSVC):
+    @abstractmethod
+    def _problem(
+        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
+    ) -> Problem: ...
+
+    @abstractmethod
+    def _solve_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Problem, Solution, float]: ...
+
+    def _fit_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Output, calibration.Refit]:
+        problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
+        return Output.of(problem, solution, cap), calibration.exact_refit(
+            fit.engine, lambda weights: self._problem(rows, signs, weights, cap), solution, settings
+        )
+
+
+class SVC(_ExactSVC):
     """C-support vector classification, a drop-in for `sklearn.svm.SVC`.
 
     Parameters
@@ -248,7 +261,7 @@ class SVC(_BaseSVC):
         )
 
 
-class NuSVC(_BaseSVC):
+class NuSVC(_ExactSVC):
     """ν-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
 
     Parameters

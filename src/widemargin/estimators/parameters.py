@@ -16,6 +16,7 @@ from widemargin.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
 KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", PRECOMPUTED)
 USES_GAMMA = ("poly", "rbf", "sigmoid")
 LARGEST_DEGREE = 10_000  # the power is taken by repeated multiplication
+MOST_LANDMARKS = 20_000  # their squares take 20 GB, and an exact fit has long been faster
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -58,6 +59,10 @@ RULES: dict[str, Rule] = {
         "'scale', 'auto' or a finite number, 0 or more",
     ),
     "coef0": (lambda v: _real(v) and math.isfinite(v), "a finite number"),
+    "n_landmarks": (
+        lambda v: _whole(v) and 2 <= v <= MOST_LANDMARKS,
+        f"an integer from 2 to {MOST_LANDMARKS}",
+    ),
     "tol": POSITIVE,
     "cache_size": POSITIVE,
     "shrinking": _FLAG,

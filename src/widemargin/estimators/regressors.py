@@ -51,10 +51,17 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         rows = fit.sample.rows
         y, weights = fit.sample.targets[rows], fit.sample.weights[rows]
         middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
+        output = self._fit_centred(fit, rows, y - middle, weights)
+        output.intercept += middle
+        return [output]
+
+    def _fit_centred(
+        self, fit: Fit, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> Output:
         impossible = "no function of this kernel passes within epsilon of every target"
-        output = Output.of(
+        return Output.of(
             *solve_with_penalty(
-                lambda C: self._problem(rows, y - middle, weights, C),
+                lambda C: self._problem(rows, y, weights, C),
                 self.C,
                 fit,
                 0,
@@ -62,8 +69,6 @@ class _BaseSVR(KernelRegressor, BaseSVM):
                 impossible,
             )
         )
-        output.intercept += middle
-        return [output]
 
     def _collect(
         self, outputs: Sequence[Output], data: Data, engine: Engine, sample: Sample, kernel: Any

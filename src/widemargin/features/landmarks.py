@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from widemargin.engines import LocalData
 from widemargin.kernels import Kernel, Power
 from widemargin.runtime import single_threaded_blas
+from widemargin.solver.landmarks import draw
 
 METHODS = "sample", "kmeans"
 CUTOFF = 1e-10  # of the largest eigenvalue: rounding in smaller ones would swamp their directions
@@ -39,11 +40,7 @@ def choose_landmarks(
     float64 array or CSR matrix, like X, of shape (at most count, n_features)
     """
     random, wanted = check_random_state(random_state), ROWS_PER_LANDMARK * count
-    # The order in which exponential clocks ring is a weighted draw without replacement.
-    clocks = random.standard_exponential(X.shape[0])
-    if weights is not None:
-        clocks = np.divide(clocks, weights, out=np.full_like(clocks, np.inf), where=weights > 0)
-    order = np.argsort(clocks)[: np.count_nonzero(clocks < np.inf)]
+    order = draw(np.ones(X.shape[0]) if weights is None else weights, X.shape[0], random)
     landmarks = _first_distinct(X, order, count)
     if method == "sample" or landmarks.shape[0] < count:
         return landmarks

@@ -1,0 +1,223 @@
+"""SVMs whose function uses a limited number of training rows, however many there are."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from widemargin.estimators import calibration, formulations
+from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.classifiers import _BaseSVC
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.parameters import POSITIVE, check_parameter
+from widemargin.estimators.regressors import _BaseSVR
+from widemargin.solver import Problem, Settings
+from widemargin.solver.landmarks import refit, solve_if_sparse, solve_on_landmarks
+
+UNCAPPED = 1e150  # no bound holds a landmark's coefficient, so a row's first copy takes all of it
+SQUARES = 7  # float64 matrices of landmarks × landmarks that one problem holds at its peak
+
+Build = partial[Problem]  # from the rows' weights to the problem
+
+
+class _LandmarkSVM(BaseSVM):
+    C: float
+    n_landmarks: int
+    random_state: Any
+
+    def _solve(self, fit: Fit) -> list[Output]:
+        check_parameter(self, "C", self.C, POSITIVE)
+        # One seed serves all class pairs, since they are fitted in no fixed order.
+        self._seed = int(check_random_state(self.random_state).randint(2**31))
+        try:
+            return super()._solve(fit)  # type: ignore[safe-super]
+        finally:
+            del self._seed
+
+    def _fit_output(
+        self,
+        fit: Fit,
+        index: int,
+        build: Build,
+        weights: np.ndarray,
+        unit: float,
+        settings: Settings,
+    ) -> tuple[Output, calibration.Refit]:
+        """Fit one output: exactly if that needs few enough support vectors, else on landmarks."""
+        problem, random = build(weights), np.random.default_rng([self._seed, index])
+        guess = fit.guess(index, problem)
+        task = fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess
+        if (solution := solve_if_sparse(*task)) is not None:
+            again = calibration.exact_refit(fit.engine, build, solution, settings)
+            return Output.of(problem, solution, UNCAPPED), again
+        primal = solve_on_landmarks(*task)
+        rows, intercept = primal.basis.landmarks, float(primal.point[0])
+        output = Output(
+            rows,
+            primal.basis.coefficients(primal.point),
+            primal.basis.values(rows, primal.point) - intercept,
+            intercept,
+            UNCAPPED,
+            primal.gap,
+            primal.steps,
+            primal.status,
+        )
+        return output, lambda weights: refit(primal, build(weights))
+
+
+class LandmarkSVC(_LandmarkSVM, _BaseSVC):
+    """Support vector classification on a limited number of landmarks, for many noisy rows.
+
+    Minimises the objective of `SVC`, with the true hinge loss on every row, over the functions
+    that some chosen training rows span. Time and memory grow linearly with the rows.
+
+    Parameters
+    ----------
+    n_landmarks : int, default=1000
+        The most rows that the function of each pair of classes may use. Where an exact fit needs
+        no more support vectors than that, the model is the exact one.
+    C : float, default=1.0
+        The price of a margin violation. It must be finite.
+    tol : float, default=1e-3
+        The largest duality gap, as a share of the objective, checked in float64.
+    cache_size : float, default=200
+        Megabytes for the class pairs that are fitted side by side. One pair always runs, in about
+        ``56 * n_landmarks**2`` bytes besides a few numbers for each row.
+    max_iter : int, default=-1
+        The most solver steps for each pair of classes; -1 for no limit.
+    random_state : int or RandomState, default=None
+        Draws the candidates for landmarks, and deals the folds for probabilities.
+    warm_start : bool, default=False
+        Start from the last fit's landmarks and function.
+
+    The other parameters are those of `SVC`.
+
+    Attributes
+    ----------
+    support_, support_vectors_, n_support_, dual_coef_
+        The landmarks and their coefficients, laid out as in `SVC`. A coefficient is not bounded by
+        C, and may have either sign.
+    kkt_violation_ : float
+        The relative duality gap, which sums the violations of optimality over the rows. No function
+        on the same landmarks has an objective that is lower by more than this share.
+
+    The other attributes are those of `SVC`.
+    """
+
+    def __init__(
+        self,
+        n_landmarks: int = 1000,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.n_landmarks = n_landmarks
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _fit_pair(
+        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
+    ) -> tuple[Output, calibration.Refit]:
+        build = partial(formulations.c_svc, rows, signs, C=self.C)
+        return self._fit_output(fit, pair, build, fit.sample.weights[rows], 1.0, settings)
+
+    def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
+        each = 8 * SQUARES * min(int(self.n_landmarks), n_rows) ** 2
+        fitting = max(int(fit.settings.cache_bytes / each), 1)
+        return min(super()._pairs_at_once(fit, n_rows), fitting)
+
+
+class LandmarkSVR(_LandmarkSVM, _BaseSVR):
+    """Support vector regression on a limited number of landmarks, for many noisy rows.
+
+    Minimises the objective of `SVR`, with the true epsilon loss on every row, over the functions
+    that some chosen training rows span.
+
+    Parameters
+    ----------
+    n_landmarks : int, default=1000
+        The most rows that the function may use.
+    epsilon : float, default=0.1
+        Errors up to this size cost nothing.
+
+    The other parameters and the attributes are those of `LandmarkSVC`, for a single output.
+    """
+
+    def __init__(
+        self,
+        n_landmarks: int = 1000,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.n_landmarks = n_landmarks
+        self.C = C
+        self.epsilon = epsilon
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
+        return formulations.epsilon_svr(rows, y, weights, C, float(self.epsilon))
+
+    def _fit_centred(
+        self, fit: Fit, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> Output:
+        sizes = np.abs(y[y != 0])
+        unit = float(np.median(sizes)) if len(sizes) else 1.0
+        build = partial(self._problem, rows, y, C=self.C)
+        return self._fit_output(fit, 0, build, weights, unit, fit.settings)[0]
