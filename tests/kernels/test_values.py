@@ -23,7 +23,9 @@ def test_homogeneous_kernels_add_up_to_stacked_powers():
     assert_allclose((k.Polynomial(1) + k.Polynomial(2) + k.Polynomial(3))(x), powers @ powers.T)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (700, 3, 5), (3, 700, 5), (300, 600, 90)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (700, 3, 5), (3, 700, 5), (300, 600, 90), (40, 30, 300)]
+)
 def test_agrees_with_scikit_learn_in_any_shape(shape):
     random = np.random.default_rng(0)
     X, Y = random.random((shape[0], shape[2])), random.random((shape[1], shape[2]))

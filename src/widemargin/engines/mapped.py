@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from widemargin.compiled.near import NEAR
 from widemargin.engines.base import Engine
 from widemargin.kernels import Kernel
-from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, LeafTiles, Source
+from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, LeafTiles, Source, refuse_infinite
 from widemargin.panels import Rows, Terms, padded
 from widemargin.panels.program import Program
 from widemargin.runtime import checkpoint, parallel_map, spans
@@ -56,7 +56,7 @@ class MappedEngine(Engine):
             lines, columns = centres[top : top + height], rows[left : left + TILE_WIDTH]
             tile = self.tiles.tile(self.own, lines, source, columns, precise)
             if checked:  # the compiled solver must never see NaN
-                self.tiles.refuse_infinite(tile)
+                refuse_infinite(self.tiles.kernel, tile)
             out[top : top + len(lines), left : left + len(columns)] = tile
 
         corners = product(range(0, len(centres), height), range(0, len(rows), TILE_WIDTH))
@@ -69,7 +69,7 @@ class MappedEngine(Engine):
             sums = super().reduce(source, rows, centres, terms, True)
         else:
             sums = self._reduce(self.tiles.program, source, rows, centres, terms, precise)
-        self.tiles.refuse_infinite(sums)
+        refuse_infinite(self.tiles.kernel, sums)
         return sums
 
     def _reduce(

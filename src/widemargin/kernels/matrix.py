@@ -7,15 +7,20 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils import check_array
+from sklearn.utils.extmath import safe_sparse_dot
 
 from widemargin.kernels.columns import canonical
-from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, Source
-from widemargin.panels import padded
+from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, Source, refuse_infinite
+from widemargin.panels import CompiledMap, padded
 from widemargin.runtime import parallel_map
 
 if TYPE_CHECKING:
     from widemargin.kernels.base import Kernel
+
+BLAS_WIDTH = 200  # features: from here BLAS gains more than a second pass over the matrix loses
+MAPPED_VALUES = 1 << 16  # at once in that pass
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
@@ -25,10 +30,54 @@ def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     Y = X if same else _checked(Y, "Y")
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}; they must agree.")
+    first, *others = kernel.leaves()
+    if not others and first.metric == "dot":
+        A = first.embed(X)
+        B = A if same else first.embed(Y)
+        plain = kernel is first and first.compiled_map() == CompiledMap()
+        if _suits_library(A, B, plain):
+            return _from_product(kernel, A, B, plain)
+    return _from_tiles(kernel, X, Y)
+
+
+def _suits_library(A: Any, B: Any, plain: bool) -> bool:
+    """Whether a matrix product of BLAS or SciPy would beat the tiles."""
+    if not (sp.issparse(A) or sp.issparse(B)):
+        return plain or A.shape[1] >= BLAS_WIDTH
+    if not (plain and sp.issparse(A) and sp.issparse(B)) or A.shape[1] > 8 * (A.nnz + B.nnz):
+        return False
+    in_a, in_b = (np.bincount(M.indices, minlength=M.shape[1]) for M in (A, B))
+    return bool(in_a @ in_b < A.shape[0] * B.shape[0])  # most pairs of rows share no column
+
+
+def _from_product(kernel: Kernel, A: Any, B: Any, plain: bool) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        out = safe_sparse_dot(A, B.T, dense_output=True) if sp.issparse(A) else A @ B.T
+    if plain and math.isfinite(_squared_size(A) + _squared_size(B)):  # these bound every product
+        return out
+    (leaf,), step = kernel.leaves(), MAPPED_VALUES // out.shape[1] + 1
+
+    def finish(top: int) -> None:
+        with np.errstate(all="ignore"):
+            values = kernel.combine([leaf.map(out[top : top + step], np)])
+        refuse_infinite(kernel, values)
+        out[top : top + step] = values
+
+    parallel_map(finish, range(0, len(out), step))
+    return out
+
+
+def _squared_size(X: Any) -> float:
+    return float(
+        np.einsum("i,i->", X.data, X.data) if sp.issparse(X) else np.einsum("ij,ij->", X, X)
+    )
+
+
+def _from_tiles(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     # The longer matrix tells more about the columns, so it plans their layout.
     if X.shape[0] >= Y.shape[0]:
         tiles = KernelTiles(kernel, X)
-        left, right = tiles.own, tiles.own if same else tiles.adopt(Y)
+        left, right = tiles.own, tiles.own if X is Y else tiles.adopt(Y)
     else:
         tiles = KernelTiles(kernel, Y)
         left, right = tiles.adopt(X), tiles.own
@@ -55,7 +104,7 @@ def _fill(tiles: KernelTiles, left: Source, right: Source, out: np.ndarray) -> N
         target = out[top : top + height, start : start + TILE_WIDTH]
         lines, columns = top + np.arange(len(target)), start + np.arange(target.shape[1])
         values = tiles.tile(left, lines, right, columns, True)
-        tiles.refuse_infinite(values)
+        refuse_infinite(tiles.kernel, values)
         target[:] = values
 
     corners = product(range(0, len(out), height), range(0, out.shape[1], TILE_WIDTH))

@@ -93,7 +93,7 @@ class KernelTiles:
         self.parts = [LeafTiles(leaf, X) for leaf in kernel.leaves()]
         self.own: Source = [part.own for part in self.parts]
         self.program = Program.trace(self.finish, len(self.parts))
-        costly = max(part.tiler.cost(True) for part in self.parts) > COSTLY
+        costly = any(part.tiler.cost(True) > COSTLY or part.layout.n_rare for part in self.parts)
         self._tile_values = TILE_VALUES * (4 if costly else 1)
         self._finishing = self.program.cost if self.program else NUMPY_COST * len(self.parts)
 
@@ -136,9 +136,10 @@ class KernelTiles:
             return self.program.apply(room, len(lines), len(columns))
         return self.finish(room.reshape(len(self.parts), len(lines), -1)[..., : len(columns)], np)
 
-    def refuse_infinite(self, values: np.ndarray) -> None:
-        if not math.isfinite(np.einsum("ij->", values)) and not np.isfinite(values).all():
-            raise ValueError(
-                f"The values of {self.kernel!r} are not finite on these rows. Scale the features, "
-                "for example with StandardScaler."
-            )
+
+def refuse_infinite(kernel: Kernel, values: np.ndarray) -> None:
+    if not math.isfinite(np.einsum("ij->", values)) and not np.isfinite(values).all():
+        raise ValueError(
+            f"The values of {kernel!r} are not finite on these rows. Scale the features, "
+            "for example with StandardScaler."
+        )
