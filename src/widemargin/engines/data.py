@@ -17,8 +17,10 @@ from widemargin.engines.given import (
     take_rows,
 )
 from widemargin.engines.mapped import MappedEngine
+from widemargin.engines.summed import SumEngine
 from widemargin.engines.tiled import LinearEngine, TileEngine
 from widemargin.kernels import Kernel, Linear, MetricKernel
+from widemargin.panels import CompiledMap
 
 _BLOCK_VALUES = 1 << 16  # statistics are taken a cache-sized block at a time, never on a copy of X
 
@@ -57,12 +59,17 @@ class LocalData(Data):
         if isinstance(kernel, Linear):
             return LinearEngine(self.X, kernel, shift)
         if isinstance(kernel, Kernel):
-            (weight, term), *others = kernel.summands()  # a view of one leaf is itself a leaf
-            alone = weight == 1 and not others
-            if alone and isinstance(term, MetricKernel) and (scalar_map := term.compiled_map()):
-                return TileEngine(self.X, term, scalar_map)
-            return MappedEngine(self.X, kernel)
+            weights, terms = zip(*kernel.summands(), strict=True)
+            parts = [self._term_engine(term) for term in terms]
+            return parts[0] if weights == (1,) else SumEngine(weights, parts)
         return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
+
+    def _term_engine(self, term: Kernel) -> Engine:
+        if isinstance(term, MetricKernel) and (scalar_map := term.compiled_map()):
+            if term.metric == "dot" and scalar_map == CompiledMap():
+                return LinearEngine(self.X, term, shift=False)
+            return TileEngine(self.X, term, scalar_map)
+        return MappedEngine(self.X, term)
 
     def take(self, rows: np.ndarray) -> Any:
         return take_rows(self.X, rows)

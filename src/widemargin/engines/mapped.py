@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -138,12 +139,17 @@ class MappedEngine(Engine):
         return n_rows * n_centres * self.tiles.cost(precise)
 
     def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
-        for side in self.own:  # rows are copies if every leaf finds them so
-            first = side.rows.first_copies(labels)
-            if first is None:
-                return None
-            labels = first
-        return first
+        return common_copies([side.rows for side in self.own], labels)
+
+
+def common_copies(judges: Sequence[Engine | Rows], labels: np.ndarray) -> np.ndarray | None:
+    """Return `first_copies` for the rows that every judge finds equal."""
+    for judge in judges:
+        first = judge.first_copies(labels)
+        if first is None:
+            return None
+        labels = first
+    return labels
 
 
 def _by_centre(terms: Terms, n_centres: int) -> Terms:

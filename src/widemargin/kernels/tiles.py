@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from widemargin.kernels.base import Kernel, MetricKernel
 
 TILE_WIDTH = 512  # a program's lines stay in the first-level cache
-TILE_VALUES = 1 << 17  # in the second-level cache, yet long enough to hide Python
+TILE_VALUES = 1 << 18  # in the second-level cache, yet long enough to hide Python
 COSTLY = 2.0  # ns a value: from here, packing rows less often gains more than staying in cache
 NUMPY_COST = 3.0  # ns a value for each leaf
 _NO_STRAYS = np.empty(0)
@@ -94,7 +94,7 @@ class KernelTiles:
         self.own: Source = [part.own for part in self.parts]
         self.program = Program.trace(self.finish, len(self.parts))
         costly = any(part.tiler.cost(True) > COSTLY or part.layout.n_rare for part in self.parts)
-        self._tile_values = TILE_VALUES * (4 if costly else 1)
+        self._tile_values = TILE_VALUES * (2 if costly else 1)
         self._finishing = self.program.cost if self.program else NUMPY_COST * len(self.parts)
 
     def adopt(self, X: Any) -> Source:
