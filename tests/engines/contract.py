@@ -44,6 +44,9 @@ def assert_contract(engine, K, n_rows):
             engine.restrict(rows)(centres, coefficients, precise),
         ):
             assert np.abs(product - coefficients @ wanted).max() <= bound * abs(coefficients).sum()
+        weights = random.normal(size=n_rows)
+        swapped = engine.product(centres, rows, weights, precise)
+        assert np.abs(swapped - wanted @ weights).max() <= bound * abs(weights).sum()
         sums = engine.reduce(engine.own, rows, centres, terms, precise)
         assert np.abs(sums - matrix.T @ wanted).max() <= bound * matrix.sum(axis=0).max()
         square = engine.square(centres, precise).values[:, : len(centres)]

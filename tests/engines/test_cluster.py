@@ -118,6 +118,20 @@ def test_a_frame_with_unknown_and_empty_partitions():
         model.predict(frame[list("bacd")])
 
 
+def test_rows_keep_their_labels_through_a_shuffle_of_no_fixed_order():
+    X = problem(400)[0]
+    table = pd.DataFrame(X, columns=list("abcd")).assign(label=X[:, 0] > 0, key=np.arange(400) % 7)
+    frame = dd.from_pandas(table, npartitions=4)
+    frame = frame.map_partitions(_in_random_order, meta=table[:0])
+    model = wm.SVC().fit(frame[list("abcd")], frame.label)
+    assert model.score(table[list("abcd")], table.label) > 0.95
+    assert model.score(frame[list("abcd")], frame.label) > 0.95
+
+
+def _in_random_order(partition):
+    return partition.sample(frac=1, random_state=time.perf_counter_ns() % 2**32)
+
+
 def test_predictions_are_lazy_yet_belong_to_the_model_that_was_asked():
     X, y, _ = problem(200, n_classes=3)
     model = wm.SVC().fit(X, y)

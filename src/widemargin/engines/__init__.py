@@ -5,7 +5,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
 from widemargin.engines.device import DeviceRows
 from widemargin.engines.given import PRECOMPUTED, count_rows, take_rows
-from widemargin.engines.places import is_dask, is_on_device, on_host
+from widemargin.engines.places import is_dask, is_on_device, on_host, together
 from widemargin.engines.weights import Weights
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "is_on_device",
     "on_host",
     "take_rows",
+    "together",
 ]

@@ -67,6 +67,7 @@ class _Held:
         selection = shards.select(rows)
         self.rows, self.future = selection.rows, shards.fetch(selection)
         self.engine = blueprint.build(self.future.result())
+        self.rounding = self.engine.rounding(False)
 
     def find(self, rows: np.ndarray) -> np.ndarray:
         return np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
@@ -113,8 +114,9 @@ class ClusterEngine(Engine):
         selection = self.shards.select(centres)
         return self.shards.fetch(selection), selection.order
 
-    def _needs_float64(self, held: _Held, precise: bool) -> bool:
-        return precise or not held.engine.rounding(False) <= self.rounding(False)
+    def _allowed(self, precise: bool) -> float:
+        """Return the rounding within which the engine of some rows may use float32."""
+        return -1.0 if precise else self.rounding(False)
 
     def adopt(self, X: Any) -> Any:
         raise TypeError("Only a fitted function can be evaluated on rows outside the cluster.")
@@ -132,7 +134,7 @@ class ClusterEngine(Engine):
     ) -> None:
         if len(rows) <= max(self._most_held, len(centres)):
             held = self._hold(rows, centres)
-            if out.dtype == np.float64 or not self._needs_float64(held, False):
+            if out.dtype == np.float64 or held.rounding <= self._allowed(False):
                 return held.engine.block(held.find(rows), held.find(centres), out)
         out[: len(centres), : len(rows)] = self.values(source, rows, centres)
 
@@ -147,15 +149,24 @@ class ClusterEngine(Engine):
         if len(selection.rows) == 0 or len(centres) == 0:
             return np.zeros((len(terms[0]) - 1, len(selection.order)))
         future, places = self._publish(centres)
-        allowed = -1.0 if precise else self.rounding(False)
-        step = partial(_reduce, self.blueprint, places, terms, allowed)
+        step = partial(_reduce, self.blueprint, places, terms, self._allowed(precise))
         parts = self.shards.map(step, selection.masks, future)
         return np.concatenate(parts, axis=1).take(selection.order, axis=1)
 
     def product(
         self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
     ) -> np.ndarray:
-        return self.restrict(rows)(centres, coefficients, precise)
+        if not 0 < len(rows) <= 2 * self.working_set or len(centres) <= self._most_held:
+            return self.restrict(rows)(centres, coefficients, precise)
+        # The few rows travel instead of the many centres, and each block sums over its own.
+        selection, (future, places) = self.shards.select(centres), self._publish(rows)
+        shares = np.bincount(selection.order, coefficients)
+        cuts = np.searchsorted(selection.rows, self.shards.bounds)
+        items = {
+            at: (mask, shares[cuts[at] : cuts[at + 1]]) for at, mask in selection.masks.items()
+        }
+        step = partial(_partial_sums, self.blueprint, places, self._allowed(precise))
+        return np.sum(self.shards.map(step, items, future), axis=0)
 
     def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
         selection = cache(partial(self.shards.select, rows))
@@ -171,7 +182,8 @@ class ClusterEngine(Engine):
                 held = self._hold(rows, centres)
                 local = held.engine.restrict(held.find(rows))
             self._held = held  # the next working set will be among these rows
-            return local(held.find(centres), coefficients, self._needs_float64(held, precise))
+            precise = not held.rounding <= self._allowed(precise)
+            return local(held.find(centres), coefficients, precise)
 
         return product
 
@@ -211,7 +223,20 @@ def _reduce(
     mask: np.ndarray,
     published: Any,
 ) -> np.ndarray:
-    """Use float32 only if its error is within what the driver has `allowed` for."""
     engine, centres = blueprint.meet(block, published[places])
     precise = not engine.rounding(False, centres) <= allowed
     return engine.reduce_from(centres, len(places), positions(mask), terms, precise)
+
+
+def _partial_sums(
+    blueprint: Blueprint,
+    places: np.ndarray,
+    allowed: float,
+    block: Block,
+    item: tuple[np.ndarray, np.ndarray],
+    published: Any,
+) -> np.ndarray:
+    engine, rows = blueprint.meet(block, published[places])
+    centres, precise = positions(item[0]), not engine.rounding(False, rows) <= allowed
+    terms = np.array([0, len(centres)]), np.arange(len(centres)), np.array(item[1])
+    return engine.reduce(rows, np.arange(len(places)), centres, terms, precise)[0]

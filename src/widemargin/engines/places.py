@@ -8,6 +8,7 @@ import array_api_compat
 import numpy as np
 
 from widemargin.engines.device import Device
+from widemargin.runtime.cluster import current_client
 
 
 def is_dask(values: Any) -> bool:
@@ -23,8 +24,20 @@ def is_on_device(values: Any) -> bool:
     )
 
 
+def together(X: Any, *vectors: Any) -> tuple[Any, ...]:
+    """Start computing X and its labels or weights as one graph, if they are Dask collections.
+
+    Computed apart, the results of a merge or a shuffle may list the rows in different orders.
+    """
+    inputs = X, *vectors
+    if not (is_dask(X) and any(map(is_dask, vectors))):
+        return inputs
+    persisted = iter(current_client()[0].persist([part for part in inputs if is_dask(part)]))
+    return tuple(next(persisted) if is_dask(part) else part for part in inputs)
+
+
 def on_host(values: Any) -> Any:
     """Bring a vector, such as the labels, from a cluster or a device. Leave anything else be."""
     if is_dask(values):
-        values = values.compute()
+        values = current_client()[0].compute(values).result()
     return Device.of(values).get(values) if is_on_device(values) else values

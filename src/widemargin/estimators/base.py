@@ -14,7 +14,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import PRECOMPUTED, Data, Engine
+from widemargin.engines import PRECOMPUTED, Data, Engine, together
 from widemargin.estimators import diagnosis
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
@@ -137,6 +137,7 @@ class BaseSVM(KernelMachine, ABC):
         self
         """
         check_parameters(self)
+        X, y, sample_weight = together(X, y, sample_weight)
         before = dict(vars(self))
         try:
             with (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.engines import Data, Engine, on_host
+from widemargin.engines import Data, Engine, on_host, together
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
@@ -30,6 +30,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         """Return R² on X and y, wherever they live."""
         from sklearn.metrics import r2_score
 
+        X, y, sample_weight = together(X, y, sample_weight)
         y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
         return r2_score(y, predicted, sample_weight=weights)
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import on_host
+from widemargin.engines import on_host, together
 from widemargin.estimators import pairs
 from widemargin.estimators.base import KernelMachine
 from widemargin.estimators.imported import LibsvmExpansion
@@ -69,6 +69,7 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
         """Return the accuracy on X and y, wherever they live."""
         from sklearn.metrics import accuracy_score
 
+        X, y, sample_weight = together(X, y, sample_weight)
         y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
         return accuracy_score(y, predicted, sample_weight=weights)
 
