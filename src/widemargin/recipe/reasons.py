@@ -48,7 +48,7 @@ class Reasons:
     typical : float
         The mean decision value of a sample of training rows.
     neighbours : list of Neighbour
-        The largest terms of the decision value. Empty for a landmark model.
+        The largest terms of the decision value.
     columns : list of Share
         The largest shares of ``decision - typical``.
     method : {"shapley", "swap"}
@@ -106,7 +106,7 @@ def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> R
             float(terms.contributions[0, at]),
         )
         for at, training_row in enumerate(terms.rows[0])
-        if training_row >= 0 and not model.summary.landmarks
+        if training_row >= 0
     ]
     sources, background = model.feature_sources, model.background.matrix(row.shape[1])
     background = background if sparse.issparse(row) else background.toarray()
@@ -123,7 +123,8 @@ def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> R
     largest = sorted(shares, key=lambda name: -abs(shares[name]))[:top]
     columns = [Share(name, values.get(name, ""), float(shares[name])) for name in largest]
     typical = float(decisions(background).mean())
-    return Reasons(prediction, pair and pair[1], decision, typical, neighbours, columns, method)
+    against = pair[1] if pair else None
+    return Reasons(prediction, against, decision, typical, neighbours, columns, method)
 
 
 def _swap(row: Matrix, background: Matrix, chosen: np.ndarray) -> Matrix:

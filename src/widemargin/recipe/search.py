@@ -40,6 +40,7 @@ class Plan:
     tuned: list[str] = field(default_factory=list)
     validation_score: float | None = None
     search: Any = None
+    landmarks: bool = False
 
 
 def time_share(clock: Watch, share: float) -> float | None:

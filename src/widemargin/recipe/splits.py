@@ -31,6 +31,13 @@ class Splitter:
     times: np.ndarray | None
     seed: int
 
+    @property
+    def held_out_name(self) -> str:
+        """What the rows of `hold_out` are, in words."""
+        if self.times is not None:
+            return "held-out later rows"
+        return "held-out rows" if self.groups is None else "rows of held-out groups"
+
     def hold_out(self) -> Split | None:
         """The rows to train on and the rows to score, or None if there are too few."""
         rows = np.arange(len(self.y))

@@ -11,11 +11,15 @@ from widemargin.recipe import fitting
 from widemargin.recipe.layout import Rows
 from widemargin.recipe.model import Background, PreparedModel, Trial
 from widemargin.recipe.options import Options
+from widemargin.recipe.placement import Place, workplace
 from widemargin.recipe.problem import Problem, as_target
 from widemargin.recipe.scores import Scores
 from widemargin.recipe.search import Plan, make_plan, time_share
 from widemargin.recipe.summary import Summary, column_uses
+from widemargin.recipe.target import Label
 from widemargin.runtime import Watch
+
+Judge = tuple[Rows, np.ndarray, list[Label]]  # Test rows, their targets, and their labels.
 
 # Shapley values compare a row with this many training rows, which the model keeps.
 BACKGROUND_ROWS = 30
@@ -79,7 +83,7 @@ def train(
         Whether to approximate on landmarks. By default only if an exact fit would take too long.
     n_landmarks : int, optional
     device : str, optional
-        Where to fit, such as "cuda". Needs CuPy or PyTorch.
+        Where to fit, such as "cuda"; the search stays on the CPU. Needs CuPy or PyTorch.
     scheduler : str, optional
         The address of a Dask scheduler to work on.
     max_time : float, optional
@@ -98,15 +102,21 @@ def train(
     settings = Options(**options)
     clock = Watch(settings.max_time)
     problem = Problem.read(X, y, groups, order, settings)
-    everything = np.arange(len(problem.y))
-    split = None if test else problem.splitter.hold_out()
     # The test rows are read first, so that a fault in them costs no search.
     judge = _read_test(problem, test) if test else None
+    with workplace(settings.device, settings.scheduler, len(problem.target.classes)) as place:
+        return _train(problem, judge, place, clock)
+
+
+def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) -> PreparedModel:
+    everything = np.arange(len(problem.y))
+    split = None if judge else problem.splitter.hold_out()
     taught = split[0] if split else everything
     plan = make_plan(problem, taught, clock)
+    plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
 
     started = time.monotonic()
-    model = _fit(problem, plan, taught, time_share(clock, 0.5 if split else 1))
+    model = _fit(problem, plan, taught, place, time_share(clock, 0.5 if split else 1))
     fit_time = time.monotonic() - started
     labels, scored_on = problem.target.classes, "test rows"
     if judge:
@@ -115,9 +125,7 @@ def train(
     elif split:
         held = split[1]
         rows, truth, positions = problem.rows[held], problem.y[held], problem.positions[held]
-        scored_on = "held-out rows" + (
-            " of other groups" if groups is not None else "" if order is None else ", the latest"
-        )
+        scored_on = problem.splitter.held_out_name
     else:
         problem.notes.append("There are too few rows or groups to hold any out for a score.")
         return model
@@ -128,12 +136,12 @@ def train(
     if split and (time_share(clock, 1) or np.inf) < 1.5 * fit_time:
         problem.notes.append("No time was left to fit the model again with the held-out rows.")
     elif split:
-        model = _fit(problem, plan, everything, time_share(clock, 1))
+        model = _fit(problem, plan, everything, place, time_share(clock, 1))
     summary = replace(model.summary, scores=scores, scored_on=scored_on)
     return replace(model, summary=summary, trial=trial)
 
 
-def _read_test(problem: Problem, test: tuple[Any, Any]) -> tuple[Rows, np.ndarray, list[Any]]:
+def _read_test(problem: Problem, test: tuple[Any, Any]) -> Judge:
     try:
         rows = problem.layout.read(test[0])
         truth, labels = problem.target.read(as_target(test[1], len(rows)))
@@ -144,7 +152,9 @@ def _read_test(problem: Problem, test: tuple[Any, Any]) -> tuple[Rows, np.ndarra
     return rows, truth, labels
 
 
-def _fit(problem: Problem, plan: Plan, rows: np.ndarray, max_time: float | None) -> PreparedModel:
+def _fit(
+    problem: Problem, plan: Plan, rows: np.ndarray, place: Place, max_time: float | None
+) -> PreparedModel:
     """The planned model, with all that it learns taken from `rows`."""
     layout, target, y = problem.layout, problem.target, problem.y[rows]
     encoder = problem.encoder(rows, plan.method, plan.use_text)
@@ -155,8 +165,8 @@ def _fit(problem: Problem, plan: Plan, rows: np.ndarray, max_time: float | None)
         y = (y - target.mean) / target.scale
     else:
         trivial = float(np.bincount(y).argmax())
-    estimator = fitting.fit(problem, plan, features, y, max_time)
-    support = getattr(estimator, "support_", np.empty(0, dtype=int))
+    estimator = fitting.fit(problem, plan, place(features), y, max_time)
+    support = estimator.support_
     summary = Summary(
         n_rows=len(rows),
         n_features=features.shape[1],
@@ -168,7 +178,7 @@ def _fit(problem: Problem, plan: Plan, rows: np.ndarray, max_time: float | None)
         validation_score=plan.validation_score,
         scaling_scores=plan.scaling_scores,
         n_centres=len(support),
-        landmarks=False,
+        landmarks=plan.landmarks,
         trivial=trivial,
         scores=None,
         scored_on="",

@@ -108,8 +108,8 @@ def _boundary(
     ax = figure.subplots()
     plot.boundary(pipeline, points, truth, features=axes, resolution=120, max_points=400, ax=ax)
     ax.set_title("")
-    for set_label, title in zip((ax.set_xlabel, ax.set_ylabel), titles, strict=False):
-        set_label(printable(title, 45), parse_math=False)
+    for axis, title in zip([ax.xaxis, ax.yaxis], titles, strict=False):
+        axis.set_label_text(printable(title, 45), parse_math=False)
     yield _picture("boundary", "Boundary" if model.target.classes else "Fit", caption, figure)
 
 
