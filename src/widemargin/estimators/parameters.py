@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,23 +10,21 @@ from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, Data
 from widemargin.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
+from widemargin.kernels.rules import (
+    DEGREE,
+    FINITE,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Rule,
+    enforce,
+    is_real,
+    is_whole,
+)
 
 KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", PRECOMPUTED)
 USES_GAMMA = ("poly", "rbf", "sigmoid")
-LARGEST_DEGREE = 10_000  # the power is taken by repeated multiplication
 MOST_LANDMARKS = 20_000  # their squares take 20 GB, and an exact fit has long been faster
-
-
-class InvalidParameterError(ValueError, TypeError):
-    """A parameter has the wrong type or value. Like scikit-learn's, it is both kinds of error."""
-
-
-def _real(value: Any) -> bool:
-    return type(value) in (float, int) or isinstance(value, Real)
-
-
-def _whole(value: Any) -> bool:
-    return type(value) is int or isinstance(value, Integral)
 
 
 def _among(value: Any, *options: str) -> bool:
@@ -39,28 +35,23 @@ def _flag(value: Any) -> bool:
     return isinstance(value, bool | np.bool_)
 
 
-Rule = tuple[Callable[[Any], bool], str]
 _FLAG: Rule = _flag, "True or False"
-POSITIVE: Rule = lambda v: _real(v) and 0 < v < math.inf, "a finite number above 0"
 RULES: dict[str, Rule] = {
-    "C": (lambda v: _real(v) and v > 0, "a number above 0"),
-    "nu": (lambda v: _real(v) and 0 < v <= 1, "a number above 0 and at most 1"),
-    "epsilon": (lambda v: _real(v) and 0 <= v < math.inf, "a finite number, 0 or more"),
+    "C": (lambda v: is_real(v) and v > 0, "a number above 0"),
+    "nu": FRACTION,
+    "epsilon": NOT_NEGATIVE,
     "kernel": (
         lambda v: _among(v, *KERNEL_NAMES) or isinstance(v, Kernel) or callable(v),
         f"one of {KERNEL_NAMES}, a kernel object or a callable",
     ),
-    "degree": (
-        lambda v: _whole(v) and 0 <= v <= LARGEST_DEGREE,
-        f"an integer from 0 to {LARGEST_DEGREE}",
-    ),
+    "degree": DEGREE,
     "gamma": (
-        lambda v: _among(v, "scale", "auto") or (_real(v) and 0 <= v < math.inf),
+        lambda v: _among(v, "scale", "auto") or (is_real(v) and 0 <= v < math.inf),
         "'scale', 'auto' or a finite number, 0 or more",
     ),
-    "coef0": (lambda v: _real(v) and math.isfinite(v), "a finite number"),
+    "coef0": FINITE,
     "n_landmarks": (
-        lambda v: _whole(v) and 2 <= v <= MOST_LANDMARKS,
+        lambda v: is_whole(v) and 2 <= v <= MOST_LANDMARKS,
         f"an integer from 2 to {MOST_LANDMARKS}",
     ),
     "tol": POSITIVE,
@@ -75,32 +66,27 @@ RULES: dict[str, Rule] = {
         "None, 'balanced' or a dict",
     ),
     "verbose": (
-        lambda v: _flag(v) or (_whole(v) and v >= 0),
+        lambda v: _flag(v) or (is_whole(v) and v >= 0),
         "True, False or an integer, 0 or more",
     ),
-    "max_iter": (lambda v: _whole(v) and v >= -1, "-1 or an integer, 0 or more"),
+    "max_iter": (lambda v: is_whole(v) and v >= -1, "-1 or an integer, 0 or more"),
     "decision_function_shape": (lambda v: _among(v, "ovr", "ovo"), "'ovr' or 'ovo'"),
     "random_state": (
         lambda v: (
-            v is None or isinstance(v, np.random.RandomState) or (_whole(v) and 0 <= v < 2**32)
+            v is None or isinstance(v, np.random.RandomState) or (is_whole(v) and 0 <= v < 2**32)
         ),
         "None, an integer from 0 to 2**32 - 1 or a RandomState",
     ),
     "n_jobs": (
-        lambda v: v is None or (_whole(v) and 0 != v <= 4096),
+        lambda v: v is None or (is_whole(v) and 0 != v <= 4096),
         "None or an integer up to 4096, not 0",
     ),
-    "max_time": (lambda v: v is None or (_real(v) and v > 0), "None or seconds above 0"),
+    "max_time": (lambda v: v is None or (is_real(v) and v > 0), "None or seconds above 0"),
 }
 
 
 def check_parameter(owner: Any, name: str, value: Any, rule: Rule | None = None) -> None:
-    allows, expected = rule or RULES[name]
-    if not allows(value):
-        raise InvalidParameterError(
-            f"The {name!r} parameter of {type(owner).__name__} must be {expected}. "
-            f"Got {value!r} instead."
-        )
+    enforce(owner, name, value, rule or RULES[name])
 
 
 def check_parameters(estimator: Any) -> None:

@@ -28,6 +28,7 @@ from widemargin.engines import (
 )
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
+from widemargin.kernels.columns import canonical
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -51,7 +52,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     elif not plain or X.shape[1] != estimator.n_features_in_:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         X = check(X, accept_sparse="csr", dtype=list(_FLOATS))
-        X = _canonical(X) if sp.issparse(X) else np.asarray(X)
+        X = canonical(X)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
@@ -83,23 +84,13 @@ def _check_elsewhere(estimator: Any, X: Any, kernel: Any, reset: bool) -> Data:
 
 def _check_block(X: Any) -> Any:
     X = check_array(X, accept_sparse="csr", dtype=list(_FLOATS), input_name="X")
-    return _canonical(X) if sp.issparse(X) else np.asarray(X)
+    return canonical(X)
 
 
 def _is_plain(X: Any) -> bool:
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or X.size == 0:
         return False
     return math.isfinite(np.einsum("ij->", X))
-
-
-def _canonical(X: Any) -> sp.csr_array:
-    """Return X in float64, with sorted indices and no repeats, leaving the caller's arrays be."""
-    X = sp.csr_array((X.data.astype(np.float64, copy=False), X.indices, X.indptr), shape=X.shape)
-    X.check_format()
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
 
 
 def _check_for_function(estimator: Any, X: Any, reset: bool) -> Data:
