@@ -78,7 +78,7 @@ def test_repeated_sparse_entries_add_up_and_stay():
 
 @pytest.mark.parametrize("nu", [0.001, 0.05, 0.7, 2, 3.5, 20])
 def test_matern_is_the_bessel_formula_at_every_distance(nu):
-    r = np.geomspace(1e-9, 30, 200)
+    r = np.geomspace(1e-11, 3000, 200)
     t = np.sqrt(2 * nu) * r
     expected = np.exp((1 - nu) * np.log(2) - gammaln(nu) - t) * t**nu * kve(nu, t)
     assert_allclose(k.Matern(nu=nu).map(r * r, np), expected, rtol=0, atol=1e-13)

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import Any, ClassVar
 
-import numpy as np
-
 from widemargin.kernels.base import MetricKernel
+from widemargin.kernels.bessel import matern
 from widemargin.kernels.rules import FRACTION, NOT_NEGATIVE, POSITIVE
-
-NEGLIGIBLE = 40.0  # exp(−40) is below float64's resolution
 
 
 def _power(values: Any, exponent: float, xp: Any) -> Any:
@@ -109,43 +105,12 @@ class Matern(MetricKernel):
 
     def map(self, values: Any, xp: Any) -> Any:
         if self.nu not in (0.5, 1.5, 2.5):
-            return _mixed(self.gamma * self.gamma * values, self.nu, xp)
+            return matern(self.gamma * self.gamma * values, self.nu, xp)
         minus_t = -math.sqrt(2 * self.nu) * self.gamma * xp.sqrt(values)
         decay = xp.exp(minus_t)
         if self.nu == 0.5:
             return decay
         return decay * (1 - minus_t if self.nu == 1.5 else 1 + minus_t * (minus_t * (1 / 3) - 1))
-
-
-def _mixed(squares: Any, nu: float, xp: Any) -> Any:
-    """The Matérn kernel at gamma = 1, as a sum of Gaussians.
-
-    That needs no Bessel function, which array namespaces lack and which overflows at a large nu.
-    """
-    nearest = float(xp.min(xp.where(squares > 0, squares, xp.full_like(squares, math.inf))))
-    total = xp.zeros_like(squares)
-    for rate, weight in _gaussians(nu):
-        if rate * nearest > NEGLIGIBLE:  # this one and the narrower ones count only at r = 0
-            break
-        total += weight * xp.exp(-rate * squares)
-    return xp.where(squares == 0, xp.ones_like(total), total)
-
-
-@lru_cache(maxsize=16)
-def _gaussians(nu: float) -> list[tuple[float, float]]:
-    """Return rates, in rising order, and weights, by the trapezoid rule in s on
-
-        k(r) ∝ ∫ exp(nu (1 + s − eˢ)) exp(−r² e⁻ˢ / 2) ds.
-
-    The integrand is analytic, so this step leaves an error near 1e-16 at every r.
-    """
-    step, reach = 1 / math.sqrt(16 + 3 * nu), NEGLIGIBLE / nu
-    end = reach + 2 * math.sqrt(reach)
-    s = np.arange(min(math.log1p(end), 700), -min(end, 700), -step)
-    weights = np.exp(nu * (s - np.expm1(s)))
-    tail = weights[-1] * math.exp(-nu * step) / -math.expm1(-nu * step)  # a geometric series
-    weights /= weights.sum() + tail
-    return list(zip((np.exp(-s) / 2).tolist(), weights.tolist(), strict=True))
 
 
 class Power(MetricKernel):
