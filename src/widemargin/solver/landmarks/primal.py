@@ -117,7 +117,7 @@ class Primal:
         moves = np.abs(moves)
         reach = NEST_REACH * float(moves.mean()) + self.width / 2
         distance = (np.abs(variables.places(self.width) - 0.5) - 0.5) * self.width
-        near = np.flatnonzero(distance <= reach + moves)
+        near = np.flatnonzero((distance <= reach + moves) | variables.curved)
         return (near, reach) if 0 < len(near) < NEST_SHARE * len(variables) else None
 
     def _descend_within(self, variables: Variables, near: np.ndarray, reach: float) -> None:
