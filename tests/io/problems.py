@@ -3,6 +3,7 @@
 import numpy as np
 
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
+LANDMARKS = ["LandmarkSVC", "LandmarkSVR"]
 METHODS = ["predict", "decision_function", "predict_proba", "score_samples", "transform"]
 
 

@@ -8,7 +8,7 @@ from libsvm import svm, svmutil
 from threadpoolctl import threadpool_limits
 
 import widemargin as wm
-from tests.io.problems import NAMES, assert_same_answers, problem
+from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
 
 TYPES = {"SVC": 0, "NuSVC": 1, "OneClassSVM": 2, "SVR": 3, "NuSVR": 4}
 KERNELS = {"linear": 0, "poly": 1, "rbf": 2, "sigmoid": 3}
@@ -164,6 +164,14 @@ def test_a_precomputed_kernel(path):
     model = wm.SVC(kernel="precomputed").fit(X @ X.T, y)
     wm.io.write_libsvm_model(model, path)
     assert_agrees(model, path, new @ X.T, numbered(new @ X.T))
+
+
+@pytest.mark.parametrize("name", LANDMARKS)
+def test_a_landmark_model(name, path):
+    X, y, new = problem(name)
+    model = getattr(wm, name)(n_landmarks=8).fit(X, y)
+    wm.io.write_libsvm_model(model, path)
+    assert_agrees(model, path, new, rows(new))
 
 
 def test_models_with_a_part_missing(path):

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
-from tests.io.problems import NAMES, assert_same_answers, problem
+from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
 from tests.kernels import catalogue
 from tests.reference import dense
 from widemargin.io.models import SCALERS
@@ -28,10 +28,11 @@ def reload(tmp_path):
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + LANDMARKS)
 def test_every_attribute_and_answer_survives(name, storage, reload):
     X, y, new = problem(name)
     options = {"probability": True, "class_weight": {0: 1.1}} if "SVC" in name else {}
+    options |= {"n_landmarks": 8} if name in LANDMARKS else {}
     model = getattr(wm, name)(**options).fit(storage(X), y)
     loaded = reload(model)
     assert type(loaded) is type(model)

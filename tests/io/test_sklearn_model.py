@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
-from tests.io.problems import NAMES, assert_same_answers, problem
+from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
 from tests.reference import dense
 
 pytestmark = [
@@ -62,6 +62,13 @@ def test_a_pipeline_on_a_frame_with_text_labels(source, convert, target):
     twin = convert(model)
     assert type(twin[-1]) is target.SVC
     assert_same_answers(model, twin, new, **SLACK)
+
+
+@pytest.mark.parametrize("name", LANDMARKS)
+def test_a_landmark_model(name):
+    X, y, new = problem(name)
+    model = getattr(wm, name)(n_landmarks=8).fit(X, y)
+    assert_same_answers(model, wm.io.to_sklearn(model), new, **SLACK)
 
 
 def test_models_with_a_part_missing():

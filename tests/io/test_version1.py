@@ -44,6 +44,8 @@ KINDS = {
     "nu-svr-sparse": lambda: wm.NuSVR(kernel="poly").fit(sp.csr_array(X), TARGETS),
     "one-class": lambda: wm.OneClassSVM().fit(X),
     "precomputed": lambda: wm.SVC(kernel="precomputed").fit(X[:5] @ X[:5].T, [0, 1, 0, 1, 1]),
+    "landmark-svc": lambda: wm.LandmarkSVC(4).fit(X, LABELS),
+    "landmark-svr": lambda: wm.LandmarkSVR(4).fit(X, TARGETS),
     "libsvm": imported,
     "pipeline": lambda: pipeline().fit(X, LABELS),
     "prepared": lambda: wm.train(X, LABELS, C=1, gamma=0.2, scale="standard", probability=True),

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.engines import PRECOMPUTED
-from widemargin.estimators.base import BaseSVM, KernelMachine
+from widemargin.estimators.base import KernelMachine
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.voting import PairwiseClassifier
@@ -18,6 +18,14 @@ from widemargin.features.series import SeriesMap
 from widemargin.kernels import Kernel
 from widemargin.kernels.rules import LARGEST_DEGREE
 
+# scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
+SCALERS = {
+    "MaxAbsScaler": ("scale_",),
+    "MinMaxScaler": ("scale_", "min_"),
+    "Normalizer": (),
+    "RobustScaler": ("scale_", "center_"),
+    "StandardScaler": ("scale_", "mean_"),
+}
 MOST_MONOMIALS = 10_000_000  # they are listed on loading, from a file of a few bytes
 
 
@@ -66,7 +74,6 @@ def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) 
     )
     if n_classes:
         _check_sigmoids(model, n_classes, n_outputs)
-    if n_classes and isinstance(model, BaseSVM):
         _check_pairs(coefficients, n_support)
     if hasattr(model, "support_targets_"):
         check_array("support_targets_", model.support_targets_, "f", (n_centres,))
@@ -97,9 +104,10 @@ def restore_transformer(step: Any) -> None:
             f"its feature map has over {MOST_MONOMIALS:,} monomials, the most that a file may have",
         )
         step._family = list(monomials.generations(np.array([0, width]), degrees[-1]))
-    for name in ("scale_", "mean_", "min_", "center_"):
-        if getattr(step, name, None) is not None:
-            check_array(name, getattr(step, name), "f", (width,))
+    else:
+        for name in SCALERS[type(step).__name__]:
+            if getattr(step, name) is not None:
+                check_array(name, getattr(step, name), "f", (width,))
 
 
 def _check_numbers(name: str, matrix: Any) -> None:

@@ -13,9 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.engines import PRECOMPUTED, take_rows
-from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.imported import reorder_pairs
-from widemargin.estimators.pairs import class_pairs, dual_coefficients
+from widemargin.estimators.pairs import dual_coefficients
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
 
 KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
@@ -64,17 +63,6 @@ class Dual:
         if not n_classes:
             arrays = matrix.toarray().T, expansion.intercept.copy(), np.empty(0), np.empty(0)
             return cls(centres, support, np.array([len(support)]), *arrays)
-        if not isinstance(model, BaseSVM):
-            # Any centre may serve any pair, so each class that is first in a pair gets copies.
-            size, firsts = (
-                len(support),
-                np.repeat(class_pairs(n_classes)[0], np.diff(matrix.indptr)),
-            )
-            copies = np.tile(np.arange(size), n_classes - 1)
-            parts = matrix.data, matrix.indices + size * firsts, matrix.indptr
-            matrix = sp.csc_array(parts, shape=(len(copies), matrix.shape[1]))
-            centres, support = take_rows(centres, copies), support[copies]
-            n_support = np.append(np.full(n_classes - 1, size), 0)
         sign = -1.0 if n_classes == 2 else 1.0
         intercept, slopes, offsets = sign * expansion.intercept, model.probA_, model.probB_
         if (absent := np.isnan(slopes)).any():  # a class that had no weight surely loses

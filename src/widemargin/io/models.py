@@ -22,12 +22,12 @@ from widemargin.expansion import Expansion
 from widemargin.io import consistency
 from widemargin.io.archive import Arrays, ModelFileError, read_archive, write_archive
 from widemargin.io.atomic import atomic_write
-from widemargin.io.consistency import require
+from widemargin.io.consistency import SCALERS, require
 from widemargin.io.values import Build, decode, encode
 
-SCALERS = ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler")
 HOMES = {
     **dict.fromkeys(("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"), "widemargin"),
+    **dict.fromkeys(("LandmarkSVC", "LandmarkSVR", "SVCCV", "SVRCV"), "widemargin"),
     **dict.fromkeys(kernels.__all__, "widemargin.kernels"),
     **dict.fromkeys(features.__all__, "widemargin.features"),
     **dict.fromkeys(SCALERS, "sklearn.preprocessing"),
@@ -187,7 +187,7 @@ def _build_object(content: dict[str, Any]) -> Any:
             consistency.install(
                 value, *(fitted[k] for k in ("expansion_", "support_", "n_support_"))
             )
-    elif isinstance(value, TransformerMixin) and "n_features_in_" in fitted:
+    elif isinstance(value, TransformerMixin) and any(name.endswith("_") for name in fitted):
         consistency.restore_transformer(value)
     return value
 
