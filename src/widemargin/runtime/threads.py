@@ -169,6 +169,7 @@ class _BlasHold:
         with self.lock:
             if self.users == 0:
                 self.limit = _blas_libraries().limit(limits=1)
+                _yield_blas_control()
             self.users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -176,6 +177,16 @@ class _BlasHold:
             self.users -= 1
             if self.users == 0:
                 self.limit.restore_original_limits()
+                _yield_blas_control()
+
+
+def _yield_blas_control() -> None:
+    """Let other threads set OpenBLAS's limit, since the last user of a hold may not be its first.
+
+    threadpoolctl ignores them from one thread's first limit until that thread ends a `with` block.
+    """
+    with _blas_libraries().select(user_api=[]).limit():
+        pass
 
 
 @cache
