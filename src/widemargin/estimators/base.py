@@ -159,6 +159,7 @@ class BaseSVM(KernelMachine, ABC):
         engine = data.engine(kernel, shift=self._sums_to_zero)
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, targets, weights)
+        diagnosis.warn_if_asymmetric(engine, kernel, sample.rows)
         settings = self._settings(watch, polish=len(sample.rows) <= POLISHED_ROWS)
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None

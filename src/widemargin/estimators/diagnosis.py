@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -22,12 +25,37 @@ FLAT_KERNEL = 0.01  # kernel values that vary less, against their size, count as
 ISOLATED = 1e-3  # a row no more similar than this to any other cannot generalise
 SATURATED = 0.99  # a typical |tanh| beyond this leaves the sigmoid kernel little to say
 HUGE = 1e8  # kernel values that leave float64 half its digits for differences of order 1
+ASYMMETRIC = 1e-3  # of the largest value: well beyond the rounding of a float32 matrix
 DOMINANT = 100  # a column this many times larger than the typical one sets the kernel's scale
 _SCALE = "Scale the features, for example with StandardScaler"
 
 
 class KernelWarning(UserWarning):
     """The model is the one that its parameters define, but they do not suit the data."""
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called `fit`."""
+    packages = (
+        frame.f_globals.get("__package__")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    depth = len(list(takewhile(lambda package: package == __package__, packages)))
+    warnings.warn(message, category, stacklevel=depth + 1)
+
+
+def warn_if_asymmetric(engine: Engine, kernel: Any, rows: np.ndarray) -> None:
+    """Probe a matrix or a callable of the user's: the solver reads either of its triangles."""
+    if isinstance(kernel, Kernel):
+        return
+    probes = rows[:: len(rows) // PROBES + 1]
+    values = engine.values(engine.own, probes, probes)
+    if np.abs(values - values.T).max() > ASYMMETRIC * np.abs(values).max():
+        _warn(
+            "The kernel is not symmetric, so the model is not an optimum of any SVM problem. Give "
+            "rows and columns the same order, or average the matrix with its transpose.",
+            KernelWarning,
+        )
 
 
 def refuse_overflow(engine: Engine, kernel: Any) -> None:
@@ -66,7 +94,7 @@ def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) ->
         Status.STALLED: f"because it stopped making progress. {remedy}",
     }[worst.status]
     reached = f"The violation is at most {worst.violation:.2g}, for tol={estimator.tol:g}."
-    warnings.warn(f"Solver terminated early {reason} {reached}", ConvergenceWarning, stacklevel=4)
+    _warn(f"Solver terminated early {reason} {reached}", ConvergenceWarning)
 
 
 def warn_if_useless(
@@ -107,7 +135,7 @@ def warn_if_useless(
         return
     remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change} gamma."
     message = f"{cause}, so the model is unlikely to predict well. {remedy}"
-    warnings.warn(message, KernelWarning, stacklevel=4)
+    _warn(message, KernelWarning)
 
 
 def _isolated(engine: Engine, probes: np.ndarray, rows: np.ndarray) -> bool:

@@ -111,6 +111,11 @@ def resolve_gamma(estimator: Any, data: Data, weights: np.ndarray | None) -> flo
         return 1 / estimator.n_features_in_
     with np.errstate(over="ignore", invalid="ignore"):
         variance = data.variance(weights)
+    if not math.isfinite(variance):
+        raise ValueError(
+            "The dual coefficients or intercepts are not finite, since the variance of X overflows "
+            "float64. Scale the features, for example with StandardScaler."
+        )
     return 1 / (estimator.n_features_in_ * variance) if variance > 0 else 1.0
 
 

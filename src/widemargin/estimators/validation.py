@@ -30,6 +30,7 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
 from widemargin.kernels.columns import canonical
 
+LARGEST_WEIGHT = 1e100  # sums and squares of coefficients must stay finite
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -163,6 +164,10 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
         )
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
+    if weights.max() > LARGEST_WEIGHT:
+        raise ValueError(
+            f"sample_weight must be at most {LARGEST_WEIGHT:g}; got {weights.max():g}."
+        )
     return np.maximum(weights, 0)
 
 
