@@ -1,0 +1,97 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from widemargin.runtime import (
+    checkpoint,
+    parallel_map,
+    scratch,
+    single_threaded_blas,
+    spans,
+    thread_budget,
+    thread_count,
+)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_nested_maps_keep_their_order_and_budget(n_jobs):
+    with thread_budget(n_jobs):
+        table = parallel_map(
+            lambda i: parallel_map(lambda j: (i * j, thread_count()), range(i)), range(20)
+        )
+    assert table == [[(i * j, n_jobs) for j in range(i)] for i in range(20)]
+
+
+def test_threads_work_side_by_side_up_to_the_limit():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def meet(_):
+        meeting.wait()
+        return threading.get_ident()
+
+    with thread_budget(4):
+        assert len(set(parallel_map(meet, range(8), at_once=2))) == 2
+
+
+def test_an_error_stops_the_other_tasks_and_reaches_the_caller():
+    started = threading.Event()
+
+    def task(item):
+        if item == 0:
+            assert started.wait(30)
+            raise KeyError("first")
+        started.set()
+        while True:
+            checkpoint()
+
+    with thread_budget(2):
+        with pytest.raises(KeyError, match="first"):
+            parallel_map(task, range(5))
+        assert parallel_map(abs, [-1, -2]) == [1, 2]
+
+
+def test_the_budget_follows_n_jobs_and_the_environment(monkeypatch):
+    every = thread_count()
+    for n_jobs, expected in (None, every), (-1, every), (-2, max(every - 1, 1)), (-999, 1), (5, 5):
+        with thread_budget(n_jobs):
+            assert thread_count() == expected
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert thread_count() == 1
+
+
+@pytest.mark.parametrize("count", [1, 63, 64, 1000, 10**6])
+@pytest.mark.parametrize("cost", [0, 1e6, 1e12])
+def test_spans_cover_the_range_in_whole_multiples(count, cost):
+    with thread_budget(3):
+        starts, ends = zip(*spans(count, cost, 64), strict=True)
+    assert (0, *ends) == (*starts, count)
+    assert all(start % 64 == 0 and start < count for start in starts)
+
+
+def test_blas_is_held_until_the_last_thread_lets_go():
+    def limits():
+        return {item["num_threads"] for item in threadpool_info() if item["user_api"] == "blas"}
+
+    with single_threaded_blas():  # loads every BLAS
+        pass
+    before = limits()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(single_threaded_blas().__enter__).result()
+        with single_threaded_blas():
+            other.submit(single_threaded_blas().__exit__).result()
+            assert limits() <= {1}
+        assert limits() == before
+        with threadpool_limits(1):
+            assert limits() <= {1}
+
+
+def test_scratch_is_aligned_reused_and_private_to_a_thread():
+    first = scratch("test", (100, 3), np.float64)
+    assert first.ctypes.data % 64 == 0
+    assert np.shares_memory(first, scratch("test", (7,), np.float32))
+    assert not np.shares_memory(first, scratch("another test", (7,), np.float32))
+    with ThreadPoolExecutor(1) as other:
+        assert not np.shares_memory(first, other.submit(scratch, "test", (7,), float).result())
