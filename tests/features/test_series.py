@@ -72,3 +72,11 @@ def test_a_long_series_far_from_the_origin_does_not_overflow():
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="lower degree and gamma"):
         PolynomialMap(400).fit_transform([[1e3]])
+
+
+def test_a_sparse_map_may_have_billions_of_columns():
+    words = sp.csr_array(([1.0, 2, 3], [7, 99_999, 99_999], [0, 2, 3]), shape=(2, 100_000))
+    Z = PolynomialMap(2).fit_transform(words)
+    assert Z.shape == (2, 5_000_050_000)
+    assert_allclose(Z.data, [1, 2 * 2**0.5, 4, 9])
+    assert_array_equal(Z.indices[2:], Z.shape[1] - 1)

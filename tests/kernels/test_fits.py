@@ -106,3 +106,8 @@ def test_values_that_are_not_finite_are_an_error(kernel):
         wm.SVC(kernel=kernel).fit(X, y)
     with pytest.raises(ValueError, match="not finite"):
         kernel(X)
+
+
+def test_a_class_is_not_a_kernel():
+    with pytest.raises(ValueError, match=r"'kernel' parameter.*such as RBF\(\)"):
+        wm.SVC(kernel=k.RBF).fit([[0], [1]], [0, 1])

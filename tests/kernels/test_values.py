@@ -1,6 +1,7 @@
 """Worked numbers, scikit-learn's values, and inputs that cancel."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -97,3 +98,15 @@ def test_a_very_smooth_matern_is_gaussian(nu):
 def test_bad_rows_are_refused(X, Y, message):
     with pytest.raises(ValueError, match=message):
         k.RBF()(np.array(X, float), np.array(Y, float))
+
+
+def test_tables_must_have_the_same_columns():
+    table = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 5]})
+    assert_array_equal(k.RBF()(table, table.copy()), k.RBF()(table.to_numpy()))
+    with pytest.raises(ValueError, match="same column names"):
+        k.RBF()(table, table[["b", "a"]])
+
+
+def test_columns_are_chosen_among_billions():
+    X = sp.csr_array(([3.0, 9, 4], [5, 6, 2**33], [0, 2, 3]), shape=(2, 2**34))
+    assert_array_equal(k.Linear().on([2**33, 5, 5, 0])(X), [[18, 0], [0, 16]])

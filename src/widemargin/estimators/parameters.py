@@ -41,8 +41,8 @@ RULES: dict[str, Rule] = {
     "nu": FRACTION,
     "epsilon": NOT_NEGATIVE,
     "kernel": (
-        lambda v: _among(v, *KERNEL_NAMES) or isinstance(v, Kernel) or callable(v),
-        f"one of {KERNEL_NAMES}, a kernel object or a callable",
+        lambda v: _among(v, *KERNEL_NAMES) or (callable(v) and not isinstance(v, type)),
+        f"one of {KERNEL_NAMES}, a kernel object such as RBF(), or a callable",
     ),
     "degree": DEGREE,
     "gamma": (

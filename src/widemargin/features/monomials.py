@@ -44,8 +44,12 @@ def generations(bounds: np.ndarray, degree: int) -> Iterator[Generation]:
         yield Generation(parents, factors, np.sqrt(k / runs))
 
 
+def of_full_row(width: int, degree: int) -> list[Generation]:
+    return list(generations(np.array([0, width]), degree))
+
+
 def of_dense(X: np.ndarray, family: Sequence[Generation]) -> Iterator[np.ndarray]:
-    """Yield the monomials of each degree from 0 up, given the generations of one full row."""
+    """Yield the monomials of each degree from 0 up, given the generations of a full row."""
     yield (values := np.ones((len(X), 1)))
     for parents, factors, growth in family:
         values = values.take(parents, axis=1)
@@ -54,25 +58,29 @@ def of_dense(X: np.ndarray, family: Sequence[Generation]) -> Iterator[np.ndarray
         yield values
 
 
-def of_sparse(X: sp.csr_array, family: Sequence[Generation]) -> Iterator[sp.csr_array]:
-    """Like `of_dense`, with only the products of stored entries."""
-    n_rows = X.shape[0]
-    values, rows, columns = np.ones(n_rows), np.arange(n_rows), np.zeros(n_rows, np.intp)
-    yield sp.csr_array((values, (rows, columns)), shape=(n_rows, 1))
-    for full, stored in zip(family, generations(X.indptr, len(family)), strict=True):
+def of_sparse(X: sp.csr_array, degree: int) -> Iterator[sp.csr_array]:
+    """Like `of_dense`, with only the products of stored entries.
+
+    A monomial's column follows from its parent's, so the highest degree is never listed in full.
+    """
+    n_rows, width = X.shape
+    values, starts, columns = np.ones(n_rows), np.arange(n_rows + 1), np.zeros(n_rows, np.intp)
+    yield sp.csr_array((values, columns, starts), shape=(n_rows, 1))
+    lasts = [np.zeros(1, np.intp)] + [full.factors for full in of_full_row(width, degree - 1)]
+    for last, stored in zip(lasts[:degree], generations(X.indptr, degree), strict=True):
+        ends = np.cumsum(width - last)  # where each parent's children end
         values = values[stored.parents] * X.data[stored.factors] * stored.growth
-        rows = rows[stored.parents]
-        eldest = np.searchsorted(full.parents, columns)[stored.parents]
-        columns = eldest + X.indices[stored.factors] - full.factors[eldest]
-        yield sp.csr_array((values, (rows, columns)), shape=(n_rows, len(full.parents)))
+        columns = (ends[columns] - width)[stored.parents] + X.indices[stored.factors]
+        starts = np.searchsorted(stored.parents, starts)
+        yield sp.csr_array((values, columns, starts), shape=(n_rows, ends[-1]))
 
 
-def names(inputs: Sequence[str], family: Sequence[Generation]) -> Iterator[list[str]]:
+def names(inputs: Sequence[str], degree: int) -> Iterator[list[str]]:
     """Like `of_dense`, with names such as "a^2 b"."""
     yield ["1"]
     parts = [("", -1, 0)]  # the name up to the last column, that column, and its power
     spelt = [""]
-    for parents, factors, _ in family:
+    for parents, factors, _ in of_full_row(len(inputs), degree):
         parts = [
             (parts[parent][0], column, parts[parent][2] + 1)
             if column == parts[parent][1]

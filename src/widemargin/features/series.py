@@ -8,6 +8,8 @@ The features are the monomials of u(x), those of degree k times wₖ(x).
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -26,6 +28,7 @@ from widemargin.runtime import parallel_map
 
 BATCH_VALUES = 1 << 16  # features made at once, in cache
 PLAN_BYTES = 80  # for each monomial, at the peak of listing them
+NAME_BYTES = 300  # for each monomial's name, at the peak of spelling them
 SPARSE_BYTES = 120  # for each stored feature, at the peak of making them
 
 
@@ -45,40 +48,41 @@ class SeriesMap(FeatureMap):
 
     def _fit(self, X: Any, n_rows: int) -> None:
         self.kernel_, self.degrees_ = self._series()
-        width, degree = X.shape[1], self.degrees_[-1]
-        self.n_features_out_ = monomials.count(width, self.degrees_)
-        plan = PLAN_BYTES * monomials.count(width, range(degree + 1))
-        self._require(plan + self._size(X[:n_rows]), n_rows, self.n_features_out_)
-        self._family = list(monomials.generations(np.array([0, width]), degree))
+        self.n_features_out_ = monomials.count(X.shape[1], self.degrees_)
+        self._require(self._size(X[:n_rows]), n_rows, self.n_features_out_)
 
     def _size(self, X: Any) -> int:
+        """Estimate the peak bytes of mapping X."""
+        width, every = X.shape[1], range(self.degrees_.stop)
         if not sp.issparse(X):
-            return 8 * len(X) * self.n_features_out_
+            return PLAN_BYTES * monomials.count(width, every) + 8 * len(X) * self.n_features_out_
         lengths, n_rows = np.unique(np.diff(X.indptr), return_counts=True)
-        every = range(self.degrees_.stop)
         pairs = zip(lengths.tolist(), n_rows.tolist(), strict=True)
-        return SPARSE_BYTES * sum(n * monomials.count(length, every) for length, n in pairs)
+        stored = sum(n * monomials.count(length, every) for length, n in pairs)
+        return PLAN_BYTES * monomials.count(width, every[:-1] or every) + SPARSE_BYTES * stored
 
     def _transform(self, X: Any) -> Any:
         self._require(self._size(X), X.shape[0], self.n_features_out_)
         if sp.issparse(X):
-            return sp.hstack(self._blocks(X), format="csr")
+            blocks = self._blocks(X, partial(monomials.of_sparse, degree=self.degrees_[-1]))
+            return sp.hstack(blocks, format="csr")
+        family = monomials.of_full_row(X.shape[1], self.degrees_[-1])
+        expand = partial(monomials.of_dense, family=family)
         out = np.empty((len(X), self.n_features_out_))
         step = BATCH_VALUES // self.n_features_out_ + 1
 
         def write(start: int) -> None:
             span = slice(start, start + step)
-            np.concatenate(self._blocks(X[span]), axis=1, out=out[span])
+            np.concatenate(self._blocks(X[span], expand), axis=1, out=out[span])
 
         parallel_map(write, range(0, len(X), step))
         return out
 
-    def _blocks(self, X: Any) -> list[Any]:
+    def _blocks(self, X: Any, expand: Callable[[Any], Iterator[Any]]) -> list[Any]:
         """Return the features of each degree."""
-        expand: Any = monomials.of_sparse if sp.issparse(X) else monomials.of_dense
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             scales, weights = self._weights(X)
-            kept = islice(expand(_scale_rows(X, scales), self._family), self.degrees_[0], None)
+            kept = islice(expand(_scale_rows(X, scales)), self.degrees_[0], None)
             blocks = [_scale_rows(*pair) for pair in zip(kept, weights.T, strict=True)]
         if not all(np.isfinite(b.data if sp.issparse(b) else b).all() for b in blocks):
             raise ValueError(
@@ -90,7 +94,8 @@ class SeriesMap(FeatureMap):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the name of the monomial in each output column, such as "x0^2 x1"."""
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        kept = islice(monomials.names(inputs, self._family), self.degrees_[0], None)
+        self._require(NAME_BYTES * self.n_features_out_, 1, self.n_features_out_)
+        kept = islice(monomials.names(inputs, self.degrees_[-1]), self.degrees_[0], None)
         return np.array([name for names in kept for name in names], dtype=object)
 
 

@@ -103,7 +103,6 @@ def restore_transformer(step: Any) -> None:
             monomials.count(width, range(degrees.stop)) <= MOST_MONOMIALS,
             f"its feature map has over {MOST_MONOMIALS:,} monomials, the most that a file may have",
         )
-        step._family = list(monomials.generations(np.array([0, width]), degrees[-1]))
     else:
         for name in SCALERS[type(step).__name__]:
             if getattr(step, name) is not None:

@@ -42,7 +42,12 @@ def _with_entries(X: Any, entries: np.ndarray) -> sp.csr_array:
 def choose(X: Any, columns: np.ndarray) -> Any:
     """Return X[:, columns]."""
     if sp.issparse(X):
-        return X[:, columns].sorted_indices()
+        # SciPy's own indexing takes memory for every column, and hashed features have billions.
+        wanted, repeats = np.unique(columns, return_inverse=True)
+        places = np.searchsorted(wanted, X.indices).clip(max=len(wanted) - 1)
+        kept = np.flatnonzero(wanted[places] == X.indices)
+        parts = X.data[kept], places[kept], np.searchsorted(kept, X.indptr)
+        return sp.csr_array(parts, shape=(X.shape[0], len(wanted)))[:, repeats].sorted_indices()
     xp = namespace(X)
     return xp.take(X, xp.asarray(columns, device=X.device), axis=1)
 

@@ -26,6 +26,8 @@ MAPPED_VALUES = 1 << 16  # at once in that pass
 def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     """Check X and Y, and return k(X, Y)."""
     same = Y is None or Y is X
+    if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
+        raise ValueError("X and Y must have the same column names, in the same order.")
     X = _checked(X, "X")
     Y = X if same else _checked(Y, "Y")
     if X.shape[1] != Y.shape[1]:
