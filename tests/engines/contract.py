@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
+import widemargin as wm
 from widemargin import kernels as k
 
 KERNELS = [
@@ -63,3 +64,14 @@ def problem(n_rows, n_classes=2, n_features=4):
     X = random.normal(size=(n_rows, n_features))
     targets = X[:, 0] + np.sin(2 * X[:, 1]) + 0.2 * random.normal(size=n_rows)
     return X, np.argsort(np.argsort(targets)) * n_classes // n_rows, targets
+
+
+def assert_landmarks_match(send, receive):
+    """Fit on rows that `send` has moved elsewhere, where rounding may lead to other landmarks."""
+    X, labels, targets = problem(2500, n_features=2)
+    for kind, y in (wm.LandmarkSVC, labels), (wm.LandmarkSVR, targets):
+        local, model = (kind(24, random_state=0).fit(rows, y) for rows in (X, send(X)))
+        assert len(model.support_) == 24
+        assert model.kkt_violation_ <= model.tol
+        assert abs(model.score(send(X), send(y)) - local.score(X, y)) < 0.005
+        assert_allclose(receive(model.predict(send(X))), model.predict(X), atol=1e-7)

@@ -11,7 +11,13 @@ from sklearn.base import clone, is_classifier, is_regressor
 
 import widemargin as wm
 from tests import reference
-from tests.engines.contract import KERNELS, assert_contract, problem, rows_for_any_kernel
+from tests.engines.contract import (
+    KERNELS,
+    assert_contract,
+    assert_landmarks_match,
+    problem,
+    rows_for_any_kernel,
+)
 from widemargin.engines import ArrayData, DeviceRows, array
 from widemargin.engines.device import Device
 
@@ -57,6 +63,10 @@ def test_fits_match_the_cpu(model):
     assert_allclose(get(predicted), model.predict(X), atol=1e-9)
     if y is not None:
         assert model.score(put(X), put(y)) == pytest.approx(model.score(X, y))
+
+
+def test_landmarks_are_as_good_as_the_cpus():
+    assert_landmarks_match(put, get)
 
 
 def test_a_fit_in_working_sets_moves_only_the_support_vectors(monkeypatch):

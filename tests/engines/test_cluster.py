@@ -17,7 +17,13 @@ from sklearn.model_selection import cross_val_score
 
 import widemargin as wm
 from tests import reference
-from tests.engines.contract import KERNELS, assert_contract, problem, rows_for_any_kernel
+from tests.engines.contract import (
+    KERNELS,
+    assert_contract,
+    assert_landmarks_match,
+    problem,
+    rows_for_any_kernel,
+)
 from widemargin.runtime import spread_map
 
 distributed = pytest.importorskip("distributed")
@@ -59,8 +65,14 @@ def data_for(X):
     return DaskData(X, lambda block: block)
 
 
+def _dot(X, Y=None):
+    return X @ (X if Y is None else Y).T
+
+
 @pytest.mark.usefixtures("small_rounds")
-@pytest.mark.parametrize("kernel", [*KERNELS[:3], KERNELS[-1]], ids=lambda k: type(k).__name__)
+@pytest.mark.parametrize(
+    "kernel", [*KERNELS[:3], KERNELS[6], KERNELS[-1], _dot], ids=lambda k: type(k).__name__
+)
 def test_contract_on_the_workers_and_on_the_driver(kernel):
     X = rows_for_any_kernel(200)
     engine = data_for(blocks(X)).engine(kernel)
@@ -98,6 +110,10 @@ def test_blocks_agree_on_a_linear_kernels_origin():
     X, y, _ = problem(200)
     shifted = wm.SVC(kernel="linear").fit(blocks(X + 1e5), y).decision_function(X + 1e5)
     assert_allclose(shifted, wm.SVC(kernel="linear").fit(X, y).decision_function(X), atol=1e-4)
+
+
+def test_landmarks_are_as_good_as_the_local_ones():
+    assert_landmarks_match(blocks, lambda lazy: lazy.compute())
 
 
 def test_a_frame_with_unknown_and_empty_partitions():

@@ -9,6 +9,7 @@ and an engine overrides the ones that it can do faster.
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -71,15 +72,9 @@ class Engine(ABC):
         self, source: Any, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
     ) -> np.ndarray:
         """`reduce` with the roles swapped: the centres are all of `source`, the rows are own."""
-        starts, indices, coefficients = terms
-        weights = sp.csr_array((coefficients, indices, starts), (len(starts) - 1, n_centres))
-        centres, step = np.arange(n_centres), max(TILE_ROWS * TILE_CENTRES // n_centres, 32)
-        sums = parallel_map(
-            lambda start: weights @ self.values(source, centres, rows[start : start + step]).T,
-            range(0, len(rows), step),
-            None if self.concurrent else 1,
-        )
-        return np.concatenate(sums, axis=1)
+        swapped = copy.copy(self)
+        swapped.own = source
+        return swapped.reduce(self.own, rows, np.arange(n_centres), terms, precise)
 
     def block(
         self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None

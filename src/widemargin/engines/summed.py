@@ -67,6 +67,14 @@ class SumEngine(Engine):
         sides = self._sides(source)
         return self._total(part.reduce(side, rows, centres, terms, precise) for part, side in sides)
 
+    def reduce_from(
+        self, source: Any, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
+    ) -> np.ndarray:
+        sides = self._sides(source)
+        return self._total(
+            p.reduce_from(side, n_centres, rows, terms, precise) for p, side in sides
+        )
+
     def product(
         self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
     ) -> np.ndarray:

@@ -53,11 +53,6 @@ class TileEngine(Engine):
     ) -> np.ndarray:
         return self.tiler.product(source, rows, self.own, centres, terms, precise)
 
-    def reduce_from(
-        self, source: Rows, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
-    ) -> np.ndarray:
-        return self.tiler.product(self.own, rows, source, np.arange(n_centres), terms, precise)
-
     def square(self, rows: np.ndarray, precise: bool, lazy: bool = False) -> Square:
         if lazy and self.tiler.can_pack(len(rows)):
             return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise)
