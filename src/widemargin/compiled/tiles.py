@@ -42,7 +42,8 @@ class Recipe(NamedTuple):
     """A kernel as data, so that one compiled loop serves them all."""
 
     metric: int
-    sparse: bool  # whether anything lies outside the direct columns
+    sparse: bool  # whether overlaps and norms are needed
+    expanded: bool  # whether the direct columns count among them
     n_panel: int  # direct and frequent columns
     n_rare: int
     opcode: int
@@ -120,7 +121,7 @@ def fill(
     """
     direct, starts, columns, values, norms = data
     panels, posting_starts, posting_rows, posting_values = chunk
-    metric, sparse, n_panel, n_rare, opcode, scale, offset, degree = recipe
+    metric, sparse, expanded, n_panel, n_rare, opcode, scale, offset, degree = recipe
     lanes, zero = lanes_of(panels), splat(panels, 0)
     for c in range(count if n_rare else 0):
         for column in range(left, left + n_panels * lanes, lanes):
@@ -131,7 +132,7 @@ def fill(
             for posting in range(posting_starts[rare], posting_starts[rare + 1]):
                 at = np.uintp(left + posting_rows[posting])
                 out[line, at] = add_overlap(metric, posting_values[posting], z, out[line, at])
-    last = first + count - 1
+    last, direct_metric = first + count - 1, DOT if expanded else metric
     for panel in range(n_panels):
         base, column = GROUP + (first_panel + panel) * (n_panel + 1), left + panel * lanes
         for group in range(first, first + count, GROUP):
@@ -141,7 +142,9 @@ def fill(
             for k in range(direct.shape[1]):
                 z0, z1 = load_splat(direct, c0, k), load_splat(direct, c1, k)
                 z2, z3 = load_splat(direct, c2, k), load_splat(direct, c3, k)
-                totals = add_terms(metric, load(panels, base + k, 0), (z0, z1, z2, z3), totals)
+                totals = add_terms(
+                    direct_metric, load(panels, base + k, 0), (z0, z1, z2, z3), totals
+                )
             store(panels, 0, 0, totals[0])
             store(panels, 1, 0, totals[1])
             store(panels, 2, 0, totals[2])
@@ -158,10 +161,12 @@ def fill(
                         overlap = add_overlap(
                             metric, x, splat(panels, values[np.uintp(entry)]), overlap
                         )
+                    apart = load(panels, base + n_panel, 0) + splat(panels, norms[centre])
                     if metric == DOT:
                         value = value + overlap
+                    elif expanded:
+                        value = maximum(fma(value + overlap, splat(panels, -2), apart), zero)
                     else:
-                        apart = load(panels, base + n_panel, 0) + splat(panels, norms[centre])
                         value = value + maximum(fma(overlap, splat(panels, -2), apart), zero)
                 if opcode == DECAY:
                     value = exp2(value * splat(panels, scale))

@@ -11,54 +11,45 @@ import numpy as np
 
 from widemargin.compiled.jit import loop
 
-PULL, COEF, LOWER, UPPER, GROUP, DRIFT = range(6)  # the drift bounds the pull's rounding error
-N_FIELDS = 6
+# A pull's rounding error is at most its drift times its size.
+PULL, COEF, LOWER, UPPER, GROUP, DRIFT, SIZE = range(7)
+N_FIELDS = 7
 FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
 
 
 @loop(nogil=False, reorder=True)
-def survey(state: np.ndarray, group: int, doubt: float) -> tuple[float, ...]:
-    """Summarise one group, with each pull made worse by `doubt` times its drift.
+def survey(state: np.ndarray, group: int, doubt: float, floor: float) -> tuple[float, ...]:
+    """Summarise one group; with a `doubt` of 1, at the worst that a drift of `floor` more allows.
 
     Returns the top pull that can rise, the bottom pull that can fall, the number and the summed
-    pull of the free variables, and the sum of the absolute coefficients.
+    pull of the free variables, and the sum of the absolute coefficients, plain and times size.
     """
-    top, bottom, n_free, free_pull, mass = -FAR, FAR, 0.0, 0.0, 0.0
+    top, bottom, n_free, free_pull, total, mass = -FAR, FAR, 0.0, 0.0, 0.0, 0.0
     for i in range(state.shape[1]):
-        pull, coef, error = state[PULL, i], state[COEF, i], doubt * state[DRIFT, i]
+        pull, coef = state[PULL, i], state[COEF, i]
+        error = doubt * (state[DRIFT, i] + floor) * state[SIZE, i]
         member = state[GROUP, i] == group
         rises, falls = member & (coef < state[UPPER, i]), member & (coef > state[LOWER, i])
         high, low = pull + error if rises else -FAR, pull - error if falls else FAR
         top, bottom = high if high > top else top, low if low < bottom else bottom
         n_free += 1.0 if rises & falls else 0.0
         free_pull += pull if rises & falls else 0.0
-        mass += abs(coef) if member else 0.0
-    return top, bottom, n_free, free_pull, mass
+        total += abs(coef) if member else 0.0
+        mass += abs(coef) * state[SIZE, i] if member else 0.0
+    return top, bottom, n_free, free_pull, total, mass
 
 
-@loop(nogil=False)
-def near(
-    state: np.ndarray,
-    first_level: float,
-    second_level: float,
-    reach: float,
-    doubt: float,
-    out: np.ndarray,
-) -> int:
-    """List the variables that would move if their group's level were off by `reach`.
-
-    Every free variable is among them. Returns their number.
-    """
-    count = 0
+@loop(nogil=False, reorder=True)
+def slack(
+    state: np.ndarray, first_level: float, second_level: float, doubt: float, out: np.ndarray
+) -> None:
+    """Write how far its group's level must be off for each variable to move: at most 0 if free."""
     for i in range(state.shape[1]):
         level = second_level if state[GROUP, i] else first_level
         excess, coef = state[PULL, i] - level, state[COEF, i]
-        margin = reach + doubt * state[DRIFT, i]
-        out[count] = i
-        count += ((coef < state[UPPER, i]) & (excess >= -margin)) | (
-            (coef > state[LOWER, i]) & (excess <= margin)
-        )
-    return count
+        up = -excess if coef < state[UPPER, i] else FAR
+        down = excess if coef > state[LOWER, i] else FAR
+        out[i] = (up if up < down else down) - doubt * state[DRIFT, i] * state[SIZE, i]
 
 
 @loop()

@@ -32,6 +32,8 @@ class Engine(ABC):
     n_rows: int
     own: Any  # this engine's rows, as `adopt` would return them
     origin: tuple[np.ndarray, np.ndarray] | None = None  # a linear kernel's shift: columns, amounts
+    # If rows differ in size: k(i, j) is at most `magnitude`, and its error `rounding`, times both.
+    sizes: np.ndarray | None = None
     concurrent = True  # whether several threads may call the engine at once
     portable = True  # whether a pickled copy works in another process
     has_float32 = False

@@ -34,6 +34,7 @@ class TileEngine(Engine):
         self.layout = Layout(kernel.embed(X), kernel.metric, shift, kernel.sharpness)
         self.tiler = Tiler(self.layout, scalar_map)
         self.own: Rows = self.layout.rows
+        self.sizes = self.tiler.sizes(self.own)
 
     def adopt(self, X: Any) -> Rows:
         return self.layout.arrange(self.kernel.embed(X))

@@ -19,7 +19,7 @@ from widemargin.runtime import parallel_map, spans
 
 SAMPLE_ROWS = 127  # enough to find a column's usual value and to estimate its density
 SPARSE_ENTRY_COST = 2.2  # in direct columns: no load is shared between centres
-SPARSE_FIXED_COST = 6.0  # in direct columns: the norms and the loop's branches
+SPARSE_FIXED_COST = 3.0  # in direct columns: the norms and the loop's branches
 RARE_DENSITY = 1 / 16  # postings cost the density squared, a panel line the density over 16
 PANEL_COLUMNS = 512  # up to this many, panels stay in cache and postings gain nothing
 LARGEST_EXPANDED = 1e4  # ‖x‖² + ‖z‖² − 2x·z loses digits in proportion to the scaled norms
@@ -33,20 +33,25 @@ class Rows:
 
     def __init__(self, store: Store, metric: str) -> None:
         self.double = store
+        self._stores = {(True, False): store}
         self.metric = metric
 
     def __len__(self) -> int:
         return len(self.double.norms)
 
-    @cached_property
-    def single(self) -> Store:
-        direct, starts, columns, values, norms = self.double
-        with np.errstate(over="ignore"):
-            direct, values, norms = (part.astype(np.float32) for part in (direct, values, norms))
-        return Store(direct, starts, columns, values, norms)
-
-    def store(self, precise: bool) -> Store:
-        return self.double if precise else self.single
+    def store(self, precise: bool, expanded: bool = False) -> Store:
+        """Return the rows; if `expanded`, with norms that count the direct columns too."""
+        key = precise, expanded
+        if key not in self._stores:
+            direct, starts, columns, values, norms = (
+                self.store(precise) if expanded else self.double
+            )
+            parts = direct, values, self.squared_lengths if expanded else norms
+            with np.errstate(over="ignore"):
+                dtype = np.float64 if precise else np.float32
+                direct, values, norms = (part.astype(dtype, copy=False) for part in parts)
+            self._stores[key] = Store(direct, starts, columns, values, norms)
+        return self._stores[key]
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
@@ -126,7 +131,7 @@ class Layout:
     def _survey_dense(self, X: np.ndarray, shift: bool) -> tuple[np.ndarray, np.ndarray | None]:
         sample = X[:: len(X) // SAMPLE_ROWS + 1]
         medians = _medians(sample) if shift else np.zeros(self.width)
-        if self.width <= 2 * SPARSE_FIXED_COST:
+        if self.width <= 4 * SPARSE_FIXED_COST:
             return medians, None
         return medians, (np.count_nonzero(sample != medians, axis=0) + 0.5) / (len(sample) + 0.5)
 

@@ -24,6 +24,8 @@ from widemargin.runtime import parallel_map, scratch, spans
 WIDEST = VECTOR_BYTES // 4  # lanes in float32
 CHUNK_BYTES = 1 << 17  # of panels that reuse a batch of centres: well inside a second-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
+EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
+EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
 FEW_ROWS = 4
 MOST_PACKED = 1 << 20  # values: more would not stay in cache between the lines of a lazy square
 _NO_TERMS = np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0)
@@ -77,7 +79,7 @@ def _no_source(dtype: np.dtype) -> tuple[Store, Recipe, Chunk]:
     matrix, vector = np.empty((0, 0), dtype), np.empty(0, dtype)
     return (
         Store(matrix, np.empty(0, np.intp), _NO_POSTINGS, vector, vector),
-        Recipe(0, False, 0, 0, *CompiledMap()),
+        Recipe(0, False, False, 0, 0, *CompiledMap()),
         Chunk(matrix, _NO_POSTINGS, _NO_POSTINGS, vector),
     )
 
@@ -90,10 +92,17 @@ class Tiler:
 
     def __init__(self, layout: Layout, scalar_map: CompiledMap) -> None:
         self.layout, self.map = layout, scalar_map
-        self.recipe = Recipe(
-            CODES[layout.metric], layout.sparse, layout.n_panel, layout.n_rare, *scalar_map
+        # ‖x‖² + ‖z‖² − 2x·z takes half the operations of Σ (x − z)², and short rows lose little.
+        self.expanded = (
+            layout.metric == "sqeuclidean"
+            and scalar_map.opcode == tiles.DECAY
+            and layout.n_direct >= EXPANDED_FROM
+            and -scalar_map.scale * layout.rows.extent[0] < EXPANDED_UP_TO
         )
-        operations = 14.0 + layout.n_direct * (8 if layout.metric == "chi2" else 1)
+        shape = layout.sparse or self.expanded, self.expanded, layout.n_panel, layout.n_rare
+        self.recipe = Recipe(CODES[layout.metric], *shape, *scalar_map)
+        per_column = 8 if layout.metric == "chi2" else 1 if self.expanded else 1.3
+        operations = 12 + layout.n_direct * per_column
         if layout.sparse:
             operations += SPARSE_FIXED_COST + SPARSE_ENTRY_COST * layout.entries
         self._cost = 0.02 * operations + (0.5 + layout.matches if layout.n_rare else 0)
@@ -112,6 +121,14 @@ class Tiler:
         except OverflowError:
             return math.inf
 
+    def sizes(self, rows: Rows) -> np.ndarray | None:
+        """For a power of the dot product, the root of each row's bound over the largest."""
+        _, scale, offset, degree = self.map
+        if self.layout.metric != "dot" or not 0 < self.magnitude(rows.extent[0]) < math.inf:
+            return None
+        bases = abs(scale) * rows.squared_lengths + abs(offset)
+        return (bases / (bases.max() or 1)) ** (degree / 2)
+
     def rounding(self, rows: Rows, centres: Rows, precise: bool) -> float:
         """Bound the error of a product per unit of absolute coefficient.
 
@@ -120,6 +137,7 @@ class Tiler:
         """
         unit = 2.0**-53 if precise else 2.0**-24
         length, norm = map(max, rows.extent, centres.extent)
+        norm = length if self.expanded else norm
         opcode, scale, _, degree = self.map
         if not precise and not (1e-12 < length < 1e12 and abs(scale) < 1e12):
             return math.inf
@@ -160,7 +178,11 @@ class Tiler:
         """Return a square with no lines yet."""
         lines = np.full(len(which) + 1, -1)
         lines[-1] = 0
-        source = rows.store(precise), self.recipe, self.chunk(rows, which, len(which), precise)
+        source = (
+            rows.store(precise, self.expanded),
+            self.recipe,
+            self.chunk(rows, which, len(which), precise),
+        )
         return Square(square_room(len(which), precise), lines, diagonal, which, *source)
 
     def block(
@@ -208,7 +230,10 @@ class Tiler:
         terms: Terms,
         out: np.ndarray,
     ) -> None:
-        row_data, centre_data = rows.store(precise), centres.store(precise)
+        row_data, centre_data = (
+            rows.store(precise, self.expanded),
+            centres.store(precise, self.expanded),
+        )
         dtype = row_data.direct.dtype
         if self.layout.n_rare:
             capacity, tile_width = POSTED_ROWS, POSTED_ROWS + 16

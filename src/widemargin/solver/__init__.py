@@ -1,6 +1,7 @@
 """One dual problem and its solution. The solver sees neither labels nor the data."""
 
-from widemargin.solver.driver import solve, solves_at_once
+from widemargin.solver.blocks import solves_at_once
+from widemargin.solver.driver import solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 
 __all__ = ["Problem", "Settings", "Solution", "Status", "solve", "solves_at_once"]

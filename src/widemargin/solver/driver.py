@@ -1,8 +1,4 @@
-"""The solver: block SMO with nested shrinking and Newton steps, checked in float64.
-
-Every decision rests on counted work, never on a clock or the number of threads, so a fit repeats
-bit for bit. The *effort* is that count, in estimated nanoseconds.
-"""
+"""The solver: block SMO with nested shrinking and Newton steps, checked in float64."""
 
 from __future__ import annotations
 
@@ -10,28 +6,27 @@ import math
 
 import numpy as np
 
-from widemargin.compiled.smo import WORK_LINES, Square, smo
-from widemargin.compiled.variables import COEF, DRIFT, LOWER, PULL, UPPER
+from widemargin.compiled.variables import COEF, FAR
 from widemargin.engines import Engine
-from widemargin.panels import padded
-from widemargin.runtime import checkpoint, scratch
+from widemargin.solver import start
+from widemargin.solver.blocks import Blocks
+from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.level import Level, Survey
 from widemargin.solver.newton import Newton
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 
-WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
-BLOCK = 512  # variables in a working set
-BLOCK_GAP = 0.1  # a working set is solved to this share of the gap: the rest would be undone
-BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen anew
-SHRINK_SHARE = 0.7  # a smaller problem pays for its catching up when it is at most this share
-SHRINK_REACH = 0.15  # of the gap: variables this close to wanting to move stay in play
-SMALLEST_SHRUNK = 256  # variables: below, Python costs more than shrinking saves
-NEST_PATIENCE = 3.0  # a smaller problem runs for this many times the cost of catching up with it
 AIM = 0.9  # of the tolerance, leaving the rest for rounding
-POLISHED = 1e-11
-ROUND_COST = 40e3  # ns of Python
-SINGLE_NOISE = 0.02  # float32 is used while one variable's error is under this share of the pulls
+SHRINK_SHARE = 0.7  # a smaller problem pays for its catching up when it is at most this share
+LEAST_SHARE = 0.3  # ... and with less, the few that come back would each time need all the rest
+SHRINK_REACH = 0.2  # of the gap: variables this close to wanting to move stay in play
+SMALLEST_SHRUNK = 256  # variables: below, Python costs more than shrinking saves
+NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of date ...
+NEST_PATIENCE = 3.0  # ... but it may go on for this many times the cost of catching up
+CRAWLING = 3  # SMO's effort argues for a Newton step once a third of the variables are free
+COARSE_GAP = 0.05  # of the pulls' spread: a subsample's model is no more accurate than that anyway
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
+CLOSING = 0.2  # of the effort so far may go into a last Newton step
+POLISHED = 1e-11
 
 
 def solve(
@@ -46,246 +41,161 @@ def solve(
     `known` is a solution for the same variables, kernel and linear term under other bounds or
     sums. Its pulls are reused, and it is the default guess.
     """
-    run = _Run(engine, problem, settings)
+    run = _Run(problem, Budget(engine, problem, settings))
     run.start(guess, known)
-    return run.finish(run.converge())
-
-
-def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
-    """Return how many problems of this size may be solved side by side within the cache."""
-    each = 8 * min(n_variables, _whole_size(settings.cache_bytes)) ** 2
-    return max(int(settings.cache_bytes / each), 1) if engine.concurrent else 1
-
-
-def _whole_size(cache_bytes: float) -> int:
-    return max(min(WHOLE, int((cache_bytes / 8) ** 0.5)), BLOCK)
+    return run.finish(*run.converge())
 
 
 class _Run:
-    def __init__(self, engine: Engine, problem: Problem, settings: Settings) -> None:
-        self.engine, self.problem, self.settings = engine, problem, settings
-        self.root = Level(
-            engine, problem.state(), problem.rows, len(problem.totals), problem.shared_rows
-        )
-        self.newton = Newton(settings.cache_bytes)
-        self.whole_size = _whole_size(settings.cache_bytes)
-        self.block_size = min(engine.working_set or BLOCK, self.whole_size)
-        self.square: tuple[Level, bool, Square] | None = None
-        self.steps, self.effort, self.last_newton = 0, 0.0, 0.0
-        # Far beyond what any convex problem has needed, yet seconds for a small one.
-        self.allowance = min(settings.max_effort, 3e9 + 3e3 * len(problem.rows) ** 2)
-        self.resolution = engine.rounding(True)
-        self.first_gap = self.least_gap = 0.0
-        largest = max(self.root.state[UPPER].max(), -self.root.state[LOWER].min())
-        spread = np.abs(problem.linear).max() or 1.0
-        self.precise = settings.polish or not (
-            engine.has_float32
-            and engine.rounding(False) * largest < SINGLE_NOISE * spread < 1e10
-            and spread > 1e-8
-        )
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self.problem, self.budget, self.tol = problem, budget, budget.settings.tol
+        self.root = Level.of(problem, budget)
+        self.blocks, self.newton = Blocks(budget), Newton(budget)
+        self.crawl = 0.0  # effort of SMO among mostly free variables, since the last Newton step
 
-    def converge(self) -> Status:
+    def converge(self) -> tuple[Status, Survey]:
         """Descend, check in float64, and repeat until the check passes or stops improving."""
         setbacks, best = 0, math.inf
         survey = self.root.survey()
-        self.first_gap = self.least_gap = survey.gap
         while True:
             # While the unit is still unknown, the gap is cut in stages.
             unit = self.problem.unit or max(self.unit(survey), survey.gap)
-            survey = self.descend(self.root, AIM * self.settings.tol * unit, survey)
-            survey = self.check(survey)
-            if self.violation(survey) <= self.settings.tol:
-                return Status.CONVERGED
-            if status := self.limit_reached():
-                return status
+            survey = self.check(self.descend(self.root, survey, AIM * self.tol * unit))
+            if self.violation(survey) <= self.tol:
+                return Status.CONVERGED, survey
+            if status := self.budget.spent():
+                return status, survey
             setbacks, best = 0 if survey.gap < best / 2 else setbacks + 1, min(best, survey.gap)
             if setbacks == SETBACKS:
-                if self.precise:
-                    return Status.ROUNDING
-                self.precise, setbacks = True, 0
+                if self.budget.precise:
+                    return Status.ROUNDING, survey
+                self.budget.precise, setbacks = True, 0
+            survey = self.root.survey()
 
     def descend(
-        self, level: Level, target: float, survey: Survey, until: float = math.inf
+        self, level: Level, survey: Survey, target: float, enough: float = 0, until: float = 0
     ) -> Survey:
-        """Lower the gap of `level` to `target`, or as far as the effort `until` allows."""
-        fresh = level is not self.root  # a level that was just shrunk has nothing more to drop
-        while survey.gap > max(target, self.resolution * survey.mass / 8) and self.effort < until:
-            if self.limit_reached():
+        """Lower the gap of `level` to `target`; past the effort `until`, only to `enough`."""
+        budget = self.budget
+        settled = level is self.root  # a part that was just chosen has nothing more to drop
+        while not budget.spent():
+            target = max(target, survey.noise / 8)
+            aim = max(target, enough) if budget.effort >= until else target
+            if survey.gap <= aim:
                 break
-            if not fresh and (active := self.shrunk(level, survey)) is not None:
-                self.descend_within(level, active, target, survey)
-            elif self.effort - self.last_newton > (cost := self.newton.cost(level, survey.n_free)):
+            if settled and (active := self.in_play(level, survey)) is not None:
+                self.descend_part(level, active, aim)
+            elif self.crawl > self.newton.cost(level, survey.n_free):
                 self.newton.step(level)
-                self.last_newton = self.effort = self.effort + cost
+                self.crawl = 0
             else:
-                self.optimise_block(level, survey, target)
-            survey, fresh = level.survey(), False
-            self.show_progress(level, survey)
+                before = budget.effort
+                if not self.blocks.optimise(level, survey, aim):  # too fine for this precision
+                    if budget.precise:
+                        break
+                    budget.precise = True
+                if len(level) < CRAWLING * survey.n_free + SMALLEST_SHRUNK:
+                    self.crawl += budget.effort - before
+            survey, settled = level.survey(), True
+            budget.show(survey.gap, len(level))
         return survey
 
-    def shrunk(self, level: Level, survey: Survey) -> np.ndarray | None:
-        """Return the variables still in play, if they are few enough to be solved on their own."""
-        if len(level) < SMALLEST_SHRUNK or survey.mass == 0:
+    def in_play(self, level: Level, survey: Survey) -> np.ndarray | None:
+        """Return the variables that may still move, if few enough to be solved on their own."""
+        if len(level) < SMALLEST_SHRUNK or survey.floor == 0:
             return None
-        active = level.near(survey.middles, SHRINK_REACH * survey.gap)
+        slack, reach = level.slack(survey.middles), SHRINK_REACH * survey.gap
+        n_near, least = np.count_nonzero(slack <= reach), int(LEAST_SHARE * len(level))
+        if n_near < least:
+            reach = min(np.partition(slack, least)[least], FAR / 2)
+        active = (slack <= reach).nonzero()[0]
         return active if len(active) < SHRINK_SHARE * len(level) else None
 
-    def descend_within(
-        self, level: Level, active: np.ndarray, target: float, survey: Survey
+    def descend_part(
+        self,
+        level: Level,
+        active: np.ndarray,
+        target: float,
+        pending: np.ndarray | None = None,
     ) -> None:
-        """Solve the active variables alone, then update the others with the net change."""
-        inner, idle = level.part(active), np.ones(len(level), bool)
-        idle[active] = False
-        catching_up = self.engine.cost(
-            len(level) - len(inner), min(len(inner), survey.n_free + self.block_size), self.precise
-        )
-        patience = NEST_PATIENCE * (
-            catching_up + 4 * ROUND_COST + min(self.newton.cost(inner, survey.n_free), 1e9)
-        )
-        self.descend(inner, target, survey, self.effort + patience)
-        changes = inner.state[COEF] - level.state[COEF, active]
-        outer = level.part(idle := idle.nonzero()[0])
-        self.effort += outer.update(inner.rows, changes, self.precise) + ROUND_COST
-        for part, where in (inner, active), (outer, idle):
-            for field in PULL, COEF, DRIFT:
-                level.state[field, where] = part.state[field]
+        """Solve the active variables alone, then update the others with the net change.
 
-    def optimise_block(self, level: Level, survey: Survey, target: float) -> None:
-        """Run SMO on the whole level if it is small, else on a working set."""
-        whole, precise = len(level) <= self.whole_size, self.precise
-        if whole:
-            chosen, tol = np.arange(len(level)), 0.9 * target
-            if self.square is None or self.square[0] is not level or self.square[1] != precise:
-                self.square = level, precise, self.engine.square(level.rows, precise, lazy=True)
-            square = self.square[2]
-            most = max(BLOCK_STEPS * len(level), 2000)
-        else:
-            chosen, tol = (
-                level.working_set(survey, self.block_size),
-                max(0.5 * target, BLOCK_GAP * survey.gap),
-            )
-            square, self.square = self.engine.square(level.rows[chosen], precise), None
-            most = BLOCK_STEPS * len(chosen)
-        n, width = len(chosen), padded(len(chosen))
-        work, moves = (
-            scratch("smo", (WORK_LINES, width + 16), square.values.dtype),
-            np.zeros((1 + whole, width)),
-        )
-        most = int(min(most, self.settings.max_steps - self.steps))
-        steps = smo(
-            square,
-            level.state,
-            chosen,
-            level.n_groups,
-            tol,
-            most,
-            work,
-            np.empty(4, np.intp),
-            moves,
-        )
-        self.steps += steps
-        self.effort += ROUND_COST + steps * (50 + n * (0.4 if precise else 0.2))
-        if whole:
-            level.absorb(moves[1, :n], moves[0], precise)
-        else:
-            self.effort += level.update(square.rows, moves[0, :n], precise) + self.engine.cost(
-                n, n, precise
-            )
-        if steps == 0:  # the gap is too fine for this precision
-            self.allowance = self.allowance if not precise else 0
-            self.precise = True
+        `pending` is a change of the coefficients that the pulls do not reflect yet.
+        """
+        inner, changes = level.part(active), np.zeros(len(level)) if pending is None else pending
+        if pending is not None:
+            inner.update(level.rows, pending)
+        survey = inner.survey()
+        n_changed = survey.n_free + np.count_nonzero(changes)
+        catching_up = self.budget.cost(len(level) - len(inner), n_changed) + 4 * ROUND_COST
+        until = self.budget.effort + NEST_PATIENCE * catching_up
+        self.descend(inner, survey, target, NEST_GAP * survey.gap if pending is None else 0, until)
+        changes[active] += inner.state[COEF] - level.state[COEF, active]
+        level.merge(inner, active, changes)
 
     def check(self, survey: Survey) -> Survey:
-        """Recompute in float64 the pulls whose rounding could hide a violation."""
-        root = self.root
-        worst_case = root.survey(doubt=1.0)
-        if self.violation(worst_case) <= self.settings.tol or self.settings.watch.expired():
+        """Recompute in float64 the pulls whose drift may hide a violation; survey the worst."""
+        worst_case = self.root.survey(survey.floor)
+        if self.violation(worst_case) <= self.tol or self.budget.settings.watch.expired():
             return worst_case
-        doubtful = root.near(survey.middles, 0.0, doubt=1.0)
-        doubtful = doubtful[root.state[DRIFT, doubtful] > 0]
-        support = root.state[COEF].nonzero()[0]
-        sums = self.engine.product(
-            root.rows[doubtful], root.rows[support], root.state[COEF, support], True
-        )
-        linear = self.problem.linear
-        root.state[PULL, doubtful] = -sums - (
-            linear[doubtful] if isinstance(linear, np.ndarray) else linear
-        )
-        root.state[DRIFT, doubtful] = 0
-        self.effort += self.engine.cost(len(doubtful), len(support), True)
-        return root.survey(doubt=1.0)
+        doubtful = (self.root.slack(survey.middles, doubt=1.0) <= 0).nonzero()[0]
+        self.root.recompute(doubtful, self.problem.linear)
+        return self.root.survey(survey.floor)
 
     def start(self, guess: np.ndarray | None, known: Solution | None) -> None:
-        """Make the coefficients feasible, as near as possible to a multiple of the given ones."""
-        root, state, totals = self.root, self.root.state, self.problem.totals
-        if known is not None:
-            state[PULL], state[COEF], state[DRIFT] = (
-                known.state[PULL],
-                known.state[COEF],
-                known.state[DRIFT],
-            )
-            root.rescale(self.problem.linear, totals[0])
-        elif guess is not None:
-            state[COEF] = np.where(guess * (state[LOWER] + state[UPPER]) > 0, guess, 0)
-            self.effort += root.update(root.rows, state[COEF], self.precise)
-            root.rescale(self.problem.linear, totals[0])
-        elif not any(totals):
-            return
-        coefficients = root.feasible(
-            state[COEF] if guess is None or known is None else guess, totals
-        )
-        self.effort += root.update(root.rows, coefficients - state[COEF], self.precise)
-        state[COEF] = coefficients
-        self.last_newton = self.effort
+        """Make the coefficients feasible: near those given, or as a subsample's model suggests."""
+        problem, root = self.problem, self.root
+        if guess is None and known is None and (sample := start.subsample(problem, root)):
+            coarse = _Run(sample, self.budget)
+            coarse.start(None, None)
+            survey = coarse.root.survey()
+            survey = coarse.descend(coarse.root, survey, COARSE_GAP * coarse.scale(survey))
+            if (active := start.from_subsample(root, problem, coarse.root, survey)) is not None:
+                target = max(AIM * self.tol * coarse.unit(survey), 0.1 * survey.gap)
+                self.descend_part(root, active, target, pending=root.state[COEF].copy())
+                return
+        start.from_guess(root, problem, guess, known)
 
-    def finish(self, status: Status) -> Solution:
-        survey = self.root.survey(doubt=1.0)
-        if status is Status.CONVERGED and self.settings.polish:
-            survey = self.polish(survey)
-        top = survey.tops[0] + self.resolution * survey.mass
-        return Solution(
-            self.root.state,
-            survey.levels,
-            top,
-            self.unit(survey),
-            self.violation(survey),
-            self.steps,
-            self.effort,
-            status,
-        )
+    def scale(self, survey: Survey) -> float:
+        """Estimate how much the pulls will vary at the optimum."""
+        if np.any(self.problem.linear):
+            return 2 * float(np.std(self.problem.linear))
+        return 0.1 * (abs(survey.levels[0]) if self.problem.unit else self.unit(survey)) + self.tol
+
+    def finish(self, status: Status, worst_case: Survey) -> Solution:
+        budget, steps = self.budget, self.budget.steps
+        if status is Status.CONVERGED:
+            worst_case = self.polish(worst_case)
+        levels = worst_case.levels if status is Status.CONVERGED else self.root.survey().means
+        unit = self.problem.unit or (levels[1] - levels[0]) / 2
+        top, violation = worst_case.tops[0], self.violation(worst_case)
+        return Solution(self.root.state, levels, top, unit, violation, steps, budget.effort, status)
 
     def polish(self, survey: Survey) -> Survey:
-        """Go on towards machine precision for a short while, and keep any improvement."""
-        before, steps = self.root.state.copy(), self.steps
-        self.descend(self.root, POLISHED * self.unit(survey), survey, 2 * self.effort + 5e6)
-        self.steps = steps
-        after = self.root.survey(doubt=1.0)
+        """Go on towards machine precision where that is quick, and keep any improvement.
+
+        A low-rank kernel can be ten times `tol` from its optimum while its gap is under `tol`.
+        """
+        root, budget = self.root, self.budget
+        cheap = budget.precise and self.newton.cost(root, survey.n_free) < CLOSING * budget.effort
+        if not (cheap or budget.settings.polish):
+            return survey
+        before = root.state.copy()
+        if budget.settings.polish:
+            until = 2 * budget.effort + 5e6
+            self.descend(root, root.survey(), POLISHED * self.unit(survey), math.inf, until)
+        else:
+            self.newton.step(root)
+        after = root.survey(survey.floor)
         if self.violation(after) <= self.violation(survey):
             return after
-        self.root.state = before
+        root.state = before
         return survey
 
     def unit(self, survey: Survey) -> float:
         return self.problem.unit or (survey.levels[1] - survey.levels[0]) / 2
 
-    def violation(self, survey: Survey) -> float:
-        """The gap as the user sees it, with float64's own rounding on both sides."""
-        unit = self.unit(survey)
-        return (survey.gap + 2 * self.resolution * survey.mass) / unit if unit > 0 else math.inf
-
-    def limit_reached(self) -> Status | None:
-        checkpoint()
-        if self.steps >= self.settings.max_steps:
-            return Status.MAX_ITER
-        if self.settings.watch.expired():
-            return Status.MAX_TIME
-        return Status.STALLED if self.effort > self.allowance else None
-
-    def show_progress(self, level: Level, survey: Survey) -> None:
-        """Report the gap's way down to the tolerance, on a logarithmic scale."""
-        if self.settings.watch.label and survey.gap > 0:
-            tol = self.settings.tol
-            done = math.log(self.first_gap / survey.gap) / math.log(max(self.first_gap / tol, 2))
-            self.settings.watch.show(
-                min(max(done, 0), 0.99), f"gap {survey.gap:.2g} in {len(level):,} variables"
-            )
+    def violation(self, worst_case: Survey) -> float:
+        """The gap on the scale of the user's decision function."""
+        unit = self.unit(worst_case)
+        return worst_case.gap / unit if unit > 0 else math.inf

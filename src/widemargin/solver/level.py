@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled import variables
-from widemargin.compiled.variables import COEF, DRIFT, FAR, GROUP, LOWER, PULL, UPPER
-from widemargin.engines import Engine
+from widemargin.compiled.variables import COEF, DRIFT, FAR, GROUP, PULL
+from widemargin.solver.budget import ROUND_COST, Budget
+from widemargin.solver.problem import Problem
 
-RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
+LONGEST_UPDATE = 3e8  # ns of a product, between looks at the deadline
 CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
 
 
@@ -20,47 +21,62 @@ class Survey(NamedTuple):
     tops: list[float]
     bottoms: list[float]
     middles: list[float]
-    levels: list[float]
+    means: list[float]  # of the free variables' pulls
     n_free: int
-    mass: float  # the sum of the absolute coefficients
+    floor: float  # the drift of a pull that has just been computed in float64
+    noise: float  # what that means for a typical support vector
+
+    @property
+    def levels(self) -> list[float]:
+        """One level is LIBSVM's. Two sit in the middle of their gaps, lest their errors add up."""
+        return self.means if len(self.means) == 1 else self.middles
 
 
 class Level:
     """Variables, as a state and the data row of each."""
 
     def __init__(
-        self, engine: Engine, state: np.ndarray, rows: np.ndarray, n_groups: int, shared_rows: bool
+        self, budget: Budget, state: np.ndarray, rows: np.ndarray, n_groups: int, shared_rows: bool
     ) -> None:
-        self.engine, self.state, self.rows = engine, state, rows
+        self.budget, self.engine, self.state, self.rows = budget, budget.engine, state, rows
         self.n_groups, self.shared_rows = n_groups, shared_rows
         self.last_block = rows[:0]
+
+    @classmethod
+    def of(cls, problem: Problem, budget: Budget) -> Level:
+        state = problem.state(budget.engine.sizes)
+        return cls(budget, state, problem.rows, len(problem.totals), problem.shared_rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def part(self, chosen: np.ndarray) -> Level:
         state = self.state.take(chosen, axis=1)
-        return Level(self.engine, state, self.rows[chosen], self.n_groups, self.shared_rows)
+        return Level(self.budget, state, self.rows[chosen], self.n_groups, self.shared_rows)
 
-    def survey(self, doubt: float = 0.0) -> Survey:
-        """Measure the gap; with a `doubt` of 1, the worst gap that rounding may be hiding."""
-        tops, bottoms, middles, levels = [], [], [], []
-        gap = n_free = mass = 0.0
+    def survey(self, floor: float | None = None) -> Survey:
+        """Measure the gap; given the last survey's `floor`, the worst that rounding may hide."""
+        tops, bottoms, middles, means = [], [], [], []
+        gap = n_free = total = mass = 0.0
+        doubt = (0.0, 0.0) if floor is None else (1.0, floor)
         for group in range(self.n_groups):
-            top, bottom, free, free_pull, size = variables.survey(self.state, group, doubt)
+            top, bottom, free, free_pull, *sums = variables.survey(self.state, group, *doubt)
             ends = [end for end in (top, bottom) if abs(end) < FAR] or [0.0]
             tops.append(top)
             bottoms.append(bottom)
             middles.append((ends[0] + ends[-1]) / 2)
-            # One level is LIBSVM's. Two sit in the middle of their gaps, lest their errors add up.
-            levels.append(free_pull / free if free and self.n_groups == 1 else middles[-1])
-            gap, n_free, mass = max(gap, top - bottom), n_free + free, mass + size
-        return Survey(gap, tops, bottoms, middles, levels, int(n_free), mass)
+            means.append(free_pull / free if free else middles[-1])
+            gap, n_free = max(gap, top - bottom), n_free + free
+            total, mass = total + sums[0], mass + sums[1]
+        floor = self.budget.resolution * mass
+        noise = floor * mass / total if total else 0.0
+        return Survey(gap, tops, bottoms, middles, means, int(n_free), floor, noise)
 
-    def near(self, levels: list[float], reach: float, doubt: float = 0.0) -> np.ndarray:
-        """Return the variables that are free, or within `reach` of wanting to leave their bound."""
-        out = np.empty(len(self), np.intp)
-        return out[: variables.near(self.state, levels[0], levels[-1], reach, doubt, out)]
+    def slack(self, levels: list[float], doubt: float = 0.0) -> np.ndarray:
+        """Return how far each variable is from wanting to move."""
+        out = np.empty(len(self))
+        variables.slack(self.state, levels[0], levels[-1], doubt, out)
+        return out
 
     def free(self, among: np.ndarray) -> np.ndarray:
         coef, lower, upper = self.state[COEF:GROUP].take(among, axis=1)
@@ -94,60 +110,54 @@ class Level:
         product, spread = self._view
         return product(centres, coefficients, precise)[spread]
 
-    def absorb(self, effect: np.ndarray, changes: np.ndarray, precise: bool) -> None:
-        """Account in the pulls for coefficients that changed with the given effect."""
+    def absorb(
+        self, effect: np.ndarray, rows: np.ndarray, changes: np.ndarray, precise: bool
+    ) -> None:
+        """Account in the pulls for coefficients of `rows` that changed with the given effect."""
         self.state[PULL] -= effect
-        self.state[DRIFT] += self.engine.rounding(precise) * np.abs(changes).sum()
+        self.state[DRIFT] += self.engine.rounding(precise) * self._mass(rows, changes)
 
-    def update(self, rows: np.ndarray, changes: np.ndarray, precise: bool) -> float:
-        """Bring the pulls up to date with changed coefficients of `rows`; return the effort."""
-        moved = changes.nonzero()[0]
-        if len(moved):
-            self.absorb(self.effect(rows[moved], changes[moved], precise), changes, precise)
-        return self.engine.cost(len(self), len(moved), precise)
+    def _mass(self, rows: np.ndarray, changes: np.ndarray) -> float:
+        sizes = self.engine.sizes
+        return np.abs(changes if sizes is None else changes * sizes[rows]).sum()
 
-    def rescale(self, linear: np.ndarray | float, first_total: float) -> None:
-        """Multiply the coefficients by the best factor that the bounds allow, at no kernel cost."""
-        state = self.state
-        coef, bounds = state[COEF], state[LOWER] + state[UPPER]
-        inside = (coef * bounds > 0).nonzero()[0]
-        if len(inside) == 0:
+    def update(self, rows: np.ndarray, changes: np.ndarray) -> None:
+        """Bring the pulls up to date with changed coefficients of `rows`."""
+        budget, moved = self.budget, changes.nonzero()[0]
+        if len(moved) == 0 or len(self) == 0:
             return
-        sums = -(state[PULL] + linear)
-        if first_total:
-            have, want = coef[inside][state[GROUP, inside] == 0].sum(), first_total
-        else:
-            have, want = (coef * sums).sum(), -(coef * linear).sum()
-        most = (bounds[inside] / coef[inside]).min()
-        factor = min(most, max(want / have, 0)) if have > 0 else min(most, 1)
-        if abs(factor - 1) > RESCALED or most < 1:
-            coef *= factor
-            near_bound = np.abs(coef - bounds) <= 1e-15 * np.abs(bounds)
-            coef[near_bound] = bounds[near_bound]
-            state[PULL] = -(factor * sums + linear)
-            state[DRIFT] *= factor
+        cost = budget.cost(len(self), len(moved))
+        budget.effort += cost
+        size = max(int(len(moved) * LONGEST_UPDATE / cost), 1024)
+        for first in range(0, len(moved), size):
+            some = moved[first : first + size]
+            if cost > LONGEST_UPDATE and budget.settings.watch.expired():
+                self.state[DRIFT] += self.engine.magnitude * self._mass(rows[some], changes[some])
+            else:
+                effect = self.effect(rows[some], changes[some], budget.precise)
+                self.absorb(effect, rows[some], changes[some], budget.precise)
 
-    def feasible(self, guess: np.ndarray, totals: tuple[float, ...]) -> np.ndarray:
-        """Return coefficients near `guess` that keep the bounds and the sums.
+    def merge(self, part: Level, positions: np.ndarray, changes: np.ndarray) -> None:
+        """Take a part back, and bring the other variables up to date with `changes`."""
+        rest = np.ones(len(self), bool)
+        rest[positions] = False
+        others = self.part(rest := rest.nonzero()[0])
+        others.update(self.rows, changes)
+        self.budget.effort += ROUND_COST + 20 * len(self)
+        self.state[COEF][positions] = part.state[COEF]
+        for field in PULL, DRIFT:
+            self.state[field][positions], self.state[field][rest] = (
+                part.state[field],
+                others.state[field],
+            )
 
-        A sum is mended by filling few variables completely, since each one that moves costs a line
-        of the kernel matrix. Those that are pulled that way hardest go first.
-        """
+    def recompute(self, chosen: np.ndarray, linear: np.ndarray | float) -> None:
+        """Compute some pulls afresh in float64. This level must be the whole problem."""
         state = self.state
-        coef = np.minimum(np.maximum(guess, state[LOWER]), state[UPPER])
-        for group, total in enumerate(totals):
-            members = np.flatnonzero(state[GROUP] == group)
-            missing = total - coef[members].sum()
-            if abs(missing) <= 1e-13 * np.abs(coef[members]).sum():
-                continue
-            bound = state[UPPER if missing > 0 else LOWER]
-            members = members[coef[members] != bound[members]]
-            scatter = members * 0.6180339887498949 % 1  # breaks ties evenly over the data
-            members = members[np.lexsort((scatter, -np.sign(missing) * state[PULL, members]))]
-            room = np.abs(bound[members] - coef[members])
-            n_filled = int(np.searchsorted(np.cumsum(room), abs(missing) * (1 + 1e-14), "right"))
-            coef[members[:n_filled]] = bound[members[:n_filled]]
-            left = abs(missing) - room[:n_filled].sum()
-            if left > 1e-14 * abs(missing):
-                coef[members[n_filled : n_filled + 1]] += np.sign(missing) * left
-        return np.minimum(np.maximum(coef, state[LOWER]), state[UPPER])
+        chosen, support = chosen[state[DRIFT][chosen] > 0], state[COEF].nonzero()[0]
+        sums = self.engine.product(
+            self.rows[chosen], self.rows[support], state[COEF][support], True
+        )
+        state[PULL][chosen] = -sums - (linear[chosen] if isinstance(linear, np.ndarray) else linear)
+        state[DRIFT][chosen] = 0
+        self.budget.effort += self.engine.cost(len(chosen), len(support), True)

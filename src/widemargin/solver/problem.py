@@ -14,7 +14,7 @@ from enum import Enum
 
 import numpy as np
 
-from widemargin.compiled.variables import COEF, GROUP, LOWER, N_FIELDS, PULL, UPPER
+from widemargin.compiled.variables import COEF, GROUP, LOWER, N_FIELDS, PULL, SIZE, UPPER
 from widemargin.runtime import Watch
 
 
@@ -37,10 +37,11 @@ class Problem:
     # between the two levels. Tolerances are meant on that function.
     unit: float | None = 1.0
 
-    def state(self) -> np.ndarray:
-        """Return the state with every coefficient at 0."""
+    def state(self, sizes: np.ndarray | None) -> np.ndarray:
+        """Return the state with every coefficient at 0, given the engine's `sizes`."""
         state = np.zeros((N_FIELDS, len(self.rows)))
         state[PULL] -= self.linear
+        state[SIZE] = 1 if sizes is None else sizes[self.rows]
         state[LOWER], state[UPPER], state[GROUP] = self.lower, self.upper, self.group
         return state
 

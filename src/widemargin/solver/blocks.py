@@ -1,0 +1,71 @@
+"""Choose a block of variables, and run the compiled SMO on it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widemargin.compiled.smo import WORK_LINES, Square, smo
+from widemargin.compiled.tiles import GROUP
+from widemargin.engines import Engine
+from widemargin.panels import padded
+from widemargin.runtime import scratch
+from widemargin.solver.budget import ROUND_COST, Budget
+from widemargin.solver.level import Level, Survey
+from widemargin.solver.problem import Settings
+
+WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
+CROWDED = 1.5  # a level is also one block if it is at most this many times its free variables ...
+WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly as from the kernel
+BLOCK = 512  # variables in a working set
+BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
+BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen anew
+
+
+def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
+    """Return how many problems of this size may be solved side by side within the cache."""
+    each = 8 * min(n_variables, _largest_square(settings)) ** 2
+    return max(int(settings.cache_bytes / each), 1) if engine.concurrent else 1
+
+
+def _largest_square(settings: Settings) -> int:
+    """The side of a float64 square that takes half of the cache; Newton steps get the rest."""
+    return max(min(int((settings.cache_bytes / 16) ** 0.5), WHOLE_MOST), BLOCK)
+
+
+class Blocks:
+    """Optimises blocks for one solve, and keeps the last whole level's square for its next turn."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget, self.largest = budget, _largest_square(budget.settings)
+        self.kept: tuple[Level, bool, Square] | None = None
+
+    def optimise(self, level: Level, survey: Survey, aim: float) -> int:
+        """Work on the whole level if it is small, else on a working set; return the steps."""
+        budget, precise = self.budget, self.budget.precise
+        largest = self.largest if precise else min(1.4 * self.largest, WHOLE_MOST)
+        if whole := len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest):
+            chosen, tol, square = np.arange(len(level)), 0.9 * aim, self._whole_square(level)
+        else:
+            size = min(budget.engine.working_set or BLOCK, self.largest)
+            chosen, tol = level.working_set(survey, size), max(0.5 * aim, BLOCK_GAP * survey.gap)
+            square, self.kept = budget.engine.square(level.rows[chosen], precise), None
+        n, width = len(chosen), padded(len(chosen))
+        work = scratch("smo", (WORK_LINES, width + 16), square.values.dtype)
+        moves, wanted = np.zeros((1 + whole, width)), np.empty(GROUP, np.intp)
+        most = int(min(max(BLOCK_STEPS * n, 2000), budget.settings.max_steps - budget.steps))
+        n_lines = square.lines[-1] if whole else 0
+        steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
+        budget.steps += steps
+        budget.effort += ROUND_COST + steps * (120 + n * (0.8 if precise else 0.4))
+        budget.effort += budget.cost(n, int(square.lines[-1] - n_lines))
+        if whole:
+            level.absorb(moves[1, :n], level.rows, moves[0, :n], precise)
+        else:
+            level.update(square.rows, moves[0, :n])
+        return steps
+
+    def _whole_square(self, level: Level) -> Square:
+        precise = self.budget.precise
+        if self.kept is None or self.kept[0] is not level or self.kept[1] != precise:
+            self.kept = level, precise, self.budget.engine.square(level.rows, precise, lazy=True)
+        return self.kept[2]

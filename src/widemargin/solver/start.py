@@ -1,0 +1,129 @@
+"""Where a solve begins: near given coefficients, or where a subsample's model points.
+
+From zero, an easy problem computes each row's kernel against each support vector about three times
+before shrinking takes hold. The model of a subsample already tells which rows lie far outside the
+margin. The others are solved alone, and the far ones are looked at once, when that is done.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.compiled.variables import COEF, DRIFT, GROUP, LOWER, PULL, UPPER
+from widemargin.solver.level import Level, Survey
+from widemargin.solver.problem import Problem, Solution
+
+SUBSAMPLED = 6000  # variables, from which a subsample pays
+RATIO = 8  # of rows to those in the subsample
+# The subsample's free variables are those within its own error of the margin. So many times their
+# share of all variables stay in play, within these limits.
+IN_PLAY = 2
+FEWEST, MOST = 0.02, 0.2
+MOSTLY_FREE = 0.6  # of the subsample's support vectors: past this, its model says too little
+RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
+
+
+def _scatter(positions: np.ndarray) -> np.ndarray:
+    """Numbers in [0, 1) that are spread evenly, whatever the order of the rows."""
+    scaled = positions * 0.6180339887498949
+    return scaled - np.floor(scaled)
+
+
+def subsample(problem: Problem, root: Level) -> Problem | None:
+    """Return the problem on a share of the rows, each standing for `RATIO`, if worthwhile."""
+    if len(root) < SUBSAMPLED:
+        return None
+    positions = np.arange(len(root)) // (2 if problem.shared_rows else 1)
+    chosen = np.flatnonzero(_scatter(positions) < 1 / RATIO)
+    pull, lower, upper, group = root.state.take(chosen, axis=1)[[PULL, LOWER, UPPER, GROUP]]
+    if root.n_groups > 1 and group.min() == group.max():
+        return None
+    bounds = {"lower": RATIO * lower, "upper": RATIO * upper}
+    return replace(problem, rows=root.rows[chosen], linear=-pull, group=group, **bounds)
+
+
+def from_subsample(
+    root: Level, problem: Problem, coarse: Level, survey: Survey
+) -> np.ndarray | None:
+    """Set feasible coefficients by the coarse model, but not their pulls. Return those in play."""
+    state, cold = root.state, root.state[PULL].copy()
+    if survey.n_free > MOSTLY_FREE * np.count_nonzero(coarse.state[COEF]):
+        return None
+    root.update(coarse.rows, coarse.state[COEF])
+    excess = state[PULL] - np.take(survey.means, state[GROUP].astype(np.intp))
+    share = min(max(IN_PLAY * survey.n_free / len(coarse), FEWEST), MOST)
+    distance = np.abs(excess)
+    n_doubtful = int(share * len(root))
+    doubtful = distance <= np.partition(distance, n_doubtful)[n_doubtful]
+    guess = np.where(doubtful, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
+    state[COEF] = _feasible(state, guess, problem.totals)
+    state[PULL], state[DRIFT] = cold, 0
+    return np.flatnonzero(doubtful | (state[COEF] != 0))
+
+
+def from_guess(
+    root: Level, problem: Problem, guess: np.ndarray | None, known: Solution | None
+) -> None:
+    """Set feasible coefficients and their pulls, near a multiple of those given."""
+    state = root.state
+    if known is not None:
+        for field in PULL, COEF, DRIFT:
+            state[field] = known.state[field]
+    elif guess is not None:
+        state[COEF], guess = np.where(guess * (state[LOWER] + state[UPPER]) > 0, guess, 0), None
+        root.update(root.rows, state[COEF])
+    elif not any(problem.totals):
+        return
+    if guess is None:
+        _rescale(state, problem)
+    coefficients = _feasible(state, state[COEF] if guess is None else guess, problem.totals)
+    root.update(root.rows, coefficients - state[COEF])
+    state[COEF] = coefficients
+
+
+def _rescale(state: np.ndarray, problem: Problem) -> None:
+    """Multiply the coefficients by the best factor that the bounds allow, at no kernel cost."""
+    coef, bounds = state[COEF], state[LOWER] + state[UPPER]
+    inside = (coef * bounds > 0).nonzero()[0]
+    if len(inside) == 0:
+        return
+    sums = -(state[PULL] + problem.linear)
+    if problem.totals[0]:
+        have, want = coef[inside][state[GROUP, inside] == 0].sum(), problem.totals[0]
+    else:
+        have, want = (coef * sums).sum(), -(coef * problem.linear).sum()
+    most = (bounds[inside] / coef[inside]).min()
+    factor = min(most, max(want / have, 0) if have > 0 else 1)
+    if abs(factor - 1) > RESCALED or most < 1:
+        coef *= factor
+        np.copyto(coef, bounds, where=np.abs(coef - bounds) <= 1e-15 * np.abs(bounds))
+        state[PULL] = -(factor * sums + problem.linear)
+        state[DRIFT] *= factor
+
+
+def _feasible(state: np.ndarray, guess: np.ndarray, totals: tuple[float, ...]) -> np.ndarray:
+    """Return coefficients near `guess` that keep the bounds and the sums.
+
+    A sum is mended by filling few variables completely, since each one that moves costs a line of
+    the kernel matrix. Those that are pulled that way hardest go first.
+    """
+    coef = np.minimum(np.maximum(guess, state[LOWER]), state[UPPER])
+    for group, total in enumerate(totals):
+        member = state[GROUP] == group
+        own = coef * member
+        missing = total - own.sum()
+        if abs(missing) <= 1e-13 * np.abs(own).sum():
+            continue
+        bound, direction = state[UPPER if missing > 0 else LOWER], np.sign(missing)
+        movable = np.flatnonzero(member & (coef != bound))
+        pulls = state[PULL, movable]
+        movable = movable[np.argsort(-direction * pulls if pulls.any() else _scatter(movable))]
+        room = np.abs(bound[movable] - coef[movable])
+        n_filled = int(np.searchsorted(np.cumsum(room), abs(missing) * (1 + 1e-14), "right"))
+        coef[movable[:n_filled]] = bound[movable[:n_filled]]
+        left = abs(missing) - room[:n_filled].sum()
+        if left > 1e-14 * abs(missing):
+            coef[movable[n_filled : n_filled + 1]] += direction * left
+    return np.minimum(np.maximum(coef, state[LOWER]), state[UPPER])
