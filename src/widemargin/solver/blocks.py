@@ -56,8 +56,9 @@ class Blocks:
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
         budget.steps += steps
-        budget.effort += ROUND_COST + steps * (120 + n * (0.8 if precise else 0.4))
-        budget.effort += budget.cost(n, int(square.lines[-1] - n_lines))
+        effort = ROUND_COST + steps * (120 + n * (0.8 if precise else 0.4))
+        budget.stepping += effort
+        budget.effort += effort + budget.cost(n, int(square.lines[-1] - n_lines))
         if whole:
             level.absorb(moves[1, :n], level.rows, moves[0, :n], precise)
         else:

@@ -15,6 +15,7 @@ from widemargin.runtime import checkpoint
 from widemargin.solver.problem import Problem, Settings, Status
 
 ROUND_COST = 40e3  # ns of Python around each block
+SINGLE_FROM = 400  # variables: with fewer, the float64 check costs as much as float32 saves
 SINGLE_NOISE = 0.05  # float32 serves while one variable's error is under this share of the pulls
 
 
@@ -24,11 +25,12 @@ class Budget:
     def __init__(self, engine: Engine, problem: Problem, settings: Settings) -> None:
         self.engine, self.settings = engine, settings
         self.steps, self.effort, self.first_gap = 0, 0.0, 0.0
+        self.stepping = 0.0  # effort since the last Newton step that another might have spared
         # Far beyond what any convex problem has needed, yet seconds for a small one.
         self.allowance = min(settings.max_effort, 3e9 + 3e3 * len(problem.rows) ** 2)
         self.resolution = engine.rounding(True)
         self.widest = float(np.mean(problem.upper - problem.lower))
-        self.precise = settings.polish or not engine.has_float32
+        self.precise = settings.polish or not engine.has_float32 or len(problem.rows) < SINGLE_FROM
         if not self.precise:
             spread = np.abs(problem.linear).max() or 1.0
             size = 1 if engine.sizes is None else engine.sizes[problem.rows].mean()

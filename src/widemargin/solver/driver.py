@@ -22,7 +22,7 @@ SHRINK_REACH = 0.2  # of the gap: variables this close to wanting to move stay i
 SMALLEST_SHRUNK = 256  # variables: below, Python costs more than shrinking saves
 NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of date ...
 NEST_PATIENCE = 3.0  # ... but it may go on for this many times the cost of catching up
-CRAWLING = 3  # SMO's effort argues for a Newton step once a third of the variables are free
+CRAWLING = 3  # once a third of the variables are free, a Newton step would spare products too
 COARSE_GAP = 0.05  # of the pulls' spread: a subsample's model is no more accurate than that anyway
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
 CLOSING = 0.2  # of the effort so far may go into a last Newton step
@@ -51,7 +51,6 @@ class _Run:
         self.problem, self.budget, self.tol = problem, budget, budget.settings.tol
         self.root = Level.of(problem, budget)
         self.blocks, self.newton = Blocks(budget), Newton(budget)
-        self.crawl = 0.0  # effort of SMO among mostly free variables, since the last Newton step
 
     def converge(self) -> tuple[Status, Survey]:
         """Descend, check in float64, and repeat until the check passes or stops improving."""
@@ -85,17 +84,16 @@ class _Run:
                 break
             if settled and (active := self.in_play(level, survey)) is not None:
                 self.descend_part(level, active, aim)
-            elif self.crawl > self.newton.cost(level, survey.n_free):
+            elif budget.stepping > self.newton.cost(level, survey.n_free):
                 self.newton.step(level)
-                self.crawl = 0
             else:
-                before = budget.effort
+                before = budget.effort - budget.stepping
                 if not self.blocks.optimise(level, survey, aim):  # too fine for this precision
                     if budget.precise:
                         break
                     budget.precise = True
-                if len(level) < CRAWLING * survey.n_free + SMALLEST_SHRUNK:
-                    self.crawl += budget.effort - before
+                if len(level) < CRAWLING * survey.n_free:
+                    budget.stepping = budget.effort - before
             survey, settled = level.survey(), True
             budget.show(survey.gap, len(level))
         return survey

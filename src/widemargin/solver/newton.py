@@ -53,6 +53,7 @@ class Newton:
         chosen = level.free(np.arange(len(level)))
         part, single = level.part(chosen), self._single(len(chosen))
         self.budget.effort += self.cost(level, len(chosen)) / self.patience
+        self.budget.stepping = 0
         with single_threaded_blas():
             n_fixed = _move(
                 part, *((np.float32, SINGLE_RIDGE) if single else (np.float64, self.ridge))
