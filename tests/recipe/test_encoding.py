@@ -40,6 +40,12 @@ def test_keeping_zeros_changes_no_distance(method):
     assert_allclose(pdist(thin.toarray()), expected)
 
 
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_standardising_survives_any_magnitude(factor):
+    scaled = Scaling.fit(X * factor, "standard", shift_matters=True).apply(X * factor)
+    assert_allclose(scaled, StandardScaler().fit_transform(X), atol=1e-12)
+
+
 def test_rounding_noise_in_a_constant_column_is_not_blown_up():
     noisy = np.column_stack([X[:, 0], np.where(X[:, 0] > 0, 0.1 + 0.2, 0.3)])
     assert np.ptp(Scaling.fit(noisy, "standard", shift_matters=True).apply(noisy)[:, 1]) < 1e-12

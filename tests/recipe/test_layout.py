@@ -4,6 +4,7 @@ from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -48,6 +49,9 @@ def swap_marks(text):
         ("remark", [f"seen on visit {i}" for i in range(N)], "text"),
         ("seen", DATES, "date"),
         ("seen", pd.to_datetime(DATES).tz_localize("Asia/Tokyo").to_series(), "date"),
+        ("seen", [f"2020-01-{1 + i % 28:02} 9:30 EST" for i in range(N)], "date"),
+        ("stay", pl.Series([timedelta(hours=value) for value in VALUES]), "number"),
+        ("^a.*$", ["red", "green"] * 30, "category"),
         ("site", ["Anvers"] * N, "ignore"),
         ("nothing", [None] * N, "ignore"),
         ("gaps", np.full(N, np.nan), "ignore"),
@@ -82,6 +86,13 @@ def test_numbers_however_they_are_written(write):
 @pytest.mark.parametrize("gap", ["", " ", "NA", "n/a", "NaN", "?", "-", "#DIV/0!", "k.A.", None])
 def test_spellings_of_missing(gap):
     assert_array_equal(numbers([gap, *map(str, VALUES[1:])])[:, 0], [np.nan, *VALUES[1:]])
+
+
+def test_only_the_placeholders_of_training_mean_missing_later():
+    layout = infer({"x": ["refused", *map(str, VALUES)]})
+    assert np.isnan(layout.read({"x": ["refused", "N/A"]}).numbers).all()
+    with pytest.raises(ValueError, match="row 2 has 'twelve'"):
+        layout.read({"x": ["refused", "twelve"]})
 
 
 @pytest.mark.parametrize("cell", ["about 5", "<0.5", "12,5", "5 kg", "inf", "1.2.3"])

@@ -9,7 +9,7 @@ from statistics import median_high
 
 import polars as pl
 
-from widemargin.recipe.inputs import listed, unnamed
+from widemargin.recipe.inputs import listed, plain_name, unnamed
 
 Line = tuple[int, list[str]]  # A line number, as an editor or spreadsheet shows it, and its cells.
 
@@ -111,7 +111,7 @@ def _is_units(body: list[list[str]]) -> bool:
 
 def _names(header: list[str], used: list[bool]) -> dict[int, str]:
     names = {
-        at: " ".join(cell.split()) or f"unnamed {at + 1}"
+        at: plain_name(" ".join(cell.split())) or f"unnamed {at + 1}"
         for at, cell in enumerate(header)
         if used[at]
     }

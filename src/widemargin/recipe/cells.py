@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 from dateutil import parser as date_parser
 
@@ -30,11 +31,21 @@ _DATE_SHAPE = (
     rf"(?i){_DAY_AND_MONTH}|^[12]\d{{3}}(?:[-/.]\d\d?[-/.]\d\d?|-\d\d$)|^\d\d?:\d\d\b"
     rf"|^(?:\w+, )?(?:\d\d?[- ]{_MONTH}[- ]\d\d|{_MONTH} (?:\d\d?,? )?\d{{4}})"
 )
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
 _EPOCH = datetime(1970, 1, 1)
+
+
+def is_supported(cells: pl.Series) -> bool:
+    """Whether each cell is one plain value."""
+    return not (cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object))
 
 
 def text(cells: pl.Series, *, target: bool = False) -> pl.Series:
     """The cells as text with one spelling of accents and spaces; null where one is missing."""
+    if not is_supported(cells):
+        raise ValueError(
+            f"Column {cells.name!r} has cells of type {cells.dtype}, not plain values."
+        )
     tidy = cells.cast(pl.String).str.normalize("NFKC")
     tidy = tidy.str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
     missing = _NEVER_A_VALUE if target else f"{_NEVER_A_VALUE}|{_RARELY_A_VALUE}"
@@ -61,16 +72,16 @@ def case_matters(tidy: pl.Series) -> bool:
     )
 
 
-def plain_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series | None:
+def plain_numbers(cells: pl.Series, decimal: str = ".") -> np.ndarray | None:
     """The cells as floats if a program wrote every one, which is usual and quick; else None."""
     if not cells.dtype.is_numeric() and (cells.dtype != pl.String or decimal != "."):
         return None
     values = cells.cast(pl.Float64, strict=False)
-    return values.fill_nan(None) if values.null_count() == cells.null_count() else None
+    return values.to_numpy() if values.null_count() == cells.null_count() else None
 
 
-def numbers(tidy: pl.Series, decimal: str, unit: str) -> pl.Series:
-    """The cells as floats, with null for each that is no number or is in another unit."""
+def numbers(tidy: pl.Series, decimal: str, unit: str) -> np.ndarray:
+    """The cells as floats, with NaN for each that is no number or is in another unit."""
     parts = _number_parts(tidy)
     digits = pl.col("digits").str.replace_all(f"[^0-9{decimal}]", "").str.replace(",", ".")
     size = (digits + pl.col("exponent")).cast(pl.Float64, strict=False)
@@ -84,7 +95,7 @@ def numbers(tidy: pl.Series, decimal: str, unit: str) -> pl.Series:
     )
     size = pl.when(pl.col("unit") == "%").then(size / 100).otherwise(size)
     signed = pl.when(negative).then(-size).otherwise(size)
-    return parts.select(pl.when(valid).then(signed).alias(tidy.name)).to_series()
+    return parts.select(pl.when(valid).then(signed)).to_series().to_numpy()
 
 
 def common_unit(tidy: pl.Series) -> str:
@@ -131,22 +142,25 @@ def day_comes_first(tidy: pl.Series, default: bool | None) -> bool | None:
     return default
 
 
-def days(tidy: pl.Series, day_first: bool | None) -> pl.Series:
-    """The cells as days since 1970 in UTC, with null for each that is no date."""
+def days(tidy: pl.Series, day_first: bool | None) -> np.ndarray:
+    """The cells as days since 1970 in UTC, with NaN for each that is no date."""
     dates = tidy.filter(tidy.str.contains(_DATE_SHAPE)).unique()
-    counts = pl.Series([_days(date, bool(day_first)) for date in dates], dtype=pl.Float64)
     if dates.is_empty():
-        return pl.Series(tidy.name, dtype=pl.Float64).extend_constant(None, len(tidy))
-    return tidy.replace_strict(dates, counts, default=None, return_dtype=pl.Float64)
+        return np.full(len(tidy), np.nan)
+    counts = pl.Series([_days(date, bool(day_first)) for date in dates], dtype=pl.Float64)
+    return tidy.replace_strict(dates, counts, default=None, return_dtype=pl.Float64).to_numpy()
 
 
 def _days(date: str, day_first: bool) -> float | None:
     try:
-        if len(date) >= 10 and date[4] == date[7] == "-" and not date.endswith(("M", "UTC")):
+        if _ISO_DATE.fullmatch(date):
             moment = datetime.fromisoformat(date)  # A hundred times faster than the general parser.
         else:
             day_first = day_first and re.match(_DAY_AND_MONTH, date) is not None
-            moment = date_parser.parse(date, default=_EPOCH, dayfirst=day_first)
+            # A zone's abbreviation is ignored, or it would mean what it does on this machine.
+            moment = date_parser.parse(
+                date, default=_EPOCH, dayfirst=day_first, tzinfos=lambda _, offset: offset
+            )
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
     except (ValueError, OverflowError):
         return None

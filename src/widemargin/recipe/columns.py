@@ -21,6 +21,8 @@ DatePart = Literal["time", "year", "week", "day"]
 FEW_VALUES = 10
 # With this share of numbers or dates, the column's other cells are typing mistakes.
 NEARLY_ALL = 0.9
+# So many different words among numbers are a table's own spellings of "missing".
+MAX_PLACEHOLDERS = 3
 CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)\W*$|^id[\W_])|[a-z](Id|ID)$")
@@ -49,6 +51,8 @@ class Column:
         How to read 03/04/2024 in a file whose other dates do not settle it.
     parts : list of str
         What a date is turned into: the time itself, and its place in each cycle.
+    placeholders : list of str
+        The words, such as "refused", that stood among the numbers in training and mean missing.
     """
 
     name: str
@@ -59,6 +63,7 @@ class Column:
     match_case: bool = False
     day_first: bool | None = None
     parts: list[DatePart] = field(default_factory=list)
+    placeholders: list[str] = field(default_factory=list)
 
     @property
     def width(self) -> int:
@@ -80,7 +85,7 @@ def describe(
     column = Column(series.name, kind or "ignore", "as asked" if kind else "", lenient=bool(kind))
     if kind in ("id", "ignore"):
         return column
-    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
+    if not cells.is_supported(series):
         return Column(series.name, "ignore", f"cells of type {series.dtype} are not supported")
     values = cells.plain_numbers(series, decimal or ".")
     if values is not None and kind in (None, "number"):
@@ -91,37 +96,36 @@ def describe(
         column = _describe_text(column, series.dtype, tidy, first, decimal)
     if column.kind == "date":
         column.day_first = cells.day_comes_first(tidy, day_first)
-        column.parts = _date_parts(cells.days(tidy, column.day_first).drop_nulls().to_numpy())
+        column.parts = _date_parts(_present(cells.days(tidy, column.day_first)))
     return column
 
 
 def read_values(
     column: Column, series: pl.Series, decimal: str | None, first_row: int
-) -> pl.Series:
-    """A number or date column as floats, null where missing. Errors count from `first_row`."""
+) -> np.ndarray:
+    """A number or date column as floats, NaN where missing. Errors count from `first_row`."""
     mark = decimal or "."
     if column.kind == "number" and decimal != ".":
         mark = cells.column_decimal_mark(series, decimal)
     values = cells.plain_numbers(series, mark) if column.kind == "number" else None
     if values is not None:
-        wrong = values.is_infinite()
+        wrong = np.isinf(values)
     else:
         tidy = cells.text(series)
         if column.kind == "date":
             values = cells.days(tidy, cells.day_comes_first(tidy, column.day_first))
         else:
             values = cells.numbers(tidy, cells.column_decimal_mark(series, decimal), column.unit)
-        # A cell without a digit is one more spelling of "missing"; one with digits is a mistake.
-        unread = values.is_null() & tidy.str.contains(r"(?i)\d|^[-+]?(inf|infinity|∞)$")
-        wrong = unread | values.is_infinite()
+        filled = ~tidy.is_in(column.placeholders).fill_null(True).to_numpy()
+        wrong = filled & ~np.isfinite(values)
     if wrong.any() and not column.lenient:
-        row = wrong.arg_true()[0]
+        row = int(wrong.argmax())
         raise ValueError(
             f"Column {column.name!r} holds {column.kind}s, but row {first_row + row} has "
             f"{str(series[row])!r}. Correct or empty the cell, or train with --column "
             f"'{column.name}={column.kind}' to count such cells as missing."
         )
-    return values.set(wrong.fill_null(False), None)
+    return np.where(wrong, np.nan, values)
 
 
 def expand_dates(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
@@ -136,9 +140,9 @@ def expand_dates(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
     return expanded
 
 
-def _describe_numbers(column: Column, values: pl.Series, first: bool) -> Column:
-    present = values.drop_nulls()
-    distinct = present.n_unique()
+def _describe_numbers(column: Column, values: np.ndarray, first: bool) -> Column:
+    present = _present(values)
+    distinct = len(np.unique(present))
     if distinct == 0:
         return replace(column, kind="ignore", note="empty")
     if distinct == 1 and len(present) == len(values):
@@ -148,7 +152,7 @@ def _describe_numbers(column: Column, values: pl.Series, first: bool) -> Column:
             return replace(column, kind="id", note="named like one, and most values differ")
         if _ID_NAME.search(column.name):
             return replace(column, kind="category", note="named like a code")
-        low, high = present.sort()[[0, -1]]
+        low, high = present.min(), present.max()
         if first and low in (0, 1) and FEW_VALUES < distinct == len(values) == high - low + 1:
             return replace(column, kind="id", note="it numbers the rows")
     return replace(column, kind="number")
@@ -166,23 +170,24 @@ def _describe_text(
     if dtype in (pl.Categorical, pl.Enum):
         return replace(column, kind="category")
     sample = present.gather_every(1 + len(present) // 200)
-    if cells.days(sample, None).count() >= NEARLY_ALL * len(sample):
+    if len(_present(cells.days(sample, None))) >= NEARLY_ALL * len(sample):
         return replace(column, kind="date")
     values = cells.numbers(tidy, cells.decimal_mark([tidy], decimal) or ".", column.unit)
-    others = tidy.filter(values.is_null()).drop_nulls()
+    others = tidy.filter(np.isnan(values)).drop_nulls()
     if others.is_empty():
         return _describe_numbers(column, values, first)
     if _is_named_id(column.name, distinct, len(tidy)):
         return replace(column, kind="id", note="named like one, and most values differ")
-    if values.drop_nulls().n_unique() > FEW_VALUES:
-        words = others.filter(~others.str.contains(r"\d")).unique(maintain_order=True)
+    if len(np.unique(_present(values))) > FEW_VALUES:
+        is_word = ~others.str.contains(r"(?i)\d|^[-+]?(inf|infinity|∞)$")
+        words = others.filter(is_word).unique(maintain_order=True).to_list()
+        if len(words) > MAX_PLACEHOLDERS:
+            words = []
         # A value beyond a limit of detection ("<0.5") is no number, but it belongs among numbers.
-        strays = others.filter(~others.str.contains(r"^[<>≤≥~]")).to_frame()
-        if len(words) <= 3:
-            strays = strays.filter(pl.all().str.contains(r"\d"))
+        strays = others.filter(~(others.str.contains(r"^[<>≤≥~]") | others.is_in(words)))
         if len(strays) <= (1 - NEARLY_ALL) * len(present):
-            note = f"{listed(words.to_list())} taken as missing" if len(words) else ""
-            return replace(column, kind="number", note=note)
+            note = f"{listed(words)} taken as missing" if words else ""
+            return replace(column, kind="number", note=note, placeholders=words)
     mostly_differ = distinct > max(len(tidy) / 2, 2 * FEW_VALUES)
     several_words = np.mean(present.str.count_matches(" ").to_numpy()) >= 1.5
     if several_words and (mostly_differ or distinct > 10 * FEW_VALUES):
@@ -190,6 +195,10 @@ def _describe_text(
     if mostly_differ:
         return replace(column, kind="id", note="most values differ, and they are not numbers")
     return replace(column, kind="category")
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
 
 
 def _is_named_id(name: str, distinct: int, n_rows: int) -> bool:

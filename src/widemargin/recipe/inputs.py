@@ -27,8 +27,10 @@ class IndexedRows:
 
 def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:
     """A Polars frame if `X` has named or non-numeric columns, else a matrix."""
-    if isinstance(X, pl.DataFrame | IndexedRows):
+    if isinstance(X, IndexedRows):
         return X
+    if isinstance(X, pl.DataFrame):
+        return pl.DataFrame([as_series(series, series.name) for series in X])
     if sparse.issparse(X):
         return sparse.csr_array(X, dtype=np.float64)
     if isinstance(X, Mapping) or hasattr(X, "iloc"):
@@ -48,8 +50,10 @@ def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:
 
 def as_series(values: Any, name: str) -> pl.Series:
     """One column as a Polars series. Columns of mixed types become text."""
+    name = plain_name(name)
     if isinstance(values, pl.Series):
-        return values.alias(name)
+        values = values.alias(name)
+        return values.dt.total_microseconds() / 1e6 if values.dtype == pl.Duration else values
     # pandas goes by way of NumPy, since Polars' own route needs PyArrow.
     dtype = getattr(values, "dtype", None)
     if hasattr(values, "iloc") and not (isinstance(dtype, np.dtype) and dtype.kind != "O"):
@@ -71,6 +75,11 @@ def as_series(values: Any, name: str) -> pl.Series:
     if types in ({bool}, {int}, {float}, {int, float}):
         return pl.Series(name, cells, strict=False)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
+
+
+def plain_name(name: str) -> str:
+    """Polars takes "*" and "^…$" for patterns, so these gain a space, which matching overlooks."""
+    return f"{name} " if name == "*" or (name[:1], name[-1:]) == ("^", "$") else name
 
 
 def unnamed(count: int) -> list[str]:

@@ -100,7 +100,7 @@ class TableLayout:
             elif column.kind == "text":
                 words[column.name] = cells.text(series)
             else:
-                values = read_values(column, series, decimal, first_row).to_numpy()
+                values = read_values(column, series, decimal, first_row)
                 numbers += expand_dates(values, column.parts) if column.kind == "date" else [values]
         return Rows(np.column_stack(numbers) if numbers else np.empty((len(table), 0)), words)
 

@@ -85,16 +85,21 @@ class Problem:
         return problem
 
     @property
-    def has_text(self) -> bool:
-        """Whether a column holds free text."""
-        return any(column.kind == "text" for column in getattr(self.layout, "columns", []))
+    def text_is_optional(self) -> bool:
+        """Whether there is free text, and something else to learn from too."""
+        columns = getattr(self.layout, "columns", [])
+        others = any(column.width or column.kind == "category" for column in columns)
+        return others and any(column.kind == "text" for column in columns)
 
     def encoder(self, rows: np.ndarray, method: Method, use_text: bool) -> Encoder:
         """An encoder fitted to some of the rows."""
         shift_matters = self.options.kernel in ("poly", "sigmoid")
-        return Encoder.fit(
+        encoder = Encoder.fit(
             self.layout, self.rows[rows], method, use_text=use_text, shift_matters=shift_matters
         )
+        if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
+            raise ValueError("There is nothing to learn from: no two rows share a word or a level.")
+        return encoder
 
 
 def as_target(y: Any, n_rows: int) -> pl.Series:
@@ -102,7 +107,7 @@ def as_target(y: Any, n_rows: int) -> pl.Series:
     labels = as_series(y, str(getattr(y, "name", None) or "target"))
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows:,} rows, but {labels.name} has {len(labels):,}.")
-    return labels
+    return labels.cast(pl.Float64) if labels.dtype.is_float() else labels
 
 
 @dataclass
@@ -127,10 +132,11 @@ class _Guide:
             return np.arange(self.n_rows, dtype=float)
         series, column = self._find(order, "order")
         decimal, day_first = getattr(self.layout, "decimal", None), self.options.day_first
-        kind: Kind = "date" if cells.days(cells.text(series.head(50)), None).count() else "number"
+        dates = cells.days(cells.text(series.head(50)), None)
+        kind: Kind = "number" if np.isnan(dates).all() else "date"
         clock = describe(series, kind, first=False, decimal=decimal, day_first=day_first)
         times = read_values(clock, series, decimal, 1)
-        for row in times.is_null().arg_true().head(1):
+        for row in np.flatnonzero(np.isnan(times))[:1]:
             raise ValueError(
                 f"The folds follow {series.name!r}, but row {row + 1} has no date or number there."
             )
@@ -139,7 +145,7 @@ class _Guide:
             column.parts, column.note = column.parts[1:], "it orders the rows"
         elif column:
             column.kind, column.note = "id", "it orders the rows"
-        return times.to_numpy()
+        return times
 
     def _find(self, guide: Any, name: str) -> tuple[pl.Series, Column | None]:
         if not isinstance(guide, str):

@@ -61,7 +61,9 @@ class Scaling:
         if method == "range":
             centre, spread = (high + low) / 2, (high - low) / 2
         else:
-            centre, spread = numbers.mean(axis=0), np.sqrt(variances(numbers))
+            size = np.maximum(-low, high).clip(min=1e-300)  # Or the squares could overflow.
+            shrunk = cls("shared", scaling.knee, scaling.shift, 1 / size).apply(numbers)
+            centre, spread = size * shrunk.mean(axis=0), size * np.sqrt(variances(shrunk))
         # A spread at the level of rounding is noise, which must not be blown up into a feature.
         varies = (high - low > 1e-14 * np.maximum(-low, high)) & (spread > 0)
         spread = np.where(varies, spread, np.median(spread[varies]) if varies.any() else 1.0)

@@ -108,10 +108,7 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
     if options.scale == "auto":
         methods = _worth_trying(problem, rows)
     plan.method = methods[0]
-    only_text = problem.has_text and not problem.encoder(rows[:1], "none", False).sources(
-        problem.layout
-    )
-    try_text = problem.has_text and not only_text
+    try_text = problem.text_is_optional
     sample = problem.splitter.sample(rows, TRIAL_ROWS)
     folds = problem.splitter.folds(sample, 3 if len(sample) > TRIAL_ROWS / 2 else 5)
     if not folds or (len(methods) == 1 and not try_text):
@@ -128,7 +125,7 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
     with Watch(label="Comparing scalings" if options.verbose else None) as bar:
         for done, method in enumerate(methods):
             bar.show(done / (len(methods) + try_text), method)
-            plan.scaling_scores[method] = score(method, only_text)
+            plan.scaling_scores[method] = score(method, not try_text)
         plan.method = max(methods, key=lambda method: sign * plan.scaling_scores[method])
         if try_text:
             plan.use_text = (

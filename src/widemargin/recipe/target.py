@@ -81,13 +81,13 @@ class Target:
         """
         if self.task == "regression":
             values = self._numbers(y)
-            wrong = (values.is_null() & cells.text(y).is_not_null()) | values.is_infinite()
-            for row in wrong.arg_true().head(1):
+            wrong = cells.text(y).is_not_null().to_numpy() & ~np.isfinite(values)
+            for row in np.flatnonzero(wrong)[:1].tolist():
                 raise ValueError(
                     f"The target {self.name!r} is a quantity, but row {first_row + row} has "
                     f"{str(y[row])!r}. Correct or empty the cell, or pass --task classification."
                 )
-            return values.to_numpy(), []
+            return values, []
         known, found = self._keys(pl.Series(self.classes)), self._keys(y)
         new = pl.DataFrame({"key": found, "label": y}).drop_nulls()
         new = new.filter(~pl.col("key").is_in(known.to_list())).unique("key", maintain_order=True)
@@ -95,7 +95,7 @@ class Target:
         positions = found.replace_strict(every, range(len(every)), return_dtype=pl.Float64)
         return positions.to_numpy(), self.classes + new["label"].to_list()
 
-    def _numbers(self, y: pl.Series) -> pl.Series:
+    def _numbers(self, y: pl.Series) -> np.ndarray:
         mark = cells.decimal_mark([y], self.decimal) or "."
         values = cells.plain_numbers(y, mark)
         return cells.numbers(cells.text(y), mark, self.unit) if values is None else values
@@ -129,8 +129,8 @@ class Target:
             self.note += f"; {listed(merged)} taken as other spellings of the classes"
 
 
-def _guess_task(values: pl.Series, n_filled: int) -> tuple[Task, str]:
-    levels, counts = np.unique(values.drop_nulls().to_numpy(), return_counts=True)
+def _guess_task(values: np.ndarray, n_filled: int) -> tuple[Task, str]:
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     mostly_numbers = len(levels) > FEW_CLASSES and counts.sum() >= 0.9 * n_filled
     if len(levels) == 0 or (counts.sum() < n_filled and not mostly_numbers):
         return "classification", "its values are labels"

@@ -1,0 +1,79 @@
+"""Exact or on landmarks; here, on a device or on a cluster."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import widemargin as wm
+from widemargin.recipe import fitting, placement
+
+FIXED = {"C": 10, "gamma": 0.5, "scale": "standard"}
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(1500, 2))
+CLEAN, NOISY = X[:, 0] > 0, X[:, 0] + RNG.normal(size=1500) > 0
+
+
+def test_landmarks_are_chosen_by_the_support_vectors_that_an_exact_fit_would_have(monkeypatch):
+    monkeypatch.setattr(fitting, "PROBE_ROWS", (150, 600))
+    # Patience for 300 support vectors.
+    work = 300 * len(X) * (2 + fitting.KERNEL_COST)
+    monkeypatch.setattr(fitting, "WORK_PER_SECOND", work / fitting.PATIENCE_SECONDS)
+    assert type(wm.train(X, CLEAN, **FIXED).estimator) is wm.SVC
+    model = wm.train(X, NOISY, **FIXED)
+    assert type(model.estimator) is wm.LandmarkSVC
+    assert "approximated on landmarks" in model.summary.notes[-1]
+    assert type(wm.train(X, NOISY, landmarks=False, **FIXED).estimator) is wm.SVC
+
+
+@pytest.mark.parametrize("y", [NOISY, X[:, 0] + RNG.normal(0, 0.5, 1500)])
+def test_a_landmark_model_is_scored_saved_and_explained(y, tmp_path):
+    wm.save(wm.train(X, y, n_landmarks=30, **FIXED), tmp_path / "model")
+    model = wm.load(tmp_path / "model")
+    assert model.summary.landmarks
+    assert model.summary.n_centres <= 30
+    assert model.score(X, y) > 0.7
+    assert model.explain(X, int(X[:, 0].argmax())).columns[0].column == "column1"
+
+
+def assert_same_model(model, y):
+    expected = wm.train(X[:200], y, **FIXED)
+    assert_allclose(model.predict(X), expected.predict(X), atol=0.02)
+    assert model.summary.scores.metrics == pytest.approx(expected.summary.scores.metrics, abs=0.01)
+
+
+def test_a_device_is_given_the_features(monkeypatch):
+    strict, moved = pytest.importorskip("array_api_strict"), []
+
+    def asarray(values, device):
+        moved.append(np.shape(values))
+        return strict.asarray(values, device=strict.Device(device))
+
+    torch = SimpleNamespace(asarray=asarray)
+    monkeypatch.setattr(placement, "find_spec", lambda name: name == "torch")
+    monkeypatch.setattr(placement, "import_module", {"torch": torch}.get)
+    assert_same_model(wm.train(X[:200], X[:200, 0], device="device1", **FIXED), X[:200, 0])
+    assert moved[-1] == (200, 2)
+    with pytest.raises(ValueError, match="The device 'warp' cannot be used"):
+        wm.train(X, CLEAN, device="warp")
+
+
+def test_a_device_without_its_library_is_refused(monkeypatch):
+    monkeypatch.setattr(placement, "find_spec", lambda name: None)
+    with pytest.raises(ImportError, match="needs CuPy"):
+        wm.train(X, CLEAN, device="cuda")
+
+
+def test_a_scheduler_is_given_the_work():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=False,
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    ) as cluster:
+        model = wm.train(X[:200], X[:200, 0], scheduler=cluster.scheduler_address, **FIXED)
+        assert all(worker.state.executed_count for worker in cluster.workers.values())
+    assert_same_model(model, X[:200, 0])
