@@ -76,6 +76,7 @@ def print_table(report: dict[str, Any]) -> None:
 def draw_chart(report: dict[str, Any], path: Path) -> None:
     """Draw the fit and predict ratios as bars from 1, so that a loss points the other way."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     table = {name: row for name, row in rows(report).items() if "fit_ratio" in row}
     if not table:
@@ -90,6 +91,7 @@ def draw_chart(report: dict[str, Any], path: Path) -> None:
         ax.axvline(1, color="black", linewidth=0.8)
         ax.set(xscale="log", title=f"{step}: geometric mean {geometric_mean(ratios):.1f}×")
         ax.set_xlabel("times faster than the fastest peer")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter("")
         ax.margins(x=0.12, y=0.01)

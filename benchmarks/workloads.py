@@ -142,7 +142,7 @@ PUBLIC = {
 GENERATED = {
     "checkerboard": Workload(_checkerboard, {"C": 10, "gamma": 4}, peers=_BOTH),
     "clusters": Workload(_clusters, {"C": 10, "gamma": 0.025}, "standard", peers=_BOTH),
-    "documents-sparse": Workload(_documents, {"C": 10, "gamma": 1}, peers=_BOTH),
+    "documents-sparse": Workload(_documents, {"C": 10, "gamma": 1}),
     "friedman-svr": Workload(_friedman, {"C": 3, "gamma": 0.1}, "standard", "SVR", peers=_BOTH),
 }
 WORKLOADS = PUBLIC | GENERATED
