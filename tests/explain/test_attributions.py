@@ -245,7 +245,16 @@ def test_texts_are_explained_by_words():
 
 
 @pytest.mark.parametrize(
-    "kernel", ["poly", Matern(), RBF() * Linear(), RBF() + Matern(), lambda a, b: a @ b.T]
+    "kernel",
+    [
+        "poly",
+        wm.kernels.Sigmoid(0.02),
+        wm.kernels.Exponentiated(0.1),
+        Matern(),
+        RBF() * Linear(),
+        RBF() + Matern(),
+        lambda a, b: a @ b.T,
+    ],
 )
 def test_other_kernels_are_sent_to_shap(data, kernel):
     X, target = data

@@ -126,3 +126,30 @@ def test_wrong_arguments_are_named(options, message):
     X, y = load_iris(return_X_y=True)
     with pytest.raises(ValueError, match=message):
         wm.plot.boundary(wm.SVC().fit(X, y), X, **options)
+
+
+def test_a_trained_model_is_drawn_in_the_tables_units(ax):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"row_id": range(80), "dose": random.uniform(0, 600, 80)})
+    table["response"] = 900 + 300 * np.sin(table["dose"] / 100) + random.normal(0, 20, 80)
+    model = wm.train(table, "response", C=10, gamma=1, scale="standard")
+    drawn = wm.plot.boundary(model, table, table["response"], ax=ax).artists
+    doses, curve = drawn["curve"].get_data()
+    np.testing.assert_allclose(curve, model.predict({"dose": doses}))
+    edge = drawn["tube"].get_paths()[0].vertices
+    width = abs(edge[0, 1] - model.predict({"dose": edge[:1, 0]})[0])
+    ringed = drawn["support_vectors"].get_offsets()
+    assert np.abs(ringed[:, 1] - model.predict({"dose": ringed[:, 0].data})).min() == pytest.approx(
+        width, rel=0.02
+    )
+
+
+def test_a_slice_that_would_miss_the_boundary_moves_to_a_borderline_row(ax):
+    X = np.random.default_rng(0).normal(size=(200, 6))
+    y = X[:, 2:].sum(axis=1) > 2
+    model = wm.SVC(kernel="linear").fit(X, y)
+    line = vertices(wm.plot.boundary(model, X, y, features=[0, 1], ax=ax).artists["boundary"])
+    nearest = np.abs(model.decision_function(X)).argmin()
+    assert ax.get_title().endswith(f"closest call, row {nearest}")
+    rows = np.c_[line, np.tile(X[nearest, 2:], (len(line), 1))]
+    assert np.abs(model.decision_function(rows)).max() < 1e-9

@@ -114,10 +114,10 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
         decision = totals * contrast.signs + intercept
         if linear or not np.isfinite(totals.sum()):
             decision = subject.decisions(features, contrast)
-    centres, labels = matrix.indices[entries], subject.labels()
+    centres, labels = matrix.indices[entries], subject.labels
     contributions = matrix.data[entries] * similarities * contrast.signs[:, None]
     return Influence(
-        rows=np.where(entries == ABSENT, ABSENT, subject.machine.support_[centres]),
+        rows=np.where(entries == ABSENT, ABSENT, subject.support[centres]),
         labels=None if labels is None else labels[centres],
         similarities=similarities,
         contributions=contributions,

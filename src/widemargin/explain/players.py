@@ -34,12 +34,15 @@ class Players:
 def find_players(subject: Subject, X: Any, background: Any, features: Any, groups: Any) -> Players:
     """Name the players for explaining X, which `subject` turns into `features`."""
     X, background = (as_table(rows) for rows in (X, background))
-    sources = _trace(subject, X, background) if subject.steps else np.arange(features.shape[1])
-    if sources is None:
+    if subject.sources is not None:
+        places = {name: at for at, name in enumerate(dict.fromkeys(subject.sources))}
+        names, sources = list(places), np.array([places[name] for name in subject.sources])
+        X = X[names] if set(names) <= set(getattr(X, "columns", ())) else None
+    elif (traced := _trace(subject, X, background, features.shape[1])) is not None:
+        names, sources = column_names(subject, X), traced
+    else:
         X, sources = features, np.arange(features.shape[1])
         names = _made_names(subject, features.shape[1])
-    else:
-        names = column_names(subject, X)
     titles = _group_titles(groups, names)
     positions = {title: at for at, title in enumerate(dict.fromkeys(titles))}
     owners = np.array([positions[title] for title in titles])
@@ -50,6 +53,8 @@ def column_names(subject: Subject, X: Any) -> list[Any]:
     """Return the names that X has, or else those that the model was fitted with."""
     first = [*subject.steps, subject.machine][0]
     known = getattr(X, "columns", getattr(first, "feature_names_in_", None))
+    if known is None and len(named := dict.fromkeys(subject.sources or ())) == X.shape[1]:
+        known = named
     return _numbered(X.shape[1]) if known is None else list(known)
 
 
@@ -97,7 +102,7 @@ def _group_titles(groups: Any, names: list[Any]) -> list[Any]:
 
 
 def _own_values(X: Any, owners: np.ndarray) -> np.ndarray | None:
-    if sp.issparse(X):
+    if X is None or sp.issparse(X):
         return None
     _, first, counts = np.unique(owners, return_index=True, return_counts=True)
     values = np.asarray(X)[:, first]
@@ -106,13 +111,15 @@ def _own_values(X: Any, owners: np.ndarray) -> np.ndarray | None:
     return values
 
 
-def _trace(subject: Subject, X: Any, background: Any) -> np.ndarray | None:
+def _trace(subject: Subject, X: Any, background: Any, n_features: int) -> np.ndarray | None:
     """Return the column that each feature comes from, or None if some come from several.
 
     Rows are crossed with background rows, once for each binary digit of the columns' positions.
     A feature of one column always equals one of its parents', and which one spells the position.
     Names cannot tell this: a `Normalizer` keeps them, and a function may have none.
     """
+    if not subject.steps:
+        return np.arange(n_features)
     if len(getattr(X, "shape", ())) != 2:
         return None
     if hasattr(X, "columns") != hasattr(background, "columns"):
@@ -122,7 +129,7 @@ def _trace(subject: Subject, X: Any, background: Any) -> np.ndarray | None:
     left = take_rows(X, np.tile(order, 2) % count_rows(X))
     right = take_rows(background, np.r_[order, order + 1] % count_rows(background))
     parents = subject.transform(left), subject.transform(right)
-    sources = np.zeros(parents[0].shape[1], np.intp)
+    sources = np.zeros(n_features, np.intp)
     for digit in range((X.shape[1] - 1).bit_length()):
         chosen = (np.arange(X.shape[1]) >> digit & 1).astype(bool)
         child = subject.transform(cross(left, right, chosen))

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compiled.metrics import CODES
-from widemargin.compiled.tiles import DECAY, IDENTITY
+from widemargin.compiled.tiles import DECAY, IDENTITY, POWER
 from widemargin.engines import Weights
 from widemargin.explain.players import Players
 from widemargin.explain.shares import Decay
@@ -36,7 +36,7 @@ class Term:
     @property
     def is_linear(self) -> bool:
         (leaf, scalar_map), *others = self.leaves
-        straight = scalar_map.opcode != DECAY and scalar_map.degree == 1
+        straight = scalar_map.opcode in (IDENTITY, POWER) and scalar_map.degree == 1
         return not others and leaf.metric == "dot" and straight
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,22 @@ class Subject:
         What the user's rows pass through first.
     machine : estimator
         The one that has an `expansion_`.
+    expansion : Expansion
+        The fitted function, in the units of the user's target.
     classes : ndarray of shape (n_classes,) or None
+    support, labels : ndarray of shape (n_centres,)
+        Each centre's position in the training data, and its class or target (None if unknown).
+    epsilon : float or None
+        Half the width of a regression's tube, where that was given.
+    sources : list or None
+        The column behind each feature, if the model says, as that of `widemargin.train` does.
     """
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.steps: list[Any] = []
+        self.sources: list[Any] | None = getattr(model, "feature_sources", None)
+        self.steps: list[Any] = [] if self.sources is None else [model]
+        model = model if self.sources is None else model.estimator
         while not hasattr(model, "expansion_"):
             if hasattr(model, "best_estimator_"):
                 model = model.best_estimator_
@@ -57,6 +67,31 @@ class Subject:
         self.machine = model
         self.expansion: Expansion = model.expansion_
         self.classes: np.ndarray | None = getattr(model, "classes_", None)
+        self.support: np.ndarray = model.support_
+        self.labels: np.ndarray | None = getattr(model, "support_targets_", None)
+        self.epsilon: float | None = getattr(model, "epsilon", None)
+        if self.sources is not None:
+            self._restore_target(self.model)
+        if self.classes is not None:
+            self.labels = np.repeat(self.classes, model.n_support_)
+
+    def _restore_target(self, prepared: Any) -> None:
+        """The machine inside a prepared model saw numbered classes, or a standardised quantity."""
+        self.support, scale, mean = (
+            prepared.support_rows,
+            prepared.target.scale,
+            prepared.target.mean,
+        )
+        if self.classes is not None:
+            self.classes = prepared.classes_[self.classes]
+            return
+        self.expansion = replace(
+            self.expansion,
+            coefficients=scale * self.expansion.coefficients,
+            intercept=mean + scale * self.expansion.intercept,
+        )
+        self.labels = None if self.labels is None else mean + scale * self.labels
+        self.epsilon = None if self.epsilon is None else scale * self.epsilon
 
     def transform(self, X: Any) -> Any:
         """Return the user's rows as the machine sees them: checked, and in this process."""
@@ -64,12 +99,6 @@ class Subject:
             X = step.transform(X)
         data = check_features(self.machine, X, reset=False)
         return data.X if isinstance(data, LocalData) else data.take(np.arange(data.n_rows))
-
-    def labels(self) -> np.ndarray | None:
-        """Return each centre's class or target, if the model knows it."""
-        if self.classes is None:
-            return getattr(self.machine, "support_targets_", None)
-        return np.repeat(self.classes, self.machine.n_support_)
 
     def contrast(self, features: Any, classes: Any = None) -> Contrast:
         """Choose what to explain: `classes`, or else the predicted class against the runner-up.
@@ -83,7 +112,7 @@ class Subject:
             return Contrast(np.zeros(n_rows, np.intp), np.ones(n_rows), None)
         n_classes = len(self.classes)
         if classes is not None:
-            codes = self._codes(classes, n_rows)
+            codes = _codes(classes, self.classes, n_rows)
         elif n_classes == 2:
             codes = np.tile([1, 0], (n_rows, 1))
         else:
@@ -113,20 +142,21 @@ class Subject:
         scores[np.arange(len(scores)), winners] = -np.inf
         return np.column_stack([winners, scores.argmax(axis=1)])
 
-    def _codes(self, classes: Any, n_rows: int) -> np.ndarray:
-        asked = np.asarray(classes, dtype=object)
-        if asked.shape not in ((2,), (n_rows, 2)):
-            raise ValueError(
-                f"classes must be two labels, or two for each of the {n_rows} rows; "
-                f"got shape {asked.shape}."
-            )
-        known = {label: code for code, label in enumerate(self.machine.classes_.tolist())}
-        if unknown := [label for label in asked.flat if label not in known]:
-            raise ValueError(f"{unknown[0]!r} is not one of the model's classes, {list(known)}.")
-        codes = np.array([known[label] for label in asked.flat], np.intp).reshape(-1, 2)
-        if (codes[:, 0] == codes[:, 1]).any():
-            raise ValueError("A class cannot be explained against itself.")
-        return np.broadcast_to(codes, (n_rows, 2))
+
+def _codes(wanted: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+    asked = np.asarray(wanted, dtype=object)
+    if asked.shape not in ((2,), (n_rows, 2)):
+        raise ValueError(
+            f"classes must be two labels, or two for each of the {n_rows} rows; "
+            f"got shape {asked.shape}."
+        )
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in asked.flat if label not in known]:
+        raise ValueError(f"{unknown[0]!r} is not one of the model's classes, {list(known)}.")
+    codes = np.array([known[label] for label in asked.flat], np.intp).reshape(-1, 2)
+    if (codes[:, 0] == codes[:, 1]).any():
+        raise ValueError("A class cannot be explained against itself.")
+    return np.broadcast_to(codes, (n_rows, 2))
 
 
 def row_index(X: Any) -> Any:

@@ -142,7 +142,7 @@ def bars(ax: Any, names: list[str], values: np.ndarray, colours: Any, form: str 
     ax.set_yticks(range(len(names)), names)
     ax.axvline(0, color=INK, linewidth=0.8)
     ax.use_sticky_edges = bool((values >= 0).all())
-    ax.margins(x=0.18)
+    ax.margins(x=0.2)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return drawn
 
@@ -163,6 +163,7 @@ def legend(ax: Any, handles: list[Any]) -> Any:
         fontsize="small",
         borderaxespad=0.1,
         handlelength=1.4,
+        scatteryoffsets=[0.5],
         handletextpad=0.1,
         columnspacing=1.0,
     )

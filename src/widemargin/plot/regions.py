@@ -15,11 +15,15 @@ from sklearn.utils import check_scalar
 from widemargin.engines import count_rows, take_rows
 from widemargin.estimators import pairs
 from widemargin.explain.players import as_table
-from widemargin.explain.subject import Subject, sample_rows
+from widemargin.explain.subject import Subject, row_index, sample_rows
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, BOUNDARY, GREY, MARGIN, SCALE, Drawing, text
 from widemargin.plot.slices import Slice
 
+MOST_BOLD_LINES = 8  # across a curve: more would hide it
+RESOLUTIONS = 50, 200
+PROBE_RESOLUTION = 12
+GRID_WORK = 6e9  # grid points × stored values of the centres: about half a second
 CURVE_STEPS = 4  # times the resolution: a curve is cheap, and may be narrow
 
 
@@ -30,7 +34,7 @@ def boundary(
     *,
     features: Any = None,
     at: Any = None,
-    resolution: int = 200,
+    resolution: int | None = None,
     max_points: int = 1000,
     ax: Any = None,
 ) -> Drawing:
@@ -48,9 +52,10 @@ def boundary(
         the picture is a slice, and its title says so.
     at : int or one row of X, default=None
         The row that a slice passes through. By default numbers are held at their medians, and
-        other columns at their commonest values.
-    resolution : int, default=200
-        Grid points along each axis.
+        other columns at their commonest values; if that slice misses the boundary, the row
+        nearest to the boundary is taken.
+    resolution : int, default=None
+        Grid points along each axis. By default 200, and down to 50 for a large model.
     max_points : int, default=1000
         A larger X is sampled.
     ax : Axes, default=None
@@ -61,7 +66,8 @@ def boundary(
         With those of "regions", "boundary", "margins", "curve", "tube", "points",
         "support_vectors", "colorbar" and "legend" that apply.
     """
-    check_scalar(resolution, "resolution", Integral, min_val=2)
+    if resolution is not None:
+        check_scalar(resolution, "resolution", Integral, min_val=2)
     check_scalar(max_points, "max_points", Integral, min_val=2)
     subject, X = Subject(model), as_table(X)
     if isinstance(subject.expansion.kernel, str) or len(getattr(X, "shape", ())) != 2:
@@ -71,17 +77,18 @@ def boundary(
     X_shown = take_rows(X, shown)
     seen = subject.transform(X_shown)
     labels = np.asarray(model.predict(X_shown)) if labels is None else labels
+    held = "typical values" if at is None else "one row's values"
     if isinstance(at, Integral):
         at = take_rows(X, np.array([range(count_rows(X))[int(at)]]))
     cut = Slice(subject, X_shown, features, at)
-
-    steps = resolution * (CURVE_STEPS if len(cut.columns) == 1 else 1)
-    grid = np.meshgrid(*(canvas.span(values, steps) for values in cut.points.T))
-    outputs = cut.evaluate(
-        lambda rows: _summarise(subject, subject.transform(rows)),
-        np.column_stack([axis.ravel() for axis in grid]),
-    )
-    fields = outputs.T.reshape(-1, *grid[0].shape)
+    if at is None and cut.n_fixed and _misses_boundary(subject, cut):
+        nearest = np.abs(subject.decisions(seen, subject.contrast(seen))).argmin(keepdims=True)
+        cut = Slice(subject, X_shown, cut.names, take_rows(X_shown, nearest))
+        held = f"the closest call, row {text(row_index(X)[shown[nearest[0]]])}"
+    if resolution is None:
+        affordable = (GRID_WORK / max(getattr(subject.expansion.centres, "size", 0), 1)) ** 0.5
+        resolution = int(np.clip(affordable, *RESOLUTIONS))
+    grid, fields = _survey(subject, cut, resolution)
 
     drawing = canvas.panels(ax)
     draw = _regression if is_regressor(subject.machine) else _classes
@@ -93,12 +100,30 @@ def boundary(
     if len(grid) == 2:
         drawing.ax.set(ylabel=text(cut.names[1]), ylim=(grid[1].min(), grid[1].max()))
     if cut.n_fixed:
-        held = "typical values" if at is None else "one row's values"
         others = "1 other column" if cut.n_fixed == 1 else f"{cut.n_fixed} other columns"
         drawing.ax.set_title(f"Slice with {others} at {held}")
     if handles:
         drawing.artists["legend"] = canvas.legend(drawing.ax, handles)
     return drawing
+
+
+def _survey(subject: Subject, cut: Slice, resolution: int) -> tuple[Any, np.ndarray]:
+    """Return a grid over the slice, and each column of `_summarise` in the grid's shape."""
+    steps = resolution * (CURVE_STEPS if len(cut.columns) == 1 else 1)
+    grid = np.meshgrid(*(canvas.span(values, steps) for values in cut.points.T))
+    outputs = cut.evaluate(
+        lambda rows: _summarise(subject, subject.transform(rows)),
+        np.column_stack([axis.ravel() for axis in grid]),
+    )
+    return grid, outputs.T.reshape(-1, *grid[0].shape)
+
+
+def _misses_boundary(subject: Subject, cut: Slice) -> bool:
+    """Among many features, two alone seldom change a typical row's class."""
+    if is_regressor(subject.machine):
+        return False
+    first, *others = _survey(subject, cut, PROBE_RESOLUTION)[1]
+    return len(np.unique(first if others else first >= 0)) == 1
 
 
 def _summarise(subject: Subject, features: Any) -> np.ndarray:
@@ -163,12 +188,11 @@ def _classes(
 
 
 def _verticals(ax: Any, x: np.ndarray, curves: Any, levels: list[float], style: Any) -> list[Any]:
-    return [
-        ax.axvline(place, zorder=2, **style)
-        for values in curves
-        for level in levels
-        for place in canvas.crossings(x, values - level)
+    places = [
+        at for curve in curves for level in levels for at in canvas.crossings(x, curve - level)
     ]
+    faint = {"linewidth": 0.4, "alpha": 0.4} if len(places) > MOST_BOLD_LINES else {}
+    return [ax.axvline(place, zorder=2, **style | faint) for place in places]
 
 
 def _regression(
@@ -203,9 +227,9 @@ def _regression(
 
 def _tube_width(subject: Subject) -> float | None:
     """ν-SVR fits its width, and its nearest support vectors lie on the tube's edge."""
-    if hasattr(subject.machine, "epsilon"):
-        return float(subject.machine.epsilon)
-    targets = subject.labels()
+    if subject.epsilon is not None:
+        return subject.epsilon
+    targets = subject.labels
     if targets is None or len(targets) == 0:
         return None
     return float(np.abs(targets - subject.expansion(subject.expansion.centres)[:, 0]).min())

@@ -37,6 +37,10 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
     Drawing
         With "scores", "best", "colorbar", "validation", "legend" and, if known, "training".
     """
+    if hasattr(search, "trial"):  # the model of `widemargin.train`
+        search = getattr(search.trial, "search", None)
+        if search is None:
+            raise ValueError("This model holds no search: it needed none, or was saved and loaded.")
     while isinstance(search, Pipeline):
         search = search[-1]
     if not hasattr(search, "cv_results_"):
@@ -124,7 +128,9 @@ def _levels(results: dict[str, Any], name: str) -> tuple[list[Any], np.ndarray]:
 
 
 def _short(value: Any) -> str:
-    return "" if value is None else f"{value:.3g}" if isinstance(value, Real) else text(value)
+    if isinstance(value, Real):
+        return f"{value:.0f}" if 100 <= float(value) < 1e6 else f"{value:.3g}"
+    return "" if value is None else text(value)
 
 
 def _ticks(axis: Any, values: list[Any]) -> None:

@@ -48,13 +48,16 @@ class Slice:
         """Return the columns of numbers, or the two of them that matter most."""
         X = self.X
         usable = [at for at in range(X.shape[1]) if sp.issparse(X) or _is_number(_column(X, at))]
+        if subject.sources is not None:  # a prepared model passes over ids, and its own target
+            read = set(subject.sources)
+            usable = [at for at in usable if self._names[at] in read] or usable
         if not usable:
             raise ValueError("X has no column of numbers to draw along.")
         if len(usable) <= 2:
             return usable
         ranking = importance(subject.model, X, max_rows=RANKED_ROWS)
-        weights = ranking.values if ranking.feature_names == self._names else np.zeros(X.shape[1])
-        ranked = sorted(usable, key=lambda at: -weights[at])
+        weights = dict(zip(ranking.feature_names, ranking.values, strict=True))
+        ranked = sorted(usable, key=lambda at: -weights.get(self._names[at], 0))
         # A flag draws as two stripes of points, so quantities come first.
         varied = [at for at in ranked[:20] if len(np.unique(self._numbers(at))) > 2]
         return (varied if len(varied) > 1 else ranked)[:2]
