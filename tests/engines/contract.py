@@ -34,6 +34,9 @@ def assert_contract(engine, K, n_rows):
     assert_allclose(engine.values(engine.own, rows, centres), wanted, atol=1e-12 * size)
     assert_allclose(engine.diagonal(rows), K[rows, rows], atol=1e-12 * size)
     assert engine.magnitude >= 0.5 * size
+    if engine.sizes is not None:
+        assert (abs(K) <= engine.magnitude * np.outer(engine.sizes, engine.sizes) * 1.001).all()
+        assert engine.sizes.min() < 0.9
     coefficients = random.normal(size=len(centres))
     matrix = sp.random_array((len(centres), 3), density=0.5, format="csc", random_state=random)
     terms = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data

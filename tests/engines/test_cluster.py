@@ -27,6 +27,7 @@ from tests.engines.contract import (
 from widemargin.runtime import spread_map
 
 distributed = pytest.importorskip("distributed")
+import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
@@ -84,7 +85,7 @@ def test_contract_on_the_workers_and_on_the_driver(kernel):
 @pytest.mark.parametrize("kernel", KERNELS[:2], ids=lambda k: type(k).__name__)
 def test_sparse_blocks_with_different_columns(kernel):
     X = sp.random_array((200, 900), density=0.01, format="csr", random_state=0)
-    parts = da.from_array(X.toarray(), chunks=(70, 900)).map_blocks(sp.csr_array, dtype=float)
+    parts = da.from_array(X, chunks=(70, -1), asarray=False)
     assert_contract(data_for(parts).engine(kernel), kernel(X), 150)
 
 
@@ -114,6 +115,16 @@ def test_blocks_agree_on_a_linear_kernels_origin():
 
 def test_landmarks_are_as_good_as_the_local_ones():
     assert_landmarks_match(blocks, lambda lazy: lazy.compute())
+
+
+@pytest.mark.parametrize("density", [1, 0.05])
+def test_train_works_on_the_cluster_as_it_does_here(client, density):
+    X = sp.random_array((300, 200), density=density, format="csr", random_state=0)
+    X, y = X.toarray() if density == 1 else X, X[:, :100].sum(axis=1) > X[:, 100:].sum(axis=1)
+    options = {"C": 1, "gamma": 0.01, "scale": "none"}
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 kB"}):
+        model = wm.train(X, y, scheduler=client.scheduler.address, **options)
+    assert_array_equal(model.predict(X), wm.train(X, y, **options).predict(X))
 
 
 def test_a_frame_with_unknown_and_empty_partitions():

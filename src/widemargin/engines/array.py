@@ -42,6 +42,10 @@ class ArrayEngine(Engine):
             and kernel.metric in ("dot", "sqeuclidean")
             and kernel.compiled_map() is not None
         )
+        if self.has_float32:
+            with np.errstate(all="ignore"):
+                self.magnitude = self.leaves[0].magnitude(self.own[0])
+            self.sizes = self.leaves[0].sizes() if 0 < self.magnitude < np.inf else None
         self._cuts_corners = False  # whether float32 was seen to mean less, such as TF32
 
     def adopt(self, X: DeviceRows) -> list[Features]:

@@ -116,6 +116,9 @@ class Engine(ABC):
         """Return `product` for rows that will be asked for many times."""
         return partial(self.product, rows)
 
+    def expect(self, rows: np.ndarray, centres: np.ndarray) -> None:  # noqa: B027
+        """Hear that blocks of K[centres, rows] are about to be asked for, one by one."""
+
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """Return k(x, x) for each row."""
         parts = np.split(rows, range(_SAMPLE, len(rows), _SAMPLE))

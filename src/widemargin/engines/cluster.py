@@ -24,7 +24,8 @@ from widemargin.engines.shards import Block, Selection, Shards, positions
 from widemargin.panels import Terms
 
 ROUND_TRIP = 30e6  # ns, through the scheduler and back
-HELD_BYTES = 1 << 26  # of rows that the driver works on alone
+FETCH_COST = 3  # ns a byte, to bring rows to the driver and lay them out
+HELD_BYTES = 1 << 28  # of rows that the driver works on alone
 HELD_SHARE = 1 / 4  # of the rows, likewise
 SAMPLE_ROWS = 127
 SLACK = 2  # on the rounding that the blocks report against a sample, to cover each other's rows
@@ -91,18 +92,23 @@ class ClusterEngine(Engine):
         self.blueprint = Blueprint(kernel, self.origin)
         everywhere = dict.fromkeys(range(len(shards.blocks)))
         surveys = shards.map(partial(_survey, self.blueprint, sample), everywhere)
-        self._diagonal = np.concatenate([diagonal for diagonal, _ in surveys])
-        self.magnitude, single, double = np.max([sizes for _, sizes in surveys], axis=0).tolist()
+        diagonals, reaches, bounds = zip(*surveys, strict=True)
+        self._diagonal = np.concatenate(diagonals)
+        self.magnitude, single, double = np.max(bounds, axis=0).tolist()
+        if self._typical.sizes is not None and self.magnitude < np.inf:
+            self.sizes = np.concatenate(reaches) / self.magnitude**0.5
         self._roundings = SLACK * single, SLACK * double
 
-        row_bytes = 12 * sample.size / sample.shape[0] + 1
-        row_cost = self._typical.cost(self.n_rows, self.working_set // 2, False) / self.n_rows
-        limit = min(2 * ROUND_TRIP / row_cost, HELD_BYTES / row_bytes, HELD_SHARE * self.n_rows)
+        self._row_bytes = 12 * sample.size / sample.shape[0] + 1
+        limit = min(HELD_BYTES / self._row_bytes, HELD_SHARE * self.n_rows)
         self._most_held = max(int(limit), self.working_set)
         self._held: _Held | None = None
 
+    def _holds(self, *wanted: np.ndarray) -> bool:
+        return self._held is not None and all(map(self._held.has, wanted))
+
     def _hold(self, *wanted: np.ndarray) -> _Held:
-        if self._held is None or not all(map(self._held.has, wanted)):
+        if self._held is None or not self._holds(*wanted):
             self._held = _Held(self.shards, self.blueprint, np.concatenate(wanted))
         return self._held
 
@@ -156,7 +162,7 @@ class ClusterEngine(Engine):
     def product(
         self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
     ) -> np.ndarray:
-        if not 0 < len(rows) <= 2 * self.working_set or len(centres) <= self._most_held:
+        if not 0 < len(rows) <= 2 * self.working_set < len(centres) or self._holds(rows, centres):
             return self.restrict(rows)(centres, coefficients, precise)
         # The few rows travel instead of the many centres, and each block sums over its own.
         selection, (future, places) = self.shards.select(centres), self._publish(rows)
@@ -169,23 +175,38 @@ class ClusterEngine(Engine):
         return np.sum(self.shards.map(step, items, future), axis=0)
 
     def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
+        """Work on the driver once the waiting that this would have saved pays for the fetch."""
         selection = cache(partial(self.shards.select, rows))
         held: _Held | None = None
         local: Any = None
+        waited = 0.0
 
         def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
-            nonlocal held, local
-            if not (0 < len(rows) <= self._most_held and 0 < len(centres) <= self._most_held):
-                terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
-                return self._reduce(selection(), centres, terms, precise)[0]
-            if held is None or not held.has(centres):
-                held = self._hold(rows, centres)
-                local = held.engine.restrict(held.find(rows))
-            self._held = held  # the next working set will be among these rows
-            precise = not held.rounding <= self._allowed(precise)
-            return local(held.find(centres), coefficients, precise)
+            nonlocal held, local, waited
+            if len(rows) and len(centres) and self._is_quick(len(rows), len(centres), precise):
+                waited += ROUND_TRIP
+                if held is None or not held.has(centres):
+                    fetching = FETCH_COST * self._row_bytes * (len(rows) + len(centres))
+                    worthwhile = waited >= fetching or self._holds(rows, centres)
+                    held = self._hold(rows, centres) if worthwhile else None
+                    local = held and held.engine.restrict(held.find(rows))
+                if held is not None:
+                    self._held = held  # the next working set will be among these rows
+                    precise = not held.rounding <= self._allowed(precise)
+                    return local(held.find(centres), coefficients, precise)
+            terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
+            return self._reduce(selection(), centres, terms, precise)[0]
 
         return product
+
+    def _is_quick(self, n_rows: int, n_centres: int, precise: bool) -> bool:
+        """Whether the driver could hold the rows of a product, and finish before the workers."""
+        fitting = max(n_rows, n_centres) <= self._most_held
+        return fitting and self._typical.cost(n_rows, n_centres, precise) < 2 * ROUND_TRIP
+
+    def expect(self, rows: np.ndarray, centres: np.ndarray) -> None:
+        if 0 < len(rows) <= self._most_held:
+            self._hold(rows, centres)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self._diagonal[rows]
@@ -194,17 +215,18 @@ class ClusterEngine(Engine):
         return self._roundings[bool(precise)]
 
     def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        waiting = ROUND_TRIP if n_rows > self._most_held else 0.0
+        waiting = 0.0 if self._is_quick(n_rows, n_centres, precise) else ROUND_TRIP
         return waiting + self._typical.cost(n_rows, n_centres, precise)
 
 
 # What follows runs on the workers.
 
 
-def _survey(blueprint: Blueprint, sample: Any, block: Block, _: None) -> tuple[np.ndarray, Any]:
+def _survey(blueprint: Blueprint, sample: Any, block: Block, _: None) -> tuple[Any, ...]:
     engine, others = blueprint.meet(block, sample)
-    sizes = engine.magnitude, engine.rounding(False, others), engine.rounding(True, others)
-    return engine.diagonal(np.arange(engine.n_rows)), sizes
+    sizes = np.ones(engine.n_rows) if engine.sizes is None else engine.sizes
+    bounds = engine.magnitude, engine.rounding(False, others), engine.rounding(True, others)
+    return engine.diagonal(np.arange(engine.n_rows)), sizes * engine.magnitude**0.5, bounds
 
 
 def _values(

@@ -120,6 +120,13 @@ class Leaf:
         length = max(source.extent[1], self.own.extent[1])
         return float(np.abs(self.kernel.map(np.array([-length, length]), np)).max())
 
+    def sizes(self) -> np.ndarray | None:
+        """For a power of the dot product, the root of each row's bound over the largest."""
+        scalar_map = self.kernel.compiled_map()
+        if self.kernel.metric != "dot" or scalar_map is None:
+            return None
+        return scalar_map.sizes(self.device.get(self.own.lengths))
+
     def error_growth(self, source: Features, precise: bool) -> float:
         """Bound a value's error in units of rounding, relative to the largest value.
 

@@ -57,6 +57,11 @@ class CompiledMap(NamedTuple):
             return np.exp2(self.scale * values)
         return (self.scale * values + self.offset) ** self.degree
 
+    def sizes(self, squared_lengths: np.ndarray) -> np.ndarray:
+        """For a power, the root of each row's bound over the largest."""
+        bases = abs(self.scale) * squared_lengths + abs(self.offset)
+        return (bases / (bases.max() or 1)) ** (self.degree / 2)
+
 
 def padded(count: int) -> int:
     """Round up to whole vectors."""
@@ -123,11 +128,9 @@ class Tiler:
 
     def sizes(self, rows: Rows) -> np.ndarray | None:
         """For a power of the dot product, the root of each row's bound over the largest."""
-        _, scale, offset, degree = self.map
         if self.layout.metric != "dot" or not 0 < self.magnitude(rows.extent[0]) < math.inf:
             return None
-        bases = abs(scale) * rows.squared_lengths + abs(offset)
-        return (bases / (bases.max() or 1)) ** (degree / 2)
+        return self.map.sizes(rows.squared_lengths)
 
     def rounding(self, rows: Rows, centres: Rows, precise: bool) -> float:
         """Bound the error of a product per unit of absolute coefficient.

@@ -15,6 +15,8 @@ from widemargin.recipe.inputs import Matrix
 Place = Callable[[Matrix], Any]
 
 CONNECT_SECONDS = 10
+# The rows travel in the graph on purpose: from there, the scheduler can replace a lost worker's.
+_ROWS_IN_GRAPH = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 
 
 @contextmanager
@@ -26,7 +28,11 @@ def workplace(device: str | None, scheduler: str | None, n_classes: int) -> Iter
     if device not in (None, "cpu"):
         yield partial(_on_device, _mover(str(device)))
     elif scheduler:
-        with _connect(scheduler) as client, joblib.parallel_config(backend="dask"):
+        with (
+            _connect(scheduler) as client,
+            joblib.parallel_config(backend="dask"),
+            import_module("dask").config.set(_ROWS_IN_GRAPH),
+        ):
             yield partial(_on_cluster, client) if n_classes <= 2 else _here
     else:
         yield _here
@@ -81,7 +87,5 @@ def _connect(scheduler: str) -> Any:
 def _on_cluster(client: Any, features: Matrix) -> Any:
     import dask.array
 
-    if sparse.issparse(features):  # Made dense, they would cost more than the cluster gains.
-        return features
-    rows = -(-len(features) // len(client.nthreads()))
-    return dask.array.from_array(features, chunks=(rows, -1), name=False)
+    rows = -(-features.shape[0] // len(client.nthreads()))
+    return dask.array.from_array(features, chunks=(rows, -1), name=False, asarray=False)

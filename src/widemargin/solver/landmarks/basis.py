@@ -69,6 +69,7 @@ class Basis:
 
     def tiles(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield spans of `rows` with their features, one in each line, in reused memory."""
+        self.engine.expect(rows, self.landmarks)
         for start in range(0, len(rows), TILE_ROWS):
             part = rows[start : start + TILE_ROWS]
             values = scratch("landmark values", (len(self), padded(len(part)) + 16), np.float64)
