@@ -11,7 +11,9 @@ import polars as pl
 
 from widemargin.recipe.inputs import listed, plain_name, unnamed
 
-Line = tuple[int, list[str]]  # A line number, as an editor or spreadsheet shows it, and its cells.
+# Tuples of strings escape the garbage collector, which spent a third of the time on lists.
+Cells = tuple[str, ...]
+Line = tuple[int, Cells]  # With its number, as an editor or spreadsheet shows it.
 
 # The header is looked for among this many rows that are not empty.
 HEAD_ROWS = 100
@@ -56,7 +58,7 @@ def table_batches(lines: Iterator[Line], header: bool | None) -> Iterator[pl.Dat
         raise ValueError("The file has column names but no rows.")
 
 
-def _first_row(rows: list[list[str]]) -> int:
+def _first_row(rows: list[Cells]) -> int:
     """Titles and notes fill fewer cells than the table's rows, and than the header under them."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     typical = median_high(filled)
@@ -69,7 +71,7 @@ def _first_row(rows: list[list[str]]) -> int:
     return start
 
 
-def _is_header(first: list[str], body: list[list[str]]) -> bool:
+def _is_header(first: Cells, body: list[Cells]) -> bool:
     """A row of data has numbers wherever the rows below it have; a header need not."""
     numeric = [at for at, cell in enumerate(first) if _NUMBER.fullmatch(cell)]
     missing = {"", "?", "na", "nan", "n/a"}
@@ -84,7 +86,7 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
     return len(numeric) > 2 and len(steps) == 1 and steps.pop() > 0
 
 
-def _number_columns(rows: list[list[str]], width: int) -> list[int]:
+def _number_columns(rows: list[Cells], width: int) -> list[int]:
     columns = islice(zip_longest(*rows[:20], fillvalue=""), width)
     return [
         at
@@ -93,7 +95,7 @@ def _number_columns(rows: list[list[str]], width: int) -> list[int]:
     ]
 
 
-def _is_units(body: list[list[str]]) -> bool:
+def _is_units(body: list[Cells]) -> bool:
     """Whether the first row has no number but a unit such as "(kg)" or "mm" over some numbers."""
     if len(body) < 3 or any(map(_NUMBER.fullmatch, body[0])):
         return False
@@ -109,7 +111,7 @@ def _is_units(body: list[list[str]]) -> bool:
     )
 
 
-def _names(header: list[str], used: list[bool]) -> dict[int, str]:
+def _names(header: Cells, used: list[bool]) -> dict[int, str]:
     names = {
         at: plain_name(" ".join(cell.split())) or f"unnamed {at + 1}"
         for at, cell in enumerate(header)

@@ -51,7 +51,7 @@ def _split(lines: Iterator[str], separator: str) -> Iterator[Line]:
     number = 1
     try:
         for cells in reader:
-            yield number, cells
+            yield number, tuple(cells)
             number = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
@@ -82,7 +82,7 @@ def workbook_batches(path: Path, sheet: str | None, header: bool | None) -> Iter
             stacklevel=2,
         )
     top = largest.start[0] if largest.start else 0
-    rows = ([_as_text(cell) for cell in row] for row in largest.to_python())
+    rows = (tuple(map(_as_text, row)) for row in largest.to_python())
     return table_batches(enumerate(rows, top + 1), header)
 
 
