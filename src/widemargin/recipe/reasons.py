@@ -1,14 +1,14 @@
 """One row's prediction, explained in the terms of the user's table."""
 
-import copy
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from widemargin.recipe.inputs import Matrix
-from widemargin.recipe.target import Label, Target
+from widemargin.recipe.target import Label
 
 # Without Shapley values each column costs a prediction of the background, so wide data has none.
 MAX_SWAPPED_COLUMNS = 1_000
@@ -65,42 +65,41 @@ class Reasons:
     method: str
 
 
-def in_target_terms(estimator: Any, target: Target) -> Any:
-    """A copy of the estimator that gives the target's own labels or units, for explaining."""
-    twin = copy.copy(estimator)
-    if target.classes:
-        twin.classes_ = np.array(target.classes)[estimator.classes_]
-        return twin
-    function = estimator.expansion_
-    twin.expansion_ = replace(
-        function,
-        coefficients=function.coefficients * target.scale,
-        intercept=function.intercept * target.scale + target.mean,
-    )
-    twin.epsilon = estimator.epsilon * target.scale
-    if hasattr(estimator, "support_targets_"):
-        twin.support_targets_ = estimator.support_targets_ * target.scale + target.mean
-    return twin
+class View:
+    """A prepared model that takes its features, or what `transform` makes them from, as input.
+
+    `widemargin.explain` and `widemargin.plot` treat it as they do the model itself.
+    """
+
+    def __init__(self, model: Any, transform: Callable[[Any], Matrix] = lambda X: X) -> None:
+        self._model, self.transform = model, transform
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label or quantity of each row."""
+        return self.spell(self.predict_features(self.transform(X), strength=False).values)
 
 
 def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> Reasons:
     """Explain the features of one row. `values` holds its cells, by column."""
     from widemargin import explain
 
-    estimator = in_target_terms(model.estimator, model.target)
-    prediction, pair = model.spell(model.predict_features(row).values).item(), None
+    view = View(model)
+    prediction, pair = view.predict(row).item(), None
     if model.target.classes:
-        leaders = explain.influence(estimator, row, top=1).classes
+        leaders = explain.influence(view, row, top=1).classes
         assert leaders is not None
         pair = [prediction, next(label for label in leaders[0].tolist() if label != prediction)]
 
     def decisions(rows: Matrix) -> np.ndarray:
-        return explain.influence(estimator, rows, top=1, classes=pair).decision
+        return explain.influence(view, rows, top=1, classes=pair).decision
 
-    terms = explain.influence(estimator, row, top=top, classes=pair)
+    terms = explain.influence(view, row, top=top, classes=pair)
     neighbours = [
         Neighbour(
-            int(model.support_rows[np.flatnonzero(estimator.support_ == training_row)[0]]) + 1,
+            int(training_row) + 1,
             None if terms.labels is None else terms.labels[0, at].item(),
             float(terms.similarities[0, at]),
             float(terms.contributions[0, at]),
@@ -112,7 +111,7 @@ def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> R
     background = background if sparse.issparse(row) else background.toarray()
     decision = float(terms.decision[0])
     try:
-        found = explain.shapley(estimator, row, background, groups=sources, classes=pair)
+        found = explain.shapley(view, row, background, classes=pair)
         shares, method = dict(zip(found.feature_names, found.values[0], strict=True)), "shapley"
     except explain.UnsupportedKernelError:
         names = list(dict.fromkeys(sources))

@@ -12,7 +12,7 @@ from scipy import sparse
 from widemargin import explain, plot
 from widemargin.recipe.layout import Rows
 from widemargin.recipe.model import PreparedModel, Trial
-from widemargin.recipe.reasons import in_target_terms
+from widemargin.recipe.reasons import View
 from widemargin.recipe.target import Label
 from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.text import printable
@@ -42,9 +42,8 @@ def column_importance(trial: Trial) -> tuple[dict[str, float], str]:
         return {}, ""
     cost = max(model.summary.n_centres, 1) * min(len(set(sources)), 200)
     found = explain.importance(
-        in_target_terms(model.estimator, model.target),
+        View(model),
         model.encoder.apply(trial.rows),
-        groups=sources,
         max_rows=int(np.clip(IMPORTANCE_WORK / cost, 10, 200)),
     )
     order = np.argsort(-found.values, kind="stable")
@@ -63,7 +62,7 @@ def pictures(trial: Trial, labels: list[Label], importance: dict[str, float]) ->
         rows.numbers = np.where(np.isnan(rows.numbers), trial.model.encoder.fill, rows.numbers)
     if len(known) > 2:
         yield from _boundary(trial.model, rows, truth, importance)
-        if labels and not rows.words and not trial.model.has_probabilities:
+        if labels and not rows.words:
             yield from _gallery(trial.model, rows, truth, trial.positions[known])
     if trial.search is not None:
         figure = Figure(WIDE, layout="constrained")
@@ -92,21 +91,21 @@ def _boundary(
     carried = sum(importance[name] for name in leading) >= sum(importance.values()) / 2
     caption = "What the model predicts, with the scored rows drawn over it."
     if not (leading and carried) and 2 <= model.summary.n_features <= MAX_BLENDED_FEATURES:
-        pipeline, points = on_best_plane(model, rows, truth)
+        view, points = on_best_plane(model, rows, truth)
         axes, titles = [0, 1], ["first blend of the features", "second blend"]
         caption += " This is a slice along the plane that best spreads the target."
     elif leading:
-        pipeline, points = on_numbers(model, rows), rows.numbers
+        view, points = on_numbers(model, rows), rows.numbers
         axes, titles = [position[name] for name in leading], leading
         if len(importance) > len(axes):
-            caption += " This is a slice, with the other columns held at typical values."
+            caption += " This is a slice, with the other columns held fixed."
     else:
         return
     if len(importance) > len(axes):
         caption += " The rows lie off it, so their predictions can differ."
     figure = Figure(NARROW, layout="constrained")
     ax = figure.subplots()
-    plot.boundary(pipeline, points, truth, features=axes, resolution=120, max_points=400, ax=ax)
+    plot.boundary(view, points, truth, features=axes, resolution=120, max_points=400, ax=ax)
     ax.set_title("")
     for axis, title in zip([ax.xaxis, ax.yaxis], titles, strict=False):
         axis.set_label_text(printable(title, 45), parse_math=False)
@@ -117,13 +116,13 @@ def _gallery(
     model: PreparedModel, rows: Rows, truth: np.ndarray, positions: np.ndarray
 ) -> Iterator[Picture]:
     """The worst mistakes, if the rows turn out to be images."""
-    pipeline, numbers = on_numbers(model, rows), rows.numbers
+    view, numbers = on_numbers(model, rows), rows.numbers
     side = round(numbers.shape[1] ** 0.5)
-    if side**2 != numbers.shape[1] or not set(truth) & set(pipeline[-1].classes_):
+    if side**2 != numbers.shape[1] or not set(truth) & set(view.classes_):
         return
     figure = Figure(NARROW, layout="constrained")
     ax = figure.subplots()
-    drawn = plot.mistakes(pipeline, numbers, truth, ax=[Figure().subplots(), ax]).artists
+    drawn = plot.mistakes(view, numbers, truth, ax=[Figure().subplots(), ax]).artists
     if "images" in drawn:
         for text, row in zip(ax.texts, drawn["rows"], strict=True):
             text.set_text(f"{text.get_text().splitlines()[0]}\nrow {positions[row] + 1}")

@@ -1,22 +1,21 @@
-"""A prepared model as a pipeline from a few coordinates, which `widemargin.plot` can draw."""
+"""A prepared model as a function of a few coordinates, which `widemargin.plot` can draw."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer
 
 from widemargin.recipe import PreparedModel
 from widemargin.recipe.layout import Rows
-from widemargin.recipe.reasons import in_target_terms
+from widemargin.recipe.reasons import View
 
 PLANE_ROWS = 1_000
 
 
-def on_numbers(model: PreparedModel, rows: Rows) -> Pipeline:
+def on_numbers(model: PreparedModel, rows: Rows) -> View:
     """The model as a function of the unscaled numbers, with each category at its mode."""
     typical = {
         words.column: None if words.is_text else rows.words[words.column].mode().sort()[0]
@@ -28,12 +27,10 @@ def on_numbers(model: PreparedModel, rows: Rows) -> Pipeline:
         words = {name: pl.Series([cell] * count, dtype=pl.String) for name, cell in typical.items()}
         return model.encoder.apply(Rows(numbers, words))
 
-    return _pipeline(model, encode)
+    return _view(model, encode)
 
 
-def on_best_plane(
-    model: PreparedModel, rows: Rows, truth: np.ndarray
-) -> tuple[Pipeline, np.ndarray]:
+def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[View, np.ndarray]:
     """The model on a plane through the mean of the features, and the rows' places on that plane.
 
     The plane holds the two directions in which the features vary most with the target. Two classes
@@ -50,11 +47,10 @@ def on_best_plane(
     remaining = 1e-3 * sample / (np.linalg.norm(sample) or 1)
     directions = np.linalg.svd(np.vstack([leading, remaining]), full_matrices=False)[2][:2]
     points = features @ directions.T - mean @ directions.T
-    return _pipeline(model, lambda places: mean + places @ directions), points
+    return _view(model, lambda places: mean + places @ directions), points
 
 
-def _pipeline(model: PreparedModel, encode: Callable[[Any], Any]) -> Pipeline:
-    estimator = in_target_terms(model.estimator, model.target)
-    if model.target.classes:  # As text, since the scored rows may have labels of another type.
-        estimator.classes_ = estimator.classes_.astype(str)
-    return Pipeline([("encode", FunctionTransformer(encode)), ("svm", estimator)])
+def _view(model: PreparedModel, encode: Callable[[Any], Any]) -> View:
+    # The labels become text, since the scored rows may have labels of another type.
+    target = replace(model.target, classes=[str(label) for label in model.target.classes])
+    return View(replace(model, target=target), encode)
