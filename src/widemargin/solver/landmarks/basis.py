@@ -47,11 +47,17 @@ class Basis:
         """Return β."""
         return point @ self.whitener
 
-    def values(self, rows: np.ndarray, point: np.ndarray) -> np.ndarray:
+    def values(self, rows: np.ndarray, point: np.ndarray, precise: bool = True) -> np.ndarray:
         """Return f(rows). Neighbours that are the same row are evaluated once."""
         new = np.diff(rows, prepend=-1) != 0
-        sums = self.engine.product(rows[new], self.landmarks, self.coefficients(point), True)
+        sums = self.engine.product(rows[new], self.landmarks, self.coefficients(point), precise)
         return point[0] + (sums if len(sums) == len(rows) else sums[np.cumsum(new) - 1])
+
+    def rough_error(self, point: np.ndarray) -> float:
+        """Bound the error of `values` in float32."""
+        if not self.engine.has_float32:
+            return np.inf
+        return self.engine.rounding(False) * float(np.abs(self.coefficients(point)).sum())
 
     def kernel_sums(self, at: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return K[at, rows] @ weights."""

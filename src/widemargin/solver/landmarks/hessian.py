@@ -11,7 +11,10 @@ from widemargin.solver.landmarks.loss import Variables
 # The last step's Hessian has this share in the next. Without it, steps run far along directions
 # that a variable has just stopped holding, and are cut short when it returns to the band.
 MEMORY = 0.3
+# A wide band is sampled. The sample grows with each step, so that the last steps are Newton's own.
+FIRST_ROWS, ROW_GAIN = 6, 1.15  # per feature; per step
 RIDGE = 1e-13  # of the largest entry: outweighs the rounding of the updates
+_SCATTER = 0.6180339887498949  # its multiples spread evenly over [0, 1)
 
 
 class Hessian:
@@ -20,10 +23,14 @@ class Hessian:
     def __init__(self, basis: Basis, weight: float) -> None:
         self.basis, self.weight = basis, weight  # of a typical variable
         self.gram, self.blend, self.factor = np.zeros((3, len(basis), len(basis)))
-        self.memory = 0.0
+        self.memory, self.quota = 0.0, FIRST_ROWS * len(basis) + 500.0
 
     def update(self, variables: Variables, width: float) -> None:
         curved = (variables.share > 0) & (variables.share < 1)
+        band = np.flatnonzero(curved)
+        sampled = min(self.quota / max(len(band), 1), 1.0)
+        curved[band] = variables.rows[band] * _SCATTER % 1 < sampled
+        self.quota *= ROW_GAIN
         crossed = np.flatnonzero(curved != variables.curved)
         if len(crossed) > np.count_nonzero(curved):
             crossed, self.gram[:] = np.flatnonzero(curved), 0
@@ -34,7 +41,7 @@ class Hessian:
         variables.curved = curved
 
         self.blend *= self.memory
-        self.blend += np.multiply(self.gram, (1 - self.memory) / width, out=self.factor)
+        self.blend += np.multiply(self.gram, (1 - self.memory) / (width * sampled), out=self.factor)
         self.memory = MEMORY
         diagonal = self.blend.diagonal()
         # The intercept has no penalty, and with an empty band no curvature either.

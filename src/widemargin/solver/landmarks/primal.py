@@ -20,7 +20,6 @@ from widemargin.solver.landmarks.loss import Variables
 from widemargin.solver.problem import Problem, Settings, Status
 
 BAND_PER_LANDMARK = 30  # variables at the start: fewer take more steps, and more take longer ones
-FIRST_WIDTH = 1.0  # units, at most
 NARROWING = 0.5  # of the width, at each centring
 SETTLED = 0.3  # of the slack: once a step promises less, the slides are centred anew
 AIM = 0.9  # of the tolerance, leaving the rest for balancing the coefficients
@@ -28,6 +27,7 @@ NEST_SHARE = 0.5  # a smaller set of variables pays for its catching up when at 
 NEST_REACH = 4.0  # mean moves of the last step: variables this near to the band stay in play
 NEST_PATIENCE = 6.0  # a smaller set runs for this many times the cost of catching up with it
 NEST_LENGTH = 0.3  # of a Newton step: after a shorter one, the next moves cannot be foreseen
+ROUGH = 0.1  # of the width: float32 may move the residuals while its worst case stays under this
 MOST_STEPS = 1000  # far beyond what any problem has needed
 
 
@@ -41,18 +41,20 @@ class Primal:
         self.basis, self.unit, self.settings = basis, unit, settings
         self.point = np.zeros(len(basis))
         self.steps, self.effort = 0, 0.0
+        self.goal = 0.0  # the tolerance, in the objective's terms
         self.status, self.gap = Status.CONVERGED, 1.0  # no relative gap is larger
 
     def load(self, problem: Problem) -> None:
         """Take up a problem from the present function. The basis may have grown."""
         size, rows = len(self.basis), problem.rows
         self.point = np.append(self.point, np.zeros(size - len(self.point)))
-        residual = -problem.linear - self.basis.values(rows, self.point)
+        self.targets, self.width = -problem.linear, self.unit
+        self.rough, self.drifted = True, False  # whether float32 may be used, and has been
+        residual = self.targets - self._values(rows, self.point)
         self.variables = Variables.at_zero(
             rows, np.asarray(problem.lower), np.asarray(problem.upper), residual
         )
-        self.width, band = FIRST_WIDTH * self.unit, BAND_PER_LANDMARK * (size + 10)
-        if band < len(rows):
+        if (band := BAND_PER_LANDMARK * (size + 10)) < len(rows):
             fitting = 2 * np.partition(np.abs(residual), band)[band]
             self.width = min(self.width, max(fitting, 1e-3 * self.unit))
         self.sums = np.zeros(size)  # of the features, times the coefficients
@@ -75,6 +77,7 @@ class Primal:
             if status := Status.CONVERGED if self.gap <= self.tol else self._limit_reached():
                 self.status = status
                 return
+            self._count(self.variables)
             self._step(self.variables, self._direction(self.variables)[0])
 
     def objective(self) -> float:
@@ -145,13 +148,18 @@ class Primal:
         """Go to the minimum along `direction`. Return the moves, if they foretell the next ones."""
         if moves is None:
             self.effort += self._pass_cost(variables)
-            moves = self.basis.values(variables.rows, direction)
+            moves = self._values(variables.rows, direction)
         slope, bend = self._gradient() @ direction, direction[1:] @ direction[1:]
         length = variables.best_length(self.width, moves, slope, bend)
         self.point = self.point + length * direction
         variables.residual -= length * moves
         self._count(variables)
         return length * moves if length > NEST_LENGTH else None
+
+    def _values(self, rows: np.ndarray, point: np.ndarray) -> np.ndarray:
+        rough = self.rough and self.basis.rough_error(point) < ROUGH * self.width
+        self.drifted |= rough
+        return self.basis.values(rows, point, precise=not rough)
 
     def _count(self, variables: Variables) -> None:
         """Bring the coefficients and the gradient up to date with the residuals."""
@@ -162,12 +170,15 @@ class Primal:
         variables.share = share
 
     def _check(self) -> None:
-        """Balance the coefficients by moving the intercept, and measure the gap from fresh sums."""
+        """Balance the coefficients by moving the intercept, and measure the gap in float64."""
         variables, direction = self.variables, np.zeros(len(self.point))
         self.sums[0] = variables.coefficients().sum()
         direction[0] = np.sign(self.sums[0]) * self.width
         self._step(variables, direction, np.full(len(variables), direction[0]))
         self.sums = self.basis.feature_sums(variables.rows, variables.coefficients())
+        if self.drifted:
+            variables.residual = self.targets - self.basis.values(variables.rows, self.point)
+        self.rough = self.drifted = False  # should this check fail, float32 may be why
         self.gap = min(self._gap(variables.slack()) / self.objective(), 1.0)
 
     def _gradient(self) -> np.ndarray:
