@@ -44,5 +44,10 @@ def watch_memory() -> Callable[[], float]:
     return lambda: _megabytes("VmHWM") - before
 
 
+def peak_memory() -> float:
+    """Return the most megabytes that this whole process has held, on Linux; elsewhere NaN."""
+    return _megabytes("VmHWM") if sys.platform == "linux" else math.nan
+
+
 def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024

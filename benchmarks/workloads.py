@@ -86,9 +86,13 @@ def _read(file: Any, key: str) -> Any:
     return sp.csr_matrix((values, indices, starts), shape=tuple(file[f"{key}_shape"]))
 
 
-def _checkerboard() -> tuple[np.ndarray, np.ndarray]:
-    X = np.random.default_rng(0).uniform(0, 4, (50_000, 2))
-    return X, np.floor(X).sum(axis=1) % 2
+def checkerboard(
+    n_rows: int = 50_000, noise: float = 0.0, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows on a board of 4 × 4 squares, with the share `noise` of their labels flipped."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 4, (n_rows, 2))
+    return X, (np.floor(X).sum(axis=1) + (random.random(n_rows) < noise)) % 2
 
 
 def _clusters() -> tuple[np.ndarray, np.ndarray]:
@@ -140,7 +144,7 @@ PUBLIC = {
     "small-2000": Workload("magic", _MAGIC, "standard", n_rows=2000, peers=_BOTH),
 }
 GENERATED = {
-    "checkerboard": Workload(_checkerboard, {"C": 10, "gamma": 4}, peers=_BOTH),
+    "checkerboard": Workload(checkerboard, {"C": 10, "gamma": 4}, peers=_BOTH),
     "clusters": Workload(_clusters, {"C": 10, "gamma": 0.025}, "standard", peers=_BOTH),
     "documents-sparse": Workload(_documents, {"C": 10, "gamma": 1}),
     "friedman-svr": Workload(_friedman, {"C": 3, "gamma": 0.1}, "standard", "SVR", peers=_BOTH),
