@@ -38,8 +38,10 @@ def generate(n_rows: int, n_features: int) -> tuple[da.Array, da.Array]:
     return causes @ mixing + 0.1 * noise[:, 1:], signal > 0
 
 
-def fit_on(n_workers: int, n_rows: int, n_features: int, kill_after: float | None = None) -> Any:
-    """Fit on a fresh cluster, print what that took, and return the model."""
+def fit_on(
+    n_workers: int, n_rows: int, n_features: int, kill_after: float | None = None
+) -> tuple[float, Any]:
+    """Fit on a fresh cluster, print what that took, and return the seconds and the model."""
     options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         LocalCluster(
@@ -51,28 +53,29 @@ def fit_on(n_workers: int, n_rows: int, n_features: int, kill_after: float | Non
         X, y = client.persist(generate(n_rows, n_features))
         wait([X, y])
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
-        killer = threading.Timer(kill_after or 0, workers[0].kill)
         if kill_after:
-            killer.start()
-        watched = [psutil.Process(), *([] if kill_after else workers)]
-        cpu, sent, peak = _cpu_seconds(watched), psutil.net_io_counters().bytes_sent, watch_memory()
-        with mock.patch.object(Shards, "map", autospec=True, side_effect=Shards.map) as steps:
+            threading.Timer(kill_after, workers[0].kill).start()
+            return timed(lambda: wm.SVC(n_jobs=1).fit(X, y))
+
+        steps, step = [], Shards.map
+
+        def timed_step(*arguments: Any) -> Any:
+            took, result = timed(lambda: step(*arguments))
+            steps.append(took)
+            return result
+
+        sent, peak = psutil.net_io_counters().bytes_sent, watch_memory()
+        with mock.patch.object(Shards, "map", timed_step):
             seconds, model = timed(lambda: wm.SVC(n_jobs=1).fit(X, y))
-        killer.cancel()
-        cpu, sent = _cpu_seconds(watched) - cpu, psutil.net_io_counters().bytes_sent - sent
+        sent = psutil.net_io_counters().bytes_sent - sent
         print(
-            f"{n_workers} worker(s): {seconds:.1f} s, {steps.call_count} steps on the cluster, "
-            f"{sent / steps.call_count / 1e6:.1f} MB each; CPU seconds {cpu[0]:.1f} in the driver "
-            f"and {cpu[1:].sum():.1f} in the workers; the driver grew by {peak():.0f} MB; "
+            f"{n_workers} worker(s): {seconds:.1f} s, of which {sum(steps):.1f} s in {len(steps)} "
+            f"steps on the cluster; {sent / len(steps) / 1e6:.1f} MB sent for each step; "
+            f"the driver grew by {peak():.0f} MB, for {X.nbytes / 2**20:.0f} MB of rows; "
             f"{len(model.support_):,} support vectors, violation {model.kkt_violation_:.2g}",
             flush=True,
         )
-    model.seconds = seconds
-    return model
-
-
-def _cpu_seconds(processes: list[psutil.Process]) -> np.ndarray:
-    return np.array([sum(process.cpu_times()[:2]) for process in processes])
+    return seconds, model
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -83,7 +86,7 @@ def _same(first: Any, second: Any) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=300_000)
-    parser.add_argument("--features", type=int, default=100)
+    parser.add_argument("--features", type=int, default=200)
     parser.add_argument(
         "--check",
         action="store_true",
@@ -91,11 +94,13 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     shape = arguments.rows, arguments.features
-    one, two = fit_on(1, *shape), fit_on(2, *shape)
-    print(f"Two workers are {one.seconds / two.seconds:.2f}x as fast. Same bits: {_same(one, two)}")
+    (slow, one), (fast, two) = fit_on(1, *shape), fit_on(2, *shape)
+    print(f"Two workers are {slow / fast:.2f}x as fast. Same bits: {_same(one, two)}")
     if arguments.check:
-        disturbed = fit_on(2, *shape, kill_after=two.seconds / 3)
-        print(f"A worker was killed after a third of that time. Same bits: {_same(two, disturbed)}")
+        seconds, disturbed = fit_on(2, *shape, kill_after=fast / 3)
+        print(
+            f"With a worker killed in mid-fit: {seconds:.1f} s. Same bits: {_same(two, disturbed)}"
+        )
         X, y = dask.compute(*generate(*shape))
         seconds, local = timed(lambda: wm.SVC(n_jobs=1).fit(X, y))
         print(f"Without a cluster, on one thread: {seconds:.1f} s")
