@@ -67,6 +67,10 @@ def _features(random: np.random.Generator, n_rows: int, kind: str) -> np.ndarray
         return X[:, :2] @ random.normal(size=(min(width, 2), width))
     if kind == "uneven":
         return X * 10 ** random.uniform(-2, 1, width)
+    if kind == "heavy tails":
+        return np.exp(1.5 * X)
+    if kind == "one large column":
+        return X * np.r_[1e3, np.ones(width - 1)]
     if kind == "binary":
         return (random.uniform(size=X.shape) < random.uniform(size=width) ** 2) * 1.0
     if kind == "rare":
@@ -111,7 +115,7 @@ def draw(seed: int, number: int, largest: int = SIZES[-1]) -> Case:
     random = np.random.default_rng([seed, number])
     n_rows = min(_pick(random, *SIZES), largest)
     kinds = "normal", "clusters", "copies", "low rank", "uneven", "binary", "rare", "integers"
-    kind = _pick(random, *kinds)
+    kind = _pick(random, *kinds, "heavy tails", "one large column")
     X = _features(random, n_rows + 40, kind)
     signal = np.sin(X @ random.normal(size=X.shape[1]) / (X.std() * X.shape[1] ** 0.5 or 1))
     signal = (signal + _pick(random, 0, 0.2, 1) * random.normal(size=len(X)))[:n_rows]

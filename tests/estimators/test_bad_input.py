@@ -115,6 +115,11 @@ def test_bad_labels(kind):
         kind(class_weight={0: np.nan}).fit(X, y)
 
 
+def test_labels_that_look_like_a_regression_target_warn():
+    with pytest.warns(UserWarning, match="unique classes"):
+        wm.SVC().fit(problem(wm.SVC, 22)[0], np.arange(22) % 12)
+
+
 @each_estimator
 def test_bad_weights(kind):
     X, y = problem(kind)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import linprog
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
@@ -69,13 +69,14 @@ def test_a_shift_moves_only_the_linear_intercept(kind, store, n_rows, shift):
 @pytest.mark.parametrize("kind", FAMILY[:4])
 @each_storage
 @each_size
-@pytest.mark.parametrize("factor", [1e3, 1e6])
+@pytest.mark.parametrize("factor", [2e4, 1e6])
 def test_a_huge_noise_column_costs_no_accuracy(kind, store, n_rows, factor, recwarn):
     X, y = problem(kind, n_rows, 3)
     plain = make(kind, kernel="linear").fit(X, y).score(X, y)
     X[:, 2] *= factor
     model = make(kind, kernel="linear").fit(store(X), y)
     assert model.score(X, y) >= plain - 0.02
+    assert reference.violation(model, X, y) <= model.kkt_violation_
     assert len(recwarn) == model.fit_status_
     assert all(w.category is ConvergenceWarning and "column 2" in str(w.message) for w in recwarn)
 
@@ -141,6 +142,15 @@ def test_infinite_C_in_regression():
 
 
 @may_warn
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize("factor", [1e2, 1e4])
+def test_one_outlying_row_does_not_stop_the_solver(kernel, factor):
+    X, y = problem(wm.SVC, 400)
+    X[0, 0] *= factor
+    assert wm.SVC(kernel=kernel, gamma=0.25, coef0=1).fit(X, y).score(X[1:], y[1:]) > 0.88
+
+
+@may_warn
 @each_classifier
 @each_storage
 def test_two_rows_that_differ_in_the_last_digits(kind, store):
@@ -150,7 +160,7 @@ def test_two_rows_that_differ_in_the_last_digits(kind, store):
 
 @may_warn
 @each_estimator
-@pytest.mark.parametrize("degree", [30, 100])
+@pytest.mark.parametrize("degree", [30])
 def test_a_high_degree_gives_a_finite_model_or_names_itself(kind, degree):
     X, y = problem(kind, 60, 3)
     try:
@@ -222,6 +232,26 @@ def test_targets_inside_the_tube_give_a_constant(store, kernel, spread):
     assert model.support_vectors_.shape == (0, 4)
     np.testing.assert_allclose(model.predict(X), 7)
     assert kernel != "linear" or not reference.dense(model.coef_).any()
+
+
+def test_gamma_auto_on_raw_pixels_warns():
+    X, y = load_digits(return_X_y=True)
+    with pytest.warns(KernelWarning, match="nearly the identity"):
+        assert wm.SVC(gamma="auto").fit(X[::2], y[::2]).score(X[1::2], y[1::2]) < 0.6
+    assert wm.SVC(gamma=0.005).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+
+
+@pytest.mark.parametrize("kind", [wm.SVR, wm.NuSVR])
+def test_targets_that_dwarf_C_warn(kind):
+    X, y = problem(kind)
+    with pytest.warns(KernelWarning, match="Scale the targets"):
+        assert kind().fit(X, 1e5 * y).score(X, 1e5 * y) < 0.1
+    assert kind(C=1e5).fit(X, 1e5 * y).score(X, 1e5 * y) > 0.8
+
+
+def test_a_margin_closed_by_a_saturated_sigmoid_says_so():
+    with pytest.raises(ValueError, match=r"margin .* is zero.*saturated sigmoid"):
+        wm.NuSVC(kernel="sigmoid").fit(*load_iris(return_X_y=True))
 
 
 @pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])

@@ -17,6 +17,7 @@ DIFFERENT = {
     "test_svm_gamma_scale": "private API: it reads _gamma, which is gamma_ here",
     "test_svm_svc_raises_error_internal_representation": "private API: it corrupts _n_support",
     "test_svm_custom_kernel_not_array_input[SVC]": "on purpose: its kernel is wrong on blocks",
+    "test_svm_custom_kernel_not_array_input[SVR]": "rounding: it compares scores with ==",
     "test_sparse_unsorted_indices": "rounding: it asks dense and sparse fits to agree to 1e-12",
     "test_svm_svr_errors": "on purpose: a kernel of the wrong shape is refused in fit, not later",
     "test_svm_bad_input": "on purpose: a model fitted on dense rows predicts sparse ones",

@@ -9,12 +9,14 @@ import scipy.sparse as sp
 
 from widemargin.engines.device import DeviceRows
 
+_SAMPLE = 31  # centres, whose median is near enough to the middle to keep partial sums small
+
 
 class Weights:
     """w = centres' @ coefficients, kept for the columns that the centres use.
 
-    Where the coefficients sum to zero, w does not depend on the origin. It is then taken about one
-    of the centres, since the rounding of that sum, times a column of timestamps, would swamp it.
+    Where the coefficients sum to zero, w does not depend on the origin. It is then taken among
+    the centres, since the rounding of that sum, times a column of timestamps, would swamp it.
     """
 
     def __init__(self, centres: Any, coefficients: sp.csc_array) -> None:
@@ -22,7 +24,10 @@ class Weights:
         balanced = np.all(np.abs(coefficients.sum(axis=0)) <= 1e-9 * abs(coefficients).sum(axis=0))
         if isinstance(centres, np.ndarray):
             self.used = None
-            self.values = coefficients.T @ (centres - centres[:1] if balanced else centres)
+            if balanced and len(centres):  # as for sparse rows, columns with zeros stay put
+                sample = centres[:: len(centres) // _SAMPLE + 1]
+                centres = centres - np.sort(sample, axis=0)[len(sample) // 2] * centres.all(axis=0)
+            self.values = coefficients.T @ centres
             return
         self.used, first, columns, counts = np.unique(
             centres.indices, return_index=True, return_inverse=True, return_counts=True

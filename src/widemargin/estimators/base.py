@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, Data, Engine, together
 from widemargin.estimators import diagnosis
+from widemargin.estimators.balance import restore_zero_sum
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.sample import Sample, overwrite_unweighted
@@ -164,6 +165,8 @@ class BaseSVM(KernelMachine, ABC):
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None
         outputs = self._solve(Fit(engine, sample, settings, sample_weight, previous))
+        for output in outputs:
+            restore_zero_sum(output, engine, sample.weights)
         self._collect(outputs, data, engine, sample, kernel)
         watch.show(1, f"violation {self.kkt_violation_:.2g}")
         diagnosis.warn_if_unfinished(self, outputs, data)

@@ -22,7 +22,9 @@ from widemargin.solver import Status
 PROBES = 32  # rows whose kernel values stand for the rest
 FLAT_DECISION = 0.1  # a decision function that varies less, against its margin, may have no signal
 FLAT_KERNEL = 0.01  # kernel values that vary less, against their size, count as constant
-ISOLATED = 1e-3  # a row no more similar than this to any other cannot generalise
+ISOLATED = 0.08  # if similarities to all other rows sum to less, the intercept decides for new rows
+MOST_PROBED = 100_000  # rows among which a probe looks for neighbours
+WIDE_TARGETS = 1000  # a spread of targets that no usual C can follow
 SATURATED = 0.99  # a typical |tanh| beyond this leaves the sigmoid kernel little to say
 HUGE = 1e8  # kernel values that leave float64 half its digits for differences of order 1
 ASYMMETRIC = 1e-3  # of the largest value: well beyond the rounding of a float32 matrix
@@ -48,7 +50,7 @@ def warn_if_asymmetric(engine: Engine, kernel: Any, rows: np.ndarray) -> None:
     """Probe a matrix or a callable of the user's: the solver reads either of its triangles."""
     if isinstance(kernel, Kernel):
         return
-    probes = rows[:: len(rows) // PROBES + 1]
+    probes = _probes(rows)
     values = engine.values(engine.own, probes, probes)
     if np.abs(values - values.T).max() > ASYMMETRIC * np.abs(values).max():
         _warn(
@@ -83,14 +85,16 @@ def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) ->
     if not unfinished:
         return
     worst = max(unfinished, key=lambda output: output.violation)
-    remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or lower C."
+    remedy = f"{_dominant_column(estimator, data)}{_SCALE}"
+    remedy += ", or lower C." if hasattr(estimator, "C") else "."
+    verdict = "Raise tol." if worst.violation < 0.1 else "The model may be far from the optimum."
     resume = "Raise max_time, or fit again with warm_start=True to go on."
     # Users filter this warning by scikit-learn's text.
     theirs = " Consider pre-processing your data with StandardScaler or MinMaxScaler."
     reason = {
         Status.MAX_ITER: f"(max_iter={estimator.max_iter}). {theirs} Or raise max_iter.",
         Status.MAX_TIME: f"(max_time={estimator.max_time}). {resume}",
-        Status.ROUNDING: f"because float64 cannot resolve tol at this scale. Raise tol. {remedy}",
+        Status.ROUNDING: f"because float64 cannot resolve tol at this scale. {verdict} {remedy}",
         Status.STALLED: f"because it stopped making progress. {remedy}",
     }[worst.status]
     reached = f"The violation is at most {worst.violation:.2g}, for tol={estimator.tol:g}."
@@ -118,9 +122,10 @@ def warn_if_useless(
     norm = largest.squared_norm
     flat = np.ptp(largest.sums) < FLAT_DECISION * spread
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
-    if not (flat or sigmoid or abs(norm / own - 1) < 0.02):
+    all_support = np.count_nonzero(largest.coefficients) > 0.9 * len(largest.rows)
+    if not (flat or sigmoid or abs(norm / own - 1) < (0.2 if all_support else 0.02)):
         return
-    probes = rows[:: len(rows) // PROBES + 1]
+    probes = _probes(rows)
     values = engine.values(engine.own, probes, probes)
     if sigmoid and np.median(np.abs(values)) > (0.9 if flat or norm < 0 else SATURATED):
         cause, change = (
@@ -129,7 +134,7 @@ def warn_if_useless(
         )
     elif flat and np.ptp(values) <= FLAT_KERNEL * np.abs(values).max():
         cause, change = "The kernel is nearly constant: all rows look alike to it", "raise"
-    elif _isolated(engine, probes, rows):
+    elif _isolated(engine, rows[:MOST_PROBED]):
         cause, change = "The kernel is nearly the identity: no row resembles any other", "lower"
     else:
         return
@@ -138,10 +143,27 @@ def warn_if_useless(
     _warn(message, KernelWarning)
 
 
-def _isolated(engine: Engine, probes: np.ndarray, rows: np.ndarray) -> bool:
-    values = np.abs(engine.values(engine.own, rows[:100_000], probes))
-    neighbours = (values > ISOLATED * np.abs(engine.diagonal(probes))[:, None]).sum(axis=1)
-    return bool(np.mean(neighbours <= 1) > 0.9)
+def warn_if_targets_dwarf_C(estimator: Any, output: Output, y: np.ndarray) -> None:
+    """Catch regression on prices and the like, where the usual C leaves a constant."""
+    if np.ptp(y) < WIDE_TARGETS or output.status is not Status.CONVERGED:
+        return
+    spread = np.ptp(np.percentile(y, [25, 75]))
+    if spread > WIDE_TARGETS and np.ptp(output.sums) < FLAT_DECISION * spread > estimator.C:
+        _warn(
+            f"The targets spread over {spread:.2g}, but at C={estimator.C:g} the model is nearly "
+            "constant. Scale the targets, for example with TransformedTargetRegressor, or raise C.",
+            KernelWarning,
+        )
+
+
+def _probes(rows: np.ndarray) -> np.ndarray:
+    return rows[:: len(rows) // PROBES + 1]
+
+
+def _isolated(engine: Engine, rows: np.ndarray) -> bool:
+    probes = _probes(rows)
+    totals = np.abs(engine.values(engine.own, rows, probes)).sum(axis=1)
+    return bool(np.mean(totals < (1 + ISOLATED) * np.abs(engine.diagonal(probes))) > 0.5)
 
 
 def _dominant_column(estimator: Any, data: Data) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from widemargin.engines import Data, Engine, on_host, together
-from widemargin.estimators import formulations
+from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.parameters import POSITIVE, check_parameter
@@ -54,6 +54,7 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
         output = self._fit_centred(fit, rows, y - middle, weights)
         output.intercept += middle
+        diagnosis.warn_if_targets_dwarf_C(self, output, y)
         return [output]
 
     def _fit_centred(

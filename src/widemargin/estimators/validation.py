@@ -145,6 +145,8 @@ def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.nd
         raise ValueError(
             f"The number of classes has to be greater than one; got {len(classes)} class"
         )
+    if 2 * len(classes) > n_rows:
+        check_classification_targets(y)  # warns that this may be a regression
     return classes, np.searchsorted(classes, y)
 
 
