@@ -214,12 +214,12 @@ def _arrive(traveller, _):
 def test_a_spread_function_goes_to_each_worker_once(client):
     finished = []
     with joblib.parallel_config(backend="dask"):
-        results = spread_map(Traveller(), range(12), progress=finished.append)
+        results = spread_map(Traveller(), range(12), progress=lambda i, _: finished.append(i))
         assert spread_map(lambda _: os.getpid(), range(2), portable=False) == [os.getpid()] * 2
         with pytest.raises(ZeroDivisionError):
             spread_map(lambda item: 1 / item, range(3))
     assert [item for item, *_ in results] == list(range(12))
-    assert finished == list(range(1, 13))
+    assert sorted(finished) == list(range(12))
     copies = Counter(pid for pid, _ in {tuple(place) for _, *place in results})
     assert copies == dict.fromkeys(client.run(os.getpid).values(), 1)
 

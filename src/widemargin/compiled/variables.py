@@ -14,6 +14,7 @@ from widemargin.compiled.jit import loop
 # A pull's rounding error is at most its drift times its size.
 PULL, COEF, LOWER, UPPER, GROUP, DRIFT, SIZE = range(7)
 N_FIELDS = 7
+RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
 FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
 
 
@@ -93,3 +94,27 @@ def worst(
             taken[heap[slot]], heap[count] = True, heap[slot]
             count += 1
     return count
+
+
+@loop(nogil=False)
+def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
+    """Multiply the coefficients by the best factor that the bounds allow, at no kernel cost.
+
+    That is the factor that gives the first group its total or, if that is 0, the least objective.
+    """
+    have, want, most = 0.0, first_total, FAR
+    for i in range(state.shape[1]):
+        coef, bound = state[COEF, i], state[LOWER, i] + state[UPPER, i]
+        if not first_total:
+            have, want = have - coef * (state[PULL, i] + linear[i]), want - coef * linear[i]
+        if coef * bound > 0:
+            most = min(most, bound / coef)
+            have += coef if first_total and state[GROUP, i] == 0 else 0.0
+    factor = min(most, max(want / have, 0.0) if have > 0 else 1.0)
+    if abs(factor - 1) <= RESCALED and most >= 1:
+        return
+    for i in range(state.shape[1]):
+        coef, bound = factor * state[COEF, i], state[LOWER, i] + state[UPPER, i]
+        state[COEF, i] = bound if abs(coef - bound) <= 1e-15 * abs(bound) else coef
+        state[PULL, i] = factor * (state[PULL, i] + linear[i]) - linear[i]
+        state[DRIFT, i] *= factor

@@ -10,8 +10,10 @@ import scipy.sparse as sp
 
 from widemargin.compiled.gather import gather
 from widemargin.engines.base import Engine
+from widemargin.panels import padded
 
 PRECOMPUTED = "precomputed"
+STORED_FROM = 3.0  # ns a value: reading one back from memory takes about two
 
 
 def take_rows(X: Any, rows: np.ndarray) -> Any:
@@ -81,3 +83,19 @@ class FunctionEngine(Engine):
 
     def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
         return 10.0 * n_rows * n_centres
+
+
+def stored_if_cheaper(engine: Engine, cache_bytes: float) -> Engine:
+    """Return an engine on the whole stored matrix, if that is small and costly to compute."""
+    n = engine.n_rows
+    if (
+        not engine.portable
+        or 8 * n * n > cache_bytes / 2
+        or engine.cost(n, n, False) < STORED_FROM * n * n
+    ):
+        return engine
+    matrix, rows = np.empty((n, padded(n))), np.arange(n)
+    engine.block(rows, rows, matrix)
+    stored = MatrixEngine(matrix)
+    stored.magnitude = max(engine.magnitude, engine.rounding(True) * 2.0**50)
+    return stored

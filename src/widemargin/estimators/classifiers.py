@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from widemargin.estimators import calibration, formulations
 from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
 from widemargin.estimators.formulations import Output
-from widemargin.estimators.pairs import class_pairs
+from widemargin.estimators.pairs import class_pairs, rows_and_signs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import single_threaded_blas, spread_map
@@ -52,7 +53,6 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         codes = sample.targets[sample.rows]
         members = [sample.rows[codes == code] for code in range(n_classes)]
         firsts, seconds = (side.tolist() for side in class_pairs(n_classes))
-        flip = -1.0 if n_classes == 2 else 1.0
         calibrating = self.probability not in (False, "deprecated")
         if calibrating:
             shares = calibration.deal_folds(sample, self.random_state)
@@ -64,9 +64,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             sigmoid = np.nan, np.nan
             if len(first) == 0 or len(second) == 0:
                 return Output.constant(float(np.sign(len(first) - len(second)))), sigmoid
-            rows = np.concatenate([first, second])
-            signs = np.full(len(rows), flip)
-            signs[len(first) :] = -flip
+            rows, signs = rows_and_signs(members, firsts[pair], seconds[pair])
             output, refit = self._fit_pair(fit, pair, rows, signs, settings)
             if calibrating:
                 sigmoid = self._calibrate(fit, pair, rows, signs, output, refit, shares[:, rows])
@@ -75,13 +73,14 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         largest = sum(sorted(map(len, members))[-2:])
         # Inside a user's own `threadpool_limits`, only the calling thread can limit BLAS.
         with single_threaded_blas() if n_pairs > 1 else nullcontext():
-            solved = spread_map(
-                run,
-                range(n_pairs),
-                self._pairs_at_once(fit, largest),
-                portable=fit.engine.portable,
-                progress=lambda done: watch.show(done / n_pairs, f"{done} of {n_pairs} pairs"),
-            )
+            finished = count(1)
+        solved = spread_map(
+            run,
+            range(n_pairs),
+            self._pairs_at_once(fit, largest),
+            portable=fit.engine.portable,
+            progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
+        )
         sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
         self.probA_, self.probB_ = np.transpose(sigmoids).copy()
         return [output for output, _ in solved]

@@ -28,6 +28,16 @@ def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     return first, second
 
 
+def rows_and_signs(
+    members: list[np.ndarray], first: int, second: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of two of the classes, and the sign of the decision value that each wants."""
+    rows = np.concatenate([members[first], members[second]])
+    signs = np.full(len(rows), -1.0 if len(members) == 2 else 1.0)
+    signs[len(members[first]) :] *= -1
+    return rows, signs
+
+
 def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: int) -> np.ndarray:
     """Return the sure wins and the pairs in doubt, each of shape (classes, rows)."""
     counts = np.zeros((2, n_classes, decisions.shape[1]), np.int32)

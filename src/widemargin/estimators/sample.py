@@ -47,6 +47,10 @@ class Sample:
         """Sum a value of each row onto the first of its copies."""
         return values if self._first is None else np.bincount(self._first, values, len(values))
 
+    def firsts(self, rows: np.ndarray) -> np.ndarray:
+        """Return the row that stands for each of `rows`."""
+        return rows if self._first is None else self._first[rows]
+
     def spread(
         self, rows: np.ndarray, coefficients: np.ndarray, caps: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

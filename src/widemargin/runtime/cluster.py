@@ -29,7 +29,7 @@ def spread_map(
     at_once: int | None = None,
     *,
     portable: bool = True,
-    progress: Callable[[int], None] = lambda finished: None,
+    progress: Callable[[int, Result], None] = lambda index, result: None,
 ) -> list[Result]:
     """`parallel_map`, but on the cluster under ``joblib.parallel_config(backend="dask")``.
 
@@ -43,20 +43,20 @@ def spread_map(
     portable : bool
         Whether the function's data can be sent at all. Rows on a device or a cluster cannot.
     progress : callable
-        Is told, in this process, how many items are finished.
+        Is given each item's position and result as it finishes: in this process, one at a time.
     """
     client = _backend_client() if portable and len(items) > 1 else None
     if client is not None:
         return _map_on(client, function, items, at_once, progress)
-    finished: list[None] = []
+    lock = threading.Lock()
 
-    def counted(item: Item) -> Result:
-        result = function(item)
-        finished.append(None)
-        progress(len(finished))
+    def reported(index: int) -> Result:
+        result = function(items[index])
+        with lock:
+            progress(index, result)
         return result
 
-    return parallel_map(counted, items, at_once)
+    return parallel_map(reported, range(len(items)), at_once)
 
 
 def current_client() -> tuple[Any, bool]:
@@ -110,7 +110,7 @@ def _map_on(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     at_once: int | None,
-    progress: Callable[[int], None],
+    progress: Callable[[int, Result], None],
 ) -> list[Result]:
     import cloudpickle
     import distributed
@@ -120,12 +120,13 @@ def _map_on(
     # Items are wrapped so that Dask takes none of them for a task or a key.
     pickled = [cloudpickle.dumps(item) for item in items]
     futures = client.map(_run, pickled, parcel=sent, key="widemargin-item", pure=False)
+    positions, results = {future.key: index for index, future in enumerate(futures)}, {}
     try:
-        for finished, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
-            if future.status == "error":
-                future.result()
-            progress(finished)
-        return client.gather(futures)
+        for future in distributed.as_completed(futures, loop=client.loop):
+            index = positions[future.key]
+            results[index] = future.result()
+            progress(index, results[index])
+        return [results[index] for index in range(len(items))]
     except BaseException:
         client.cancel(futures)  # the traceback would keep them running
         raise

@@ -23,20 +23,31 @@ BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen a
 
 def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
     """Return how many problems of this size may be solved side by side within the cache."""
-    each = 8 * min(n_variables, _largest_square(settings)) ** 2
+    each = 8 * min(n_variables, largest_square(settings)) ** 2
     return max(int(settings.cache_bytes / each), 1) if engine.concurrent else 1
 
 
-def _largest_square(settings: Settings) -> int:
+def largest_square(settings: Settings) -> int:
     """The side of a float64 square that takes half of the cache; Newton steps get the rest."""
     return max(min(int((settings.cache_bytes / 16) ** 0.5), WHOLE_MOST), BLOCK)
+
+
+def step_cost(n_variables: int, precise: bool) -> float:
+    return 120 + n_variables * (0.8 if precise else 0.4)
+
+
+def workspace(square: Square, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the last three arguments of `smo`. A `whole` level also gets its change of pulls."""
+    width = padded(len(square.rows))
+    work = scratch("smo", (WORK_LINES, width + 16), square.values.dtype)
+    return work, np.empty(GROUP, np.intp), np.zeros((1 + whole, width))
 
 
 class Blocks:
     """Optimises blocks for one solve, and keeps the last whole level's square for its next turn."""
 
     def __init__(self, budget: Budget) -> None:
-        self.budget, self.largest = budget, _largest_square(budget.settings)
+        self.budget, self.largest = budget, largest_square(budget.settings)
         self.kept: tuple[Level, bool, Square] | None = None
 
     def optimise(self, level: Level, survey: Survey, aim: float) -> int:
@@ -49,14 +60,12 @@ class Blocks:
             size = min(budget.engine.working_set or BLOCK, self.largest)
             chosen, tol = level.working_set(survey, size), max(0.5 * aim, BLOCK_GAP * survey.gap)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
-        n, width = len(chosen), padded(len(chosen))
-        work = scratch("smo", (WORK_LINES, width + 16), square.values.dtype)
-        moves, wanted = np.zeros((1 + whole, width)), np.empty(GROUP, np.intp)
+        n, (work, wanted, moves) = len(chosen), workspace(square, whole)
         most = int(min(max(BLOCK_STEPS * n, 2000), budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
         budget.steps += steps
-        effort = ROUND_COST + steps * (120 + n * (0.8 if precise else 0.4))
+        effort = ROUND_COST + steps * step_cost(n, precise)
         budget.stepping += effort
         budget.effort += effort + budget.cost(n, int(square.lines[-1] - n_lines))
         if whole:

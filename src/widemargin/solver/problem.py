@@ -9,6 +9,7 @@ At the optimum, the free variables of a group share one value of the pull −(Kb
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -71,13 +72,13 @@ class Solution:
     """Where the solver ended."""
 
     state: np.ndarray
-    levels: list[float]
-    top: float  # bounds the pull of every variable of the first group that can still rise
-    unit: float
-    violation: float  # bounds the float64 gap, on the scale of the user's decision function
-    steps: int
-    effort: float
-    status: Status
+    levels: Sequence[float] = ()
+    top: float = math.inf  # bounds the pull of each variable of the first group that can rise
+    unit: float = 1.0
+    violation: float = math.inf  # bounds the float64 gap, on the user's scale
+    steps: int = 0
+    effort: float = 0.0
+    status: Status = Status.STALLED
 
     @property
     def coefficients(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.compiled.variables import COEF, DRIFT, GROUP, LOWER, PULL, UPPER
+from widemargin.compiled.variables import COEF, DRIFT, GROUP, LOWER, PULL, UPPER, rescale
 from widemargin.solver.level import Level, Survey
 from widemargin.solver.problem import Problem, Solution
 
@@ -22,7 +22,6 @@ RATIO = 8  # of rows to those in the subsample
 IN_PLAY = 2
 FEWEST, MOST = 0.02, 0.2
 MOSTLY_FREE = 0.6  # of the subsample's support vectors: past this, its model says too little
-RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
 
 
 def _scatter(positions: np.ndarray) -> np.ndarray:
@@ -77,30 +76,10 @@ def from_guess(
     elif not any(problem.totals):
         return
     if guess is None:
-        _rescale(state, problem)
+        rescale(state, problem.linear + np.zeros(len(root)), float(problem.totals[0]))
     coefficients = _feasible(state, state[COEF] if guess is None else guess, problem.totals)
     root.update(root.rows, coefficients - state[COEF])
     state[COEF] = coefficients
-
-
-def _rescale(state: np.ndarray, problem: Problem) -> None:
-    """Multiply the coefficients by the best factor that the bounds allow, at no kernel cost."""
-    coef, bounds = state[COEF], state[LOWER] + state[UPPER]
-    inside = (coef * bounds > 0).nonzero()[0]
-    if len(inside) == 0:
-        return
-    sums = -(state[PULL] + problem.linear)
-    if problem.totals[0]:
-        have, want = coef[inside][state[GROUP, inside] == 0].sum(), problem.totals[0]
-    else:
-        have, want = (coef * sums).sum(), -(coef * problem.linear).sum()
-    most = (bounds[inside] / coef[inside]).min()
-    factor = min(most, max(want / have, 0) if have > 0 else 1)
-    if abs(factor - 1) > RESCALED or most < 1:
-        coef *= factor
-        np.copyto(coef, bounds, where=np.abs(coef - bounds) <= 1e-15 * np.abs(bounds))
-        state[PULL] = -(factor * sums + problem.linear)
-        state[DRIFT] *= factor
 
 
 def _feasible(state: np.ndarray, guess: np.ndarray, totals: tuple[float, ...]) -> np.ndarray:

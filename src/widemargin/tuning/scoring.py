@@ -1,0 +1,159 @@
+"""Score one cell on one fold, with any scorer that scikit-learn accepts.
+
+Scorers want an estimator. They get a stand-in that answers from the decision values at hand, and
+fits the real model only if asked for anything else, such as probabilities. The usual metrics skip
+even that, because scikit-learn's input checks take longer than solving the cell.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+
+from widemargin.estimators import pairs
+
+Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]  # of truth, prediction and weights
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float((values * weights).sum() / weights.sum())
+
+
+def _balanced_accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    totals, right = np.bincount(truth, weights), np.bincount(truth, weights * (truth == predicted))
+    return float(np.mean(right[totals > 0] / totals[totals > 0]))
+
+
+def _r2(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    if len(truth) < 2:
+        return np.nan
+    error = _mean((truth - predicted) ** 2, weights)
+    variance = _mean((truth - _mean(truth, weights)) ** 2, weights)
+    return 1 - error / variance if variance else float(error == 0)
+
+
+_CLASSIFYING: dict[str | None, Metric] = {
+    "accuracy": lambda y, f, w: _mean(y == f, w),
+    "balanced_accuracy": _balanced_accuracy,
+}
+_REGRESSING: dict[str | None, Metric] = {
+    "r2": _r2,
+    "neg_mean_absolute_error": lambda y, f, w: -_mean(np.abs(y - f), w),
+    "neg_mean_squared_error": lambda y, f, w: -_mean((y - f) ** 2, w),
+    "neg_root_mean_squared_error": lambda y, f, w: -(_mean((y - f) ** 2, w) ** 0.5),
+}
+_CLASSIFYING[None], _REGRESSING[None] = _CLASSIFYING["accuracy"], _r2
+
+
+class Answers:
+    """What one cell's model says of some rows. Each part is computed when first needed."""
+
+    def __init__(
+        self,
+        predicted: Callable[[], np.ndarray],
+        decisions: Callable[[], np.ndarray],
+        refit: Callable[[], Any],
+    ) -> None:
+        self._predicted, self._decisions, self._refit = predicted, decisions, refit
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Values, or positions among the classes."""
+        return self._predicted()
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        """Of shape (pairs, rows)."""
+        return self._decisions()
+
+    @cached_property
+    def model(self) -> Any:
+        return self._refit()
+
+
+class _StandIn:
+    def __init__(self, template: Any, answers: Answers, X: Any, classes: np.ndarray | None) -> None:
+        self._template, self._answers, self._X, self._classes = template, answers, X, classes
+        if classes is not None:
+            self.classes_ = classes
+            self.decision_function = self._decision_function
+
+    def __sklearn_tags__(self) -> Any:
+        return self._template.__sklearn_tags__()
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.endswith("_") or name.startswith("_"):
+            getattr(self._template, name)  # asking for what no model has must not cost a fit
+        return getattr(self._answers.model, name)
+
+    def predict(self, X: Any) -> np.ndarray:
+        if X is not self._X:
+            return self._answers.model.predict(X)
+        predicted = self._answers.predicted
+        return predicted if self._classes is None else self._classes[predicted]
+
+    def _decision_function(self, X: Any) -> np.ndarray:
+        if X is not self._X:
+            return self._answers.model.decision_function(X)
+        decisions, n_classes = self._answers.decisions, len(self.classes_)
+        return decisions[0] if n_classes == 2 else pairs.class_scores(decisions, n_classes)
+
+    _decision_function.__name__ = "decision_function"  # scorers tell methods apart by name
+
+
+class Scoring:
+    """One or several named scorers."""
+
+    def __init__(self, scoring: Any, template: Any) -> None:
+        if isinstance(scoring, list | tuple | set):
+            scoring = {
+                name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
+            }
+        self.several = isinstance(scoring, Mapping)
+        given = scoring if self.several else {"score": scoring}
+        if not given:
+            raise ValueError("scoring must name at least one metric.")
+        quick = _CLASSIFYING if is_classifier(template) else _REGRESSING
+        self.template, self.names = template, list(given)
+        self.scorers = {name: check_scoring(template, one) for name, one in given.items()}
+        self.quick = {
+            name: one for name, one in given.items() if not callable(one) and one in quick
+        }
+
+    def __call__(
+        self,
+        answers: Answers,
+        X: Callable[[], Any],
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        classes: np.ndarray | None,
+    ) -> list[float]:
+        """Return each metric. The targets of a classifier are positions among `classes`."""
+        scores, quick = [], _REGRESSING if classes is None else _CLASSIFYING
+        for name, scorer in self.scorers.items():
+            if weights is not None and not weights.any():
+                scores.append(np.nan)
+            elif name in self.quick:
+                counts = np.ones(len(targets)) if weights is None else weights
+                scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
+            else:
+                rows, y = X(), targets if classes is None else classes[targets]
+                extra = (
+                    {"sample_weight": weights} if weights is not None and _weighs(scorer) else {}
+                )
+                stand_in = _StandIn(self.template, answers, rows, classes)
+                scores.append(float(scorer(stand_in, rows, y, **extra)))
+        return scores
+
+
+def _weighs(scorer: Any) -> bool:
+    """Whether the scorer takes `sample_weight`; GridSearchCV gives it to those that do."""
+    if hasattr(scorer, "get_metadata_routing"):
+        return "sample_weight" in scorer.get_metadata_routing().score.requests
+    return "sample_weight" in inspect.signature(scorer).parameters

@@ -1,0 +1,184 @@
+"""The two searches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from widemargin.estimators import SVC, SVR
+from widemargin.estimators.parameters import RULES
+from widemargin.tuning.automatic import Axis
+from widemargin.tuning.base import BaseSearch, refits
+from widemargin.tuning.inputs import Inputs
+
+
+class SVCCV(ClassifierMixin, BaseSearch):
+    """An `SVC` that chooses C and gamma by cross-validation.
+
+    The scores are those of GridSearchCV over the exact models. Ties go to the smoother model: the
+    smaller gamma, then the smaller C.
+
+    Parameters
+    ----------
+    Cs, gammas : sequence of float, default=None
+        The values to try. With None they are found from the data. A kernel without a gamma
+        ignores `gammas`; in a kernel object, they stand for each parameter of that name.
+    cv : int, splitter, iterable of splits, or one (train, validation) pair, default=5
+        As in scikit-learn. With `groups`, a count keeps each group in one fold.
+    scoring : str, callable, list or dict, default=None
+        As in GridSearchCV. The default is accuracy.
+    kernel, degree, coef0, class_weight, probability, tol, cache_size, n_jobs
+        As in `SVC`.
+    preprocess : transformer, default=None
+        Fitted on the training rows of each fold, so that nothing leaks into the scores.
+    refit : bool or str, default=True
+        Fit the best cell on all rows. With several metrics, the name of the one that decides.
+    return_train_score : bool, default=True
+    max_time : float, default=None
+        Seconds after which the search warns and takes the best cell so far.
+    verbose : bool, default=False
+        Show a progress bar with the best score so far.
+    random_state : int or RandomState, default=0
+        Draws the subsamples of the automatic search.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        As in GridSearchCV, without times. A cell that `max_time` cut off has NaN.
+    best_params_ : dict
+    best_score_ : float
+    best_index_, n_splits_ : int
+    best_estimator_ : SVC, or with `preprocess` a Pipeline that ends in one
+    n_samples_searched_ : list of int
+        The rows of each stage. `cv_results_` and `best_score_` are those of the last.
+    subsample_results_ : list of dict
+        The results of the earlier stages.
+    classes_ : ndarray of shape (n_classes,)
+    """
+
+    _estimator = SVC
+    score = BaseSearch.score
+
+    def __init__(
+        self,
+        Cs: Any = None,
+        gammas: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        class_weight: Any = None,
+        probability: bool = False,
+        preprocess: Any = None,
+        refit: bool | str = True,
+        return_train_score: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.Cs = Cs
+        self.gammas = gammas
+        self.cv = cv
+        self.scoring = scoring
+        self.kernel = kernel
+        self.degree = degree
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.probability = probability
+        self.preprocess = preprocess
+        self.refit = refit
+        self.return_train_score = return_train_score
+        self.tol = tol
+        self.cache_size = cache_size
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _epsilons(self, inputs: Inputs) -> Axis:
+        return Axis([None])
+
+    @available_if(refits("decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The refitted model's decision function."""
+        return self._best().decision_function(X)
+
+    @available_if(refits("predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The refitted model's probabilities."""
+        return self._best().predict_proba(X)
+
+    @available_if(refits("predict_log_proba"))
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return self._best().predict_log_proba(X)
+
+
+class SVRCV(RegressorMixin, BaseSearch):
+    """An `SVR` that chooses C, gamma and epsilon by cross-validation.
+
+    Parameters
+    ----------
+    epsilons : sequence of float, default=None
+        With None, they are found from the spread of the targets; but if both `Cs` and `gammas`
+        are given, epsilon stays at SVR's 0.1, as it would in GridSearchCV.
+
+    The other parameters and the attributes are those of `SVCCV`. The default score is R².
+    """
+
+    _estimator = SVR
+    score = BaseSearch.score
+
+    def __init__(
+        self,
+        Cs: Any = None,
+        gammas: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        *,
+        epsilons: Any = None,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        preprocess: Any = None,
+        refit: bool | str = True,
+        return_train_score: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.Cs = Cs
+        self.gammas = gammas
+        self.cv = cv
+        self.scoring = scoring
+        self.epsilons = epsilons
+        self.kernel = kernel
+        self.degree = degree
+        self.coef0 = coef0
+        self.preprocess = preprocess
+        self.refit = refit
+        self.return_train_score = return_train_score
+        self.tol = tol
+        self.cache_size = cache_size
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _epsilons(self, inputs: Inputs) -> Axis:
+        if self.epsilons is not None:
+            return Axis([-float(value) for value in self._listed("epsilons", RULES["epsilon"])])
+        if self.Cs is not None and (self.gammas is not None or not self._has_gamma()):
+            return Axis([-SVR().epsilon])
+        return Axis.around(-inputs.spread, (-3,), (-9, 0))

@@ -1,0 +1,138 @@
+"""Cross-validation of one column of a grid: one kernel and epsilon, and many values of C.
+
+All folds solve on the same rows, with the held-out ones at weight 0, so their decision values are
+read from the solver's pulls and need no prediction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, stored_if_cheaper
+from widemargin.estimators import diagnosis
+from widemargin.estimators.parameters import resolve_kernel
+from widemargin.estimators.sample import Sample
+from widemargin.estimators.validation import class_weights
+from widemargin.solver import Settings
+from widemargin.tuning.fits import ClassifierFits, RegressorFits
+from widemargin.tuning.scoring import Answers, Scoring
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass
+class Scores:
+    """What a column has yielded, for the values of C that it reached on every fold."""
+
+    values: np.ndarray  # (Cs, folds, test and perhaps train, metrics)
+    exact: np.ndarray  # (Cs,)
+    effort: float
+
+
+@dataclass
+class Study:
+    """Rows, their targets and weights, and some splits of them."""
+
+    data: Data
+    targets: np.ndarray  # values, or positions among `classes`
+    classes: np.ndarray | None
+    weights: np.ndarray | None
+    splits: Sequence[Split]
+    given: Any = field(default=None, repr=False)  # the rows as the user's scorer should see them
+
+    def part(self, rows: np.ndarray, precomputed: bool) -> Study:
+        """Return the study of some rows only, in ascending order."""
+        position = np.full(self.data.n_rows, -1)
+        position[rows] = np.arange(len(rows))
+        splits = [(position[train], position[test]) for train, test in self.splits]
+        X = self.data.take(rows)
+        return Study(
+            LocalData(X[:, rows] if precomputed else X),
+            self.targets[rows],
+            self.classes,
+            None if self.weights is None else self.weights[rows],
+            [(train[train >= 0], test[test >= 0]) for train, test in splits],
+            None if self.given is None else self.given.iloc[rows],
+        )
+
+    def evaluate(
+        self,
+        template: Any,
+        Cs: np.ndarray,
+        folds: Sequence[int],
+        scoring: Scoring,
+        with_train: bool,
+        settings: Settings,
+    ) -> Scores:
+        """Score `template`, which has its kernel and epsilon set, at each of the ascending `Cs`."""
+        kernel = resolve_kernel(
+            template, 0.0 if isinstance(template.gamma, str) else template.gamma
+        )
+        engine = self.data.engine(kernel, shift=True)
+        diagnosis.refuse_overflow(engine, kernel)
+        sample = Sample(engine, self.targets, None)
+        weights = np.array([sample.merge(self._training_weights(template, f)) for f in folds])
+        fits = self._fit(template, engine, sample, weights, Cs, settings)
+        values = np.empty((fits.reached, len(folds), 1 + with_train, len(scoring.names)))
+        for line, fold in enumerate(folds):
+            train, test = self.splits[fold]
+            for side, rows in enumerate((test, train)[: 1 + with_train]):
+                X = cache(partial(self._features, template, rows, train))
+                counts = None if self.weights is None else self.weights[rows]
+                firsts, targets = sample.firsts(rows), self.targets[rows]
+                for step in range(fits.reached):
+                    answers = Answers(
+                        partial(fits.predict, line, step, firsts),
+                        partial(fits.decide, line, step, firsts),
+                        partial(self._refit, template, Cs[step], train),
+                    )
+                    values[step, line, side] = scoring(answers, X, targets, counts, self.classes)
+        return Scores(values, fits.exact[: fits.reached], fits.effort)
+
+    def _fit(
+        self,
+        template: Any,
+        engine: Engine,
+        sample: Sample,
+        weights: np.ndarray,
+        Cs: np.ndarray,
+        settings: Settings,
+    ) -> ClassifierFits | RegressorFits:
+        if self.classes is None:
+            engine = stored_if_cheaper(engine, settings.cache_bytes)
+            return RegressorFits(engine, sample, weights, Cs, template.epsilon, settings)
+        if len(self.classes) == 2 or len(sample.rows) < 100 * len(self.classes):
+            engine = stored_if_cheaper(engine, settings.cache_bytes)  # else pairs have own squares
+        return ClassifierFits(engine, sample, weights, Cs, len(self.classes), settings)
+
+    def _training_weights(self, template: Any, fold: int) -> np.ndarray:
+        weights = np.bincount(self.splits[fold][0], minlength=self.data.n_rows) * self._counts
+        if self.classes is None or template.class_weight is None:
+            return weights
+        return (
+            weights
+            * class_weights(template.class_weight, self.classes, self.targets, weights)[
+                self.targets
+            ]
+        )
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.ones(self.data.n_rows) if self.weights is None else self.weights
+
+    def _features(self, template: Any, rows: np.ndarray, train: np.ndarray) -> Any:
+        X = self.data.take(rows) if self.given is None else self.given.iloc[rows]
+        return X[:, train] if template.kernel == PRECOMPUTED else X
+
+    def _refit(self, template: Any, C: float, train: np.ndarray) -> Any:
+        y = self.targets[train] if self.classes is None else self.classes[self.targets[train]]
+        weights = None if self.weights is None else self.weights[train]
+        return (
+            clone(template).set_params(C=C).fit(self._features(template, train, train), y, weights)
+        )
