@@ -199,7 +199,8 @@ def test_preprocessing_is_fitted_inside_each_fold():
     pipeline = Pipeline([("preprocess", preprocess), ("svc", svm.SVC())])
     theirs = GridSearchCV(pipeline, {"svc__C": CS, "svc__gamma": GAMMAS}, cv=3).fit(frame, y)
     assert_same(ours, theirs, 100)
-    assert np.mean(ours.predict(frame) == theirs.predict(frame)) > 0.99
+    pipeline[-1].set_params(**ours.best_params_)
+    assert np.mean(ours.predict(frame) == pipeline.fit(frame, y).predict(frame)) > 0.99
 
 
 def test_ties_go_to_the_smoother_model():

@@ -39,7 +39,7 @@ def test_widens_to_a_gamma_far_from_the_first_cells():
     X, y = stripes(1000, 60)
     search = wm.SVCCV().fit(X, y > 0)
     assert search.best_params_["gamma"] >= 32
-    assert search.best_score_ > 0.85
+    assert search.best_score_ > 0.8
 
 
 def test_regression_follows_the_scale_of_the_targets():

@@ -124,7 +124,7 @@ class _Run:
         if pending is not None:
             inner.update(level.rows, pending)
         survey = inner.survey()
-        n_changed = survey.n_free + np.count_nonzero(changes)
+        n_changed = survey.n_free + int(np.count_nonzero(changes))
         catching_up = self.budget.cost(len(level) - len(inner), n_changed) + 4 * ROUND_COST
         until = self.budget.effort + NEST_PATIENCE * catching_up
         self.descend(inner, survey, target, NEST_GAP * survey.gap if pending is None else 0, until)

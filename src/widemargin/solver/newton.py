@@ -80,7 +80,7 @@ def _move(part: Level, dtype: type, ridge: float) -> int | None:
     n, width, state = len(part), padded(len(part)), part.state
     symv, syr2 = get_blas_funcs(("symv", "syr2"), dtype=dtype)
     potrf, potrs, potri = get_lapack_funcs(("potrf", "potrs", "potri"), dtype=dtype)
-    room = np.empty((width, width), dtype)
+    room: np.ndarray = np.empty((width, width), dtype)
     part.engine.block(part.rows, part.rows, room)
     room[n:], room[:, n:] = 0, 0  # LAPACK gets the padding too, as an identity, to spare a copy
     hessian = room.T  # symmetric, so this is Fortran order for free
@@ -108,6 +108,6 @@ def _move(part: Level, dtype: type, ridge: float) -> int | None:
         return None
     checkpoint()
     inverse = potri(factor, lower=1, overwrite_c=1)[0].T
-    removed = np.empty((min(n, MOST_FIXED) + len(sums), n), dtype)
+    removed: np.ndarray = np.empty((min(n, MOST_FIXED) + len(sums), n), dtype)
     removed[: len(sums)] = sums[:, :n] / np.sqrt(scale + ridge)
     return walk(inverse, step, state, part.n_groups, removed, len(sums), np.zeros(n, bool))

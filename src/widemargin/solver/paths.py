@@ -15,7 +15,7 @@ from widemargin.compiled.paths import follow
 from widemargin.compiled.smo import Square
 from widemargin.engines import Engine
 from widemargin.solver.blocks import largest_square, step_cost, workspace
-from widemargin.solver.driver import AIM, solve
+from widemargin.solver.driver import AIM, POLISHED, solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 
 SMALL = 1700  # variables: beyond, shrinking and float32 save more than Python costs
@@ -68,7 +68,7 @@ class _Walk:
         n_compiled = np.count_nonzero(noise < settings.tol / 100) if compiled else 0
         state = self.problem.state(self.engine.sizes) if compiled else self.seed
         while done < len(factors) and not settings.watch.expired():
-            if done < n_compiled:
+            if state is not None and done < n_compiled:
                 done += self._follow(fold, done, state, bounds, factors[done:n_compiled])
                 if done == len(factors):
                     break
@@ -94,7 +94,8 @@ class _Walk:
         problem, paths, n = self.problem, self.paths, len(bounds)
         if self.square is None:
             self.square = self.engine.square(problem.rows, True, lazy=True)
-        limits = AIM * self.settings.tol, int(min(EASY_STEPS * n + 500, self.settings.max_steps))
+        tol = POLISHED if self.settings.polish else AIM * self.settings.tol
+        limits = tol, int(min(EASY_STEPS * n + 500, self.settings.max_steps))
         outputs = (
             each[fold, first:] for each in (paths.coefficients, paths.decisions, paths.levels)
         )

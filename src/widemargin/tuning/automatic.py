@@ -24,6 +24,9 @@ MOST_ROWS = 25_000  # ... up to here: more rows hardly move the best cell, and t
 LEAST_PER_CLASS = 40  # rows that a subsample keeps of a rare class
 HOPELESS = 8  # a solve is given up at this many times the effort of an average cell so far
 MOST_MOVES = 12
+# The first powers of two to try, and the limits of the climb, in the data's own units.
+C_POWERS = (-1, 1, 3, 5), (-11, 15)
+EPSILON_POWERS = (-3,), (-9, 0)
 
 
 @dataclass
@@ -44,6 +47,15 @@ class Axis:
             return self.first
         power, (low, high) = round(math.log2(value / self.unit)), self.limits
         return [self.unit * 2.0**p for p in (power - step, power, power + step) if low <= p <= high]
+
+
+def gamma_axis(typical: float, nearest: float) -> Axis:
+    """Start from well below the gamma of typical distances up to just below that of neighbours.
+
+    A boundary much finer than the data's spread shows no slope to climb from a small gamma.
+    """
+    top = min(round(math.log2(nearest / typical)), 20)
+    return Axis.around(typical, (-3, -1, 1, *range(3, top, 2 if top < 10 else 4)), (-15, top + 8))
 
 
 def stage_sizes(n_rows: int) -> list[int]:

@@ -102,7 +102,7 @@ class BaseSearch(BaseEstimator, ABC):
             ):
                 inputs = Inputs(self, X, y, sample_weight, groups)
                 best = self._search(inputs, watch)
-            vars(self).pop("best_estimator_", None)
+            self.__dict__.pop("best_estimator_", None)
             if self.refit:
                 left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
                 self.best_estimator_ = self._refit(best, X, y, sample_weight, left)
@@ -175,7 +175,7 @@ class BaseSearch(BaseEstimator, ABC):
         if not self._has_gamma():
             gammas = Axis([None])
         elif self.gammas is None and scales:
-            gammas = Axis.around(scales.gamma(kernel), (-3, -1, 1), (-15, 12))
+            gammas = automatic.gamma_axis(*scales.gammas(kernel))
         else:
             named = (
                 template.set_params(kernel="rbf", gamma=g)
@@ -184,7 +184,7 @@ class BaseSearch(BaseEstimator, ABC):
             gammas = Axis([resolve_gamma(each, study.data, study.weights) for each in named])
         if self.Cs is None:
             unit = (scales.C(kernel) if scales else 1.0) * inputs.spread
-            Cs = Axis.around(unit, (-1, 1, 3, 5), (-11, 15))
+            Cs = Axis.around(unit, *automatic.C_POWERS)
         else:
             Cs = Axis([float(C) for C in self._listed("Cs", POSITIVE)])
         return [gammas, Cs, self._epsilons(inputs)]

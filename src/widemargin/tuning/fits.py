@@ -30,7 +30,7 @@ class RegressorFits:
         problem = formulations.epsilon_svr(self.rows, y - middle, np.ones(len(y)), 1, epsilon)
         paths = solve_paths(engine, problem, weights[:, problem.rows], Cs, settings)
         self.values = paths.decisions[..., ::2] + middle
-        self.reached, self.exact = int(paths.reached.min()), paths.exact.all(axis=0)
+        self.reached, self.exact = int(paths.reached.min()), np.logical_and.reduce(paths.exact)
         self.effort = paths.effort
 
     def predict(self, fold: int, step: int, rows: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class ClassifierFits:
             solve, range(len(firsts)), solves_at_once(engine, largest, settings)
         )
         self.reached = min(pair.reached for pair in self.pairs)
-        self.exact = np.all([pair.exact for pair in self.pairs], axis=0)
+        self.exact = np.logical_and.reduce([pair.exact for pair in self.pairs])
         self.effort = sum(pair.effort for pair in self.pairs)
 
     def predict(self, fold: int, step: int, rows: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def gamma_names(kernel: Any) -> list[str]:
     return [name for name in names if name.rpartition("__")[2] == "gamma"]
 
 
-def with_gamma(kernel: Kernel, gamma: float) -> Kernel:
+def with_gamma(kernel: Any, gamma: float) -> Any:
     return clone(kernel).set_params(**dict.fromkeys(gamma_names(kernel), gamma))
 
 
@@ -35,28 +35,21 @@ class Scales:
         self.X = data.take(rows)
         self.weights = np.ones(len(rows)) if weights is None else weights[rows]
 
-    def gamma(self, kernel: Kernel) -> float:
-        """Return the gamma at which a typical pair of rows is neither alike nor unrelated."""
+    def gammas(self, kernel: Kernel) -> tuple[float, float]:
+        """Return the gammas that suit a typical pair of rows, and a row with its nearest one."""
         leaf = next(leaf for leaf in kernel.leaves() if gamma_names(leaf))
-        if leaf.metric == "dot":
-            return 1 / self._mean_square(leaf.embed(self.X), shift=False)
-        if not leaf.is_positive_definite:
-            return 1 / (2 * self._mean_square(leaf.embed(self.X), shift=True))
-        plain = LocalData(leaf.embed(self.X)).engine(_Metric(leaf.metric))
-        rows = np.arange(plain.n_rows)
-        distances = plain.values(plain.own, rows, rows).ravel()
-        order = np.argsort(distances)
-        apart = distances[order] > 1e-12 * distances.max()
-        cumulative = np.cumsum(np.outer(self.weights, self.weights).ravel()[order] * apart)
-        if cumulative[-1] == 0:
-            return 1.0
-        median = distances[order[[np.searchsorted(cumulative, cumulative[-1] / 2)]]]
-        power = bisect(
-            EXPONENTS,
-            False,
-            key=lambda p: with_gamma(leaf, 2.0**p).map(median, np)[0] < TYPICAL_SIMILARITY,
-        )
-        return 2.0 ** (EXPONENTS[0] + power)
+        features = leaf.embed(self.X)
+        if leaf.metric == "dot" or not leaf.is_positive_definite:
+            gamma = 1 / self._mean_square(features, shift=leaf.metric != "dot")
+            return gamma, gamma
+        plain, rows = LocalData(features).engine(_Metric(leaf.metric)), np.arange(len(self.weights))
+        distances = plain.values(plain.own, rows, rows)
+        apart = distances > 1e-12 * distances.max()
+        if not apart.any():
+            return 1.0, 1.0
+        typical = _median(distances[apart], np.outer(self.weights, self.weights)[apart])
+        nearest = _median(np.where(apart, distances, np.inf).min(axis=1), self.weights)
+        return _gamma_at(leaf, typical), _gamma_at(leaf, nearest)
 
     def C(self, kernel: Any) -> float:
         """Return the C that makes up for the size of the kernel's values."""
@@ -68,6 +61,19 @@ class Scales:
             float(np.average(engine.diagonal(np.arange(engine.n_rows)), weights=self.weights))
             or 1.0
         )
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def _gamma_at(leaf: Any, distance: float) -> float:
+    """The least power of two at which rows so far apart are more unrelated than alike."""
+
+    def unrelated(power: int) -> bool:
+        return with_gamma(leaf, 2.0**power).map(np.array([distance]), np)[0] < TYPICAL_SIMILARITY
+
+    return 2.0 ** (EXPONENTS[0] + bisect(EXPONENTS, False, key=unrelated))
 
 
 class _Metric(MetricKernel):

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators import SVC, SVR
 from widemargin.estimators.parameters import RULES
-from widemargin.tuning.automatic import Axis
+from widemargin.tuning.automatic import EPSILON_POWERS, Axis
 from widemargin.tuning.base import BaseSearch, refits
 from widemargin.tuning.inputs import Inputs
 
@@ -181,4 +181,4 @@ class SVRCV(RegressorMixin, BaseSearch):
             return Axis([-float(value) for value in self._listed("epsilons", RULES["epsilon"])])
         if self.Cs is not None and (self.gammas is not None or not self._has_gamma()):
             return Axis([-SVR().epsilon])
-        return Axis.around(-inputs.spread, (-3,), (-9, 0))
+        return Axis.around(-inputs.spread, *EPSILON_POWERS)

@@ -7,7 +7,7 @@ read from the solver's pulls and need no prediction.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -22,6 +22,8 @@ from widemargin.estimators.validation import class_weights
 from widemargin.solver import Settings
 from widemargin.tuning.fits import ClassifierFits, RegressorFits
 from widemargin.tuning.scoring import Answers, Scoring
+
+POLISHED_ROWS = 50  # so few give cells near-equal scores, and the choice must not rest on `tol`
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -77,6 +79,7 @@ class Study:
         engine = self.data.engine(kernel, shift=True)
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, self.targets, None)
+        settings = replace(settings, polish=len(sample.rows) <= POLISHED_ROWS)
         weights = np.array([sample.merge(self._training_weights(template, f)) for f in folds])
         fits = self._fit(template, engine, sample, weights, Cs, settings)
         values = np.empty((fits.reached, len(folds), 1 + with_train, len(scoring.names)))
