@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -25,12 +25,14 @@ from benchmarks.workloads import GENERATED, PUBLIC, Split, Workload, checkerboar
 
 SHARES = 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2  # of the peer's landmarks, that ours may use
 WARM_UP_ROWS = 5_000
+SOLVERS = "primal", "dual"
 
 
 class Race(NamedTuple):
     workload: Workload
     n_components: int
     passes: int  # after which the dual solver is stopped: it is far from its own tolerance then
+    solvers: Sequence[str] = SOLVERS
 
 
 RACES = {
@@ -66,9 +68,9 @@ def peers(race: Race, data: Split) -> Iterator[tuple[str, float, float]]:
         "primal": {"dual": False, "tol": 0.01},
         "dual": {"dual": True, "loss": "hinge", "tol": 0.1, "max_iter": race.passes},
     }
-    for name, settings in solvers.items():
+    for name in race.solvers:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = LinearSVC(C=parameters["C"], random_state=0, **settings)
+            model = LinearSVC(C=parameters["C"], random_state=0, **solvers[name])
             seconds, score = fit_and_score(model, mapped)
         yield name, mapping + seconds, score
 
@@ -111,6 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.landmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of the public sets")
     parser.add_argument("--only", nargs="+", choices=[*RACES, "exact"])
+    parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS, help="the peer's")
     options = parser.parse_args(arguments)
     names = options.only or ([*RACES, "exact"] if options.data else ["million"])
     if names != ["million"] and not options.data:
@@ -119,7 +122,8 @@ def main(arguments: list[str] | None = None) -> None:
         columns = "Landmarks", "Score", "Fit, s"
         _heading("Data", "Peer's solver", *columns, "Our landmarks", *columns[1:], "Ratio")
     for name in races:
-        for cells in run(RACES[name], load(RACES[name].workload, options.data)):
+        race = RACES[name]._replace(solvers=options.solvers)
+        for cells in run(race, load(race.workload, options.data)):
             print(f"| {name} | {cells} |", flush=True)
     if "exact" in names:
         _heading("Data", "Support vectors", "Score", "Fit, s", "Landmarks", "Score", "Fit, s")

@@ -1,4 +1,4 @@
-"""Time and memory of an exact fit as the rows grow, on a 4 × 4 checkerboard (C = 10, gamma = 4).
+"""Time and memory of a fit as the rows grow, on a 4 × 4 checkerboard (C = 10, gamma = 4).
 
 Each fit has a fresh process, which reads its rows memory-mapped. The time is that of `fit`, with
 its float64 check and after the compiled code is loaded. The memory is the whole process's peak.
@@ -11,8 +11,10 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 import widemargin as wm
 from benchmarks.measure import peak_memory, timed
@@ -32,11 +34,10 @@ HEADINGS = (
 )
 
 
-def measure(folder: Path, noise: float, max_time: float | None) -> tuple[list[str], bool]:
+def measure(folder: Path, noise: float, model: Any) -> tuple[list[str], bool]:
     """Fit on the rows in `folder`. Return the table's cells, and whether the fit converged."""
     X, y = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in "Xy")
-    GENERATED["checkerboard"].build(wm).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
-    model = GENERATED["checkerboard"].build(wm, max_time=max_time)
+    clone(model).set_params(max_time=None).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
     seconds, memory = timed(lambda: model.fit(X, y))[0], peak_memory()
     cells = [
         f"{len(y):,}",
@@ -51,12 +52,12 @@ def measure(folder: Path, noise: float, max_time: float | None) -> tuple[list[st
     return cells, model.fit_status_ == 0
 
 
-def run(n_rows: int, noise: float, max_time: float | None) -> tuple[list[str], bool]:
+def run(n_rows: int, noise: float, model: Any) -> tuple[list[str], bool]:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in zip("Xy", checkerboard(n_rows, noise), strict=True):
             np.save(Path(folder, name), values)
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            return process.submit(measure, Path(folder), noise, max_time).result()
+            return process.submit(measure, Path(folder), noise, model).result()
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -65,13 +66,21 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--rows", type=int, nargs="+", default=[10**4, 10**5, 10**6])
     parser.add_argument("--noise", type=float, nargs="+", default=[0, 0.05], help="shares to flip")
     parser.add_argument("--max-time", type=float, help="seconds after which a fit is stopped")
+    parser.add_argument("--landmarks", type=int, help="fit on so many landmarks, not exactly")
     options = parser.parse_args(arguments)
-    run(WARM_UP_ROWS, max(options.noise), None)  # compiling would count in a process's peak
+    settings = GENERATED["checkerboard"].parameters | {
+        "max_time": options.max_time,
+        "random_state": 0,
+    }
+    model = (
+        wm.LandmarkSVC(options.landmarks, **settings) if options.landmarks else wm.SVC(**settings)
+    )
+    run(WARM_UP_ROWS, max(options.noise), model)  # compiling would count in a process's peak
     print(f"| {' | '.join(HEADINGS)} |\n|{'---:|' * len(HEADINGS)}")
     failed = False
     for noise in options.noise:
         for n_rows in options.rows:
-            cells, converged = run(n_rows, noise, options.max_time)
+            cells, converged = run(n_rows, noise, model)
             print(f"| {' | '.join(cells)} |", flush=True)
             failed |= not converged
     return int(failed)

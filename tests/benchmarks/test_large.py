@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+import widemargin as wm
 from benchmarks import landmarks, scaling
 from benchmarks.workloads import GENERATED, checkerboard
 
@@ -17,7 +18,7 @@ def test_noise_flips_its_share_of_the_labels():
 def test_a_scaling_row_comes_from_a_converged_fit_on_mapped_rows(tmp_path):
     for name, values in zip("Xy", checkerboard(2000), strict=True):
         np.save(tmp_path / name, values)
-    cells, converged = scaling.measure(tmp_path, 0, None)
+    cells, converged = scaling.measure(tmp_path, 0, wm.SVC(C=10, gamma=4))
     assert converged
     assert len(cells) == len(scaling.HEADINGS)
     assert float(cells[-1]) > 0.95

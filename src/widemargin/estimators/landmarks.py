@@ -85,7 +85,7 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
         The largest duality gap, as a share of the objective, checked in float64.
     cache_size : float, default=200
         Megabytes for the class pairs that are fitted side by side. One pair always runs, in about
-        ``56 * n_landmarks**2`` bytes besides a few numbers for each row.
+        ``56 * n_landmarks**2`` bytes and 300 more for each row.
     max_iter : int, default=-1
         The most solver steps for each pair of classes; -1 for no limit.
     random_state : int or RandomState, default=None
