@@ -78,3 +78,14 @@ def assert_landmarks_match(send, receive):
         assert model.kkt_violation_ <= model.tol
         assert abs(model.score(send(X), send(y)) - local.score(X, y)) < 0.005
         assert_allclose(receive(model.predict(send(X))), model.predict(X), atol=1e-7)
+
+
+def assert_search_matches(send):
+    X, y, _ = problem(150, n_classes=3)
+    groups, options = np.arange(150) // 5, {"cv": 3, "scoring": "f1_macro"}
+    local, search = (
+        wm.SVCCV(Cs=[1, 10], gammas=[0.1, 1], **options).fit(move(X), move(y), groups=move(groups))
+        for move in (np.asarray, send)
+    )
+    assert_allclose(search.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+    assert search.score(send(X), send(y)) == local.score(X, y)

@@ -15,6 +15,7 @@ from tests.engines.contract import (
     KERNELS,
     assert_contract,
     assert_landmarks_match,
+    assert_search_matches,
     problem,
     rows_for_any_kernel,
 )
@@ -67,6 +68,10 @@ def test_fits_match_the_cpu(model):
 
 def test_landmarks_are_as_good_as_the_cpus():
     assert_landmarks_match(put, get)
+
+
+def test_a_search_on_the_device():
+    assert_search_matches(put)
 
 
 def test_a_fit_in_working_sets_moves_only_the_support_vectors(monkeypatch):

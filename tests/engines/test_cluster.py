@@ -21,6 +21,7 @@ from tests.engines.contract import (
     KERNELS,
     assert_contract,
     assert_landmarks_match,
+    assert_search_matches,
     problem,
     rows_for_any_kernel,
 )
@@ -243,6 +244,25 @@ def test_class_pairs_spread_and_change_no_bit(client):
     model, n_tasks = tasks_run(client, lambda: clone(local).fit(X, y))
     assert n_tasks == 6
     assert_array_equal(model.predict_proba(X), local.predict_proba(X))
+
+
+def test_a_search_spreads_and_its_rows_are_sent_once(client, monkeypatch):
+    X, y, _ = problem(200, n_features=100)
+    local, sizes, submit = wm.SVCCV(cv=3, random_state=0).fit(X, y), [], client.submit
+
+    def measured(function, pickled, *others, **options):
+        sizes.append(len(pickled))
+        return submit(function, pickled, *others, **options)
+
+    monkeypatch.setattr(client, "submit", measured)
+    search, n_tasks = tasks_run(client, lambda: clone(local).fit(X, y))
+    assert n_tasks > len(sizes) > 2
+    assert sum(size > X.nbytes / 2 for size in sizes) == 1
+    assert_array_equal(search.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+
+
+def test_a_search_on_rows_that_stay_on_the_workers():
+    assert_search_matches(blocks)
 
 
 def test_an_outer_search_keeps_the_cluster_to_itself(client):

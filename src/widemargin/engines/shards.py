@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime import thread_budget, thread_count
-from widemargin.runtime.cluster import current_client
+from widemargin.runtime.cluster import current_client, large_graphs
 
 
 class Block:
@@ -114,7 +114,10 @@ class Shards:
         return futures
 
     def _submit_at(self, worker: str, name: str, *call: Any) -> distributed.Future:
-        return self.client.submit(*call, key=_key(name), workers=[worker], allow_other_workers=True)
+        with large_graphs():  # weights and coefficients go with their task
+            return self.client.submit(
+                *call, key=_key(name), workers=[worker], allow_other_workers=True
+            )
 
     def _settle(self) -> None:
         """Even out the blocks, at the start and whenever a worker has come or gone."""

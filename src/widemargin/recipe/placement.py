@@ -11,12 +11,11 @@ import joblib
 from scipy import sparse
 
 from widemargin.recipe.inputs import Matrix
+from widemargin.runtime.cluster import large_graphs
 
 Place = Callable[[Matrix], Any]
 
 CONNECT_SECONDS = 10
-# The rows travel in the graph on purpose: from there, the scheduler can replace a lost worker's.
-_ROWS_IN_GRAPH = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 
 
 @contextmanager
@@ -31,7 +30,7 @@ def workplace(device: str | None, scheduler: str | None, n_classes: int) -> Iter
         with (
             _connect(scheduler) as client,
             joblib.parallel_config(backend="dask"),
-            import_module("dask").config.set(_ROWS_IN_GRAPH),
+            large_graphs(),
         ):
             yield partial(_on_cluster, client) if n_classes <= 2 else _here
     else:

@@ -1,6 +1,6 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
-from widemargin.runtime.cluster import spread_map
+from widemargin.runtime.cluster import Cargo, spread_map
 from widemargin.runtime.scratch import scratch
 from widemargin.runtime.threads import (
     checkpoint,
@@ -13,6 +13,7 @@ from widemargin.runtime.threads import (
 from widemargin.runtime.watch import Watch
 
 __all__ = [
+    "Cargo",
     "Watch",
     "checkpoint",
     "parallel_map",

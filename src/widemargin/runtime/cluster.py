@@ -6,12 +6,14 @@ Dask is imported only once the user has brought it in, so a local fit never pays
 from __future__ import annotations
 
 import contextlib
+import io
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from joblib.parallel import get_active_backend
 
@@ -23,12 +25,21 @@ Result = TypeVar("Result")
 _LOOPBACK = "127.0.0.1:0"  # Dask always serves its health checks, by default on every interface
 
 
+class Cargo:
+    """Data that the functions of several calls of `spread_map` refer to, and is sent only once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.sent: Any = None
+
+
 def spread_map(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     at_once: int | None = None,
     *,
     portable: bool = True,
+    cargo: Cargo | None = None,
     progress: Callable[[int, Result], None] = lambda index, result: None,
 ) -> list[Result]:
     """`parallel_map`, but on the cluster under ``joblib.parallel_config(backend="dask")``.
@@ -42,12 +53,14 @@ def spread_map(
         The most items that run side by side in one process.
     portable : bool
         Whether the function's data can be sent at all. Rows on a device or a cluster cannot.
+    cargo : Cargo, optional
+        Stays on the cluster for as long as the caller keeps it, and must not change meanwhile.
     progress : callable
         Is given each item's position and result as it finishes: in this process, one at a time.
     """
     client = _backend_client() if portable and len(items) > 1 else None
     if client is not None:
-        return _map_on(client, function, items, at_once, progress)
+        return _map_on(client, function, items, at_once, cargo, progress)
     lock = threading.Lock()
 
     def reported(index: int) -> Result:
@@ -71,6 +84,13 @@ def current_client() -> tuple[Any, bool]:
         return distributed.get_client(), False
     except ValueError:
         return _embedded_client(), True
+
+
+def large_graphs() -> Any:
+    """Let a `with` block put data in graphs, from where the scheduler can replace a lost copy."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
 
 
 @cache
@@ -110,16 +130,29 @@ def _map_on(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     at_once: int | None,
+    cargo: Cargo | None,
     progress: Callable[[int, Result], None],
 ) -> list[Result]:
     import cloudpickle
     import distributed
 
-    parcel = _Parcel(cloudpickle.dumps(function), at_once or len(items))
-    (sent,) = client.scatter([parcel], broadcast=True, hash=False)
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, part: Any) -> str | None:
+            return "cargo" if cargo and part is cargo.value else None
+
+    def send(pickled: bytes) -> Any:
+        # In the graph rather than scattered, so that it outlives the worker that holds it.
+        key = f"widemargin-data-{uuid4().hex}"
+        return client.submit(_Parcel, pickled, at_once or len(items), key=key)
+
+    Pickler(file := io.BytesIO()).dump(function)
+    with large_graphs():
+        if cargo and cargo.sent is None:
+            cargo.sent = send(cloudpickle.dumps(cargo.value))
+        parcels = {"parcel": send(file.getvalue()), "cargo": cargo and cargo.sent}
     # Items are wrapped so that Dask takes none of them for a task or a key.
     pickled = [cloudpickle.dumps(item) for item in items]
-    futures = client.map(_run, pickled, parcel=sent, key="widemargin-item", pure=False)
+    futures = client.map(_run, pickled, **parcels, key="widemargin-item", pure=False)
     positions, results = {future.key: index for index, future in enumerate(futures)}, {}
     try:
         for future in distributed.as_completed(futures, loop=client.loop):
@@ -133,17 +166,22 @@ def _map_on(
 
 
 class _Parcel:
-    """A pickled function, which each worker unpickles once."""
+    """A pickled function or cargo, which each worker unpickles once."""
 
     def __init__(self, pickled: bytes, at_once: int) -> None:
         self.pickled, self.at_once = pickled, at_once
         self.slots, self._lock = threading.Semaphore(at_once), threading.Lock()
-        self._function: Any = None
+        self._content: Any = None
 
-    def open(self) -> Callable[[Any], Any]:
+    def open(self, cargo: _Parcel | None = None) -> Any:
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, _: Any) -> Any:
+                return cargo and cargo.open()
+
         with self._lock:
-            self._function = self._function or pickle.loads(self.pickled)
-        return self._function
+            if self._content is None:
+                self._content = Unpickler(io.BytesIO(self.pickled)).load()
+        return self._content
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Parcel, (self.pickled, self.at_once)
@@ -152,9 +190,9 @@ class _Parcel:
         return 2 * len(self.pickled)
 
 
-def _run(item: bytes, parcel: _Parcel) -> Any:
+def _run(item: bytes, parcel: _Parcel, cargo: _Parcel | None) -> Any:
     import distributed
 
     threads = distributed.get_worker().state.nthreads
     with parcel.slots, thread_budget(max(threads // parcel.at_once, 1)):
-        return parcel.open()(pickle.loads(item))
+        return parcel.open(cargo)(pickle.loads(item))

@@ -7,6 +7,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from itertools import product
 from typing import Any, Self
@@ -19,7 +20,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import PRECOMPUTED, LocalData
+from widemargin.engines import PRECOMPUTED, LocalData, is_dask, is_on_device, on_host, together
 from widemargin.estimators.parameters import (
     POSITIVE,
     RULES,
@@ -93,6 +94,7 @@ class BaseSearch(BaseEstimator, ABC):
         self
         """
         check_parameters(self)
+        X, y, sample_weight, groups = together(X, y, sample_weight, groups)
         before, clock = dict(vars(self)), Watch(self.max_time)
         limit = self.max_time and self.max_time * (SEARCH_SHARE if self.refit else 1)
         try:
@@ -100,7 +102,7 @@ class BaseSearch(BaseEstimator, ABC):
                 thread_budget(self.n_jobs),
                 Watch(limit, "Searching" if self.verbose else None) as watch,
             ):
-                inputs = Inputs(self, X, y, sample_weight, groups)
+                inputs = Inputs(self, X, y, sample_weight, on_host(groups))
                 best = self._search(inputs, watch)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
@@ -249,8 +251,14 @@ class BaseSearch(BaseEstimator, ABC):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the refitted model by `scoring`, as GridSearchCV does."""
         model, scoring = self._best(), Scoring(self.scoring, self._template())
-        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return scoring.scorers[scoring.names[self._metric(scoring)]](model, X, y, **extra)
+        X, y, sample_weight = together(X, y, sample_weight)
+        if self.preprocess is None and (
+            is_dask(X) or is_on_device(X)
+        ):  # scorers compute with NumPy
+            model, apply = copy(model), model._apply
+            model._apply = lambda X, function: on_host(apply(X, function))
+        extra = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}
+        return scoring.scorers[scoring.names[self._metric(scoring)]](model, X, on_host(y), **extra)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_params_")

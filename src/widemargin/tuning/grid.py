@@ -6,11 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.runtime import spread_map, thread_count
+from widemargin.runtime import Cargo, spread_map
 from widemargin.solver import Settings
 from widemargin.tuning.scoring import Scoring
 from widemargin.tuning.study import Scores, Study
@@ -87,9 +88,8 @@ class Grid:
         # Large gammas take longest, so they go first, unless time may run out before the rest.
         order = sorted(columns, reverse=self.settings.watch.deadline == math.inf)
         tasks = [(column, part) for column in order for part in parts]
-        at_once = min(
-            thread_count(), max(int(self.settings.cache_bytes / self._bytes_per_task()), 1)
-        )
+        # A device or a cluster is filled by one column's products.
+        at_once = max(int(self.portable * self.settings.cache_bytes / self._bytes_per_task()), 1)
         settings = replace(self.settings, max_effort=allowance, watch=self.settings.watch.silent())
         studies, scoring, with_train = self.studies, self.scoring, self.with_train
         templates = {column: self.configure(column._replace(C=1.0)) for column in columns}
@@ -114,12 +114,18 @@ class Grid:
                 )
             self.show(shares[0] + (shares[1] - shares[0]) * len(results) / len(tasks))
 
-        finished = spread_map(run, tasks, at_once, portable=self.portable, progress=collect)
+        finished = spread_map(
+            run, tasks, at_once, portable=self.portable, cargo=self._cargo, progress=collect
+        )
         self.effort += sum(result.effort for result in finished if result)
 
     def leave_unscored(self, cell: Cell) -> None:
         n_folds = sum(len(study.splits) for study in self.studies)
         self.scores[cell] = np.full((n_folds, 1 + self.with_train, len(self.scoring.names)), np.nan)
+
+    @cached_property
+    def _cargo(self) -> Cargo:
+        return Cargo(self.studies)
 
     def _parts(self) -> Iterable[tuple[int, range]]:
         for index, study in enumerate(self.studies):
