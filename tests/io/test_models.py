@@ -9,13 +9,14 @@ from sklearn import preprocessing, svm
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
 from tests.kernels import catalogue
 from tests.reference import dense
-from widemargin.io.models import SCALERS
+from widemargin.io.models import HOMES, SCALERS
 
 
 @pytest.fixture
@@ -121,6 +122,42 @@ def test_a_pipeline_with_a_feature_map(step, storage, reload):
     model = make_pipeline(clone(step), wm.SVC(kernel="linear")).fit(storage(X), y)
     assert_same_answers(model, reload(model), new)
     assert_same_answers(model[0], reload(model[0]), new)
+
+
+@pytest.mark.parametrize("preprocess", [None, preprocessing.StandardScaler()])
+@pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
+def test_a_search(name, preprocess, reload):
+    X, y, new = problem(name)
+    search = getattr(wm, name)(np.array([1, 9]), range(1, 3), cv=2, preprocess=preprocess).fit(X, y)
+    loaded = reload(search)
+    assert vars(loaded).keys() == vars(search).keys()
+    np.testing.assert_equal(loaded.cv_results_, search.cv_results_)
+    assert np.ma.isMaskedArray(loaded.cv_results_["param_C"])
+    assert loaded.score(X, y) == search.score(X, y)
+    assert_same_answers(search, loaded, new)
+    assert_same_answers(search, wm.io.to_sklearn(loaded), new, atol=1e-9)
+    assert clone(loaded).fit(X, y).best_params_ == search.best_params_
+
+
+def test_a_search_with_objects_of_its_own(reload, tmp_path):
+    X, y, new = problem()
+    search = wm.SVCCV([1], [0.2], cv=KFold(2), scoring=lambda model, X, y: model.score(X, y))
+    loaded = reload(search.fit(X, y))
+    assert_same_answers(search, loaded, new)
+    with pytest.raises(ValueError, match="function that was not saved"):
+        loaded.score(X, y)
+    with pytest.raises(ValueError, match="KFold that was not saved"):
+        loaded.set_params(scoring=None).fit(X, y)
+    assert reload(search.set_params(refit=False).fit(X, y)).best_params_ == search.best_params_
+    search.set_params(refit=True, preprocess=PCA(2)).fit(X, y)
+    with pytest.raises(TypeError, match="PCA"):
+        reload(search)
+    with pytest.raises(TypeError, match="prepares its features"):
+        wm.io.write_libsvm_model(search, tmp_path / "model")
+
+
+def test_every_public_estimator_is_known():
+    assert {name for name in wm.__all__ if name[0].isupper()} <= HOMES.keys()
 
 
 def test_a_prepared_model(reload):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -37,6 +38,10 @@ def pipeline():
     return make_pipeline(StandardScaler(), *maps, wm.SVC(kernel="linear"))
 
 
+def table():
+    return dict(zip("abcd", X.T, strict=False)) | {"e": np.where(X[:, 4] > 0, "up", "down")}
+
+
 KINDS = {
     "svc": lambda: wm.SVC(probability=True).fit(X, LABELS),
     "nu-svc-composite": lambda: wm.NuSVC(kernel=composite()).fit(X, np.array(list("abb"))[LABELS]),
@@ -46,8 +51,11 @@ KINDS = {
     "precomputed": lambda: wm.SVC(kernel="precomputed").fit(X[:5] @ X[:5].T, [0, 1, 0, 1, 1]),
     "landmark-svc": lambda: wm.LandmarkSVC(4).fit(X, LABELS),
     "landmark-svr": lambda: wm.LandmarkSVR(4).fit(X, TARGETS),
+    "svc-search": lambda: wm.SVCCV([1, 4], [0.2], 2, preprocess=StandardScaler()).fit(X, LABELS),
+    "svr-search": lambda: wm.SVRCV([1, 4], [0.2], KFold(2)).fit(X, TARGETS),
     "libsvm": imported,
     "pipeline": lambda: pipeline().fit(X, LABELS),
+    "prepared-table": lambda: wm.train(table(), TARGETS > 0, probability=True),
     "prepared": lambda: wm.train(X, LABELS, C=1, gamma=0.2, scale="standard", probability=True),
 }
 

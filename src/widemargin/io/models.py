@@ -112,6 +112,8 @@ def _check_model(model: Any) -> None:
         if step not in (None, "passthrough"):
             _check_model(step)
     check_is_fitted(model)
+    if hasattr(model, "best_estimator_") or getattr(model, "refit", False):
+        _check_model(model.best_estimator_)
 
 
 def _is_prepared(value: Any) -> bool:
