@@ -13,7 +13,7 @@ X, y = make_moons(80, noise=0.3, random_state=0)
 
 
 def test_a_grid_over_a_pipeline(ax):
-    grid = {"svc__C": [0.1, 10], "svc__gamma": [0.01, 1, 100]}
+    grid = {"svc__C": [0.1, 10], "svc__gamma": [0.01, 1, 10]}
     pipeline = make_pipeline(StandardScaler(), wm.SVC())
     search = GridSearchCV(pipeline, grid, cv=2, return_train_score=True).fit(X, y)
     drawing = wm.plot.validation(search, ax=ax)
@@ -24,7 +24,7 @@ def test_a_grid_over_a_pipeline(ax):
     np.testing.assert_array_equal(drawing.artists["scores"].get_array(), tested)
     assert drawing.artists["best"].get_xydata().tolist() == [[column, row]]
     np.testing.assert_array_equal(
-        drawing.artists["training"].get_data(), [[0.01, 1, 100], trained[row]]
+        drawing.artists["training"].get_data(), [[0.01, 1, 10], trained[row]]
     )
     np.testing.assert_array_equal(drawing.artists["validation"].get_ydata(), tested[row])
 
@@ -57,3 +57,14 @@ def test_one_parameter_and_several_scores(grid):
 def test_a_plain_model_is_refused():
     with pytest.raises(TypeError, match="Expected a search"):
         wm.plot.validation(wm.SVC().fit(X, y))
+
+
+@pytest.mark.parametrize("kind", [wm.SVCCV, wm.SVRCV])
+def test_an_automatic_search(ax, kind):
+    search = make_pipeline(StandardScaler(), kind()).fit(X, y)
+    drawn = wm.plot.validation(search, ax=ax).artists
+    (column, row), best = drawn["best"].get_xydata()[0].astype(int), search[-1].best_score_
+    assert drawn["scores"].get_array()[row, column] == best
+    assert best in drawn["validation"].get_ydata()
+    decision = getattr(search, "decision_function", search.predict)(X[:3])
+    np.testing.assert_allclose(wm.explain.influence(search, X[:3]).decision, decision)
