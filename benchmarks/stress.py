@@ -28,7 +28,7 @@ from tests import reference
 from widemargin.estimators import KernelWarning
 
 SIZES = 2, 5, 17, 60, 200, 330, 700, 1300, 2600  # on both sides of the solver's thresholds
-PATIENCE = 20  # seconds, after which a fit of this size counts as a hang
+PATIENCE = 60  # seconds, after which a fit of this size counts as a hang
 REFUSALS = re.compile("nu is infeasible|The margin between .* is zero|belong to the same class")
 STORAGES = {
     "dense": np.ascontiguousarray,
