@@ -111,6 +111,8 @@ def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
             most = min(most, bound / coef)
             have += coef if first_total and state[GROUP, i] == 0 else 0.0
     factor = min(most, max(want / have, 0.0) if have > 0 else 1.0)
+    if factor > most * (1 - 1e-9):  # the sums' rounding must not free all that were at a bound
+        factor = most
     if abs(factor - 1) <= RESCALED and most >= 1:
         return
     for i in range(state.shape[1]):
