@@ -85,7 +85,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--rows", type=int, default=250_000)
     parser.add_argument("--features", type=int, default=200)
     parser.add_argument(
         "--check",
