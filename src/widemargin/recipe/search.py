@@ -110,7 +110,7 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
     plan.method = methods[0]
     try_text = problem.text_is_optional
     sample = problem.splitter.sample(rows, TRIAL_ROWS)
-    folds = problem.splitter.folds(sample, 3 if len(sample) > TRIAL_ROWS / 2 else 5)
+    folds = problem.splitter.validation_folds(sample, 3 if len(sample) > TRIAL_ROWS / 2 else 5)
     if not folds or (len(methods) == 1 and not try_text):
         return
     limit = time_share(clock, 0.2 / (len(methods) + try_text))
@@ -156,7 +156,7 @@ def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Wa
         sample = problem.splitter.sample(rows, SEARCH_ROWS)
         features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[sample])
         chosen["gamma"] = _gamma_unit(features)
-        if folds := problem.splitter.folds(sample, options.folds):
+        if folds := problem.splitter.validation_folds(sample, options.folds):
             grids = {name: (value,) for name, value in given.items()}
             limit = time_share(clock, 0.6)
             plan.search = _search(

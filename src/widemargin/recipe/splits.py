@@ -1,7 +1,7 @@
 """Dividing rows into those that teach and those that judge."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn import model_selection
@@ -10,6 +10,9 @@ Split = tuple[np.ndarray, np.ndarray]
 
 # One part in five is held out for the score, if there are at least two rows to a part.
 PARTS = 5
+# On so few rows a choice follows the luck of the folds, so they are dealt several times.
+FEW_ROWS = 500
+DEALS = 3
 
 
 @dataclass
@@ -58,6 +61,12 @@ class Splitter:
             for train, test in pairs
             if len(train) and len(test) and (not self.stratify or np.ptp(y[train]) > 0)
         ]
+
+    def validation_folds(self, rows: np.ndarray, count: int) -> list[Split]:
+        """As `folds`, but repeated where the rows are few and the folds random."""
+        deals = DEALS if len(rows) <= FEW_ROWS and self.times is None else 1
+        dealers = (replace(self, seed=(self.seed + deal) % 2**32) for deal in range(deals))
+        return [fold for dealer in dealers for fold in dealer.folds(rows, count)]
 
     def sample(self, rows: np.ndarray, size: int) -> np.ndarray:
         """About `size` of `rows`, with enough of each class to be in every fold."""
