@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import widemargin as wm
+from widemargin.estimators.diagnosis import KernelWarning
 from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.search import Plan, weights_for
@@ -29,7 +30,10 @@ def fit(
     estimator.set_params(max_time=max_time, verbose=options.verbose)
     if options.probability:
         estimator.set_params(probability=True)
-    return estimator.fit(features, y)
+    with warnings.catch_warnings():
+        if "gamma" in plan.tuned:  # Validation has judged it, and the advice is to tune it.
+            warnings.simplefilter("ignore", KernelWarning)
+        return estimator.fit(features, y)
 
 
 def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
