@@ -12,7 +12,7 @@ from sklearn import metrics, svm
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
-from widemargin.recipe import PreparedModel, training
+from widemargin.recipe import PreparedModel, search, training
 
 FIXED = {"C": 4.0, "gamma": 0.2, "scale": "standard"}
 
@@ -166,6 +166,14 @@ def test_a_handful_of_rows_gives_a_model(n_rows):
     model = wm.train(X, X[:, 0] > n_rows / 2)
     assert model.predict(X).dtype == bool
     assert (model.summary.scores is None) == (n_rows < 10)
+
+
+def test_a_search_with_no_time_gives_a_model_and_no_score_of_its_own(monkeypatch):
+    monkeypatch.setattr(search, "time_share", lambda clock, share: 1e-9)
+    model = wm.train(*patients(), max_time=60)
+    assert (model.summary.validation_score, model.trial.search) == (None, None)
+    assert "cut the search short" in model.summary.notes[0]
+    assert model.summary.scores.metrics["accuracy"] > 0.7
 
 
 def test_when_time_runs_out_the_scored_model_is_kept(monkeypatch):

@@ -25,6 +25,8 @@ TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
 
+_CUT_SHORT = "The time limit cut the search short, so better parameters may exist."
+
 
 @dataclass
 class Plan:
@@ -125,12 +127,12 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
     with Watch(label="Comparing scalings" if options.verbose else None) as bar:
         for done, method in enumerate(methods):
             bar.show(done / (len(methods) + try_text), method)
-            plan.scaling_scores[method] = score(method, not try_text)
-        plan.method = max(methods, key=lambda method: sign * plan.scaling_scores[method])
-        if try_text:
-            plan.use_text = (
-                sign * score(plan.method, True) > sign * plan.scaling_scores[plan.method]
-            )
+            if np.isfinite(found := score(method, not try_text)):  # Or time ran out before any.
+                plan.scaling_scores[method] = found
+        if scores := plan.scaling_scores:
+            plan.method = max((m for m in methods if m in scores), key=lambda m: sign * scores[m])
+            if try_text:
+                plan.use_text = sign * score(plan.method, True) > sign * scores[plan.method]
         bar.show(1, plan.method)
 
 
@@ -159,12 +161,14 @@ def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Wa
         if folds := problem.splitter.validation_folds(sample, options.folds):
             grids = {name: (value,) for name, value in given.items()}
             limit = time_share(clock, 0.6)
-            plan.search = _search(
-                plan, problem, features, sample, folds, grids, limit, options.verbose
-            )
-            plan.validation_score = _score(plan, plan.search)
-            plan.tuned = [name for name in names if name not in given]
-            chosen |= plan.search.best_params_
+            part = Watch(limit)
+            search = _search(plan, problem, features, sample, folds, grids, limit, options.verbose)
+            chosen |= search.best_params_
+            if np.isfinite(search.best_score_):
+                plan.search, plan.validation_score = search, _score(plan, search)
+                plan.tuned = [name for name in names if name not in given]
+            if part.expired() and _CUT_SHORT not in problem.notes:
+                problem.notes.append(_CUT_SHORT)
         else:
             problem.notes.append("There are too few rows or groups to tune on.")
     plan.parameters = {name: float((chosen | given)[name]) for name in names}
@@ -210,6 +214,7 @@ def _search(
         # A small class is absent from some folds, which the scorers remark on for every cell.
         warnings.filterwarnings("ignore", "y_pred contains classes not in y_true|A single label")
         warnings.simplefilter("ignore", UndefinedMetricWarning)
+        warnings.filterwarnings("ignore", "The search stopped at max_time")  # A note says so.
         return search.fit(features, y)
 
 

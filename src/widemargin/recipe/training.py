@@ -116,7 +116,10 @@ def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) ->
     plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
 
     started = time.monotonic()
-    model = _fit(problem, plan, taught, place, time_share(clock, 0.5 if split else 1))
+    # An unfinished fit is of little use, so it gets half the limit even if the search overran.
+    limit = problem.options.max_time
+    allowed = limit and max(time_share(clock, 0.5 if split else 1) or 0, limit / 2)
+    model = _fit(problem, plan, taught, place, allowed)
     fit_time = time.monotonic() - started
     labels, scored_on = problem.target.classes, "test rows"
     if judge:
