@@ -4,7 +4,13 @@ from widemargin.engines.array_data import ArrayData, array_data
 from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
 from widemargin.engines.device import DeviceRows
-from widemargin.engines.given import PRECOMPUTED, count_rows, stored_if_cheaper, take_rows
+from widemargin.engines.given import (
+    PRECOMPUTED,
+    count_rows,
+    stored_bytes,
+    stored_if_cheaper,
+    take_rows,
+)
 from widemargin.engines.places import is_dask, is_on_device, on_host, together
 from widemargin.engines.weights import Weights
 
@@ -21,6 +27,7 @@ __all__ = [
     "is_dask",
     "is_on_device",
     "on_host",
+    "stored_bytes",
     "stored_if_cheaper",
     "take_rows",
     "together",

@@ -85,15 +85,18 @@ class FunctionEngine(Engine):
         return 10.0 * n_rows * n_centres
 
 
-def stored_if_cheaper(engine: Engine, cache_bytes: float) -> Engine:
-    """Return an engine on the whole stored matrix, if that is small and costly to compute."""
+def stored_bytes(engine: Engine, cache_bytes: float) -> int:
+    """Return the size of the whole matrix if it is small and costly to compute, and else 0."""
     n = engine.n_rows
-    if (
-        not engine.portable
-        or 8 * n * n > cache_bytes / 2
-        or engine.cost(n, n, False) < STORED_FROM * n * n
-    ):
+    small = engine.portable and 8 * n * n <= cache_bytes / 2
+    return 8 * n * n if small and engine.cost(n, n, False) >= STORED_FROM * n * n else 0
+
+
+def stored_if_cheaper(engine: Engine, cache_bytes: float) -> Engine:
+    """Return an engine on the whole stored matrix, if that is worth its memory."""
+    if not stored_bytes(engine, cache_bytes):
         return engine
+    n = engine.n_rows
     matrix, rows = np.empty((n, padded(n))), np.arange(n)
     engine.block(rows, rows, matrix)
     stored = MatrixEngine(matrix)

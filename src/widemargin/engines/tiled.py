@@ -18,8 +18,6 @@ from widemargin.engines.base import Engine
 from widemargin.kernels import MetricKernel
 from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
 
-_SHIFTABLE = ("sqeuclidean", "manhattan")
-
 
 class TileEngine(Engine):
     """One leaf whose map the compiled tiles apply themselves."""
@@ -30,7 +28,7 @@ class TileEngine(Engine):
         self, X: Any, kernel: MetricKernel, scalar_map: CompiledMap, shift: bool = False
     ) -> None:
         self.kernel, self.n_rows = kernel, X.shape[0]
-        shift = shift or kernel.metric in _SHIFTABLE
+        shift = shift or kernel.shiftable
         self.layout = Layout(kernel.embed(X), kernel.metric, shift, kernel.sharpness)
         self.tiler = Tiler(self.layout, scalar_map)
         self.own: Rows = self.layout.rows

@@ -13,15 +13,12 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from widemargin.tuning.grid import TIE, Cell, Grid
 
 FIRST_ROWS = 5000  # up to here the whole climb uses all rows
 SUBSAMPLE_ROWS = 2000  # beyond, it starts on so many ...
 GROWTH = 5  # ... and takes so many times more at each stage ...
 MOST_ROWS = 25_000  # ... up to here: more rows hardly move the best cell, and the refit uses all
-LEAST_PER_CLASS = 40  # rows that a subsample keeps of a rare class
 HOPELESS = 8  # a solve is given up at this many times the effort of an average cell so far
 MOST_MOVES = 12
 # The first powers of two to try, and the limits of the climb, in the data's own units.
@@ -66,13 +63,6 @@ def stage_sizes(n_rows: int) -> list[int]:
     while 2 * GROWTH * sizes[-1] < last:
         sizes.append(GROWTH * sizes[-1])
     return [*sizes, last]
-
-
-def subsample(order: np.ndarray, size: int, strata: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the first `size` rows of a random `order`, and enough of each stratum, sorted."""
-    rank = np.argsort(order)
-    extra = [rows[np.argsort(rank[rows])[:LEAST_PER_CLASS]] for rows in strata]
-    return np.unique(np.concatenate([order[:size], *extra]))
 
 
 def climb(stages: Sequence[Callable[[], Grid]], axes: Sequence[Axis]) -> list[Grid]:

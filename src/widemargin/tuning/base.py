@@ -14,9 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state
+from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -103,43 +103,45 @@ class BaseSearch(BaseEstimator, ABC):
                 Watch(limit, "Searching" if self.verbose else None) as watch,
             ):
                 inputs = Inputs(self, X, y, sample_weight, on_host(groups))
-                best = self._search(inputs, watch)
+                configure = partial(self._configure, tol=self._tolerance(inputs))
+                best = self._search(inputs, configure, watch)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
                 left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
-                self.best_estimator_ = self._refit(best, X, y, sample_weight, left)
-        except BaseException:
+                model = clone(configure(best)).set_params(verbose=self.verbose, max_time=left)
+                self.best_estimator_ = self._refit(model, X, y, sample_weight, inputs.weighed)
+        except BaseException as error:
+            if self.__dict__.get("best_params_") is not before.get("best_params_"):
+                error.add_note(f"The search had finished, and chosen {self.best_params_}.")
             self.__dict__ = before
             raise
         return self
 
-    def _search(self, inputs: Inputs, watch: Watch) -> Cell:
+    def _search(self, inputs: Inputs, configure: Callable[[Cell], Any], watch: Watch) -> Cell:
         scoring = Scoring(self.scoring, self._template())
-        settings = Settings(float(self.tol), self.cache_size * 2**20, watch=watch)
+        settings = Settings(self._tolerance(inputs), self.cache_size * 2**20, watch=watch)
         axes, n_rows = self._axes(inputs), inputs.n_rows
         if math.prod(len(axis.first) for axis in axes) > MOST_CELLS:
             raise ValueError(f"The grid has more than {MOST_CELLS:,} cells.")
-        options = self._configure, scoring, self._metric(scoring), self.return_train_score, settings
+        options = configure, scoring, self._metric(scoring), self.return_train_score, settings
         order = check_random_state(self.random_state).permutation(n_rows)
 
         def stage(size: int) -> Grid:
             studies = inputs.studies
             if size < n_rows:
-                rows = automatic.subsample(order, size, inputs.strata())
+                rows = inputs.subsample(order, size)
                 studies = [study.part(rows, self.kernel == PRECOMPUTED) for study in studies]
             return Grid(studies, *options, portable=isinstance(studies[0].data, LocalData))
 
         if all(axis.unit is None for axis in axes):
             gammas, Cs, epsilons = (axis.first for axis in axes)
-            cells = [
-                Cell(g, C, e) for C, e, g in product(Cs, epsilons, gammas)
-            ]  # GridSearchCV's order
+            # In GridSearchCV's order.
+            cells = [Cell(g, C, e) for C, e, g in product(Cs, epsilons, gammas)]
             grids = [stage(n_rows)]
             grids[0].complete(cells)
         else:
-            grids = automatic.climb(
-                [partial(stage, size) for size in automatic.stage_sizes(n_rows)], axes
-            )
+            sizes = automatic.stage_sizes(int(inputs.weighed.sum()))
+            grids = automatic.climb([partial(stage, size) for size in sizes], axes)
             cells = _in_order(grids[-1]) if grids else []
         if not grids or not grids[-1].scores:  # time ran out: the middle of the grid is all we know
             grids, middle = [stage(n_rows)], Cell(*(a.first[len(a.first) // 2] for a in axes))
@@ -151,7 +153,7 @@ class BaseSearch(BaseEstimator, ABC):
     def _report(self, grids: Sequence[Grid], cells: list[Cell], watch: Watch) -> Cell:
         grid, best = grids[-1], grids[-1].best()
         if grid.mean(best) == -math.inf and not watch.expired():
-            raise ValueError("Every cell's score is NaN: some fold is too small for this scoring.")
+            raise ValueError("Every score is NaN: a fold is too small for this scoring. Lower cv.")
         self.cv_results_ = tabulate(grid, cells)
         self.subsample_results_ = [tabulate(earlier, _in_order(earlier)) for earlier in grids[:-1]]
         self.n_samples_searched_ = [each.studies[0].data.n_rows for each in grids]
@@ -173,11 +175,11 @@ class BaseSearch(BaseEstimator, ABC):
         template, study = self._template(), inputs.studies[0]
         template.n_features_in_ = inputs.n_features
         kernel = resolve_kernel(template, 1.0)
-        scales = Scales(study.data, study.weights) if isinstance(kernel, Kernel) else None
+        scales = Scales(study.data, study.weights, kernel)
         if not self._has_gamma():
             gammas = Axis([None])
-        elif self.gammas is None and scales:
-            gammas = automatic.gamma_axis(*scales.gammas(kernel))
+        elif self.gammas is None:
+            gammas = automatic.gamma_axis(*scales.gammas)
         else:
             named = (
                 template.set_params(kernel="rbf", gamma=g)
@@ -185,11 +187,16 @@ class BaseSearch(BaseEstimator, ABC):
             )
             gammas = Axis([resolve_gamma(each, study.data, study.weights) for each in named])
         if self.Cs is None:
-            unit = (scales.C(kernel) if scales else 1.0) * inputs.spread
+            unit = scales.C() * inputs.spread / inputs.typical_weight()
             Cs = Axis.around(unit, *automatic.C_POWERS)
         else:
             Cs = Axis([float(C) for C in self._listed("Cs", POSITIVE)])
         return [gammas, Cs, self._epsilons(inputs)]
+
+    def _tolerance(self, inputs: Inputs) -> float:
+        """Where C follows the scale of the targets, so must `tol`: it might exceed them all."""
+        shrinks = self.Cs is None and inputs.spread < 1
+        return float(self.tol) * (2.0 ** round(math.log2(inputs.spread)) if shrinks else 1)
 
     def _has_gamma(self) -> bool:
         return self.kernel in USES_GAMMA or bool(gamma_names(self.kernel))
@@ -223,24 +230,31 @@ class BaseSearch(BaseEstimator, ABC):
             **{name: value for name, value in vars(self).items() if name in shared}
         )
 
-    def _configure(self, cell: Cell) -> Any:
-        parameters: dict[str, Any] = cell.parameters()
+    def _configure(self, cell: Cell, tol: float) -> Any:
+        parameters: dict[str, Any] = {**cell.parameters(), "tol": tol}
         if isinstance(self.kernel, Kernel) and "gamma" in parameters:
             parameters["kernel"] = with_gamma(self.kernel, parameters.pop("gamma"))
         template = self._template()
         vars(template).update(parameters)
         return template
 
-    def _refit(self, best: Cell, X: Any, y: Any, sample_weight: Any, limit: float | None) -> Any:
-        model = self._configure(best).set_params(verbose=self.verbose, max_time=limit)
+    def _refit(self, model: Any, X: Any, y: Any, sample_weight: Any, weighed: np.ndarray) -> Any:
         if self.preprocess is None:
             return model.fit(X, y, sample_weight).set_params(max_time=None)
         preprocess = clone(self.preprocess)
-        model.fit(preprocess.fit_transform(X, y), y, sample_weight).set_params(max_time=None)
+        if weighed.all():
+            features = preprocess.fit_transform(X, y)
+        else:  # the others are left out, but keep their places for `support_`
+            rows = np.flatnonzero(weighed)
+            features = preprocess.fit_transform(_safe_indexing(X, rows), _safe_indexing(y, rows))
+            features = _safe_indexing(features, np.maximum(np.cumsum(weighed) - 1, 0))
+        model.fit(features, y, sample_weight).set_params(max_time=None)
         return Pipeline([("preprocess", preprocess), ("model", model)])
 
     def _best(self) -> Any:
         check_is_fitted(self)
+        if not hasattr(self, "best_estimator_"):
+            raise NotFittedError("This search has no model, since it was fitted with refit=False.")
         return self.best_estimator_
 
     @available_if(refits("predict"))
@@ -252,9 +266,7 @@ class BaseSearch(BaseEstimator, ABC):
         """Score the refitted model by `scoring`, as GridSearchCV does."""
         model, scoring = self._best(), Scoring(self.scoring, self._template())
         X, y, sample_weight = together(X, y, sample_weight)
-        if self.preprocess is None and (
-            is_dask(X) or is_on_device(X)
-        ):  # scorers compute with NumPy
+        if self.preprocess is None and (is_dask(X) or is_on_device(X)):  # scorers need NumPy
             model, apply = copy(model), model._apply
             model._apply = lambda X, function: on_host(apply(X, function))
         extra = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}

@@ -80,12 +80,8 @@ class ClassifierFits:
         n_classes: int,
         settings: Settings,
     ) -> None:
-        self.engine, self.codes, self.n_classes, self.n_steps = (
-            engine,
-            sample.targets,
-            n_classes,
-            len(Cs),
-        )
+        self.engine, self.codes = engine, sample.targets
+        self.n_classes, self.n_steps = n_classes, len(Cs)
         members = [sample.rows[self.codes[sample.rows] == code] for code in range(n_classes)]
         self.by_class = np.concatenate(members)
         self.position = np.zeros(len(self.codes), np.intp)
@@ -141,13 +137,7 @@ class ClassifierFits:
         for index, pair in enumerate(self.pairs):
             shifts = starts[index : -1 : len(self.pairs)] - (np.cumsum(pair.counts) - pair.counts)
             at = np.arange(len(pair.variables)) + np.repeat(shifts, pair.counts)
-            positions[at], coefficients[at] = (
-                self.position[pair.rows][pair.variables],
-                pair.coefficients,
-            )
-        return (
-            starts,
-            positions,
-            coefficients,
-            np.column_stack([pair.intercepts for pair in self.pairs]),
-        )
+            positions[at] = self.position[pair.rows][pair.variables]
+            coefficients[at] = pair.coefficients
+        intercepts = np.column_stack([pair.intercepts for pair in self.pairs])
+        return starts, positions, coefficients, intercepts

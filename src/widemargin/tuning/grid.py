@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.estimators.parameters import is_function
 from widemargin.runtime import Cargo, spread_map
 from widemargin.solver import Settings
 from widemargin.tuning.scoring import Scoring
@@ -84,15 +85,13 @@ class Grid:
         columns: dict[Cell, list[float]] = defaultdict(list)
         for cell in sorted(set(cells), key=lambda cell: cell.C):
             columns[cell._replace(C=0)].append(cell.C)
-        parts = list(self._parts())
+        templates = {column: self.configure(column._replace(C=1.0)) for column in columns}
+        parts, at_once = self._plan(next(iter(templates.values())), max(map(len, columns.values())))
         # Large gammas take longest, so they go first, unless time may run out before the rest.
         order = sorted(columns, reverse=self.settings.watch.deadline == math.inf)
         tasks = [(column, part) for column in order for part in parts]
-        # A device or a cluster is filled by one column's products.
-        at_once = max(int(self.portable * self.settings.cache_bytes / self._bytes_per_task()), 1)
         settings = replace(self.settings, max_effort=allowance, watch=self.settings.watch.silent())
         studies, scoring, with_train = self.studies, self.scoring, self.with_train
-        templates = {column: self.configure(column._replace(C=1.0)) for column in columns}
 
         def run(task: tuple[Cell, tuple[int, range]]) -> Scores | None:
             column, (study, folds) = task
@@ -127,20 +126,27 @@ class Grid:
     def _cargo(self) -> Cargo:
         return Cargo(self.studies)
 
-    def _parts(self) -> Iterable[tuple[int, range]]:
-        for index, study in enumerate(self.studies):
-            size = 1 if study.data.n_rows >= FOLDS_APART else len(study.splits)
-            for first in range(0, len(study.splits), size):
-                yield index, range(first, first + size)
-
-    def _bytes_per_task(self) -> float:
-        return 8 * min(self.studies[0].data.n_rows, 2048) ** 2
+    def _plan(self, template: Any, n_steps: int) -> tuple[list[tuple[int, range]], int]:
+        """Cut a column into a study and some folds for each task; count the tasks that fit."""
+        study, budget = self.studies[0], self.settings.cache_bytes
+        per_fold, folds = n_steps * study.bytes_per_solution(), range(len(study.splits))
+        size = 1 if study.data.n_rows >= FOLDS_APART else int(budget / 2 / per_fold)
+        size = min(max(size, 1), len(folds))
+        parts = [
+            (i, folds[at : at + size]) for i in range(len(self.studies)) for at in folds[::size]
+        ]
+        # One column fills a device or a cluster, and a user's function need not be thread-safe.
+        if not self.portable or is_function(template.kernel):
+            return parts, 1
+        return parts, max(
+            int(budget / max(study.kernel_bytes(template, budget), size * per_fold)), 1
+        )
 
     def _record(self, column: Cell, Cs: list[float], results: list[Scores | None]) -> None:
         parts = [result for result in results if result is not None]
-        for step in range(
-            min(len(part.values) for part in parts) if len(parts) == len(results) else 0
-        ):
+        if len(parts) < len(results):
+            return
+        for step in range(min(len(part.values) for part in parts)):
             cell = column._replace(C=Cs[step])
             self.scores[cell] = np.concatenate([part.values[step] for part in parts])
             if not all(part.exact[step] for part in parts):

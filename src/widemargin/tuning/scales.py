@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from widemargin.engines import Data, LocalData
+from widemargin.engines import PRECOMPUTED, Data, LocalData
 from widemargin.kernels import Kernel, Linear, MetricKernel
 
 SAMPLE_ROWS = 256
@@ -19,26 +20,33 @@ EXPONENTS = range(-200, 201)
 def gamma_names(kernel: Any) -> list[str]:
     """Return the parameters of a kernel object that a search's gamma stands for."""
     names = kernel.get_params() if isinstance(kernel, Kernel) else ()
-    return [name for name in names if name.rpartition("__")[2] == "gamma"]
+    # A leaf's view holds the leaf's siblings too, whose parameters are not its own.
+    return [name for name in names if name.rpartition("__")[2] == "gamma" and "view__" not in name]
 
 
 def with_gamma(kernel: Any, gamma: float) -> Any:
-    return clone(kernel).set_params(**dict.fromkeys(gamma_names(kernel), gamma))
+    """Return a copy whose first gamma is `gamma`, and whose others keep their ratios to it."""
+    names, old = gamma_names(kernel), kernel.get_params()
+    first = old[names[0]]
+    return clone(kernel).set_params(
+        **{name: gamma * (old[name] / first if first else 1) for name in names}
+    )
 
 
 class Scales:
     """A sample of the rows. A row of weight k counts as k rows."""
 
-    def __init__(self, data: Data, weights: np.ndarray | None) -> None:
+    def __init__(self, data: Data, weights: np.ndarray | None, kernel: Any) -> None:
         rows = np.arange(data.n_rows) if weights is None else np.flatnonzero(weights)
         rows = rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_ROWS).astype(int))]
-        self.X = data.take(rows)
+        self.data, self.rows, self.kernel = data, rows, kernel
         self.weights = np.ones(len(rows)) if weights is None else weights[rows]
 
-    def gammas(self, kernel: Kernel) -> tuple[float, float]:
-        """Return the gammas that suit a typical pair of rows, and a row with its nearest one."""
-        leaf = next(leaf for leaf in kernel.leaves() if gamma_names(leaf))
-        features = leaf.embed(self.X)
+    @cached_property
+    def gammas(self) -> tuple[float, float]:
+        """The gammas that suit a typical pair of rows, and a row with its nearest one."""
+        leaf = next(leaf for leaf in self.kernel.leaves() if gamma_names(leaf))
+        features = leaf.embed(self.data.take(self.rows))
         if leaf.metric == "dot" or not leaf.is_positive_definite:
             gamma = 1 / self._mean_square(features, shift=leaf.metric != "dot")
             return gamma, gamma
@@ -51,9 +59,19 @@ class Scales:
         nearest = _median(np.where(apart, distances, np.inf).min(axis=1), self.weights)
         return _gamma_at(leaf, typical), _gamma_at(leaf, nearest)
 
-    def C(self, kernel: Any) -> float:
-        """Return the C that makes up for the size of the kernel's values."""
-        return 1 / self._mean_square(self.X, shift=True) if isinstance(kernel, Linear) else 1.0
+    def C(self) -> float:
+        """Return the C that makes up for the rows' variance in the kernel's feature space."""
+        kernel = self.kernel
+        if gamma_names(kernel):
+            if isinstance(kernel, MetricKernel):
+                return 1.0  # its gamma brings its values near 1
+            kernel = with_gamma(kernel, self.gammas[0])
+        X, rows = self.data.take(self.rows), np.arange(len(self.rows))
+        engine = LocalData(X[:, self.rows] if kernel == PRECOMPUTED else X).engine(kernel, True)
+        K, shares = engine.values(engine.own, rows, rows), self.weights / self.weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):  # the fit will name an overflow
+            variance = float(shares @ (K.diagonal() - K @ shares))
+        return 1 / variance if 1e-12 * np.abs(K).max() < variance < np.inf else 1.0
 
     def _mean_square(self, X: Any, shift: bool) -> float:
         engine = LocalData(X).engine(Linear(), shift)

@@ -137,9 +137,7 @@ class Scoring:
         """Return each metric. The targets of a classifier are positions among `classes`."""
         scores, quick = [], _REGRESSING if classes is None else _CLASSIFYING
         for name, scorer in self.scorers.items():
-            if weights is not None and not weights.any():
-                scores.append(np.nan)
-            elif name in self.quick:
+            if name in self.quick:
                 counts = np.ones(len(targets)) if weights is None else weights
                 scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
             else:

@@ -25,7 +25,8 @@ class SVCCV(ClassifierMixin, BaseSearch):
     ----------
     Cs, gammas : sequence of float, default=None
         The values to try. With None they are found from the data. A kernel without a gamma
-        ignores `gammas`; in a kernel object, they stand for each parameter of that name.
+        ignores `gammas`; in a kernel object, they stand for its first parameter of that name,
+        and any others keep their ratios to it.
     cv : int, splitter, iterable of splits, or one (train, validation) pair, default=5
         As in scikit-learn. With `groups`, a count keeps each group in one fold.
     scoring : str, callable, list or dict, default=None

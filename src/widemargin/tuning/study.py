@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils import _safe_indexing
 
-from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, stored_if_cheaper
+from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, stored_bytes, stored_if_cheaper
 from widemargin.estimators import diagnosis
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.sample import Sample
@@ -24,6 +25,7 @@ from widemargin.tuning.fits import ClassifierFits, RegressorFits
 from widemargin.tuning.scoring import Answers, Scoring
 
 POLISHED_ROWS = 50  # so few give cells near-equal scores, and the choice must not rest on `tol`
+SQUARE_ROWS = 2048  # about the largest block that a solve works on
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -60,8 +62,19 @@ class Study:
             self.classes,
             None if self.weights is None else self.weights[rows],
             [(train[train >= 0], test[test >= 0]) for train, test in splits],
-            None if self.given is None else self.given.iloc[rows],
+            None if self.given is None else _safe_indexing(self.given, rows),
         )
+
+    def bytes_per_solution(self) -> int:
+        """The most that one fold at one C keeps: some numbers for each variable of each problem."""
+        return 32 * self.data.n_rows * (1 if self.classes is None else len(self.classes) - 1)
+
+    def kernel_bytes(self, template: Any, cache_bytes: float) -> int:
+        """The kernel values that one call of `evaluate` holds: a square, or the whole matrix."""
+        n_rows, square = self.data.n_rows, 8 * min(self.data.n_rows, SQUARE_ROWS) ** 2
+        if n_rows <= SQUARE_ROWS or 8 * n_rows**2 > cache_bytes:
+            return square
+        return max(square, stored_bytes(self.data.engine(_kernel(template), True), cache_bytes))
 
     def evaluate(
         self,
@@ -73,9 +86,7 @@ class Study:
         settings: Settings,
     ) -> Scores:
         """Score `template`, which has its kernel and epsilon set, at each of the ascending `Cs`."""
-        kernel = resolve_kernel(
-            template, 0.0 if isinstance(template.gamma, str) else template.gamma
-        )
+        kernel = _kernel(template)
         engine = self.data.engine(kernel, shift=True)
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, self.targets, None)
@@ -118,24 +129,23 @@ class Study:
         weights = np.bincount(self.splits[fold][0], minlength=self.data.n_rows) * self._counts
         if self.classes is None or template.class_weight is None:
             return weights
-        return (
-            weights
-            * class_weights(template.class_weight, self.classes, self.targets, weights)[
-                self.targets
-            ]
-        )
+        factors = class_weights(template.class_weight, self.classes, self.targets, weights)
+        return weights * factors[self.targets]
 
     @cached_property
     def _counts(self) -> np.ndarray:
         return np.ones(self.data.n_rows) if self.weights is None else self.weights
 
     def _features(self, template: Any, rows: np.ndarray, train: np.ndarray) -> Any:
-        X = self.data.take(rows) if self.given is None else self.given.iloc[rows]
-        return X[:, train] if template.kernel == PRECOMPUTED else X
+        X = self.data.take(rows) if self.given is None else _safe_indexing(self.given, rows)
+        return _safe_indexing(X, train, axis=1) if template.kernel == PRECOMPUTED else X
 
     def _refit(self, template: Any, C: float, train: np.ndarray) -> Any:
         y = self.targets[train] if self.classes is None else self.classes[self.targets[train]]
         weights = None if self.weights is None else self.weights[train]
-        return (
-            clone(template).set_params(C=C).fit(self._features(template, train, train), y, weights)
-        )
+        X = self._features(template, train, train)
+        return clone(template).set_params(C=C).fit(X, y, weights)
+
+
+def _kernel(template: Any) -> Any:
+    return resolve_kernel(template, 0.0 if isinstance(template.gamma, str) else template.gamma)
