@@ -15,7 +15,7 @@ from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
 
 @loop(reorder=True)
 def walk(
-    inverse: np.ndarray,
+    factor: np.ndarray,
     step: np.ndarray,
     state: np.ndarray,
     n_groups: int,
@@ -25,8 +25,8 @@ def walk(
 ) -> int:
     """Move the coefficients of `state` along `step`; return how many were fixed on the way.
 
-    Only the upper triangle of `inverse` is read. The first `n_removed` lines of `removed` are the
-    terms v that keep each group's sum, and the others are room for more.
+    `factor` is the Hessian's upper Cholesky factor. The first `n_removed` lines of `removed` are
+    the terms v that keep each group's sum, and the others are room for more.
     """
     n, n_sums = len(step), n_removed
     while True:
@@ -52,10 +52,18 @@ def walk(
         if n_removed == len(removed):
             return n_removed - n_sums
         term = removed[n_removed]
-        for i in range(k):
-            term[i] = inverse[i, k]
-        for i in range(k, n):
-            term[i] = inverse[k, i]
+        for i in range(n):  # column k of M, by two triangular solves
+            term[i] = i == k
+        for j in range(k, n):
+            line, rest = factor[j, j + 1 : n], term[j + 1 :]
+            term[j] = weight = term[j] / factor[j, j]
+            for i in range(len(rest)):
+                rest[i] -= weight * line[i]
+        for j in range(n - 1, -1, -1):
+            line, rest, weight = factor[j, j + 1 : n], term[j + 1 :], term[j]
+            for i in range(len(rest)):
+                weight -= rest[i] * line[i]
+            term[j] = weight / factor[j, j]
         for earlier in range(n_removed):
             other, weight = removed[earlier], removed[earlier, k]
             for i in range(n):

@@ -74,13 +74,13 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         # Inside a user's own `threadpool_limits`, only the calling thread can limit BLAS.
         with single_threaded_blas() if n_pairs > 1 else nullcontext():
             finished = count(1)
-        solved = spread_map(
-            run,
-            range(n_pairs),
-            self._pairs_at_once(fit, largest),
-            portable=fit.engine.portable,
-            progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
-        )
+            solved = spread_map(
+                run,
+                range(n_pairs),
+                self._pairs_at_once(fit, largest),
+                portable=fit.engine.portable,
+                progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
+            )
         sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
         self.probA_, self.probB_ = np.transpose(sigmoids).copy()
         return [output for output, _ in solved]

@@ -16,9 +16,10 @@ from widemargin.solver.problem import Settings
 WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
 CROWDED = 1.5  # a level is also one block if it is at most this many times its free variables ...
 WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly as from the kernel
-BLOCK = 512  # variables in a working set
+BLOCK = 512  # variables in a working set, at least
+BLOCK_SHARE = 0.7  # of the free variables: they hold each other back, so they move best together
 BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
-BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen anew
+BLOCK_STEPS = 2  # per variable, before a block returns to be shrunk or chosen anew
 
 
 def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
@@ -33,7 +34,8 @@ def largest_square(settings: Settings) -> int:
 
 
 def step_cost(n_variables: int, precise: bool) -> float:
-    return 120 + n_variables * (0.8 if precise else 0.4)
+    words = n_variables * (2 if precise else 1)
+    return 100 + words * (0.25 + words / 10_000)  # lines of large squares come from slower caches
 
 
 def workspace(square: Square, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -57,11 +59,12 @@ class Blocks:
         if whole := len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest):
             chosen, tol, square = np.arange(len(level)), 0.9 * aim, self._whole_square(level)
         else:
-            size = min(budget.engine.working_set or BLOCK, self.largest)
+            size = min(max(BLOCK, int(BLOCK_SHARE * survey.n_free)), WHOLE)
+            size = min(max(budget.engine.working_set or 0, size), self.largest)
             chosen, tol = level.working_set(survey, size), max(0.5 * aim, BLOCK_GAP * survey.gap)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
         n, (work, wanted, moves) = len(chosen), workspace(square, whole)
-        most = int(min(max(BLOCK_STEPS * n, 2000), budget.settings.max_steps - budget.steps))
+        most = int(min(max(BLOCK_STEPS * n, 1000), budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
         budget.steps += steps

@@ -24,6 +24,7 @@ NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of
 NEST_PATIENCE = 3.0  # ... but it may go on for this many times the cost of catching up
 CRAWLING = 3  # once a third of the variables are free, a Newton step would spare products too
 COARSE_GAP = 0.05  # of the pulls' spread: a subsample's model is no more accurate than that anyway
+NEWTON_WAIT = 1.5
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
 CLOSING = 0.2  # of the effort so far may go into a last Newton step
 POLISHED = 1e-11
@@ -84,7 +85,7 @@ class _Run:
                 break
             if settled and (active := self.in_play(level, survey)) is not None:
                 self.descend_part(level, active, aim)
-            elif budget.stepping > self.newton.cost(level, survey.n_free):
+            elif budget.stepping > NEWTON_WAIT * self.newton.cost(level, survey.n_free):
                 self.newton.step(level)
             else:
                 before = budget.effort - budget.stepping

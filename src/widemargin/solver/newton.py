@@ -17,11 +17,11 @@ from widemargin.runtime import checkpoint, single_threaded_blas
 from widemargin.solver.budget import Budget
 from widemargin.solver.level import Level
 
-MOST_FIXED = 400  # variables that one step may take to a bound; each costs more than the last
+MOST_FIXED = 200  # variables that one step may take to a bound; together they cost as much as it
 LARGEST = 3600  # variables: a factorisation cannot be interrupted, and this takes under a second
 LEAST_RIDGE, FIRST_RIDGE, MOST_RIDGE = 1e-14, 1e-11, 1e-3  # relative to the mean diagonal
 SINGLE_RIDGE = 5e-6  # what float32 needs
-SINGLE_FROM = 300  # variables: below, float32 saves too little
+SINGLE_FROM = 200  # variables: below, float32 saves too little
 FLAT = 10  # float32 is used if its ridge holds a variable back by at most this many times tol
 
 
@@ -45,7 +45,7 @@ class Newton:
         room = max(self.budget.settings.cache_bytes / 2, 2e6)
         if not 2 <= n_free <= LARGEST or itemsize * n_free**2 > room:
             return np.inf
-        algebra = 200e3 + (n_free**3 / 320 + n_free**2) * itemsize
+        algebra = 200e3 + (n_free**3 / 800 + n_free**2) * itemsize
         return self.patience * (algebra + level.engine.cost(len(level) + n_free, n_free, True))
 
     def step(self, level: Level) -> None:
@@ -79,7 +79,7 @@ def _move(part: Level, dtype: type, ridge: float) -> int | None:
     """Step within `part`, centring its pulls. Return how many were fixed, or None on failure."""
     n, width, state = len(part), padded(len(part)), part.state
     symv, syr2 = get_blas_funcs(("symv", "syr2"), dtype=dtype)
-    potrf, potrs, potri = get_lapack_funcs(("potrf", "potrs", "potri"), dtype=dtype)
+    potrf, potrs = get_lapack_funcs(("potrf", "potrs"), dtype=dtype)
     room: np.ndarray = np.empty((width, width), dtype)
     part.engine.block(part.rows, part.rows, room)
     room[n:], room[:, n:] = 0, 0  # LAPACK gets the padding too, as an identity, to spare a copy
@@ -107,7 +107,6 @@ def _move(part: Level, dtype: type, ridge: float) -> int | None:
     if failed or not np.isfinite(step := potrs(factor, pulls, lower=1)[0][:n].astype(float)).all():
         return None
     checkpoint()
-    inverse = potri(factor, lower=1, overwrite_c=1)[0].T
     removed: np.ndarray = np.empty((min(n, MOST_FIXED) + len(sums), n), dtype)
     removed[: len(sums)] = sums[:, :n] / np.sqrt(scale + ridge)
-    return walk(inverse, step, state, part.n_groups, removed, len(sums), np.zeros(n, bool))
+    return walk(factor.T, step, state, part.n_groups, removed, len(sums), np.zeros(n, bool))
