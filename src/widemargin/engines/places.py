@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from uuid import uuid4
 
 import array_api_compat
 import numpy as np
@@ -32,8 +33,18 @@ def together(X: Any, *vectors: Any) -> tuple[Any, ...]:
     inputs = X, *vectors
     if not (is_dask(X) and any(map(is_dask, vectors))):
         return inputs
-    persisted = iter(current_client()[0].persist([part for part in inputs if is_dask(part)]))
+    persisted = iter(current_client()[0].persist([_renamed(p) for p in inputs if is_dask(p)]))
     return tuple(next(persisted) if is_dask(part) else part for part in inputs)
+
+
+def _renamed(collection: Any) -> Any:
+    """Give the blocks new keys, lest those that an earlier call left behind meet new labels."""
+    mapper = getattr(collection, "map_partitions", None) or collection.map_blocks
+    return mapper(_same, uuid4().hex, meta=collection._meta)
+
+
+def _same(block: Any, _: str) -> Any:
+    return block
 
 
 def on_host(values: Any) -> Any:
