@@ -13,7 +13,6 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.model_selection import cross_val_score
 
 import widemargin as wm
 from tests import reference
@@ -270,12 +269,16 @@ def test_a_search_on_rows_that_stay_on_the_workers():
 
 def test_an_outer_search_keeps_the_cluster_to_itself(client):
     X, y, _ = problem(150, n_classes=3)
-    for rows in X, blocks(X):
-        scores, n_tasks = tasks_run(
-            client, lambda rows=rows: cross_val_score(wm.SVC(), rows, y, cv=2, n_jobs=2)
-        )
-        assert n_tasks == 0
-        assert_allclose(scores, cross_val_score(wm.SVC(), X, y, cv=2))
+
+    def fit_in_tasks(rows):
+        fits = (joblib.delayed(wm.SVC(C=C).fit)(rows, y) for C in (1, 2))
+        return joblib.Parallel(n_jobs=2, timeout=120)(fits)
+
+    models, n_tasks = tasks_run(client, lambda: fit_in_tasks(X))
+    assert n_tasks == 0
+    assert_array_equal(models[0].dual_coef_, wm.SVC().fit(X, y).dual_coef_)
+    with pytest.raises(TypeError, match="inside a Dask task"):
+        client.submit(lambda: wm.SVC().fit(da.from_array(X), y)).result(timeout=120)
 
 
 def test_a_block_that_comes_back_different_is_refused(client):

@@ -5,7 +5,6 @@ Dask is imported only once the user has brought it in, so a local fit never pays
 
 from __future__ import annotations
 
-import contextlib
 import io
 import pickle
 import sys
@@ -76,10 +75,11 @@ def current_client() -> tuple[Any, bool]:
     """Return the user's Dask client or else the embedded one, and whether it is the latter."""
     import distributed
 
-    if _in_task():
-        # A task that waits for other tasks must give up its slot, or all slots may end up waiting.
-        with contextlib.suppress(KeyError):  # it has already
-            distributed.secede()
+    if _in_task():  # tasks that wait for other tasks can end up filling every slot
+        raise TypeError(
+            "A Dask collection cannot be fitted or scored inside a Dask task. Pass rows that are "
+            "in memory, or search with SVCCV or SVRCV, which take Dask collections."
+        )
     try:
         return distributed.get_client(), False
     except ValueError:
