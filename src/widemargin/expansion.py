@@ -101,10 +101,13 @@ class Expansion:
     def similarities(self, X: Any) -> np.ndarray:
         """Return k(X, centres) in float64, of shape (n_rows, n_centres)."""
         n_rows = count_rows(X)
+        if len(self._everything) == 0:
+            return np.empty((n_rows, 0))
+        engine, rows = self._engine_beside(X), np.arange(n_rows)
+        if n_rows == 1:
+            return engine.values(engine.adopt(X), rows, self._everything).T
         out = np.empty((len(self._everything), padded(n_rows)))
-        if len(out):
-            engine = self._engine_beside(X)
-            engine.block(np.arange(n_rows), self._everything, out, engine.adopt(X))
+        engine.block(rows, self._everything, out, engine.adopt(X))
         return out[:, :n_rows].T
 
     @cached_property
