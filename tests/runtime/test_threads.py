@@ -11,6 +11,7 @@ from widemargin.runtime import (
     scratch,
     single_threaded_blas,
     spans,
+    spread_map,
     thread_budget,
     thread_count,
 )
@@ -71,10 +72,16 @@ def test_spans_cover_the_range_in_whole_multiples(count, cost):
     assert all(start % 64 == 0 and start < count for start in starts)
 
 
-def test_blas_is_held_until_the_last_thread_lets_go():
-    def limits():
-        return {item["num_threads"] for item in threadpool_info() if item["user_api"] == "blas"}
+def limits(*_):
+    return {item["num_threads"] for item in threadpool_info() if item["user_api"] == "blas"}
 
+
+def test_spread_problems_hold_blas_inside_a_user_s_own_limit():
+    with threadpool_limits(2), thread_budget(2):
+        assert all(seen <= {1} for seen in spread_map(limits, range(4)))
+
+
+def test_blas_is_held_until_the_last_thread_lets_go():
     with single_threaded_blas():  # loads every BLAS
         pass
     before = limits()

@@ -23,7 +23,7 @@ from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Linear
-from widemargin.runtime import Watch, thread_budget
+from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.solver import Problem, Settings, Solution, Status, solve
 
 POLISHED_ROWS = 300  # up to here, reaching machine precision costs less than checking the input
@@ -107,7 +107,7 @@ class KernelMachine(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
+        tags.input_tags.pairwise = self.kernel == PRECOMPUTED
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
 
@@ -139,16 +139,12 @@ class BaseSVM(KernelMachine, ABC):
         """
         check_parameters(self)
         X, y, sample_weight = together(X, y, sample_weight)
-        before = dict(vars(self))
-        try:
-            with (
-                thread_budget(self.n_jobs),
-                Watch(self.max_time, "Fitting" if self.verbose else None) as watch,
-            ):
-                self._fit(check_features(self, X, reset=True), y, sample_weight, watch)
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with (
+            undone_on_failure(self),
+            thread_budget(self.n_jobs),
+            Watch(self.max_time, "Fitting" if self.verbose else None) as watch,
+        ):
+            self._fit(check_features(self, X, reset=True), y, sample_weight, watch)
         return self
 
     def _fit(self, data: Data, y: Any, sample_weight: Any, watch: Watch) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -16,7 +15,7 @@ from widemargin.estimators.formulations import Output
 from widemargin.estimators.pairs import class_pairs, rows_and_signs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
-from widemargin.runtime import single_threaded_blas, spread_map
+from widemargin.runtime import spread_map
 from widemargin.solver import Problem, Settings, Solution, solves_at_once
 
 
@@ -71,16 +70,14 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             return output, sigmoid
 
         largest = sum(sorted(map(len, members))[-2:])
-        # Inside a user's own `threadpool_limits`, only the calling thread can limit BLAS.
-        with single_threaded_blas() if n_pairs > 1 else nullcontext():
-            finished = count(1)
-            solved = spread_map(
-                run,
-                range(n_pairs),
-                self._pairs_at_once(fit, largest),
-                portable=fit.engine.portable,
-                progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
-            )
+        finished = count(1)
+        solved = spread_map(
+            run,
+            range(n_pairs),
+            self._pairs_at_once(fit, largest),
+            portable=fit.engine.portable,
+            progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
+        )
         sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
         self.probA_, self.probB_ = np.transpose(sigmoids).copy()
         return [output for output, _ in solved]

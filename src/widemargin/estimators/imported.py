@@ -95,10 +95,8 @@ class LibsvmExpansion(Expansion):
 
 def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of the classes taken in `order`, return its usual position and orientation."""
-    first, second = pairs.class_pairs(len(order))
-    positions = np.zeros((len(order), len(order)), np.intp)
-    positions[first, second] = positions[second, first] = np.arange(len(first))
-    return positions[order[first], order[second]], np.sign(order[second] - order[first]) * 1.0
+    first, second = (order[side] for side in pairs.class_pairs(len(order)))
+    return pairs.pair_positions(first, second, len(order)), np.sign(second - first) * 1.0
 
 
 def _widen(matrix: Any, width: int) -> Any:

@@ -28,6 +28,12 @@ def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     return first, second
 
 
+def pair_positions(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.ndarray:
+    """The inverse of `class_pairs`, for two different classes in either order."""
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    return low * (2 * n_classes - low - 1) // 2 + high - low - 1
+
+
 def rows_and_signs(
     members: list[np.ndarray], first: int, second: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     any_width = False
     if not reset and isinstance(expansion := estimator.expansion_, LibsvmExpansion):
         X, any_width = expansion.columns(X), expansion.any_width
-    precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
+    precomputed = kernel == PRECOMPUTED
     if precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
     plain = _is_plain(X) and not hasattr(estimator, "feature_names_in_")
@@ -62,7 +62,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
 
 def _check_elsewhere(estimator: Any, X: Any, kernel: Any, reset: bool) -> Data:
     """Check rows on a cluster or a device, and leave them there."""
-    precomputed = isinstance(kernel, str) and kernel == PRECOMPUTED
+    precomputed = kernel == PRECOMPUTED
     if is_on_device(X):
         data = array_data(X, _check_block, not (precomputed or is_function(kernel)))
         if isinstance(data, LocalData):

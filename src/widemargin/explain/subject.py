@@ -123,10 +123,9 @@ class Subject:
     def between(self, codes: np.ndarray) -> Contrast:
         """Return the contrast of two classes for each row, given by their positions."""
         assert self.classes is not None
-        low, high, n_classes = codes.min(axis=1), codes.max(axis=1), len(self.classes)
-        outputs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
-        favoured = high if n_classes == 2 else low
-        return Contrast(outputs, np.where(codes[:, 0] == favoured, 1.0, -1.0), self.classes[codes])
+        (one, other), n_classes = codes.T, len(self.classes)
+        signs = np.where((one > other) == (n_classes == 2), 1.0, -1.0)
+        return Contrast(pairs.pair_positions(one, other, n_classes), signs, self.classes[codes])
 
     def decisions(self, features: Any, contrast: Contrast) -> np.ndarray:
         """Return the value of each row's own output."""

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widemargin.kernels import Kernel
 from widemargin.kernels.columns import canonical
 from widemargin.kernels.rules import Rule, enforce
+from widemargin.runtime import undone_on_failure
 
 ALWAYS_FITS = 1 << 26  # bytes that are not worth asking the system about
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -90,13 +91,9 @@ class FeatureMap(TransformerMixin, BaseEstimator, ABC):
     def _prepare(self, X: Any, whole: bool) -> Any:
         for name, rule in self.rules.items():
             enforce(self, name, getattr(self, name), rule)
-        before = dict(vars(self))
-        try:
+        with undone_on_failure(self):
             X = self._checked(X, reset=True)
             self._fit(X, X.shape[0] if whole else 1)
-        except BaseException:
-            self.__dict__ = before
-            raise
         return X
 
     def _checked(self, X: Any, reset: bool) -> Any:

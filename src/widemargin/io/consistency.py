@@ -139,7 +139,7 @@ def _check_centres(expansion: Expansion, model: KernelMachine) -> int:
     if isinstance(kernel, Kernel):
         _check_rows("support vectors", centres, kernel, _check_width(model))
     elif not callable(kernel):  # only a conversion brings a callable, never a file
-        require(isinstance(kernel, str) and kernel == PRECOMPUTED, "its kernel is unknown")
+        require(kernel == PRECOMPUTED, "its kernel is unknown")
         check_array("support vectors' positions", centres, "i", (np.size(centres),))
         inside = (centres >= 0) & (centres < _check_width(model))
         require(inside.all(), "a support vector lies outside the precomputed kernel")

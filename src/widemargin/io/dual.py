@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines import PRECOMPUTED, take_rows
+from widemargin.engines import take_rows
 from widemargin.estimators.imported import reorder_pairs
-from widemargin.estimators.pairs import dual_coefficients
+from widemargin.estimators.pairs import dual_coefficients, pair_positions
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
 
 KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
@@ -104,10 +104,5 @@ class Dual:
         values = self.coefficients[others, centres]
         own = np.repeat(np.arange(n_classes), self.n_support)[centres]
         others = others + (others >= own)
-        low, high = np.minimum(own, others), np.maximum(own, others)
-        pairs = low * (2 * n_classes - low - 1) // 2 + high - low - 1
+        pairs = pair_positions(own, others, n_classes)
         return sp.csc_array((values, (centres, pairs)), (len(self.support), len(self.intercept)))
-
-
-def is_precomputed(kernel: Any) -> bool:
-    return isinstance(kernel, str) and kernel == PRECOMPUTED

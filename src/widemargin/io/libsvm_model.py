@@ -19,7 +19,7 @@ from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.archive import ModelFileError
 from widemargin.io.atomic import atomic_write
 from widemargin.io.consistency import install, require
-from widemargin.io.dual import Dual, fitted_machine, is_precomputed, kernel_parameters
+from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
 
 TYPES = {
     "c_svc": estimators.SVC,
@@ -234,7 +234,7 @@ def write_libsvm_model(
     header = _header(model, dual, order)
     if zero_based is None:
         zero_based = getattr(expansion, "zero_based", False)
-    if is_precomputed(expansion.kernel):
+    if expansion.kernel == PRECOMPUTED:
         rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
     else:
         rows = _spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1)

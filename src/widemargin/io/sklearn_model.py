@@ -17,11 +17,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin import estimators
-from widemargin.engines import take_rows
+from widemargin.engines import PRECOMPUTED, take_rows
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install
-from widemargin.io.dual import Dual, fitted_machine, is_precomputed, kernel_parameters
+from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
 from widemargin.kernels import Kernel
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
@@ -79,7 +79,7 @@ def _set_arrays(result: Any, dual: Dual) -> None:
         setattr(result, TRAINING_ROWS, centres)
         result.support_, result.shape_fit_ = np.arange(size, dtype=np.int32), (size,)
         centres = np.empty((0, 0))
-    elif is_precomputed(result.kernel):
+    elif result.kernel == PRECOMPUTED:
         centres, result.shape_fit_ = np.empty((0, 0)), (result.n_features_in_,) * 2
     elif result._sparse:
         # LIBSVM reads these as flat arrays: 32-bit indices, and a coefficient in every place.
@@ -155,7 +155,7 @@ def _dual(estimator: Any) -> Dual:
         centres = take_rows(getattr(estimator, TRAINING_ROWS), support)
         if isinstance(estimator.kernel, Kernel):
             centres = check_array(centres, accept_sparse="csr", dtype=np.float64)
-    elif is_precomputed(estimator.kernel):
+    elif estimator.kernel == PRECOMPUTED:
         centres = support
     if sp.issparse(centres):
         centres = sp.csr_array(centres, copy=True)

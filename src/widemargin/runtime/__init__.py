@@ -10,6 +10,7 @@ from widemargin.runtime.threads import (
     thread_budget,
     thread_count,
 )
+from widemargin.runtime.undo import undone_on_failure
 from widemargin.runtime.watch import Watch
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "spread_map",
     "thread_budget",
     "thread_count",
+    "undone_on_failure",
 ]

@@ -10,13 +10,14 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from joblib.parallel import get_active_backend
 
-from widemargin.runtime.threads import parallel_map, thread_budget
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, thread_budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,7 +69,9 @@ def spread_map(
             progress(index, result)
         return result
 
-    return parallel_map(reported, range(len(items)), at_once)
+    # Inside a user's own `threadpool_limits`, only the calling thread can limit BLAS.
+    with single_threaded_blas() if len(items) > 1 else nullcontext():
+        return parallel_map(reported, range(len(items)), at_once)
 
 
 def current_client() -> tuple[Any, bool]:

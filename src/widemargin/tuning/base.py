@@ -32,7 +32,7 @@ from widemargin.estimators.parameters import (
 )
 from widemargin.kernels import Kernel
 from widemargin.kernels.rules import InvalidParameterError
-from widemargin.runtime import Watch, thread_budget
+from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.solver import Settings
 from widemargin.tuning import automatic
 from widemargin.tuning.automatic import Axis
@@ -95,9 +95,9 @@ class BaseSearch(BaseEstimator, ABC):
         """
         check_parameters(self)
         X, y, sample_weight, groups = together(X, y, sample_weight, groups)
-        before, clock = dict(vars(self)), Watch(self.max_time)
+        clock = Watch(self.max_time)
         limit = self.max_time and self.max_time * (SEARCH_SHARE if self.refit else 1)
-        try:
+        with undone_on_failure(self):
             with (
                 thread_budget(self.n_jobs),
                 Watch(limit, "Searching" if self.verbose else None) as watch,
@@ -109,12 +109,11 @@ class BaseSearch(BaseEstimator, ABC):
             if self.refit:
                 left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
                 model = clone(configure(best)).set_params(verbose=self.verbose, max_time=left)
-                self.best_estimator_ = self._refit(model, X, y, sample_weight, inputs.weighed)
-        except BaseException as error:
-            if self.__dict__.get("best_params_") is not before.get("best_params_"):
-                error.add_note(f"The search had finished, and chosen {self.best_params_}.")
-            self.__dict__ = before
-            raise
+                try:
+                    self.best_estimator_ = self._refit(model, X, y, sample_weight, inputs.weighed)
+                except BaseException as error:
+                    error.add_note(f"The search had finished, and chosen {self.best_params_}.")
+                    raise
         return self
 
     def _search(self, inputs: Inputs, configure: Callable[[Cell], Any], watch: Watch) -> Cell:
