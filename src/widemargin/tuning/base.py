@@ -15,8 +15,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -38,6 +36,7 @@ from widemargin.tuning import automatic
 from widemargin.tuning.automatic import Axis
 from widemargin.tuning.grid import Cell, Grid
 from widemargin.tuning.inputs import Inputs
+from widemargin.tuning.refit import Refit
 from widemargin.tuning.results import tabulate
 from widemargin.tuning.scales import Scales, gamma_names, with_gamma
 from widemargin.tuning.scoring import Scoring
@@ -110,7 +109,8 @@ class BaseSearch(BaseEstimator, ABC):
                 left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
                 model = clone(configure(best)).set_params(verbose=self.verbose, max_time=left)
                 try:
-                    self.best_estimator_ = self._refit(model, X, y, sample_weight, inputs.weighed)
+                    refit = Refit(model, inputs, self._scorer())
+                    self.best_estimator_ = refit.run(self.preprocess, X, y, sample_weight)
                 except BaseException as error:
                     error.add_note(f"The search had finished, and chosen {self.best_params_}.")
                     raise
@@ -123,12 +123,11 @@ class BaseSearch(BaseEstimator, ABC):
         if math.prod(len(axis.first) for axis in axes) > MOST_CELLS:
             raise ValueError(f"The grid has more than {MOST_CELLS:,} cells.")
         options = configure, scoring, self._metric(scoring), self.return_train_score, settings
-        order = check_random_state(self.random_state).permutation(n_rows)
 
         def stage(size: int) -> Grid:
             studies = inputs.studies
             if size < n_rows:
-                rows = inputs.subsample(order, size)
+                rows = inputs.subsample(size)
                 studies = [study.part(rows, self.kernel == PRECOMPUTED) for study in studies]
             return Grid(studies, *options, portable=isinstance(studies[0].data, LocalData))
 
@@ -219,6 +218,11 @@ class BaseSearch(BaseEstimator, ABC):
             )
         return scoring.names.index(self.refit)
 
+    def _scorer(self) -> Callable[..., float]:
+        """The scorer that decides."""
+        scoring = Scoring(self.scoring, self._template())
+        return scoring.scorers[scoring.names[self._metric(scoring)]]
+
     @abstractmethod
     def _epsilons(self, inputs: Inputs) -> Axis: ...
 
@@ -237,19 +241,6 @@ class BaseSearch(BaseEstimator, ABC):
         vars(template).update(parameters)
         return template
 
-    def _refit(self, model: Any, X: Any, y: Any, sample_weight: Any, weighed: np.ndarray) -> Any:
-        if self.preprocess is None:
-            return model.fit(X, y, sample_weight).set_params(max_time=None)
-        preprocess = clone(self.preprocess)
-        if weighed.all():
-            features = preprocess.fit_transform(X, y)
-        else:  # the others are left out, but keep their places for `support_`
-            rows = np.flatnonzero(weighed)
-            features = preprocess.fit_transform(_safe_indexing(X, rows), _safe_indexing(y, rows))
-            features = _safe_indexing(features, np.maximum(np.cumsum(weighed) - 1, 0))
-        model.fit(features, y, sample_weight).set_params(max_time=None)
-        return Pipeline([("preprocess", preprocess), ("model", model)])
-
     def _best(self) -> Any:
         check_is_fitted(self)
         if not hasattr(self, "best_estimator_"):
@@ -263,13 +254,13 @@ class BaseSearch(BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the refitted model by `scoring`, as GridSearchCV does."""
-        model, scoring = self._best(), Scoring(self.scoring, self._template())
+        model = self._best()
         X, y, sample_weight = together(X, y, sample_weight)
         if self.preprocess is None and (is_dask(X) or is_on_device(X)):  # scorers need NumPy
             model, apply = copy(model), model._apply
             model._apply = lambda X, function: on_host(apply(X, function))
         extra = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}
-        return scoring.scorers[scoring.names[self._metric(scoring)]](model, X, on_host(y), **extra)
+        return self._scorer()(model, X, on_host(y), **extra)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_params_")

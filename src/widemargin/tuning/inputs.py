@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import validate_data
 
 from widemargin.engines import PRECOMPUTED, LocalData, count_rows
@@ -43,6 +43,8 @@ class Inputs:
             self.n_rows = count_rows(validate_data(search, X, skip_check_array=True))
         self.weights = weights = check_weights(sample_weight, self.n_rows)
         self.weighed = np.ones(self.n_rows, bool) if weights is None else weights > 0
+        order = check_random_state(search.random_state).permutation(self.n_rows)
+        self.order = order[np.argsort(~self.weighed[order], kind="stable")]
         self.classes, self.spread = None, 1.0
         if is_classifier(search):
             self.classes, self.targets = check_labels(search, y, self.n_rows)
@@ -105,10 +107,9 @@ class Inputs:
         positions[train] = np.arange(len(train))
         return LocalData(stacked[positions])
 
-    def subsample(self, order: np.ndarray, size: int) -> np.ndarray:
-        """Return the first `size` rows of a random `order`, and some of each class and split."""
-        order = order[np.argsort(~self.weighed[order], kind="stable")]
-        rank = np.argsort(order)
+    def subsample(self, size: int) -> np.ndarray:
+        """Return the first `size` rows of `order`, and some of each class and split, sorted."""
+        order, rank = self.order, np.argsort(self.order)
         n_classes = 0 if self.classes is None else len(self.classes)
         per_side = max(LEAST_PER_CLASS * FEW_SPLITS // max(len(self.splits), FEW_SPLITS), 2)
         strata = [(self.targets == code, LEAST_PER_CLASS) for code in range(n_classes)]
