@@ -147,6 +147,8 @@ def smo(
         if not top - bottom > tol:
             settled, group = settled + 1, n_groups - 1 - group
             continue
+        if len(values) < min(n, lines[n] + 2 * LINES_AT_ONCE):  # no room for more lines
+            break
         i = label_of_largest(best, label)
         if lines[i] < 0:
             _fetch(square, work, wanted, i, group, (top + bottom) / 2)

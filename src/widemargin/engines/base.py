@@ -37,6 +37,9 @@ class Engine(ABC):
     concurrent = True  # whether several threads may call the engine at once
     portable = True  # whether a pickled copy works in another process
     has_float32 = False
+    longest_square = (
+        0  # if values are so slow that each should be kept: the most rows of a lazy one
+    )
     working_set: int | None = None  # variables a round, if calls are slow enough to want many
 
     @abstractmethod
@@ -95,10 +98,10 @@ class Engine(ABC):
 
         parallel_map(write, range(0, len(centres), TILE_CENTRES), None if self.concurrent else 1)
 
-    def square(self, rows: np.ndarray, precise: bool, lazy: bool = False) -> Square:
+    def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
         """Return K[rows, rows] for the compiled solver, in this thread's scratch memory.
 
-        With `lazy`, an engine may leave lines to be computed when they are first needed.
+        With `lazy`, an engine may leave room for that many lines, to be computed when needed.
         """
         values = square_room(len(rows), precise)
         values[:, len(rows) :] = 0

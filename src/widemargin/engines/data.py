@@ -18,8 +18,8 @@ from widemargin.engines.given import (
 )
 from widemargin.engines.mapped import MappedEngine
 from widemargin.engines.summed import SumEngine
-from widemargin.engines.tiled import LinearEngine, TileEngine
-from widemargin.kernels import Kernel, Linear, MetricKernel
+from widemargin.engines.tiled import LinearEngine, LocalisedEngine, TileEngine
+from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
 from widemargin.panels import CompiledMap
 
 _BLOCK_VALUES = 1 << 16  # statistics are taken a cache-sized block at a time, never on a copy of X
@@ -68,6 +68,8 @@ class LocalData(Data):
         if isinstance(term, MetricKernel) and (scalar_map := term.compiled_map()):
             if term.metric == "dot" and scalar_map == CompiledMap():
                 return LinearEngine(self.X, term, shift=False)
+            if isinstance(term, RBF) and LocalisedEngine.suits(self.X, term):
+                return LocalisedEngine(self.X, term)
             return TileEngine(self.X, term, scalar_map)
         return MappedEngine(self.X, term)
 

@@ -1,12 +1,12 @@
 """The CPU engines for kernel objects, on dense or sparse rows.
 
-Kernel values are recomputed, never cached: with few features that is faster than reading them
+Products recompute their kernel values: with few features that is faster than reading them
 back from memory, and with many the solver's shrinking asks for few values twice.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import dot_rows, sum_rows
+from widemargin.engines import cells
 from widemargin.engines.base import Engine
-from widemargin.kernels import MetricKernel
+from widemargin.kernels import RBF, MetricKernel
 from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
 
 
@@ -32,6 +33,7 @@ class TileEngine(Engine):
         self.layout = Layout(kernel.embed(X), kernel.metric, shift, kernel.sharpness)
         self.tiler = Tiler(self.layout, scalar_map)
         self.own: Rows = self.layout.rows
+        self.longest_square = self.tiler.most_packed if self.layout.n_rare else 0
         self.sizes = self.tiler.sizes(self.own)
 
     def adopt(self, X: Any) -> Rows:
@@ -57,9 +59,9 @@ class TileEngine(Engine):
     ) -> np.ndarray:
         return self.tiler.product(source, rows, self.own, centres, terms, precise)
 
-    def square(self, rows: np.ndarray, precise: bool, lazy: bool = False) -> Square:
-        if lazy and self.tiler.can_pack(len(rows)):
-            return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise)
+    def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
+        if lazy and len(rows) <= self.tiler.most_packed:
+            return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise, lazy)
         return super().square(rows, precise)
 
     @cached_property
@@ -82,6 +84,33 @@ class TileEngine(Engine):
 
     def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
         return self.own.first_copies(labels)
+
+
+class LocalisedEngine(TileEngine):
+    """An RBF kernel on dense rows that is so narrow that most of its values are negligible."""
+
+    def __init__(self, X: np.ndarray, kernel: RBF) -> None:
+        super().__init__(X, kernel, kernel.compiled_map())
+        self._cut = partial(cells.Cells.cut, X, kernel.gamma)
+
+    @staticmethod
+    def suits(X: Any, kernel: MetricKernel) -> bool:
+        if type(kernel) is not RBF or not isinstance(X, np.ndarray):
+            return False
+        if len(X) < cells.FEWEST_ROWS or X.shape[1] > cells.MOST_FEATURES:
+            return False
+        return np.mean(kernel(X[:: len(X) // 100]) > cells.NEGLIGIBLE) < cells.MOST_NEAR
+
+    @cached_property
+    def _cells(self) -> cells.Cells | None:
+        return self._cut()
+
+    def product(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    ) -> np.ndarray:
+        if self._cells is None:
+            return super().product(rows, centres, coefficients, precise)
+        return self._cells.product(super().product, rows, centres, coefficients, precise)
 
 
 class LinearEngine(TileEngine):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from widemargin.compiled.platt import fit_sigmoid
 from widemargin.engines import Engine
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.sample import Sample
-from widemargin.solver import Problem, Settings, Solution, Status, solve
+from widemargin.runtime import parallel_map
+from widemargin.solver import Problem, Settings, Solution, Status, quick_refit, solve
 
 N_FOLDS = 5  # as in LIBSVM
 
@@ -41,8 +43,12 @@ def exact_refit(
     """Refit from the solution on all rows. `build` makes a problem from the weights that train."""
     settings = replace(settings, polish=False, watch=settings.watch.silent())
 
+    quick = cache(lambda: quick_refit(engine, build(np.ones(len(whole.pulls))), whole, settings))
+
     def refit(weights: np.ndarray) -> tuple[np.ndarray | float, Status]:
         problem = build(weights)
+        if quickly := quick():
+            return quickly(problem), Status.CONVERGED
         solution = solve(engine, problem, settings, known=whole)
         if solution.unit <= 0:
             return 0.0, solution.status
@@ -53,7 +59,7 @@ def exact_refit(
 
 
 def held_out_decisions(
-    refit: Refit, shares: np.ndarray, signs: np.ndarray, status: Status
+    refit: Refit, shares: np.ndarray, signs: np.ndarray, status: Status, at_once: int
 ) -> tuple[np.ndarray, Status]:
     """Refit without each fold.
 
@@ -61,13 +67,17 @@ def held_out_decisions(
     fold short.
     """
     decisions = np.zeros(shares.shape)
-    for fold in range(N_FOLDS):
+
+    def hold_out(fold: int) -> Status:
         weights = shares[np.arange(N_FOLDS) != fold].sum(axis=0)
         left = signs[weights > 0]
         if abs(left.sum()) == len(left):  # one class, or none
-            decisions[fold] = np.sign(left.sum())
-            continue
-        decisions[fold], ended = refit(weights)
+            decisions[fold], ended = np.sign(left.sum()), status
+        else:
+            decisions[fold], ended = refit(weights)
+        return ended
+
+    for ended in parallel_map(hold_out, range(N_FOLDS), at_once):
         if ended in (Status.MAX_ITER, Status.MAX_TIME):
             status = ended
     return decisions, status

@@ -17,6 +17,7 @@ from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
 from widemargin.solver import Problem, Settings, Solution, solves_at_once
+from widemargin.solver.paths import SMALL
 
 
 class _BaseSVC(PairwiseClassifier, BaseSVM):
@@ -85,6 +86,9 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
         return solves_at_once(fit.engine, n_rows, fit.settings)
 
+    def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
+        return 1
+
     def _calibrate(
         self,
         fit: Fit,
@@ -96,7 +100,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         shares: np.ndarray,
     ) -> tuple[float, float]:
         decisions, output.status = calibration.held_out_decisions(
-            refit, shares, signs, output.status
+            refit, shares, signs, output.status, self._folds_at_once(fit, len(rows))
         )
         # Class weights move the boundary, but do not change how often each class occurs.
         counts = shares / self.class_weight_[fit.sample.targets[rows]]
@@ -119,6 +123,10 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
 
 
 class _ExactSVC(_BaseSVC):
+    def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
+        """Class pairs already take the threads, and a small problem's folds share one square."""
+        return self._pairs_at_once(fit, n_rows) if len(self.classes_) == 2 and n_rows > SMALL else 1
+
     @abstractmethod
     def _problem(
         self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float

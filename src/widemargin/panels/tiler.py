@@ -27,7 +27,7 @@ POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too shor
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
 EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
 FEW_ROWS = 4
-MOST_PACKED = 1 << 20  # values: more would not stay in cache between the lines of a lazy square
+MOST_PACKED = 1 << 21  # values: more would not stay in cache between the lines of a lazy square
 _NO_TERMS = np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0)
 _NO_OUTPUT = np.empty((0, 0))
 _NO_POSTINGS = np.empty(0, np.uint32)
@@ -68,9 +68,11 @@ def padded(count: int) -> int:
     return -(-count // WIDEST) * WIDEST
 
 
-def square_room(size: int, precise: bool) -> np.ndarray:
+def square_room(size: int, precise: bool, n_lines: int | None = None) -> np.ndarray:
     """Return this thread's room for a square. Lines are staggered, lest they share cache sets."""
-    return scratch("square", (size, padded(size) + 16), np.float64 if precise else np.float32)
+    return scratch(
+        "square", (n_lines or size, padded(size) + 16), np.float64 if precise else np.float32
+    )
 
 
 def finished_square(values: np.ndarray, rows: np.ndarray) -> Square:
@@ -172,11 +174,13 @@ class Tiler:
             scratch("posted", shape, dtype),
         )
 
-    def can_pack(self, count: int) -> bool:
-        return count * self.layout.n_panel <= MOST_PACKED
+    @property
+    def most_packed(self) -> int:
+        """The most rows that a lazy square may have."""
+        return MOST_PACKED // (self.layout.n_panel + 1)
 
     def lazy_square(
-        self, rows: Rows, which: np.ndarray, diagonal: np.ndarray, precise: bool
+        self, rows: Rows, which: np.ndarray, diagonal: np.ndarray, precise: bool, n_lines: int
     ) -> Square:
         """Return a square with no lines yet."""
         lines = np.full(len(which) + 1, -1)
@@ -186,7 +190,7 @@ class Tiler:
             self.recipe,
             self.chunk(rows, which, len(which), precise),
         )
-        return Square(square_room(len(which), precise), lines, diagonal, which, *source)
+        return Square(square_room(len(which), precise, n_lines), lines, diagonal, which, *source)
 
     def block(
         self, rows: Rows, which: np.ndarray, centres: Rows, chosen: np.ndarray, out: np.ndarray

@@ -16,6 +16,7 @@ from widemargin.solver.problem import Settings
 WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
 CROWDED = 1.5  # a level is also one block if it is at most this many times its free variables ...
 WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly as from the kernel
+LONGEST = 12_000  # variables in one block, if the engine's lines cost more than SMO's passes
 BLOCK = 512  # variables in a working set, at least
 BLOCK_SHARE = 0.7  # of the free variables: they hold each other back, so they move best together
 BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
@@ -50,13 +51,15 @@ class Blocks:
 
     def __init__(self, budget: Budget) -> None:
         self.budget, self.largest = budget, largest_square(budget.settings)
+        self.longest = min(LONGEST, budget.engine.longest_square)
         self.kept: tuple[Level, bool, Square] | None = None
 
     def optimise(self, level: Level, survey: Survey, aim: float) -> int:
         """Work on the whole level if it is small, else on a working set; return the steps."""
         budget, precise = self.budget, self.budget.precise
         largest = self.largest if precise else min(1.4 * self.largest, WHOLE_MOST)
-        if whole := len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest):
+        whole = len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest)
+        if whole := whole or (len(level) <= self.longest and not precise):
             chosen, tol, square = np.arange(len(level)), 0.9 * aim, self._whole_square(level)
         else:
             size = min(max(BLOCK, int(BLOCK_SHARE * survey.n_free)), WHOLE)
@@ -75,10 +78,14 @@ class Blocks:
             level.absorb(moves[1, :n], level.rows, moves[0, :n], precise)
         else:
             level.update(square.rows, moves[0, :n])
+        if len(square.values) < min(n, square.lines[-1] + 2 * GROUP):
+            self.longest = 0  # the cache is full
+            return steps or self.optimise(level, survey, aim)
         return steps
 
     def _whole_square(self, level: Level) -> Square:
         precise = self.budget.precise
         if self.kept is None or self.kept[0] is not level or self.kept[1] != precise:
-            self.kept = level, precise, self.budget.engine.square(level.rows, precise, lazy=True)
+            n_lines = min(len(level), 2 * self.largest**2 // len(level))
+            self.kept = level, precise, self.budget.engine.square(level.rows, precise, n_lines)
         return self.kept[2]

@@ -144,7 +144,8 @@ class _Run:
     def start(self, guess: np.ndarray | None, known: Solution | None) -> None:
         """Make the coefficients feasible: near those given, or as a subsample's model suggests."""
         problem, root = self.problem, self.root
-        if guess is None and known is None and (sample := start.subsample(problem, root)):
+        cold = guess is None and known is None and len(root) > self.blocks.longest
+        if cold and (sample := start.subsample(problem, root)):
             coarse = _Run(sample, self.budget)
             coarse.start(None, None)
             survey = coarse.root.survey()

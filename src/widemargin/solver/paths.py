@@ -7,6 +7,8 @@ than a call of `solve` spends in Python. A step that turns out to be hard is han
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,6 +48,26 @@ def solve_paths(
     for fold, bounds in enumerate(weights * (problem.lower + problem.upper)):
         factors = factors[: walk.run(fold, bounds, factors)]
     return walk.paths
+
+
+def quick_refit(
+    engine: Engine, problem: Problem, solved: Solution, settings: Settings
+) -> Callable[[Problem], np.ndarray] | None:
+    """Return a way to get the decision values of `problem` under other bounds, from zero.
+
+    Only for a problem so small and easy that a warm start would cost more Python than it saves.
+    """
+    walk = _Walk(engine, problem, settings, (1, 1, len(problem.rows)))
+    limited = min(settings.max_steps, settings.watch.deadline) < math.inf
+    easy = solved.steps <= EASY_STEPS * len(problem.rows) / 2
+    if limited or any(problem.totals) or not (walk.small and easy):
+        return None
+
+    def refit(other: Problem) -> np.ndarray:
+        walk.run(0, np.add(other.lower, other.upper), np.ones(1))
+        return walk.paths.decisions[0, 0].copy()
+
+    return refit
 
 
 class _Walk:
@@ -93,7 +115,7 @@ class _Walk:
     ) -> int:
         problem, paths, n = self.problem, self.paths, len(bounds)
         if self.square is None:
-            self.square = self.engine.square(problem.rows, True, lazy=True)
+            self.square = self.engine.square(problem.rows, True, len(problem.rows))
         tol = POLISHED if self.settings.polish else AIM * self.settings.tol
         limits = tol, int(min(EASY_STEPS * n + 500, self.settings.max_steps))
         outputs = (

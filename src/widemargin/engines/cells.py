@@ -1,0 +1,80 @@
+"""Skip the parts of an RBF product that are too far apart to count.
+
+With a large gamma, or categories that set rows far apart, most kernel values are below float64's
+rounding. A k-d tree cuts the rows into cells, and each cell meets only the centres of cells whose
+bounding boxes are near its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from widemargin.runtime import parallel_map
+
+NEGLIGIBLE = 2.0**-53  # a kernel value that is dropped: within what `rounding` allows for anyway
+FEWEST_ROWS = 20_000  # below, the Python for each cell costs what skipping saves
+MOST_FEATURES = 200  # beyond, bounding boxes overlap and the tree is slow to build
+MOST_NEAR = 0.3  # share of the kernel values that are left, up to which cells pay
+CELL_ROWS, MOST_CELLS = 1024, 512
+SMALLEST_PRODUCT = 4e6  # kernel values
+
+Product = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
+
+
+class Cells:
+    """Each row's cell, and which cells are near each other."""
+
+    def __init__(self, of_row: np.ndarray, near: np.ndarray) -> None:
+        self.of_row, self.near = of_row, near
+
+    @classmethod
+    def cut(cls, X: np.ndarray, gamma: float) -> Cells | None:
+        """Return the cells of X, or None if they would skip too little."""
+        from scipy.spatial import cKDTree
+
+        # Cuts at the midpoint, not the median, part the two values of an indicator.
+        tree = cKDTree(X, leafsize=max(CELL_ROWS, len(X) // 100), balanced_tree=False)
+        nodes, leaves = [tree.tree], []
+        while nodes and len(leaves) <= MOST_CELLS:
+            node = nodes.pop()
+            if node.split_dim < 0:
+                leaves.append(tree.indices[node.start_idx : node.end_idx])
+            else:
+                nodes += node.lesser, node.greater
+        if nodes:
+            return None
+        of_row, (low, high) = np.empty(len(X), np.int16), np.empty((2, len(leaves), X.shape[1]))
+        for cell, rows in enumerate(leaves):
+            of_row[rows], low[cell], high[cell] = cell, X[rows].min(axis=0), X[rows].max(axis=0)
+        gaps = (
+            np.maximum(np.maximum(low - top, bottom - high), 0)
+            for bottom, top in zip(low, high, strict=True)
+        )
+        near = np.array([gamma * np.square(gap).sum(axis=1) < -np.log(NEGLIGIBLE) for gap in gaps])
+        shares = np.bincount(of_row) / len(X)
+        return cls(of_row, near) if (np.outer(shares, shares) * near).sum() < MOST_NEAR else None
+
+    def product(
+        self,
+        plain: Product,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: np.ndarray,
+        precise: bool,
+    ) -> np.ndarray:
+        """Return what the `plain` product would, calling it for each cell and its near centres."""
+        if len(rows) * len(centres) < SMALLEST_PRODUCT:
+            return plain(rows, centres, coefficients, precise)
+        cells, of_centre, out = self.of_row[rows], self.of_row[centres], np.zeros(len(rows))
+        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)
+        ends = np.cumsum(counts)
+
+        def add(cell: int) -> None:
+            members = order[ends[cell] - counts[cell] : ends[cell]]
+            if len(near := self.near[cell][of_centre].nonzero()[0]):
+                out[members] = plain(rows[members], centres[near], coefficients[near], precise)
+
+        parallel_map(add, counts.nonzero()[0].tolist())
+        return out
