@@ -27,7 +27,7 @@ def test_product_skips_most_values_and_loses_none(islands):
     np.testing.assert_allclose(
         engine.product(rows, centres, coefficients, True), expected, atol=1e-12
     )
-    assert cells.Cells.cut(islands, 30).near.mean() < 0.2
+    assert cells.Cells.cut(islands, 30).near.mean() < 0.3
     assert cells.Cells.cut(islands, 1) is None
 
 

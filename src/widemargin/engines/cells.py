@@ -11,23 +11,30 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.runtime import parallel_map
+from widemargin.runtime import parallel_map, thread_budget
 
 NEGLIGIBLE = 2.0**-53  # a kernel value that is dropped: within what `rounding` allows for anyway
 FEWEST_ROWS = 20_000  # below, the Python for each cell costs what skipping saves
 MOST_FEATURES = 200  # beyond, bounding boxes overlap and the tree is slow to build
 MOST_NEAR = 0.3  # share of the kernel values that are left, up to which cells pay
-CELL_ROWS, MOST_CELLS = 1024, 512
+CELL_ROWS, MOST_CELLS = 256, 1024
+POOLS = 40
 SMALLEST_PRODUCT = 4e6  # kernel values
 
 Product = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
 
 
 class Cells:
-    """Each row's cell, and which cells are near each other."""
+    """Each row's cell and pool of cells, and which cells are near each pool."""
 
-    def __init__(self, of_row: np.ndarray, near: np.ndarray) -> None:
-        self.of_row, self.near = of_row, near
+    def __init__(self, of_row: np.ndarray, near_cells: np.ndarray) -> None:
+        # Each call costs Python, so cells with like neighbours are pooled.
+        order = np.lexsort(near_cells.T)
+        sizes, pool = np.bincount(of_row)[order], np.empty(len(order), np.int16)
+        pool[order] = (np.cumsum(sizes) - sizes) * POOLS // len(of_row)
+        self.cell, self.pool = of_row, pool[of_row]
+        self.near = np.zeros((POOLS, len(order)), bool)
+        np.logical_or.at(self.near, pool, near_cells)
 
     @classmethod
     def cut(cls, X: np.ndarray, gamma: float) -> Cells | None:
@@ -35,7 +42,7 @@ class Cells:
         from scipy.spatial import cKDTree
 
         # Cuts at the midpoint, not the median, part the two values of an indicator.
-        tree = cKDTree(X, leafsize=max(CELL_ROWS, len(X) // 100), balanced_tree=False)
+        tree = cKDTree(X, leafsize=max(CELL_ROWS, len(X) // 300), balanced_tree=False)
         nodes, leaves = [tree.tree], []
         while nodes and len(leaves) <= MOST_CELLS:
             node = nodes.pop()
@@ -64,17 +71,18 @@ class Cells:
         coefficients: np.ndarray,
         precise: bool,
     ) -> np.ndarray:
-        """Return what the `plain` product would, calling it for each cell and its near centres."""
+        """Return what the `plain` product would, calling it for each pool and its near centres."""
         if len(rows) * len(centres) < SMALLEST_PRODUCT:
             return plain(rows, centres, coefficients, precise)
-        cells, of_centre, out = self.of_row[rows], self.of_row[centres], np.zeros(len(rows))
-        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)
+        pools, cells, out = self.pool[rows], self.cell[centres], np.zeros(len(rows))
+        order, counts = np.argsort(pools, kind="stable"), np.bincount(pools)
         ends = np.cumsum(counts)
 
-        def add(cell: int) -> None:
-            members = order[ends[cell] - counts[cell] : ends[cell]]
-            if len(near := self.near[cell][of_centre].nonzero()[0]):
-                out[members] = plain(rows[members], centres[near], coefficients[near], precise)
+        def add(pool: int) -> None:
+            members = order[ends[pool] - counts[pool] : ends[pool]]
+            if len(near := self.near[pool][cells].nonzero()[0]):
+                with thread_budget(1):
+                    out[members] = plain(rows[members], centres[near], coefficients[near], precise)
 
         parallel_map(add, counts.nonzero()[0].tolist())
         return out
