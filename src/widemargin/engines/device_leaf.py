@@ -52,7 +52,7 @@ class Leaf:
         X = kernel.embed(device.double(X))
         self.width = X.shape[1]
         self.medians = np.zeros(self.width)
-        if shift or kernel.metric in ("sqeuclidean", "manhattan"):
+        if shift or kernel.shiftable:
             sample = device.get(X[:: X.shape[0] // SAMPLE_ROWS + 1, :])
             self.medians = np.sort(sample, axis=0)[len(sample) // 2]
         self.heavy = np.full(self.width, kernel.metric != "dot")
