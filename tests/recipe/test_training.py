@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics, svm
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
@@ -138,6 +140,15 @@ def test_with_probabilities_the_label_is_the_most_probable_class():
     chances = model.predict_proba(X)
     assert_allclose(chances.sum(axis=1), 1)
     assert_array_equal(model.predict(X), model.classes_[chances.argmax(axis=1)])
+
+
+def test_scikit_learn_can_score_the_model_and_tell_what_it_offers():
+    X, y = patients()
+    plain, calibrated = (wm.train(X, y, probability=p, **FIXED) for p in (False, True))
+    assert not hasattr(plain, "predict_proba")
+    assert is_classifier(plain)
+    assert get_scorer("accuracy")(plain, X, y) == pytest.approx(plain.score(X, y))
+    assert get_scorer("roc_auc")(calibrated, X, y) > 0.9
 
 
 def test_float32_labels_come_back_as_they_were():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from scipy import sparse
+from sklearn.utils.metaestimators import available_if
 
 from widemargin.recipe.encoding import Encoder
 from widemargin.recipe.inputs import Matrix, as_data, find_columns
@@ -97,6 +98,9 @@ class PreparedModel:
     def __repr__(self) -> str:
         return f"PreparedModel({self.target.task} of {self.target.name!r} by {self.estimator!r})"
 
+    def __sklearn_tags__(self) -> Any:
+        return self.estimator.__sklearn_tags__()  # so that scorers can tell the task
+
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
@@ -125,10 +129,9 @@ class PreparedModel:
         """
         return self.spell(self.predict_features(self.transform(X), strength=False).values)
 
+    @available_if(lambda model: model.estimator.predict_proba)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, of shape (n_rows, n_classes)."""
-        if not self.has_probabilities:
-            raise AttributeError("Train with probability=True to get probabilities.")
+        """The probability of each class, of shape (n_rows, n_classes). Needs `probability=True`."""
         return self._probabilities(self.transform(X))
 
     def evaluate(self, X: Any, y: Any) -> Scores:
