@@ -17,8 +17,8 @@ NEGLIGIBLE = 2.0**-53  # a kernel value that is dropped: within what `rounding` 
 FEWEST_ROWS = 20_000  # below, the Python for each cell costs what skipping saves
 MOST_FEATURES = 200  # beyond, bounding boxes overlap and the tree is slow to build
 MOST_NEAR = 0.3  # share of the kernel values that are left, up to which cells pay
-CELL_ROWS, MOST_CELLS = 256, 1024
-POOLS = 40
+CELL_ROWS, MOST_CELLS = 256, 1024  # small enough to part rare categories, few enough to compare
+POOLS = 40  # calls for each product
 SMALLEST_PRODUCT = 4e6  # kernel values
 
 Product = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
@@ -43,7 +43,8 @@ class Cells:
 
         # Cuts at the midpoint, not the median, part the two values of an indicator.
         tree = cKDTree(X, leafsize=max(CELL_ROWS, len(X) // 300), balanced_tree=False)
-        nodes, leaves = [tree.tree], []
+        nodes = [tree.tree]
+        leaves: list[np.ndarray] = []
         while nodes and len(leaves) <= MOST_CELLS:
             node = nodes.pop()
             if node.split_dim < 0:

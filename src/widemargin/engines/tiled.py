@@ -99,7 +99,7 @@ class LocalisedEngine(TileEngine):
             return False
         if len(X) < cells.FEWEST_ROWS or X.shape[1] > cells.MOST_FEATURES:
             return False
-        return np.mean(kernel(X[:: len(X) // 100]) > cells.NEGLIGIBLE) < cells.MOST_NEAR
+        return bool(np.mean(kernel(X[:: len(X) // 100]) > cells.NEGLIGIBLE) < cells.MOST_NEAR)
 
     @cached_property
     def _cells(self) -> cells.Cells | None:
