@@ -83,8 +83,9 @@ class _Run:
             aim = max(target, enough) if budget.effort >= until else target
             if survey.gap <= aim:
                 break
-            if settled and (active := self.in_play(level, survey)) is not None:
-                self.descend_part(level, active, aim)
+            active, settled = self.in_play(level, survey) if settled else None, True
+            if active is not None:
+                settled = self.descend_part(level, active, aim)  # else it would be chosen again
             elif budget.stepping > NEWTON_WAIT * self.newton.cost(level, survey.n_free):
                 self.newton.step(level)
             else:
@@ -95,7 +96,7 @@ class _Run:
                     budget.precise = True
                 if len(level) < CRAWLING * survey.n_free:
                     budget.stepping = budget.effort - before
-            survey, settled = level.survey(), True
+            survey = level.survey()
             budget.show(survey.gap, len(level))
         return survey
 
@@ -116,8 +117,8 @@ class _Run:
         active: np.ndarray,
         target: float,
         pending: np.ndarray | None = None,
-    ) -> None:
-        """Solve the active variables alone, then update the others with the net change.
+    ) -> bool:
+        """Solve the active variables alone, and update the others. Return whether any moved.
 
         `pending` is a change of the coefficients that the pulls do not reflect yet.
         """
@@ -131,6 +132,7 @@ class _Run:
         self.descend(inner, survey, target, NEST_GAP * survey.gap if pending is None else 0, until)
         changes[active] += inner.state[COEF] - level.state[COEF, active]
         level.merge(inner, active, changes)
+        return bool(changes.any())
 
     def check(self, survey: Survey) -> Survey:
         """Recompute in float64 the pulls whose drift may hide a violation; survey the worst."""
