@@ -52,7 +52,9 @@ def test_lists_the_largest_terms(data, kind, store, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["linear", "poly", "precomputed", wm.kernels.Matern(), rbf_kernel], ids=str
+    "kernel",
+    ["linear", "poly", "precomputed", wm.kernels.Matern(), rbf_kernel],
+    ids=lambda kernel: getattr(kernel, "__name__", str(kernel)),
 )
 def test_all_the_terms_add_up_with_any_kernel(data, kernel):
     X, target = data
