@@ -61,8 +61,15 @@ class TileEngine(Engine):
 
     def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
         if lazy and len(rows) <= self.tiler.most_packed:
-            return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise, lazy)
+            return self.tiler.lazy_square(
+                self.own, rows, self.diagonal(rows), precise, (lazy, len(rows))
+            )
         return super().square(rows, precise)
+
+    def shared_square(self, rows: np.ndarray, size: int) -> Square | None:
+        if size > self.tiler.most_packed:
+            return None
+        return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), True, (size, size))
 
     @cached_property
     def _diagonal(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from widemargin.estimators import calibration, formulations
 from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.pairs import class_pairs, rows_and_signs
+from widemargin.estimators.tiny_pairs import solve_tiny_pairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
@@ -71,17 +72,23 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             return output, sigmoid
 
         largest = sum(sorted(map(len, members))[-2:])
-        finished = count(1)
+        tiny = self._solve_tiny_pairs(fit, members)
+        left = [pair for pair in range(n_pairs) if calibrating or pair not in tiny]
+        finished = count(n_pairs - len(left) + 1)
         solved = spread_map(
             run,
-            range(n_pairs),
+            left,
             self._pairs_at_once(fit, largest),
             portable=fit.engine.portable,
             progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
         )
         sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
         self.probA_, self.probB_ = np.transpose(sigmoids).copy()
-        return [output for output, _ in solved]
+        outputs = {pair: output for pair, (output, _) in zip(left, solved, strict=True)} | tiny
+        return [outputs[pair] for pair in range(n_pairs)]
+
+    def _solve_tiny_pairs(self, fit: Fit, members: list[np.ndarray]) -> dict[int, Output]:
+        return {}
 
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
         return solves_at_once(fit.engine, n_rows, fit.settings)
@@ -247,6 +254,9 @@ class SVC(_ExactSVC):
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+
+    def _solve_tiny_pairs(self, fit: Fit, members: list[np.ndarray]) -> dict[int, Output]:
+        return solve_tiny_pairs(fit, members, float(self.C))
 
     def _problem(
         self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float

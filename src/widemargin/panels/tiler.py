@@ -180,17 +180,23 @@ class Tiler:
         return MOST_PACKED // (self.layout.n_panel + 1)
 
     def lazy_square(
-        self, rows: Rows, which: np.ndarray, diagonal: np.ndarray, precise: bool, n_lines: int
+        self,
+        rows: Rows,
+        which: np.ndarray,
+        diagonal: np.ndarray,
+        precise: bool,
+        shape: tuple[int, int],
     ) -> Square:
-        """Return a square with no lines yet."""
-        lines = np.full(len(which) + 1, -1)
+        """Return a square with no lines yet, and room for so many lines over so many of `which`."""
+        n_lines, size = shape
+        lines = np.full(size + 1, -1)
         lines[-1] = 0
         source = (
             rows.store(precise, self.expanded),
             self.recipe,
-            self.chunk(rows, which, len(which), precise),
+            self.chunk(rows, which, size, precise),
         )
-        return Square(square_room(len(which), precise, n_lines), lines, diagonal, which, *source)
+        return Square(square_room(size, precise, n_lines), lines, diagonal, which, *source)
 
     def block(
         self, rows: Rows, which: np.ndarray, centres: Rows, chosen: np.ndarray, out: np.ndarray

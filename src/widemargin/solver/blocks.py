@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.compiled.smo import WORK_LINES, Square, smo
 from widemargin.compiled.tiles import GROUP
@@ -39,10 +40,12 @@ def step_cost(n_variables: int, precise: bool) -> float:
     return 100 + words * (0.25 + words / 10_000)  # lines of large squares come from slower caches
 
 
-def workspace(square: Square, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def workspace(
+    size: int, dtype: DTypeLike, whole: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the last three arguments of `smo`. A `whole` level also gets its change of pulls."""
-    width = padded(len(square.rows))
-    work = scratch("smo", (WORK_LINES, width + 16), square.values.dtype)
+    width = padded(size)
+    work = scratch("smo", (WORK_LINES, width + 16), dtype)
     return work, np.empty(GROUP, np.intp), np.zeros((1 + whole, width))
 
 
@@ -66,7 +69,7 @@ class Blocks:
             size = min(max(budget.engine.working_set or 0, size), self.largest)
             chosen, tol = level.working_set(survey, size), max(0.5 * aim, BLOCK_GAP * survey.gap)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
-        n, (work, wanted, moves) = len(chosen), workspace(square, whole)
+        n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
         most = int(min(max(BLOCK_STEPS * n, 1000), budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)

@@ -121,7 +121,7 @@ class _Walk:
         outputs = (
             each[fold, first:] for each in (paths.coefficients, paths.decisions, paths.levels)
         )
-        room = np.arange(n), *workspace(self.square, whole=True)
+        room = np.arange(n), *workspace(n, np.float64, whole=True)
         done, steps = follow(
             self.square, state, problem.linear, bounds, factors, *limits, *room, *outputs
         )
