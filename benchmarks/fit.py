@@ -29,7 +29,7 @@ from benchmarks.workloads import GENERATED, INTELEX, PUBLIC, SKLEARN, WORKLOADS
 VARIANTS = {
     SKLEARN: [Contender(SKLEARN, "float64", size) for size in (2000, 200)],
     INTELEX: [
-        Contender(INTELEX, dtype, size) for size in (2000, 200) for dtype in ("float32", "float64")
+        Contender(INTELEX, dtype, size) for size in (200, 2000) for dtype in ("float32", "float64")
     ],
 }
 SCORE_SLACK = 0.005  # a peer further than this from the checked model's score is wrong

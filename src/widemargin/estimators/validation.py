@@ -53,7 +53,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     elif not plain or X.shape[1] != estimator.n_features_in_:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         X = check(X, accept_sparse="csr", dtype=list(_FLOATS))
-        X = canonical(X)
+    X = canonical(X)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
@@ -89,9 +89,11 @@ def _check_block(X: Any) -> Any:
 
 
 def _is_plain(X: Any) -> bool:
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or X.size == 0:
+    if type(X) not in (np.ndarray, sp.csr_array, sp.csr_matrix):
         return False
-    return math.isfinite(np.einsum("ij->", X))
+    if X.ndim != 2 or X.dtype not in _FLOATS or 0 in X.shape:
+        return False
+    return math.isfinite(np.einsum("ij->", X if type(X) is np.ndarray else X.data[None]))
 
 
 def _check_for_function(estimator: Any, X: Any, reset: bool) -> Data:
