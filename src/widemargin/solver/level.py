@@ -152,12 +152,17 @@ class Level:
             )
 
     def recompute(self, chosen: np.ndarray, linear: np.ndarray | float) -> None:
-        """Compute some pulls afresh in float64. This level must be the whole problem."""
-        state = self.state
+        """Compute some pulls of the whole problem afresh in float64, while time lasts."""
+        state, watch = self.state, self.budget.settings.watch
         chosen, support = chosen[state[DRIFT][chosen] > 0], state[COEF].nonzero()[0]
-        sums = self.engine.product(
-            self.rows[chosen], self.rows[support], state[COEF][support], True
-        )
-        state[PULL][chosen] = -sums - (linear[chosen] if isinstance(linear, np.ndarray) else linear)
-        state[DRIFT][chosen] = 0
-        self.budget.effort += self.engine.cost(len(chosen), len(support), True)
+        centres, coefficients = self.rows[support], state[COEF][support]
+        cost = self.engine.cost(len(chosen), len(support), True)
+        self.budget.effort += cost
+        size = max(int(len(chosen) * LONGEST_UPDATE / (cost + 1)), 4096)
+        for first in range(0, len(chosen), size):
+            if watch.expired():
+                return
+            some = chosen[first : first + size]
+            sums = self.engine.product(self.rows[some], centres, coefficients, True)
+            state[PULL][some] = -sums - (linear[some] if isinstance(linear, np.ndarray) else linear)
+            state[DRIFT][some] = 0

@@ -19,6 +19,7 @@ from widemargin.solver.level import Level
 
 MOST_FIXED = 200  # variables that one step may take to a bound; together they cost as much as it
 LARGEST = 3600  # variables: a factorisation cannot be interrupted, and this takes under a second
+LEAST_ROOM = 32e6  # bytes, however small the cache: some problems never end without these steps
 LEAST_RIDGE, FIRST_RIDGE, MOST_RIDGE = 1e-14, 1e-11, 1e-3  # relative to the mean diagonal
 SINGLE_RIDGE = 5e-6  # what float32 needs
 SINGLE_FROM = 200  # variables: below, float32 saves too little
@@ -42,7 +43,7 @@ class Newton:
     def cost(self, level: Level, n_free: int) -> float:
         """Estimate the effort of a step, or of the wait for one after failures."""
         itemsize = 4 if self._single(n_free) else 8
-        room = max(self.budget.settings.cache_bytes / 2, 2e6)
+        room = max(self.budget.settings.cache_bytes / 2, LEAST_ROOM)
         if not 2 <= n_free <= LARGEST or itemsize * n_free**2 > room:
             return np.inf
         algebra = 200e3 + (n_free**3 / 800 + n_free**2) * itemsize
