@@ -19,8 +19,7 @@ from widemargin.solver.batches import TINY, solve_batch
 def solve_tiny_pairs(fit: Fit, members: list[np.ndarray], C: float) -> dict[int, Output]:
     """Return the outputs of the pairs that are tiny and turn out to be easy, by position."""
     settings, sizes = fit.settings, np.array([len(rows) for rows in members])
-    limited = min(settings.max_steps, settings.watch.deadline) < math.inf
-    if limited or fit.previous is not None or len(members) < 3 or math.inf == C:
+    if settings.limited or fit.previous is not None or len(members) < 3 or math.inf == C:
         return {}
     sides = np.column_stack(class_pairs(len(members)))
     tiny = np.flatnonzero((sizes[sides].min(axis=1) > 0) & (sizes[sides].sum(axis=1) <= TINY))

@@ -7,7 +7,6 @@ than a call of `solve` spends in Python. A step that turns out to be hard is han
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -58,9 +57,8 @@ def quick_refit(
     Only for a problem so small and easy that a warm start would cost more Python than it saves.
     """
     walk = _Walk(engine, problem, settings, (1, 1, len(problem.rows)))
-    limited = min(settings.max_steps, settings.watch.deadline) < math.inf
     easy = solved.steps <= EASY_STEPS * len(problem.rows) / 2
-    if limited or any(problem.totals) or not (walk.small and easy):
+    if settings.limited or any(problem.totals) or not (walk.small and easy):
         return None
 
     def refit(other: Problem) -> np.ndarray:
