@@ -8,9 +8,13 @@ bounding boxes are near its own.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from widemargin.engines.tiled import TileEngine
+from widemargin.kernels import RBF, MetricKernel
 from widemargin.runtime import parallel_map, thread_budget
 
 NEGLIGIBLE = 2.0**-53  # a kernel value that is dropped: within what `rounding` allows for anyway
@@ -87,3 +91,30 @@ class Cells:
 
         parallel_map(add, counts.nonzero()[0].tolist())
         return out
+
+
+class LocalisedEngine(TileEngine):
+    """An RBF kernel on dense rows that is so narrow that most of its values are negligible."""
+
+    def __init__(self, X: np.ndarray, kernel: RBF) -> None:
+        super().__init__(X, kernel, kernel.compiled_map())
+        self._cut = partial(Cells.cut, X, kernel.gamma)
+
+    @staticmethod
+    def suits(X: Any, kernel: MetricKernel) -> bool:
+        if type(kernel) is not RBF or not isinstance(X, np.ndarray):
+            return False
+        if len(X) < FEWEST_ROWS or X.shape[1] > MOST_FEATURES:
+            return False
+        return bool(np.mean(kernel(X[:: len(X) // 100]) > NEGLIGIBLE) < MOST_NEAR)
+
+    @cached_property
+    def _cells(self) -> Cells | None:
+        return self._cut()
+
+    def product(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    ) -> np.ndarray:
+        if self._cells is None:
+            return super().product(rows, centres, coefficients, precise)
+        return self._cells.product(super().product, rows, centres, coefficients, precise)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.engines.base import Engine
+from widemargin.engines.cells import LocalisedEngine
 from widemargin.engines.given import (
     PRECOMPUTED,
     FunctionEngine,
@@ -18,7 +19,7 @@ from widemargin.engines.given import (
 )
 from widemargin.engines.mapped import MappedEngine
 from widemargin.engines.summed import SumEngine
-from widemargin.engines.tiled import LinearEngine, LocalisedEngine, TileEngine
+from widemargin.engines.tiled import LinearEngine, TileEngine
 from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
 from widemargin.panels import CompiledMap
 

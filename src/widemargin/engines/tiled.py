@@ -6,7 +6,7 @@ back from memory, and with many the solver's shrinking asks for few values twice
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,9 +14,8 @@ import numpy as np
 
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import dot_rows, sum_rows
-from widemargin.engines import cells
 from widemargin.engines.base import Engine
-from widemargin.kernels import RBF, MetricKernel
+from widemargin.kernels import MetricKernel
 from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
 
 
@@ -91,33 +90,6 @@ class TileEngine(Engine):
 
     def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
         return self.own.first_copies(labels)
-
-
-class LocalisedEngine(TileEngine):
-    """An RBF kernel on dense rows that is so narrow that most of its values are negligible."""
-
-    def __init__(self, X: np.ndarray, kernel: RBF) -> None:
-        super().__init__(X, kernel, kernel.compiled_map())
-        self._cut = partial(cells.Cells.cut, X, kernel.gamma)
-
-    @staticmethod
-    def suits(X: Any, kernel: MetricKernel) -> bool:
-        if type(kernel) is not RBF or not isinstance(X, np.ndarray):
-            return False
-        if len(X) < cells.FEWEST_ROWS or X.shape[1] > cells.MOST_FEATURES:
-            return False
-        return bool(np.mean(kernel(X[:: len(X) // 100]) > cells.NEGLIGIBLE) < cells.MOST_NEAR)
-
-    @cached_property
-    def _cells(self) -> cells.Cells | None:
-        return self._cut()
-
-    def product(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
-    ) -> np.ndarray:
-        if self._cells is None:
-            return super().product(rows, centres, coefficients, precise)
-        return self._cells.product(super().product, rows, centres, coefficients, precise)
 
 
 class LinearEngine(TileEngine):
