@@ -2,7 +2,8 @@
 
 A step takes the variable i that is pulled up hardest, pairs it with the j that promises the largest
 gain (pull_i − pull_j)² / curvature (Fan, Chen and Lin, 2005), and moves b_i up and b_j down by the
-same amount. With two groups, the steps alternate between them.
+same amount. With two groups, the steps alternate between them. Every few steps, `push` adds
+momentum.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.momentum import FEWEST_STEPS, place, push
 from widemargin.compiled.stores import Store
 from widemargin.compiled.tiles import GROUP as LINES_AT_ONCE
 from widemargin.compiled.tiles import Chunk, Recipe, fill, pack
@@ -29,11 +31,19 @@ from widemargin.compiled.vectors import (
     store,
     where_greater,
 )
+from widemargin.compiled.workspace import (
+    BARRED,
+    CHANGE,
+    DIAGONAL,
+    EFFECT,
+    FALLS,
+    LAST_PULLS,
+    MISSING,
+    PULLS,
+    RISES,
+    WORK_LINES,
+)
 
-# Lines of the workspace. The last five are added to a score: 0 if eligible, else BARRED.
-_PULL, _DIAGONAL, _MISSING, _RISES, _FALLS = 0, 1, 2, 3, 5
-WORK_LINES = 7
-BARRED = -np.inf
 _SNAP = 1e-14  # a step that ends this close to a bound, relatively, lands on it
 
 
@@ -56,19 +66,19 @@ def _fetch(
     """Compute a variable's line and, at little extra cost, those likeliest to be needed next."""
     values, lines, _, rows, data, recipe, chunk = square
     n, lanes, barred = len(rows), lanes_of(work), splat(work, BARRED)
-    work[_MISSING, variable] = BARRED
+    work[MISSING, variable] = BARRED
     best, label, labels = barred, barred, lane_numbers(work)
     for t in range(0, n, lanes):
-        excess = load(work, _PULL, t) - splat(work, level)
+        excess = load(work, PULLS, t) - splat(work, level)
         score = maximum(
-            load(work, _RISES + group, t) + excess, load(work, _FALLS + group, t) - excess
+            load(work, RISES + group, t) + excess, load(work, FALLS + group, t) - excess
         )
-        score = score + load(work, _MISSING, t)
+        score = score + load(work, MISSING, t)
         label, best = where_greater(score, best, labels, label), maximum(score, best)
         labels = labels + splat(work, lanes)
     count = 0
     while True:
-        work[_MISSING, variable] = BARRED
+        work[MISSING, variable] = BARRED
         wanted[count], lines[variable] = rows[variable], lines[n] + count
         count += 1
         top = largest(best)
@@ -95,11 +105,10 @@ def smo(
 ) -> int:
     """Improve the `chosen` variables until their gap is under `tol`; return the steps taken.
 
-    The coefficients change in `state`. ``moves[0]`` receives their changes Δ and, if there is a
-    second line, K Δ is added to it. The pulls in `state` are left to the caller.
+    The coefficients change in `state`, and `moves` tells how. The pulls are left to the caller.
     """
     values, lines = square.values, square.lines
-    n, lanes = len(chosen), lanes_of(work)
+    n, lanes, velocity = len(chosen), lanes_of(work), moves[-1]
     zero, barred, stride = splat(work, 0), splat(work, BARRED), splat(work, lanes)
     resolution = 1e-7 if work.itemsize == 4 else 2e-16
     if lines[n] < n:
@@ -109,61 +118,64 @@ def smo(
     first_level = second_level = np.inf
     for line in range(WORK_LINES):
         for t in range(0, n, lanes):
-            store(work, line, t, zero if line < _MISSING else barred)
+            store(work, line, t, zero if line < MISSING else barred)
     for t in range(n):
         v = np.uintp(chosen[t])
         coef, group = state[COEF, v], int(state[GROUP, v])
         rises, falls = coef < state[UPPER, v], coef > state[LOWER, v]
-        work[_RISES + group, t], work[_FALLS + group, t] = (
+        work[RISES + group, t], work[FALLS + group, t] = (
             0 if rises else BARRED,
             0 if falls else BARRED,
         )
-        work[_DIAGONAL, t], work[_MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
-        moves[0, t] = coef
+        work[DIAGONAL, t], work[MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
+        moves[CHANGE, t], velocity[t] = coef, 0
         if falls and group:
             second_level = min(second_level, state[PULL, v])
         elif falls:
             first_level = min(first_level, state[PULL, v])
     for t in range(n):
         level = second_level if state[GROUP, chosen[t]] else first_level
-        work[_PULL, t] = state[PULL, chosen[t]] - (level if level < np.inf else 0.0)
+        work[PULLS, t] = state[PULL, chosen[t]] - (level if level < np.inf else 0.0)
+        work[LAST_PULLS, t] = work[PULLS, t]
 
-    steps = group = settled = line_i = line_j = n - n
-    step = 0.0
+    steps = group = settled = line_i = line_j = last_push = n - n
+    step, wait = 0.0, FEWEST_STEPS
     while settled < n_groups and steps < max_steps:
         # Apply the last step to the pulls, and find the extremes.
         best, label, lowest, labels = barred, zero, barred, lane_numbers(work)
         for t in range(0, n, lanes):
-            pull = load(work, _PULL, t)
+            pull = load(work, PULLS, t)
             if step:
                 pull = fma(
                     splat(work, step), load(values, line_j, t) - load(values, line_i, t), pull
                 )
-                store(work, _PULL, t, pull)
-            score = pull + load(work, _RISES + group, t)
+                store(work, PULLS, t, pull)
+            score = pull + load(work, RISES + group, t)
             label, best = where_greater(score, best, labels, label), maximum(score, best)
-            lowest, labels = maximum(load(work, _FALLS + group, t) - pull, lowest), labels + stride
+            lowest, labels = maximum(load(work, FALLS + group, t) - pull, lowest), labels + stride
         top, bottom, step = largest(best), -largest(lowest), 0.0
         if not top - bottom > tol:
             settled, group = settled + 1, n_groups - 1 - group
             continue
         if len(values) < min(n, lines[n] + 2 * LINES_AT_ONCE):  # no room for more lines
             break
+        if steps >= last_push + wait and steps + wait <= max_steps:  # a push leaves work to do
+            wait = push(values, lines, state, chosen, work, velocity, wait)
+            last_push, settled = steps, 0
+            continue
         i = label_of_largest(best, label)
         if lines[i] < 0:
             _fetch(square, work, wanted, i, group, (top + bottom) / 2)
         line_i = lines[i]
 
-        flattest = resolution * abs(work[_DIAGONAL, i]) + 1e-30 * (top - bottom)
-        own, floor = splat(work, work[_DIAGONAL, i]), splat(work, flattest)
+        flattest = resolution * abs(work[DIAGONAL, i]) + 1e-30 * (top - bottom)
+        own, floor = splat(work, work[DIAGONAL, i]), splat(work, flattest)
         best, label, labels = barred, zero, lane_numbers(work)
         for t in range(0, n, lanes):
             rise = maximum(
-                splat(work, top) - load(work, _PULL, t) + load(work, _FALLS + group, t), zero
+                splat(work, top) - load(work, PULLS, t) + load(work, FALLS + group, t), zero
             )
-            curvature = fma(
-                splat(work, -2), load(values, line_i, t), own + load(work, _DIAGONAL, t)
-            )
+            curvature = fma(splat(work, -2), load(values, line_i, t), own + load(work, DIAGONAL, t))
             gain = rise * rise / maximum(curvature, floor)
             label, best = where_greater(gain, best, labels, label), maximum(gain, best)
             labels = labels + stride
@@ -181,17 +193,18 @@ def smo(
             state[UPPER, up] - state[COEF, up],
             state[COEF, down] - state[LOWER, down],
         )
-        step = min((top - work[_PULL, j]) / curve, room_up, room_down)
+        step = min((top - work[PULLS, j]) / curve, room_up, room_down)
         reach = step + _SNAP * (abs(state[COEF, up]) + abs(state[COEF, down]))
-        state[COEF, up] = state[UPPER, up] if reach >= room_up else state[COEF, up] + step
-        state[COEF, down] = state[LOWER, down] if reach >= room_down else state[COEF, down] - step
-        work[_RISES + group, i], work[_FALLS + group, i] = BARRED if reach >= room_up else 0, 0
-        work[_RISES + group, j], work[_FALLS + group, j] = 0, BARRED if reach >= room_down else 0
+        place(state, up, state[UPPER, up] if reach >= room_up else state[COEF, up] + step, work, i)
+        lowered = state[LOWER, down] if reach >= room_down else state[COEF, down] - step
+        place(state, down, lowered, work, j)
+        velocity[i] += step
+        velocity[j] -= step
         steps, settled, group = steps + 1, 0, n_groups - 1 - group
 
     for t in range(n):
-        moves[0, t] = change = state[COEF, chosen[t]] - moves[0, t]
-        if change and len(moves) > 1:
+        moves[CHANGE, t] = change = state[COEF, chosen[t]] - moves[CHANGE, t]
+        if change and len(moves) > 2:
             for u in range(0, n, lanes):
-                add_to(moves, 1, u, splat(work, change) * load(values, lines[t], u))
+                add_to(moves, EFFECT, u, splat(work, change) * load(values, lines[t], u))
     return steps

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from widemargin.compiled.smo import WORK_LINES, Square, smo
+from widemargin.compiled.smo import Square, smo
 from widemargin.compiled.tiles import GROUP
+from widemargin.compiled.workspace import CHANGE, EFFECT, WORK_LINES
 from widemargin.engines import Engine
 from widemargin.panels import padded
 from widemargin.runtime import scratch
@@ -46,7 +47,7 @@ def workspace(
     """Return the last three arguments of `smo`. A `whole` level also gets its change of pulls."""
     width = padded(size)
     work = scratch("smo", (WORK_LINES, width + 16), dtype)
-    return work, np.empty(GROUP, np.intp), np.zeros((1 + whole, width))
+    return work, np.empty(GROUP, np.intp), np.zeros((2 + whole, width))
 
 
 class Blocks:
@@ -78,9 +79,9 @@ class Blocks:
         budget.stepping += effort
         budget.effort += effort + budget.cost(n, int(square.lines[-1] - n_lines))
         if whole:
-            level.absorb(moves[1, :n], level.rows, moves[0, :n], precise)
+            level.absorb(moves[EFFECT, :n], level.rows, moves[CHANGE, :n], precise)
         else:
-            level.update(square.rows, moves[0, :n])
+            level.update(square.rows, moves[CHANGE, :n])
         if len(square.values) < min(n, square.lines[-1] + 2 * GROUP):
             self.longest = 0  # the cache is full
             return steps or self.optimise(level, survey, aim)

@@ -1,0 +1,128 @@
+"""Momentum for SMO.
+
+At a large C or a low rank, SMO zigzags down a long valley. The net move v of its last few steps
+points along the valley, and K v is known: it is what those steps did to the pulls. So every few
+steps the coefficients are pushed on by a share of v, with no kernel value, and the push counts
+towards the next v. Hard problems then take a third to a tenth of the steps.
+
+The push may carry a variable past its bound. It is brought back as in an SMO step, by handing the
+excess to the variable that takes it at the least cost.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widemargin.compiled.jit import inner
+from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
+from widemargin.compiled.vectors import (
+    fma,
+    label_of_largest,
+    lane_numbers,
+    lanes_of,
+    largest,
+    load,
+    maximum,
+    splat,
+    store,
+    where_greater,
+)
+from widemargin.compiled.workspace import BARRED, DIAGONAL, FALLS, LAST_PULLS, MISSING, PULLS, RISES
+
+KEPT = 0.95  # of the velocity, at most: with more, the coefficients swing
+OVERSHOOT = 4.0  # times the best push along v alone: the steps that follow make up for it
+MOVING_PER_STEP = 12  # pushes that come sooner feed errors that SMO has not yet reached
+FEWEST_STEPS = 16  # between pushes, each of which costs as much as a few steps
+LANDING = 0.7  # of the steps: where more end at a bound, SMO is not zigzagging
+
+
+@inner
+def place(state: np.ndarray, variable: int, value: float, work: np.ndarray, column: int) -> None:
+    """Set a coefficient, and note in its column of `work` which ways it can move."""
+    state[COEF, variable], group = value, int(state[GROUP, variable])
+    work[RISES + group, column] = 0 if value < state[UPPER, variable] else BARRED
+    work[FALLS + group, column] = 0 if value > state[LOWER, variable] else BARRED
+
+
+@inner
+def push(
+    values: np.ndarray,
+    lines: np.ndarray,
+    state: np.ndarray,
+    chosen: np.ndarray,
+    work: np.ndarray,
+    velocity: np.ndarray,
+    n_steps: int,
+) -> int:
+    """Push on after `n_steps` steps of SMO; return how many to take before the next push."""
+    n, lanes = len(chosen), lanes_of(work)
+    slope = curvature = 0.0
+    n_moving = n_landed = 0
+    for t in range(n):
+        if velocity[t]:
+            slope += velocity[t] * work[PULLS, t]
+            curvature += velocity[t] * (work[LAST_PULLS, t] - work[PULLS, t])
+            v = np.uintp(chosen[t])
+            n_landed += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
+            n_moving += 1
+    share = 0.0
+    if slope > 0 and n_landed < LANDING * n_steps:
+        share = KEPT if KEPT * curvature <= OVERSHOOT * slope else OVERSHOOT * slope / curvature
+    for t in range(0, n, lanes):
+        pull = load(work, PULLS, t)
+        store(work, PULLS, t, fma(splat(work, share), pull - load(work, LAST_PULLS, t), pull))
+        store(work, LAST_PULLS, t, pull)
+    n_outside = 0
+    for t in range(n):
+        velocity[t] *= share
+        if velocity[t]:
+            v = chosen[t]
+            place(state, v, state[COEF, v] + velocity[t], work, t)
+            n_outside += not state[LOWER, v] <= state[COEF, v] <= state[UPPER, v]
+    for t in range(n if n_outside else 0):
+        v = chosen[t]
+        while velocity[t] and not state[LOWER, v] <= state[COEF, v] <= state[UPPER, v]:
+            _hand_over(values, lines, state, chosen, work, velocity, t)
+    return max(n_moving // MOVING_PER_STEP, FEWEST_STEPS)
+
+
+@inner
+def _hand_over(
+    values: np.ndarray,
+    lines: np.ndarray,
+    state: np.ndarray,
+    chosen: np.ndarray,
+    work: np.ndarray,
+    velocity: np.ndarray,
+    i: int,
+) -> None:
+    """Move what variable i has beyond its bound to another, as far as that one has room."""
+    n, lanes, giver = len(chosen), lanes_of(work), chosen[i]
+    bound = min(max(state[COEF, giver], state[LOWER, giver]), state[UPPER, giver])
+    excess = state[COEF, giver] - bound
+    eligible = (RISES if excess > 0 else FALLS) + int(state[GROUP, giver])
+    sign, size, barred = splat(work, np.sign(excess)), splat(work, abs(excess)), splat(work, BARRED)
+    best, label, labels = barred, splat(work, 0), lane_numbers(work)
+    for t in range(0, n, lanes):
+        nearness = fma(splat(work, -0.5), load(work, DIAGONAL, t), load(values, lines[i], t))
+        gain = fma(size, nearness, fma(sign, load(work, PULLS, t), load(work, eligible, t)))
+        gain = where_greater(load(work, MISSING, t), barred, barred, gain)
+        label, best = where_greater(gain, best, labels, label), maximum(gain, best)
+        labels = labels + splat(work, lanes)
+    if not largest(best) > BARRED:  # the excess is the sum's rounding
+        place(state, giver, bound, work, i)
+        return
+    j = label_of_largest(best, label)
+    taker = chosen[j]
+    limit = state[UPPER if excess > 0 else LOWER, taker]
+    if abs(excess) < abs(limit - state[COEF, taker]):
+        moved, limit = excess, state[COEF, taker] + excess
+    else:
+        moved = limit - state[COEF, taker]
+    place(state, giver, bound + (excess - moved), work, i)
+    place(state, taker, limit, work, j)
+    velocity[i] -= moved
+    velocity[j] += moved
+    for t in range(0, n, lanes):
+        apart = load(values, lines[i], t) - load(values, lines[j], t)
+        store(work, PULLS, t, fma(splat(work, moved), apart, load(work, PULLS, t)))

@@ -1,0 +1,12 @@
+"""The lines of the two arrays in which SMO works on a block. Each has a column for a variable."""
+
+import numpy as np
+
+# `work` has the square's precision. From MISSING on, lines are added to a score: 0 where a variable
+# is eligible, else BARRED. RISES and FALLS have a line for each group.
+PULLS, LAST_PULLS, DIAGONAL, MISSING, RISES, FALLS = 0, 1, 2, 3, 4, 6
+WORK_LINES = 8
+BARRED = -np.inf
+
+# `moves` is float64: the coefficients' change Δ, then K Δ if it is wanted, and last the velocity.
+CHANGE, EFFECT = 0, 1
