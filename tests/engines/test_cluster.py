@@ -241,10 +241,10 @@ def tasks_run(client, call):
 
 
 def test_class_pairs_spread_and_change_no_bit(client):
-    X, y, _ = problem(400, n_classes=4)
+    X, y, _ = problem(1200, n_classes=4)
     local = wm.SVC(probability=True, random_state=0, max_time=100, verbose=True).fit(X, y)
     model, n_tasks = tasks_run(client, lambda: clone(local).fit(X, y))
-    assert n_tasks == 6
+    assert 1 < n_tasks <= 6
     assert_array_equal(model.predict_proba(X), local.predict_proba(X))
 
 

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from widemargin.compiled.jit import loop
+from widemargin.compiled.jit import inner, loop
 
 
-@loop()
-def fit_sigmoid(
+@inner
+def _fit_sigmoid(
     decisions: np.ndarray, targets: np.ndarray, weights: np.ndarray, offset: float
 ) -> tuple[float, float]:
     """Return the A and B of least weighted cross-entropy, starting from A = 0 and B = `offset`."""
@@ -44,3 +44,38 @@ def fit_sigmoid(
         if -descent < 1e-12 * loss:
             break
     return slope, offset
+
+
+@loop()
+def fit_sigmoids(
+    decisions: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    codes: np.ndarray,
+    held: np.ndarray,
+    room: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write A and B for each pair of classes, whose `rows` lie between two `starts`.
+
+    `decisions` has a line for each fold, and speaks for the class of a pair's first row. `held` has
+    the weight that each fold holds out of each data row, and `codes` that row's class. Targets are
+    drawn in from 0 and 1, as if by one more row of each class.
+    """
+    values, targets, weights = room[0], room[1], room[2]
+    for pair in range(len(out)):
+        n, n_positive, n_negative = 0, 0.0, 0.0
+        for fold in range(len(held)):
+            for i in range(starts[pair], starts[pair + 1]):
+                weight, positive = held[fold, rows[i]], codes[rows[i]] == codes[rows[starts[pair]]]
+                values[n], targets[n], weights[n] = decisions[fold, i], positive, weight
+                n_positive += weight * positive
+                n_negative += weight * (not positive)
+                n += weight > 0
+        unit = min((n_positive + n_negative) / max(n, 1), 1.0) or 1.0  # lest small weights drown
+        n_positive, n_negative = n_positive / unit, n_negative / unit
+        for i in range(n):
+            targets[i] = (n_positive + 1) / (n_positive + 2) if targets[i] else 1 / (n_negative + 2)
+            weights[i] /= unit
+        offset = math.log((n_negative + 1) / (n_positive + 1))
+        out[pair, 0], out[pair, 1] = _fit_sigmoid(values[:n], targets[:n], weights[:n], offset)

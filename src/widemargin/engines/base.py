@@ -108,8 +108,8 @@ class Engine(ABC):
         self.block(rows, rows, values)
         return finished_square(values, rows)
 
-    def shared_square(self, rows: np.ndarray, size: int) -> Square | None:
-        """Return a lazy float64 square with room for any `size` of the rows, if there are such."""
+    def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
+        """Return a lazy square with room for any `size` of the rows, if there are such."""
         return None
 
     def product(

@@ -65,10 +65,10 @@ class TileEngine(Engine):
             )
         return super().square(rows, precise)
 
-    def shared_square(self, rows: np.ndarray, size: int) -> Square | None:
+    def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
         if size > self.tiler.most_packed:
             return None
-        return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), True, (size, size))
+        return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise, (size, size))
 
     @cached_property
     def _diagonal(self) -> np.ndarray:

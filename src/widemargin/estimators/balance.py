@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from widemargin.engines import Engine
-from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
 from widemargin.runtime import single_threaded_blas
 
 HARMLESS = 1e4  # kernel values times a coefficient: below, the remainder moves nothing visibly
@@ -20,18 +20,25 @@ MOST_ADJUSTED = 100  # coefficients: enough to cancel in that many large columns
 RIDGE = 1e-10  # of the largest kernel value: smaller columns need no cancelling
 
 
-def restore_zero_sum(output: Output, engine: Engine, weights: np.ndarray) -> None:
-    """Adjust the coefficients of `output` in place. `weights` has one item for each data row."""
-    if engine.origin is None or engine.magnitude * output.cap < HARMLESS:
+def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> None:
+    """Adjust the coefficients of `outputs` in place. `weights` has one item for each data row."""
+    if engine.origin is None:
         return
-    sizes = np.abs(output.coefficients)
-    room = np.minimum(sizes, output.cap * weights[output.rows] - sizes)
+    for output in np.flatnonzero(engine.magnitude * outputs.caps >= HARMLESS).tolist():
+        span = outputs.span(output)
+        rows = outputs.rows[span]
+        _restore(engine, rows, outputs.coefficients[span], outputs.caps[output] * weights[rows])
+
+
+def _restore(engine: Engine, rows: np.ndarray, coefficients: np.ndarray, caps: np.ndarray) -> None:
+    sizes = np.abs(coefficients)
+    room = np.minimum(sizes, caps - sizes)
     free = np.flatnonzero(room > 1e-9 * sizes.max(initial=0))[:MOST_ADJUSTED]
     if len(free) == 0:
         return
-    K = engine.values(engine.own, output.rows[free], output.rows[free])
+    K = engine.values(engine.own, rows[free], rows[free])
     with single_threaded_blas():
         shares = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
-    changes = -math.fsum(output.coefficients) * shares / shares.sum()
+    changes = -math.fsum(coefficients) * shares / shares.sum()
     if (np.abs(changes) < room[free]).all():
-        output.coefficients[free] += changes
+        coefficients[free] += changes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, Data, Engine, together
 from widemargin.estimators import diagnosis
-from widemargin.estimators.balance import restore_zero_sum
-from widemargin.estimators.formulations import Output
+from widemargin.estimators.balance import restore_zero_sums
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
@@ -161,12 +161,12 @@ class BaseSVM(KernelMachine, ABC):
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None
         outputs = self._solve(Fit(engine, sample, settings, sample_weight, previous))
-        for output in outputs:
-            restore_zero_sum(output, engine, sample.weights)
+        restore_zero_sums(outputs, engine, sample.weights)
         self._collect(outputs, data, engine, sample, kernel)
         watch.show(1, f"violation {self.kkt_violation_:.2g}")
-        diagnosis.warn_if_unfinished(self, outputs, data)
-        if self.fit_status_ == 0:
+        if self.fit_status_:
+            diagnosis.warn_unfinished(self, outputs, data)
+        else:
             diagnosis.warn_if_useless(
                 self, outputs, data, engine, sample.rows, self._spread(sample)
             )
@@ -180,7 +180,7 @@ class BaseSVM(KernelMachine, ABC):
         """Check y, and return numeric targets and the rows' final weights."""
 
     @abstractmethod
-    def _solve(self, fit: Fit) -> list[Output]:
+    def _solve(self, fit: Fit) -> Outputs:
         """Solve one problem for each output of the fitted function."""
 
     def _spread(self, sample: Sample) -> float:
@@ -197,48 +197,38 @@ class BaseSVM(KernelMachine, ABC):
         )
 
     def _collect(
-        self, outputs: Sequence[Output], data: Data, engine: Engine, sample: Sample, kernel: Any
+        self, outputs: Outputs, data: Data, engine: Engine, sample: Sample, kernel: Any
     ) -> None:
         """Turn the solved problems into one expansion and the fitted attributes."""
-        values = _joined([output.coefficients for output in outputs])
-        kept = values.nonzero()[0]
-        columns = np.searchsorted(
-            np.cumsum([len(output.rows) for output in outputs]), kept, "right"
-        )
-        caps = np.array([output.cap for output in outputs])[columns]
-        sources, rows, values = sample.spread(
-            _joined([output.rows for output in outputs])[kept], values[kept], caps
-        )
-        position = np.zeros(data.n_rows, np.intp)
-        position[rows] = 1
-        support, n_support = self._order(position.nonzero()[0], sample.targets)
+        rows, values, counts, *_ = sample.spread(outputs)
+        used = np.zeros(data.n_rows, bool)
+        used[rows] = True
+        support, n_support = self._order(used.nonzero()[0], sample.targets)
+        position, starts = np.empty(data.n_rows, np.intp), np.zeros(len(counts) + 1, np.intp)
         position[support] = np.arange(len(support))
-        starts = np.searchsorted(columns[sources], np.arange(len(outputs) + 1))
-        coefficients = sp.csc_array((values, position[rows], starts), (len(support), len(outputs)))
+        counts.cumsum(out=starts[1:])
+        coefficients = sp.csc_array((values, position[rows], starts), (len(support), len(counts)))
         coefficients.sort_indices()
 
         centres = support if isinstance(kernel, str) else data.take(support)
         if isinstance(kernel, Kernel):
             centres = centres.astype(np.float64, copy=False)
-        expansion = Expansion(
-            kernel, centres, coefficients, np.array([output.intercept for output in outputs])
-        )
+        expansion = Expansion(kernel, centres, coefficients, outputs.intercepts.copy())
         if engine.origin is not None and len(support):
             shifted, amounts = engine.origin
             origin = sp.csr_array((amounts, shifted, [0, len(shifted)]), (1, centres.shape[1]))
             expansion.intercept[:] -= expansion.weights(origin)[:, 0]
         self._install(expansion, support, n_support)
 
-        norms = [output.squared_norm for output in outputs]
-        margins = [norm**-0.5 if norm > 0 else math.inf for norm in norms]
-        self.margin_: Any = margins[0] if len(outputs) == 1 else np.array(margins)
-        self.kkt_violation_ = max(output.violation for output in outputs)
-        self.fit_status_ = int(any(output.status is not Status.CONVERGED for output in outputs))
-        self.n_iter_: Any = self._count_steps([min(output.steps, 2**31 - 1) for output in outputs])
+        margins = [norm**-0.5 if norm > 0 else math.inf for norm in outputs.squared_norms.tolist()]
+        self.margin_: Any = margins[0] if len(margins) == 1 else np.array(margins)
+        self.kkt_violation_ = float(outputs.violations.max())
+        self.fit_status_ = int(outputs.statuses.tolist().count(Status.CONVERGED) < len(margins))
+        self.n_iter_: Any = self._count_steps(np.minimum(outputs.steps, 2**31 - 1).astype(np.int32))
         self.shape_fit_ = getattr(data.X, "shape", (data.n_rows,))
 
-    def _count_steps(self, steps: list[int]) -> Any:
-        return steps[0]
+    def _count_steps(self, steps: np.ndarray) -> Any:
+        return int(steps[0])
 
 
 def solve_with_penalty(

@@ -1,40 +1,27 @@
-"""Platt scaling of one pair of classes, on decision values of rows that were held out."""
+"""Platt scaling of each pair of classes, on decision values of rows that were held out."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from widemargin.compiled.platt import fit_sigmoid
+from widemargin.compiled.platt import fit_sigmoids
 from widemargin.engines import Engine
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.pairs import class_members, pair_batch
 from widemargin.estimators.sample import Sample
 from widemargin.runtime import parallel_map
-from widemargin.solver import Problem, Settings, Solution, Status, quick_refit, solve
+from widemargin.solver import Problem, Settings, Solution, Status, solve
 
 N_FOLDS = 5  # as in LIBSVM
+CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME
 
 # From the weights that train to the decision value of every row.
 Refit = Callable[[np.ndarray], tuple[np.ndarray | float, Status]]
-
-
-def deal_folds(sample: Sample, random_state: Any) -> np.ndarray:
-    """Return the weight that each fold holds of each distinct row, of shape (folds, n_rows).
-
-    Each class's rows are dealt at random, and copies one by one. Were they held out together, data
-    with few distinct rows would train each fold on the opposite of what it then predicts.
-    """
-    dealt = check_random_state(random_state).permutation(sample.own_weights.nonzero()[0])
-    dealt = dealt[np.argsort(sample.targets[dealt], kind="stable")]
-    shares = np.zeros((N_FOLDS, len(sample.targets)))
-    shares[np.arange(len(dealt)) % N_FOLDS, dealt] = sample.own_weights[dealt]
-    return np.array([sample.merge(share) for share in shares])
 
 
 def exact_refit(
@@ -43,12 +30,8 @@ def exact_refit(
     """Refit from the solution on all rows. `build` makes a problem from the weights that train."""
     settings = replace(settings, polish=False, watch=settings.watch.silent())
 
-    quick = cache(lambda: quick_refit(engine, build(np.ones(len(whole.pulls))), whole, settings))
-
     def refit(weights: np.ndarray) -> tuple[np.ndarray | float, Status]:
         problem = build(weights)
-        if quickly := quick():
-            return quickly(problem), Status.CONVERGED
         solution = solve(engine, problem, settings, known=whole)
         if solution.unit <= 0:
             return 0.0, solution.status
@@ -58,39 +41,69 @@ def exact_refit(
     return refit
 
 
-def held_out_decisions(
-    refit: Refit, shares: np.ndarray, signs: np.ndarray, status: Status, at_once: int
-) -> tuple[np.ndarray, Status]:
-    """Refit without each fold.
+class Folds:
+    """The rows, dealt into folds. Sigmoids come as an array of A and B, of shape (pairs, 2).
 
-    Returns each fold's decision values, shaped like `shares`, and `status` unless a limit cut a
-    fold short.
+    Each class's rows are dealt at random, and copies one by one. Were they held out together, data
+    with few distinct rows would train each fold on the opposite of what it then predicts.
     """
-    decisions = np.zeros(shares.shape)
 
-    def hold_out(fold: int) -> Status:
-        weights = shares[np.arange(N_FOLDS) != fold].sum(axis=0)
-        left = signs[weights > 0]
-        if abs(left.sum()) == len(left):  # one class, or none
-            decisions[fold], ended = np.sign(left.sum()), status
-        else:
-            decisions[fold], ended = refit(weights)
-        return ended
+    def __init__(self, sample: Sample, class_weights: np.ndarray, random_state: Any) -> None:
+        self.codes = codes = sample.targets
+        dealt = check_random_state(random_state).permutation(sample.own_weights.nonzero()[0])
+        dealt = np.concatenate(class_members(dealt, codes, len(class_weights)))
+        shares = np.zeros((N_FOLDS, len(codes)))
+        shares[np.arange(len(dealt)) % N_FOLDS, dealt] = sample.own_weights[dealt]
+        shares = np.array([sample.merge(share) for share in shares])
+        self.training = np.einsum("fg,gi->fi", 1 - np.eye(N_FOLDS), shares)
+        # Class weights move the boundary, but do not change how often each class occurs.
+        self.held = shares / np.where(class_weights > 0, class_weights, 1)[codes]
 
-    for ended in parallel_map(hold_out, range(N_FOLDS), at_once):
-        if ended in (Status.MAX_ITER, Status.MAX_TIME):
-            status = ended
-    return decisions, status
+    def calibrate(
+        self, rows: np.ndarray, signs: np.ndarray, output: Output, refit: Refit, at_once: int
+    ) -> np.ndarray:
+        """Return one pair's sigmoid. If a limit cuts a fold short, `output` takes that status."""
+        decisions = np.zeros((N_FOLDS, len(rows)))
 
+        def hold_out(fold: int) -> None:
+            weights = self.training[fold, rows]
+            left = signs[weights > 0]
+            if abs(left.sum()) == len(left):  # one class, or none
+                decisions[fold] = np.sign(left.sum())
+                return
+            decisions[fold], status = refit(weights)
+            if status in CUT_SHORT:
+                output.status = status
 
-def sigmoid(decisions: np.ndarray, positive: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """Return A and B. Targets are drawn in from 0 and 1, as if by one more row of each class.
+        parallel_map(hold_out, range(N_FOLDS), at_once)
+        return self._sigmoids(rows, np.array([0, len(rows)]), decisions * signs[0])
 
-    `decisions` and `counts` have one line for each fold.
-    """
-    held = counts.nonzero()
-    decisions, positive, counts = decisions[held], positive[held[1]], counts[held]
-    counts /= min(counts.mean(), 1)  # weights that sum to 1 must not drown in those two rows
-    n_positive, n_negative = counts[positive].sum(), counts[~positive].sum()
-    targets = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
-    return fit_sigmoid(decisions, targets, counts, math.log((n_negative + 1) / (n_positive + 1)))
+    def batch(
+        self,
+        engine: Engine,
+        members: list[np.ndarray],
+        Cs: np.ndarray,
+        settings: Settings,
+        pairs: np.ndarray,
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Return `calibrate` for small C-SVC pairs, which takes a task and its pairs' statuses.
+
+        Their folds start from zero, since they share the kernel values and cost only their steps.
+        """
+        settings = replace(settings, polish=False, watch=settings.watch.silent())
+        batch = pair_batch(engine, members, Cs, settings, pairs)
+        weights, sign = self.training[:, batch.pool.rows], -1 if len(members) == 2 else 1
+
+        def calibrate(task: np.ndarray, statuses: np.ndarray) -> np.ndarray:
+            cells = batch.solve(task, weights)
+            for status in CUT_SHORT:
+                statuses[(cells.statuses == status).any(axis=(1, 2))] = status
+            return self._sigmoids(cells.rows, cells.starts, cells.decisions[:, 0] * sign)
+
+        return calibrate
+
+    def _sigmoids(self, rows: np.ndarray, starts: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """Fit the pairs whose rows lie between `starts`. The first class is the positive one."""
+        out, room = np.empty((len(starts) - 1, 2)), np.empty((3, N_FOLDS * np.diff(starts).max()))
+        fit_sigmoids(decisions, rows, starts, self.codes, self.held, room, out)
+        return out

@@ -12,16 +12,19 @@ import numpy as np
 from widemargin.estimators import calibration, formulations
 from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
 from widemargin.estimators.formulations import Output
-from widemargin.estimators.pairs import class_pairs, rows_and_signs
-from widemargin.estimators.tiny_pairs import solve_tiny_pairs
+from widemargin.estimators.outputs import Outputs
+from widemargin.estimators.pairs import class_members, class_pairs, pair_batch, rows_and_signs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
-from widemargin.solver import Problem, Settings, Solution, solves_at_once
-from widemargin.solver.paths import SMALL
+from widemargin.solver import Problem, Settings, Solution, largest_small, solves_at_once
+
+SHARED = 1700  # rows: folds with fewer spend their time in Python, where threads only contend
+NO_SIGMOIDS = np.empty((0, 2))
 
 
 class _BaseSVC(PairwiseClassifier, BaseSVM):
+    C: float
     class_weight: Any
     probability: Any
     random_state: Any
@@ -49,69 +52,76 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             )
         return codes, weights
 
-    def _solve(self, fit: Fit) -> list[Output]:
+    def _solve(self, fit: Fit) -> Outputs:
         sample, n_classes = fit.sample, len(self.classes_)
-        codes = sample.targets[sample.rows]
-        members = [sample.rows[codes == code] for code in range(n_classes)]
-        firsts, seconds = (side.tolist() for side in class_pairs(n_classes))
-        calibrating = self.probability not in (False, "deprecated")
-        if calibrating:
-            shares = calibration.deal_folds(sample, self.random_state)
-        watch, n_pairs = fit.settings.watch, len(firsts)
+        members = class_members(sample.rows, sample.targets, n_classes)
+        sizes = np.array([len(rows) for rows in members])[class_pairs(n_classes)]
+        folds = None
+        if self.probability not in (False, "deprecated"):
+            folds = calibration.Folds(sample, self.class_weight_, self.random_state)
+        watch, n_pairs = fit.settings.watch, sizes.shape[1]
         settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
 
-        def run(pair: int) -> tuple[Output, tuple[float, float]]:
-            first, second = members[firsts[pair]], members[seconds[pair]]
-            sigmoid = np.nan, np.nan
-            if len(first) == 0 or len(second) == 0:
-                return Output.constant(float(np.sign(len(first) - len(second)))), sigmoid
-            rows, signs = rows_and_signs(members, firsts[pair], seconds[pair])
-            output, refit = self._fit_pair(fit, pair, rows, signs, settings)
-            if calibrating:
-                sigmoid = self._calibrate(fit, pair, rows, signs, output, refit, shares[:, rows])
-            return output, sigmoid
+        together = self._batched(fit, sizes)
+        tasks = list((~together).nonzero()[0][:, None])
+        at_once = self._pairs_at_once(fit, int(sizes.sum(axis=0).max())) if n_pairs > 1 else 1
+        if len(small := together.nonzero()[0]):
+            Cs = np.array([self.C], float)
+            batch = pair_batch(fit.engine, members, Cs, settings, small, sample.weights)
+            tasks += [small[task] for task in batch.tasks]
+            at_once = min(at_once, batch.at_once) if len(small) > 1 else at_once
+            refits = folds and folds.batch(fit.engine, members, Cs, settings, small)
 
-        largest = sum(sorted(map(len, members))[-2:])
-        tiny = self._solve_tiny_pairs(fit, members)
-        left = [pair for pair in range(n_pairs) if calibrating or pair not in tiny]
-        finished = count(n_pairs - len(left) + 1)
+        def run(pairs: np.ndarray) -> tuple[Outputs, np.ndarray]:
+            if not together[pairs[0]]:
+                return self._solve_alone(fit, members, int(pairs[0]), settings, folds)
+            task = small.searchsorted(pairs)
+            outputs = Outputs.of_cells(batch.solve(task), float(Cs[0]))
+            return outputs, refits(task, outputs.statuses) if refits else NO_SIGMOIDS
+
+        finished = count(1)
         solved = spread_map(
             run,
-            left,
-            self._pairs_at_once(fit, largest),
+            tasks,
+            at_once,
             portable=fit.engine.portable,
-            progress=lambda *_: watch.show(next(finished) / n_pairs, f"{n_pairs} pairs"),
+            progress=lambda *_: watch.show(next(finished) / len(tasks), f"{n_pairs} pairs"),
         )
-        sigmoids = [sigmoid for _, sigmoid in solved] if calibrating else np.empty((0, 2))
-        self.probA_, self.probB_ = np.transpose(sigmoids).copy()
-        outputs = {pair: output for pair, (output, _) in zip(left, solved, strict=True)} | tiny
-        return [outputs[pair] for pair in range(n_pairs)]
+        parts, sigmoids = zip(*solved, strict=True)
+        positions = np.concatenate(tasks)
+        fitted = NO_SIGMOIDS if folds is None else np.concatenate(sigmoids)[positions.argsort()]
+        self.probA_, self.probB_ = fitted.T.copy()
+        return Outputs.joined(parts, positions)
 
-    def _solve_tiny_pairs(self, fit: Fit, members: list[np.ndarray]) -> dict[int, Output]:
-        return {}
+    def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
+        """Tell which pairs go into one batch of C-SVC problems, by the sizes of their classes."""
+        return np.zeros(sizes.shape[1], bool)
+
+    def _solve_alone(
+        self,
+        fit: Fit,
+        members: list[np.ndarray],
+        pair: int,
+        settings: Settings,
+        folds: calibration.Folds | None,
+    ) -> tuple[Outputs, np.ndarray]:
+        first, second = class_pairs(len(members))[:, pair]
+        sigmoids = np.full((1, 2), np.nan)
+        if len(members[first]) == 0 or len(members[second]) == 0:
+            output = Output.constant(float(np.sign(len(members[first]) - len(members[second]))))
+        else:
+            rows, signs = rows_and_signs(members, first, second)
+            output, refit = self._fit_pair(fit, pair, rows, signs, settings)
+            if folds is not None:
+                at_once = self._folds_at_once(fit, len(rows))
+                sigmoids = folds.calibrate(rows, signs, output, refit, at_once)
+        return Outputs.of(output), sigmoids
 
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
         return solves_at_once(fit.engine, n_rows, fit.settings)
 
     def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
         return 1
-
-    def _calibrate(
-        self,
-        fit: Fit,
-        pair: int,
-        rows: np.ndarray,
-        signs: np.ndarray,
-        output: Output,
-        refit: calibration.Refit,
-        shares: np.ndarray,
-    ) -> tuple[float, float]:
-        decisions, output.status = calibration.held_out_decisions(
-            refit, shares, signs, output.status, self._folds_at_once(fit, len(rows))
-        )
-        # Class weights move the boundary, but do not change how often each class occurs.
-        counts = shares / self.class_weight_[fit.sample.targets[rows]]
-        return calibration.sigmoid(decisions * signs[0], signs == signs[0], counts)
 
     def _name_pair(self, pair: int) -> str:
         first, second = (
@@ -125,14 +135,15 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             codes, minlength=len(self.classes_)
         )
 
-    def _count_steps(self, steps: list[int]) -> np.ndarray:
-        return np.array(steps, np.int32)
+    def _count_steps(self, steps: np.ndarray) -> np.ndarray:
+        return steps
 
 
 class _ExactSVC(_BaseSVC):
     def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
-        """Class pairs already take the threads, and a small problem's folds share one square."""
-        return self._pairs_at_once(fit, n_rows) if len(self.classes_) == 2 and n_rows > SMALL else 1
+        """With more classes, the pairs already take the threads."""
+        alone = len(self.classes_) == 2 and n_rows > SHARED
+        return self._pairs_at_once(fit, n_rows) if alone else 1
 
     @abstractmethod
     def _problem(
@@ -255,8 +266,10 @@ class SVC(_ExactSVC):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _solve_tiny_pairs(self, fit: Fit, members: list[np.ndarray]) -> dict[int, Output]:
-        return solve_tiny_pairs(fit, members, float(self.C))
+    def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
+        cold = fit.previous is None and np.inf > self.C
+        first, second = sizes
+        return (first * second > 0) & (first + second <= largest_small(fit.settings) * cold)
 
     def _problem(
         self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import traceback
 import warnings
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -15,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.kernels import Kernel, Sigmoid
 from widemargin.solver import Status
@@ -80,14 +80,13 @@ def blame_kernel(estimator: Any, engine: Engine) -> str:
     return ""
 
 
-def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) -> None:
-    unfinished = [output for output in outputs if output.status is not Status.CONVERGED]
-    if not unfinished:
-        return
-    worst = max(unfinished, key=lambda output: output.violation)
+def warn_unfinished(estimator: Any, outputs: Outputs, data: Data) -> None:
+    """Report the unfinished output that is furthest from its optimum."""
+    worst = np.where(outputs.statuses == Status.CONVERGED, -1, outputs.violations).argmax()
+    violation = outputs.violations[worst]
     remedy = f"{_dominant_column(estimator, data)}{_SCALE}"
     remedy += ", or lower C." if hasattr(estimator, "C") else "."
-    verdict = "Raise tol." if worst.violation < 0.1 else "The model may be far from the optimum."
+    verdict = "Raise tol." if violation < 0.1 else "The model may be far from the optimum."
     resume = "Raise max_time, or fit again with warm_start=True to go on."
     # Users filter this warning by scikit-learn's text.
     theirs = " Consider pre-processing your data with StandardScaler or MinMaxScaler."
@@ -96,14 +95,14 @@ def warn_if_unfinished(estimator: Any, outputs: Sequence[Output], data: Data) ->
         Status.MAX_TIME: f"(max_time={estimator.max_time}). {resume}",
         Status.ROUNDING: f"because float64 cannot resolve tol at this scale. {verdict} {remedy}",
         Status.STALLED: f"because it stopped making progress. {remedy}",
-    }[worst.status]
-    reached = f"The violation is at most {worst.violation:.2g}, for tol={estimator.tol:g}."
+    }[outputs.statuses[worst]]
+    reached = f"The violation is at most {violation:.2g}, for tol={estimator.tol:g}."
     _warn(f"Solver terminated early {reason} {reached}", ConvergenceWarning)
 
 
 def warn_if_useless(
     estimator: Any,
-    outputs: Sequence[Output],
+    outputs: Outputs,
     data: Data,
     engine: Engine,
     rows: np.ndarray,
@@ -115,14 +114,14 @@ def warn_if_useless(
     """
     if not isinstance(estimator.kernel_, Kernel) or len(rows) < 10:
         return
-    largest = max(outputs, key=lambda output: len(output.rows))
-    own = float(np.square(largest.coefficients).sum())
+    largest = int(outputs.lengths.argmax())
+    own = float(np.square(outputs.coefficients[outputs.span(largest)]).sum())
     if own == 0:
         return
-    norm = largest.squared_norm
-    flat = np.ptp(largest.sums) < FLAT_DECISION * spread
+    norm = outputs.squared_norms[largest]
+    flat = outputs.swings[largest] < FLAT_DECISION * spread
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
-    all_support = np.count_nonzero(largest.coefficients) > 0.9 * len(largest.rows)
+    all_support = outputs.counts[largest] > 0.9 * outputs.lengths[largest]
     if not (flat or sigmoid or abs(norm / own - 1) < (0.2 if all_support else 0.02)):
         return
     probes = _probes(rows)

@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.solver import Problem, Solution, Status
 
 
-def c_svc(rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, C: float) -> Problem:
+def c_svc(rows: np.ndarray, signs: np.ndarray, weights: np.ndarray | float, C: float) -> Problem:
     """p = −y;  b in [0, C] or [−C, 0] by class;  Σ b = 0."""
     bounds = C * weights * signs
     return Problem(rows, -signs, np.minimum(bounds, 0), np.maximum(bounds, 0))
@@ -99,7 +99,7 @@ class Output:
             coefficients,
             sums,
             intercept,
-            cap * scale,
+            float(cap * scale),
             solution.violation,
             solution.steps,
             solution.status,
@@ -108,8 +108,3 @@ class Output:
     @classmethod
     def constant(cls, value: float) -> Output:
         return cls(np.empty(0, np.intp), np.empty(0), np.empty(0), value)
-
-    @property
-    def squared_norm(self) -> float:
-        """‖w‖² = b'Kb. It can be negative if the kernel is indefinite."""
-        return float((self.coefficients * self.sums).sum())

@@ -12,6 +12,7 @@ from widemargin.estimators import calibration, formulations
 from widemargin.estimators.base import BaseSVM, Fit
 from widemargin.estimators.classifiers import _BaseSVC
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
 from widemargin.solver import Problem, Settings
@@ -28,7 +29,7 @@ class _LandmarkSVM(BaseSVM):
     n_landmarks: int
     random_state: Any
 
-    def _solve(self, fit: Fit) -> list[Output]:
+    def _solve(self, fit: Fit) -> Outputs:
         check_parameter(self, "C", self.C, POSITIVE)
         # One seed serves all class pairs, since they are fitted in no fixed order.
         self._seed = int(check_random_state(self.random_state).randint(2**31))

@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.sample import Sample
 from widemargin.solver import Status, solve
 
@@ -87,7 +88,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         return np.zeros(n_rows), weights
 
-    def _solve(self, fit: Fit) -> list[Output]:
+    def _solve(self, fit: Fit) -> Outputs:
         rows = fit.sample.rows
         problem = formulations.one_class(rows, fit.sample.weights[rows], self.nu)
         solution = solve(fit.engine, problem, fit.settings, fit.guess(0, problem))
@@ -95,7 +96,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         if solution.status is Status.CONVERGED:
             # Any level within the gap is optimal. The highest keeps the rows on the margin inside.
             output.intercept = max(output.intercept, solution.top)
-        return [output]
+        return Outputs.of(output)
 
     def _spread(self, sample: Sample) -> float:
         return min(self.nu * sample.weights.sum(), 1.0)

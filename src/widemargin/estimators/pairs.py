@@ -7,6 +7,7 @@ value speaks for the pair's first class, except with two classes, where scikit-l
 from __future__ import annotations
 
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,19 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from widemargin.compiled.votes import tally
-from widemargin.engines import take_rows
+from widemargin.engines import Engine, take_rows
+from widemargin.estimators import formulations
 from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
+from widemargin.solver import Batch, Settings
 
 LEAST_CHANCE = 1e-7  # as in LIBSVM: keeps the coupling well posed and the log loss finite
 
 
 @cache
-def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first and the second class of each pair."""
-    first, second = np.triu_indices(n_classes, 1)
-    return first, second
+def class_pairs(n_classes: int) -> np.ndarray:
+    """Return the first and the second class of each pair, of shape (2, pairs)."""
+    return np.array(np.triu_indices(n_classes, 1), np.intp)
 
 
 def pair_positions(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.ndarray:
@@ -42,6 +44,28 @@ def rows_and_signs(
     signs = np.full(len(rows), -1.0 if len(members) == 2 else 1.0)
     signs[len(members[first]) :] *= -1
     return rows, signs
+
+
+def class_members(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
+    """Return those of `rows` that are in each class. `codes` has an item for each data row."""
+    codes = codes[rows].astype(np.min_scalar_type(n_classes))  # short integers sort in linear time
+    rows, ends = rows[codes.argsort(kind="stable")], np.bincount(codes, None, n_classes).cumsum()
+    return [rows[start:end] for start, end in pairwise([0, *ends.tolist()])]
+
+
+def pair_batch(
+    engine: Engine,
+    members: list[np.ndarray],
+    Cs: np.ndarray,
+    settings: Settings,
+    pairs: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> Batch:
+    """Return C-SVC's problems for some `pairs`. `weights` has an item for each data row."""
+    rows, cuts = np.concatenate(members), np.array([0, *map(len, members)]).cumsum()
+    signs = np.full(len(rows), -1.0 if len(members) == 2 else 1.0)
+    pool = formulations.c_svc(rows, signs, 1.0 if weights is None else weights[rows], 1.0)
+    return Batch(engine, pool, Cs, settings, cuts, class_pairs(len(members)).T.take(pairs, 0))
 
 
 def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: int) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from widemargin.engines import Data, Engine, on_host, together
 from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.sample import Sample
 from widemargin.estimators.validation import check_targets
@@ -48,14 +48,14 @@ class _BaseSVR(KernelRegressor, BaseSVM):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         return check_targets(self, y, n_rows), weights
 
-    def _solve(self, fit: Fit) -> list[Output]:
+    def _solve(self, fit: Fit) -> Outputs:
         rows = fit.sample.rows
         y, weights = fit.sample.targets[rows], fit.sample.weights[rows]
         middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
         output = self._fit_centred(fit, rows, y - middle, weights)
         output.intercept += middle
         diagnosis.warn_if_targets_dwarf_C(self, output, y)
-        return [output]
+        return Outputs.of(output)
 
     def _fit_centred(
         self, fit: Fit, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
@@ -73,7 +73,7 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         )
 
     def _collect(
-        self, outputs: Sequence[Output], data: Data, engine: Engine, sample: Sample, kernel: Any
+        self, outputs: Outputs, data: Data, engine: Engine, sample: Sample, kernel: Any
     ) -> None:
         super()._collect(outputs, data, engine, sample, kernel)
         self.support_targets_ = sample.targets[self.support_]

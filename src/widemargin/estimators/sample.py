@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.compiled.copies import share_among_copies
 from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import is_function
 
 
@@ -51,35 +53,18 @@ class Sample:
         """Return the row that stands for each of `rows`."""
         return rows if self._first is None else self._first[rows]
 
-    def spread(
-        self, rows: np.ndarray, coefficients: np.ndarray, caps: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Share coefficients among the copies of their rows, up to each one's weight × `caps`.
+    def spread(self, outputs: Outputs) -> Outputs:
+        """Share coefficients among the copies of their rows, up to each one's weight × the cap.
 
-        Copies fill one after another, which keeps the support vectors few. Returns, for each share,
-        the position of its coefficient in the input, its row and its value.
+        Copies fill one after another, which keeps the support vectors few.
         """
-        sources = np.arange(len(rows))
         if self._first is None:
-            return sources, rows, coefficients
-        wanted = np.zeros(len(self._first), bool)
-        wanted[rows] = True
-        copies = np.flatnonzero(wanted[self._first] & (self.own_weights > 0))
-        copies = copies[np.argsort(self._first[copies], kind="stable")]
-        starts, ends = (
-            np.searchsorted(self._first[copies], rows, side) for side in ("left", "right")
+            return outputs
+        most, counts = np.bincount(self._first)[outputs.rows].sum(), outputs.counts.copy()
+        rows, shares = np.empty(most, np.intp), np.empty(most)
+        following = np.full_like(self._first, -1)
+        given = outputs.rows, outputs.coefficients, outputs.caps, counts
+        total = share_among_copies(
+            self._first, self.own_weights, self.weights, *given, following, rows, shares
         )
-        counts = ends - starts
-        sources = np.repeat(sources, counts)
-        at = np.arange(len(sources)) + (ends - np.cumsum(counts))[sources]
-        weights = self.own_weights[copies]
-        before = np.cumsum(weights) - weights
-        size, cap = np.abs(coefficients)[sources], caps[sources]
-        room = cap * weights[at]
-        left = size - cap * (before[at] - before[starts][sources])
-        full = (left >= room * (1 - 1e-12)) | (
-            size >= cap * self.weights[rows][sources] * (1 - 1e-12)
-        )
-        shares = np.where(full, room, np.where(left > 1e-12 * size, left, 0.0))
-        kept = shares.nonzero()[0]
-        return sources[kept], copies[at[kept]], np.copysign(shares, coefficients[sources])[kept]
+        return outputs._replace(rows=rows[:total], coefficients=shares[:total], counts=counts)

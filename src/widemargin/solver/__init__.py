@@ -1,17 +1,19 @@
 """One dual problem and its solution. The solver sees neither labels nor the data."""
 
+from widemargin.solver.batches import Batch, Cells
 from widemargin.solver.blocks import solves_at_once
 from widemargin.solver.driver import solve
-from widemargin.solver.paths import quick_refit, solve_paths
 from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.squares import largest_small
 
 __all__ = [
+    "Batch",
+    "Cells",
     "Problem",
     "Settings",
     "Solution",
     "Status",
-    "quick_refit",
+    "largest_small",
     "solve",
-    "solve_paths",
     "solves_at_once",
 ]

@@ -66,11 +66,6 @@ class Settings:
     polish: bool = False  # go on to near machine precision, where that is quick
     watch: Watch = field(default_factory=Watch)
 
-    @property
-    def limited(self) -> bool:
-        """Whether the user has capped the steps or the time."""
-        return min(self.max_steps, self.watch.deadline) < math.inf
-
 
 @dataclass
 class Solution:

@@ -10,7 +10,14 @@ from widemargin.engines import Engine
 from widemargin.estimators import formulations, pairs
 from widemargin.estimators.sample import Sample
 from widemargin.runtime import parallel_map
-from widemargin.solver import Settings, solve_paths, solves_at_once
+from widemargin.solver import Batch, Cells, Settings, Status
+
+
+def _progress(cells: Cells) -> tuple[int, np.ndarray]:
+    """Return how many steps every problem and fold reached, and at which all met the tolerance."""
+    late = (cells.statuses == Status.MAX_TIME).any(axis=(0, 1))
+    exact = (cells.statuses == Status.CONVERGED).all(axis=(0, 1))
+    return int(np.append(late, True).argmax()), exact
 
 
 class RegressorFits:
@@ -28,10 +35,10 @@ class RegressorFits:
         self.rows, y = sample.rows, sample.targets[sample.rows]
         middle = np.median(y)
         problem = formulations.epsilon_svr(self.rows, y - middle, np.ones(len(y)), 1, epsilon)
-        paths = solve_paths(engine, problem, weights[:, problem.rows], Cs, settings)
-        self.values = paths.decisions[..., ::2] + middle
-        self.reached, self.exact = int(paths.reached.min()), np.logical_and.reduce(paths.exact)
-        self.effort = paths.effort
+        batch = Batch(engine, problem, Cs, settings)
+        cells = batch.solve(batch.tasks[0], weights[:, problem.rows])
+        self.values = cells.decisions[..., ::2] + middle
+        self.reached, self.exact, self.effort = *_progress(cells), cells.effort
 
     def predict(self, fold: int, step: int, rows: np.ndarray) -> np.ndarray:
         return self.values[fold, step, np.searchsorted(self.rows, rows)]
@@ -39,29 +46,23 @@ class RegressorFits:
     decide = predict
 
 
-class _Pair:
-    """One pair of classes on every fold and step, kept small: a search may have thousands."""
+class _Pairs:
+    """Some pairs of classes on every fold and step, kept small: a search may have thousands."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        rows: np.ndarray,
-        signs: np.ndarray,
-        weights: np.ndarray,
-        Cs: np.ndarray,
-        settings: Settings,
-        keep: bool,
-    ) -> None:
-        problem = formulations.c_svc(rows, signs, np.ones(len(rows)), 1)
-        paths = solve_paths(engine, problem, weights[:, rows], Cs, settings)
-        self.rows, self.effort, self.exact = rows, paths.effort, paths.exact.all(axis=0)
-        self.reached = int(paths.reached.min())
-        self.own_class_wins = paths.decisions * signs > 0
-        self.decisions = paths.decisions if keep else paths.decisions[..., :0].copy()
-        self.intercepts = paths.levels.ravel()
-        support = paths.coefficients.reshape(-1, len(rows)) != 0
-        self.counts, entries = np.count_nonzero(support, axis=1), np.flatnonzero(support)
-        self.variables, self.coefficients = entries % len(rows), paths.coefficients.ravel()[entries]
+    def __init__(self, cells: Cells, codes: np.ndarray, keep: bool) -> None:
+        self.reached, self.exact, self.effort = *_progress(cells), cells.effort
+        rows, starts = cells.rows, cells.starts
+        decisions = cells.decisions.reshape(-1, len(rows))
+        self.decisions = cells.decisions if keep else np.empty(0)
+        self.intercepts = cells.levels.reshape(len(starts) - 1, -1).T
+        first = codes[rows] == codes[rows[starts[:-1]]].repeat(np.diff(starts))
+        cell, lost = np.divmod(np.flatnonzero(decisions * (2 * first - 1) <= 0), len(rows))
+        self.losses = cell, rows[lost]
+        entries = np.flatnonzero(cells.coefficients != 0)
+        bounds = len(rows) * np.arange(len(decisions))[:, None] + starts
+        self.counts = np.diff(entries.searchsorted(bounds))  # (cells, pairs), like the intercepts
+        self.rows = rows[entries % len(rows)]
+        self.coefficients = cells.coefficients.ravel()[entries]
 
 
 class ClassifierFits:
@@ -82,39 +83,37 @@ class ClassifierFits:
     ) -> None:
         self.engine, self.codes = engine, sample.targets
         self.n_classes, self.n_steps = n_classes, len(Cs)
-        members = [sample.rows[self.codes[sample.rows] == code] for code in range(n_classes)]
-        self.by_class = np.concatenate(members)
+        members = pairs.class_members(sample.rows, self.codes, n_classes)
+        self.n_pairs, self.n_cells = n_classes * (n_classes - 1) // 2, len(weights) * len(Cs)
+        batch = pairs.pair_batch(engine, members, Cs, settings, np.arange(self.n_pairs))
+        self.by_class, self.tasks = batch.pool.rows, batch.tasks
         self.position = np.zeros(len(self.codes), np.intp)
         self.position[self.by_class] = np.arange(len(self.by_class))
-        firsts, seconds = pairs.class_pairs(n_classes)
+        weights = weights[:, self.by_class]
 
-        def solve(pair: int) -> _Pair:
-            rows, signs = pairs.rows_and_signs(members, firsts[pair], seconds[pair])
-            return _Pair(engine, rows, signs, weights, Cs, settings, keep=n_classes == 2)
+        def solve(task: np.ndarray) -> _Pairs:
+            return _Pairs(batch.solve(task, weights), self.codes, keep=n_classes == 2)
 
-        largest = sum(sorted(map(len, members))[-2:])
-        self.pairs = parallel_map(
-            solve, range(len(firsts)), solves_at_once(engine, largest, settings)
-        )
-        self.reached = min(pair.reached for pair in self.pairs)
-        self.exact = np.logical_and.reduce([pair.exact for pair in self.pairs])
-        self.effort = sum(pair.effort for pair in self.pairs)
+        self.parts = parallel_map(solve, self.tasks, batch.at_once)
+        self.reached = min(part.reached for part in self.parts)
+        self.exact = np.logical_and.reduce([part.exact for part in self.parts])
+        self.effort = sum(part.effort for part in self.parts)
 
     def predict(self, fold: int, step: int, rows: np.ndarray) -> np.ndarray:
         if self.n_classes == 2:
             return pairs.elect(self.decide(fold, step, rows), 2)
         predicted = self.codes[rows]
-        if len(unsure := np.flatnonzero(~self._unbeaten[fold, step, rows])):
+        if len(unsure := np.flatnonzero(~self._unbeaten[fold * self.n_steps + step, rows])):
             predicted[unsure] = pairs.elect(self.decide(fold, step, rows[unsure]), self.n_classes)
         return predicted
 
     def decide(self, fold: int, step: int, rows: np.ndarray) -> np.ndarray:
         """Return the decision values, of shape (pairs, rows)."""
         if self.n_classes == 2:
-            return self.pairs[0].decisions[fold, step, self.position[rows]][None]
+            return self.parts[0].decisions[fold, step, self.position[rows]][None]
         cell = fold * self.n_steps + step
         starts, positions, coefficients, intercepts = self._terms
-        starts = starts[cell * len(self.pairs) : (cell + 1) * len(self.pairs) + 1]
+        starts = starts[cell * self.n_pairs : (cell + 1) * self.n_pairs + 1]
         span, used = slice(starts[0], starts[-1]), np.zeros(len(self.by_class), bool)
         used[positions[span]] = True
         terms = starts - starts[0], (np.cumsum(used) - 1)[positions[span]], coefficients[span]
@@ -123,21 +122,23 @@ class ClassifierFits:
 
     @cached_property
     def _unbeaten(self) -> np.ndarray:
-        unbeaten = np.ones((*self.pairs[0].own_class_wins.shape[:2], len(self.codes)), bool)
-        for pair in self.pairs:
-            unbeaten[..., pair.rows] &= pair.own_class_wins
+        unbeaten = np.ones((self.n_cells, len(self.codes)), bool)
+        for part in self.parts:
+            unbeaten[part.losses] = False
         return unbeaten
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, ...]:
         """The coefficients in CSC form, with a column for each cell and pair; the intercepts."""
-        counts = np.column_stack([pair.counts for pair in self.pairs])
+        counts = np.empty((self.n_cells, self.n_pairs), np.intp)
+        intercepts = np.empty(counts.shape)
+        for task, part in zip(self.tasks, self.parts, strict=True):
+            counts[:, task], intercepts[:, task] = part.counts, part.intercepts
         starts = np.append(0, np.cumsum(counts))
         positions, coefficients = np.empty(starts[-1], np.intp), np.empty(starts[-1])
-        for index, pair in enumerate(self.pairs):
-            shifts = starts[index : -1 : len(self.pairs)] - (np.cumsum(pair.counts) - pair.counts)
-            at = np.arange(len(pair.variables)) + np.repeat(shifts, pair.counts)
-            positions[at] = self.position[pair.rows][pair.variables]
-            coefficients[at] = pair.coefficients
-        intercepts = np.column_stack([pair.intercepts for pair in self.pairs])
+        for task, part in zip(self.tasks, self.parts, strict=True):
+            ends = starts[1:].reshape(counts.shape)[:, task].ravel()
+            at = (ends - part.counts.cumsum()).repeat(part.counts.ravel())
+            at += np.arange(len(at))
+            positions[at], coefficients[at] = self.position[part.rows], part.coefficients
         return starts, positions, coefficients, intercepts
