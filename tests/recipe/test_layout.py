@@ -173,3 +173,44 @@ def test_columns_are_matched_by_name_and_a_missing_one_is_named():
 def test_pandas_nullable_and_mixed_columns():
     table = pd.DataFrame({"a": pd.array([1, None, 3], "Int64"), "b": [1.5, "2", None]})
     assert_array_equal(infer(table).read(table).numbers, [[1, 1.5], [np.nan, 2], [3, np.nan]])
+
+
+SERIALS = [(day - date(1899, 12, 30)).days for day in DATES]
+COMPACT = [int(day.strftime("%Y%m%d")) for day in DATES]
+
+
+@pytest.mark.parametrize(
+    "cells", [SERIALS, COMPACT, np.array(COMPACT, float), list(map(str, SERIALS))]
+)
+def test_bare_numbers_are_dates_where_the_column_is_known_to_hold_dates(cells):
+    expected = numbers(DATES)
+    assert_allclose(infer({"x": DATES}).read({"x": cells}).numbers, expected)
+    assert_allclose(numbers(cells, kinds={"x": "date"}), expected)
+    assert_allclose(infer({"Order date": cells}).read({"Order date": cells}).numbers, expected)
+    assert infer({"salary": cells}).columns[0].kind == "number"
+    assert infer({"days to date": VALUES}).columns[0].kind == "number"
+
+
+def test_some_dates_of_a_column_may_have_lost_their_format():
+    assert_allclose(numbers([*DATES[:40], *SERIALS[40:]]), numbers(DATES))
+
+
+@pytest.mark.parametrize("kind", ["number", "date"])
+def test_a_declared_column_with_no_readable_cell_is_refused(kind):
+    with pytest.raises(ValueError, match=f"should hold {kind}s, but it has none.*'north'"):
+        infer({"ward": [None, "north", "south"]}, {"ward": kind})
+
+
+def test_none_and_unknown_are_levels_of_their_own():
+    table = {"alcohol": ["none", "unknown", "daily", "N/A", None]}
+    levels = infer(table).read(table).words["alcohol"]
+    assert levels.to_list() == ["none", "unknown", "daily", None, None]
+
+
+def test_other_containers_of_a_table():
+    frame = pl.DataFrame({"a": [1.5, 2.5], "b": [3.5, None]})
+    masked = np.ma.masked_equal([[1.5, 3.5], [2.5, -999]], -999)
+    columns = dict(zip("ab", masked.T, strict=True))
+    for X in (frame.lazy(), frame.to_dicts(), masked, columns):
+        assert_array_equal(infer(frame).read(X).numbers, [[1.5, 3.5], [2.5, np.nan]])
+    assert infer(frame).read({"b": 4, "a": "2.5"}).numbers.tolist() == [[2.5, 4]]

@@ -86,6 +86,38 @@ def test_a_quantity_is_learned_in_any_units():
     assert_allclose((large.predict(X) - 5e6) / 1e5, small.predict(X), atol=0.02)
 
 
+@pytest.mark.parametrize("given", [{}, {"C": 1e-4}, {"C": 1e-4, "gamma": 0.1}])
+def test_a_tiny_quantity_is_learned_without_scaling(given):
+    dose = patients(120)[0][["dose"]]
+    model = wm.train(dose, 1e-5 * np.sin(dose.dose.to_numpy() / 3), scale="none", **given)
+    assert model.summary.scores.metrics["r2"] > 0.95
+
+
+def test_the_target_is_never_among_the_features():
+    X, y = patients()
+    whole = X.assign(cured=y)
+    expected = wm.train(X, y, **FIXED).summary.scores
+    for target in (y, y.to_numpy(), "cured"):
+        assert wm.train(whole, target, **FIXED).summary.scores == expected
+    assert "cured" not in wm.train(whole, y == "yes", **FIXED).feature_sources
+    unclear = wm.train(X, X.dose.shift(-1), **FIXED)
+    assert "dose" in unclear.feature_sources
+    assert "the target's name" in unclear.summary.notes[0]
+
+
+def test_a_table_for_scoring_may_hold_its_target():
+    X, y = patients(seed=1)
+    table = X.assign(cured=y)
+    for test in (table, (table, "cured")):
+        model = wm.train(*patients(), test=test, order=False, **FIXED)
+        assert model.summary.scores == model.evaluate(X, y) == model.evaluate(table, "cured")
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(TypeError, match=r"train has no option 'seed'.*'random_state'"):
+        wm.train(*patients(), seed=1)
+
+
 def test_the_scaling_suits_the_data():
     rng = np.random.default_rng(0)
     signal = rng.normal(size=(150, 2))
@@ -220,6 +252,8 @@ def test_bad_options_are_named(options, message):
     [
         (np.ones((0, 2)), [], "no rows"),
         (np.ones(3), [0, 1, 0], "rows and columns"),
+        ("patients.csv", "cured", "read_data reads a file"),
+        ({"cured": [0, 1]}, "cured", "no column other than the target"),
         (np.eye(3), [0, 1], "3 rows"),
         (np.diag([1, np.inf, 1]), [0, 1, 0], "Row 2 holds infinity"),
         (sparse.csr_array(np.diag([1, 1, np.nan])), [0, 1, 0], "Row 3 holds NaN"),

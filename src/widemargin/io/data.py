@@ -13,7 +13,7 @@ from scipy import sparse
 from widemargin.io import tables
 from widemargin.io.libsvm_data import libsvm_batches, looks_like_libsvm
 from widemargin.io.text import OPENERS, read_lines
-from widemargin.recipe.inputs import IndexedRows, find_columns
+from widemargin.recipe.inputs import IndexedRows, take_column
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -38,8 +38,7 @@ class Batch(NamedTuple):
                     f"There is no column {target!r}: a LIBSVM line starts with its label."
                 )
             return self.rows, self.labels
-        name = find_columns([target], self.rows.columns)[0] if target else self.rows.columns[-1]
-        return pl.DataFrame([c for c in self.rows if c.name != name]), self.rows[name]
+        return take_column(self.rows, target or self.rows.columns[-1])
 
 
 def read_batches(

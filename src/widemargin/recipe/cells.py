@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from dateutil import parser as date_parser
 
-# No table uses these for a real value, so they are missing even in the target.
+# No table uses these for a real value, so they are missing even among labels.
 _NEVER_A_VALUE = r"|na|n/a|n\.a|nan|nat|null|<na>|\\n|\?+|#(n/a|div/0|value|ref|name|num|null)[!?]?"
-# These can be classes ("+" against "-"), but in a feature they are missing.
+# These can be classes or categories ("+" against "-"), but anywhere else they are missing.
 _RARELY_A_VALUE = r"none|nil|missing|unknown|[-–—.]+"
 
 _NUMBER = (
@@ -33,6 +33,10 @@ _DATE_SHAPE = (
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
 _EPOCH = datetime(1970, 1, 1)
+# A spreadsheet that loses a date's format shows its days since 1899-12-30. These are 1927 to 2119.
+_SERIAL = r"^[1-7][0-9]{4}([.,][0-9]+)?$"
+_SERIAL_OF_EPOCH = 25_569
+_COMPACT_DATE = r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])(?:\.0)?$"
 
 
 def is_supported(cells: pl.Series) -> bool:
@@ -40,15 +44,18 @@ def is_supported(cells: pl.Series) -> bool:
     return not (cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object))
 
 
-def text(cells: pl.Series, *, target: bool = False) -> pl.Series:
-    """The cells as text with one spelling of accents and spaces; null where one is missing."""
+def text(cells: pl.Series, *, labels: bool = False) -> pl.Series:
+    """The cells as text with one spelling of accents and spaces; null where one is missing.
+
+    Among `labels`, which are classes or categories, words like "none" are values.
+    """
     if not is_supported(cells):
         raise ValueError(
             f"Column {cells.name!r} has cells of type {cells.dtype}, not plain values."
         )
     tidy = cells.cast(pl.String).str.normalize("NFKC")
     tidy = tidy.str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
-    missing = _NEVER_A_VALUE if target else f"{_NEVER_A_VALUE}|{_RARELY_A_VALUE}"
+    missing = _NEVER_A_VALUE if labels else f"{_NEVER_A_VALUE}|{_RARELY_A_VALUE}"
     return _only(tidy, ~tidy.str.contains(rf"(?i)^({missing})\.?$"))
 
 
@@ -142,8 +149,28 @@ def day_comes_first(tidy: pl.Series, default: bool | None) -> bool | None:
     return default
 
 
+def written_as_dates(tidy: pl.Series) -> np.ndarray:
+    """Whether each of some cells, spread over the column, is a date and not a bare number."""
+    return ~np.isnan(_spelled_days(sample(tidy), None))
+
+
+def sample(tidy: pl.Series) -> pl.Series:
+    """At most 200 of the cells that are not missing, spread over the column."""
+    present = tidy.drop_nulls()
+    return present.gather_every(1 + len(present) // 200)
+
+
 def days(tidy: pl.Series, day_first: bool | None) -> np.ndarray:
-    """The cells as days since 1970 in UTC, with NaN for each that is no date."""
+    """A date column's cells as days since 1970 in UTC, with NaN for each that is no date.
+
+    Here 20240301 is a date, and so is 45352, a spreadsheet's serial number for it.
+    """
+    spelled = _spelled_days(tidy.str.replace(_COMPACT_DATE, "${1}-${2}-${3}"), day_first)
+    serials = _only(tidy, tidy.str.contains(_SERIAL)).str.replace(",", ".").cast(pl.Float64)
+    return np.where(np.isnan(spelled), serials.to_numpy() - _SERIAL_OF_EPOCH, spelled)
+
+
+def _spelled_days(tidy: pl.Series, day_first: bool | None) -> np.ndarray:
     dates = tidy.filter(tidy.str.contains(_DATE_SHAPE)).unique()
     if dates.is_empty():
         return np.full(len(tidy), np.nan)

@@ -26,6 +26,7 @@ MAX_PLACEHOLDERS = 3
 CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)\W*$|^id[\W_])|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _COUNTER_NAME = re.compile(
     r"(?i:(^|[\W_])(no|nr|num|number|index|row)\W*$|^(unnamed\b.*|#|)$)|[a-z](No|Number)$"
 )
@@ -88,7 +89,8 @@ def describe(
     if not cells.is_supported(series):
         return Column(series.name, "ignore", f"cells of type {series.dtype} are not supported")
     values = cells.plain_numbers(series, decimal or ".")
-    if values is not None and kind in (None, "number"):
+    named_as_date = kind is None and _DATE_NAME.search(series.name)
+    if values is not None and kind in (None, "number") and not named_as_date:
         return column if kind else _describe_numbers(column, values, first)
     tidy = cells.text(series)
     column.unit, column.match_case = cells.common_unit(tidy), cells.case_matters(tidy)
@@ -97,6 +99,13 @@ def describe(
     if column.kind == "date":
         column.day_first = cells.day_comes_first(tidy, day_first)
         column.parts = _date_parts(_present(cells.days(tidy, column.day_first)))
+    # In a declared column stray cells count as missing, which must not lose all of it unseen.
+    declared = kind in ("number", "date") and tidy.count()
+    if declared and np.isnan(read_values(column, series, decimal, 1)).all():
+        raise ValueError(
+            f"Column {column.name!r} should hold {kind}s, but it has none. Its first value is "
+            f"{tidy.drop_nulls()[0]!r}."
+        )
     return column
 
 
@@ -169,8 +178,7 @@ def _describe_text(
         return replace(column, note="the same in every row")
     if dtype in (pl.Categorical, pl.Enum):
         return replace(column, kind="category")
-    sample = present.gather_every(1 + len(present) // 200)
-    if len(_present(cells.days(sample, None))) >= NEARLY_ALL * len(sample):
+    if _holds_dates(column.name, tidy):
         return replace(column, kind="date")
     values = cells.numbers(tidy, cells.decimal_mark([tidy], decimal) or ".", column.unit)
     others = tidy.filter(np.isnan(values)).drop_nulls()
@@ -195,6 +203,14 @@ def _describe_text(
     if mostly_differ:
         return replace(column, kind="id", note="most values differ, and they are not numbers")
     return replace(column, kind="category")
+
+
+def _holds_dates(name: str, tidy: pl.Series) -> bool:
+    """Bare numbers are dates only where the column's name or most of its other cells say so."""
+    readable = ~np.isnan(cells.days(cells.sample(tidy), None))
+    if readable.mean() < NEARLY_ALL:
+        return False
+    return bool(_DATE_NAME.search(name) or cells.written_as_dates(tidy).mean() >= 0.5)
 
 
 def _present(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import widemargin as wm
 from widemargin.estimators.diagnosis import KernelWarning
 from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.search import Plan, weights_for
+from widemargin.recipe.search import TOLERANCE, Plan, weights_for
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.
@@ -19,6 +19,7 @@ WORK_PER_SECOND = 1e10
 PATIENCE_SECONDS = 300
 # Fits to samples of these sizes show how the support vectors grow with the rows.
 PROBE_ROWS = (2_000, 8_000)
+SHARED_OPTIONS = ("kernel", "degree", "coef0", "n_jobs")
 
 
 def fit(
@@ -42,7 +43,7 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
     if options.landmarks is not None or options.n_landmarks:
         return options.landmarks is not False
     elsewhere = options.scheduler or options.device not in (None, "cpu")
-    if elsewhere or options.kernel == "sigmoid" or math.inf == options.C:
+    if elsewhere or options.kernel == "sigmoid" or math.isinf(plan.parameters["C"]):
         return False
     if len(rows) < 2 * PROBE_ROWS[-1]:
         return False
@@ -76,14 +77,15 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
 
 def _estimator(problem: Problem, plan: Plan, y: np.ndarray) -> Any:
     options = problem.options
-    settings: dict[str, Any] = {name: getattr(options, name) for name in ("degree", "coef0")}
-    settings |= plan.parameters | {"kernel": options.kernel, "n_jobs": options.n_jobs}
+    settings: dict[str, Any] = {name: getattr(options, name) for name in SHARED_OPTIONS}
+    settings |= plan.parameters
     if plan.landmarks or problem.target.classes:
         settings["random_state"] = options.random_state
     if plan.landmarks and options.n_landmarks:
         settings["n_landmarks"] = options.n_landmarks
-    if not problem.target.classes:
-        return (wm.LandmarkSVR if plan.landmarks else wm.SVR)(**settings)
-    return (wm.LandmarkSVC if plan.landmarks else wm.SVC)(
-        class_weight=weights_for(plan, y), **settings
-    )
+    if problem.target.classes:
+        kind = wm.LandmarkSVC if plan.landmarks else wm.SVC
+        return kind(class_weight=weights_for(plan, y), **settings)
+    if plan.landmarks:  # Its tolerance is relative.
+        return wm.LandmarkSVR(**settings)
+    return wm.SVR(tol=TOLERANCE * plan.spread, **settings)

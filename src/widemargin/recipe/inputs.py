@@ -1,10 +1,11 @@
 """The kinds of data that the recipe takes, each brought to a Polars frame or a matrix."""
 
 import difflib
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,23 +25,36 @@ class IndexedRows:
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
 
 def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:
     """A Polars frame if `X` has named or non-numeric columns, else a matrix."""
+    if isinstance(X, str | os.PathLike):
+        raise ValueError("X must be rows, not a file's name. widemargin.io.read_data reads a file.")
     if isinstance(X, IndexedRows):
         return X
-    if isinstance(X, pl.DataFrame):
-        return pl.DataFrame([as_series(series, series.name) for series in X])
     if sparse.issparse(X):
         return sparse.csr_array(X, dtype=np.float64)
     if isinstance(X, Mapping) or hasattr(X, "iloc"):
         if getattr(X, "ndim", 2) != 2:
-            raise ValueError("X must be a table, not one column or row: use X.to_frame().")
+            raise ValueError(
+                "X must be a table, not a series: use X.to_frame() for a column, and "
+                "X.to_frame().T for a row."
+            )
+        if isinstance(X, Mapping) and X and not any(map(_is_sequence, X.values())):
+            return as_data([X])  # One record.
         return _frame([_column(values, str(name)) for name, values in X.items()])
+    if isinstance(X, pl.LazyFrame):
+        return as_data(X.collect())
+    if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):  # Polars, PyArrow and others.
+        return pl.DataFrame([as_series(series, series.name) for series in pl.DataFrame(X)])
     if isinstance(X, list) and X and isinstance(X[0], Mapping):
         names = dict.fromkeys(name for record in X for name in record)
         return as_data({name: [record.get(name) for record in X] for name in names})
-    array = np.asarray(X)
+    array = np.asarray(_unmasked(X))
     if array.ndim != 2:
         raise ValueError(f"X must have rows and columns, but its shape is {array.shape}.")
     if array.dtype.kind in "biuf":
@@ -58,7 +72,7 @@ def as_series(values: Any, name: str) -> pl.Series:
     dtype = getattr(values, "dtype", None)
     if hasattr(values, "iloc") and not (isinstance(dtype, np.dtype) and dtype.kind != "O"):
         values = values.astype(object).where(values.notna(), None)
-    array = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
+    array = np.asarray(_unmasked(values), dtype=None if hasattr(values, "__array__") else object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
@@ -75,6 +89,37 @@ def as_series(values: Any, name: str) -> pl.Series:
     if types in ({bool}, {int}, {float}, {int, float}):
         return pl.Series(name, cells, strict=False)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
+
+
+def as_labelled(X: Any, y: Any) -> tuple[Any, pl.Series]:
+    """The rows, as from `as_data`, and the target: one value for each row, or a column's name."""
+    data = as_data(X)
+    if isinstance(y, str):
+        data, y = take_column(data, y)
+    if data.shape[1] == 0:
+        raise ValueError("There is no column other than the target.")
+    return data, as_values(y, str(getattr(y, "name", None) or "target"), data.shape[0])
+
+
+def as_values(values: Any, name: str, n_rows: int) -> pl.Series:
+    """A series that must have one value for each row."""
+    series = as_series(values, name)
+    if len(series) != n_rows:
+        raise ValueError(f"X has {n_rows:,} rows, but {series.name} has {len(series):,}.")
+    return series.cast(pl.Float64) if series.dtype.is_float() else series
+
+
+def take_column(data: Any, name: str) -> tuple[pl.DataFrame, pl.Series]:
+    """A table without the named column, and that column."""
+    (name,) = find_columns([name], column_names(data))
+    return pl.DataFrame([series for series in data if series.name != name]), data[name]
+
+
+def column_names(data: Any) -> list[str]:
+    """The names of the columns of what `as_data` returned, which must be a table."""
+    if not isinstance(data, pl.DataFrame):
+        raise ValueError("Only a table has columns that can be named.")
+    return data.columns
 
 
 def plain_name(name: str) -> str:
@@ -112,6 +157,17 @@ def listed(values: Sequence[Any], limit: int = 5) -> str:
     """The first few values, quoted, for a message."""
     shown = ", ".join(repr(value) for value in values[:limit])
     return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
+def _is_sequence(values: Any) -> bool:
+    return isinstance(values, Sized) and not isinstance(values, str)
+
+
+def _unmasked(values: Any) -> Any:
+    """NumPy's conversion would drop a mask, and expose the values under it."""
+    if not np.ma.is_masked(values):
+        return values
+    return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)
 
 
 def _fold(name: str) -> str:

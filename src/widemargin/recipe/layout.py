@@ -96,7 +96,8 @@ class TableLayout:
         words = {}
         for column, series in zip(used, found.values(), strict=True):
             if column.kind == "category":
-                words[column.name] = cells.keys(cells.text(series), match_case=column.match_case)
+                levels = cells.text(series, labels=True)
+                words[column.name] = cells.keys(levels, match_case=column.match_case)
             elif column.kind == "text":
                 words[column.name] = cells.text(series)
             else:

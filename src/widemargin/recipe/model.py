@@ -1,7 +1,7 @@
 """A fitted estimator together with the preparation of its input and output."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from scipy import sparse
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import Matrix, as_data, find_columns
+from widemargin.recipe.inputs import Matrix, as_data, as_labelled, find_columns
 from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
-from widemargin.recipe.problem import as_target
 from widemargin.recipe.reasons import Reasons, find_reasons
 from widemargin.recipe.scores import Predictions, Scores
 from widemargin.recipe.summary import Summary
@@ -93,7 +92,7 @@ class PreparedModel:
     summary: Summary
     background: Background
     support_rows: np.ndarray
-    trial: Trial | None = field(default=None)
+    trial: Trial | None = None
 
     def __repr__(self) -> str:
         return f"PreparedModel({self.target.task} of {self.target.name!r} by {self.estimator!r})"
@@ -135,7 +134,7 @@ class PreparedModel:
         return self._probabilities(self.transform(X))
 
     def evaluate(self, X: Any, y: Any) -> Scores:
-        """Score the model on labelled rows, beside the trivial baseline."""
+        """Score the model on labelled rows, beside the trivial baseline. `y` may name a column."""
         return self.evaluate_batches([(X, y)])
 
     def score(self, X: Any, y: Any) -> float:
@@ -148,6 +147,8 @@ class PreparedModel:
         `first_row` is the number that error messages give the first row of `X`.
         """
         data = as_data(X)
+        if not -data.shape[0] <= position < data.shape[0]:
+            raise IndexError(f"There is no position {position:,} in {data.shape[0]:,} rows.")
         row = self.layout.read(data, first_row)[np.array([position])]
         if isinstance(self.layout, TableLayout) and isinstance(data, pl.DataFrame):
             found = self.layout.find(data)
@@ -161,14 +162,15 @@ class PreparedModel:
         """As `evaluate`, for consecutive pairs of X and y, holding one X in memory at a time."""
         parts, labels, first_row = [], [], 1
         for X, y in batches:
-            rows = self.layout.read(X, first_row)
+            data, values = as_labelled(X, y)
+            rows = self.layout.read(data, first_row)
             parts.append(self.predict_features(self.encoder.apply(rows)))
-            labels.append(as_target(y, len(rows)).to_frame())
+            labels.append(values.to_frame())
             first_row += len(rows)
         truth, names = self.target.read(pl.concat(labels, how="vertical_relaxed").to_series())
-        values, strengths = zip(*parts, strict=True)
+        predicted, strengths = zip(*parts, strict=True)
         strength = None if strengths[0] is None else np.concatenate(strengths)
-        predictions = Predictions(np.concatenate(values), strength)
+        predictions = Predictions(np.concatenate(predicted), strength)
         return Scores.measure(truth, predictions, self.summary.trivial, names)
 
     def predict_batches(self, batches: Iterable[Any]) -> Iterator[pl.DataFrame]:

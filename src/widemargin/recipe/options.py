@@ -1,7 +1,7 @@
 """The choices that a caller can make about training, checked before any work is done."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -47,6 +47,16 @@ class Options:
     random_state: int = 0
     verbose: bool = False
 
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Options":
+        """The options, or a TypeError in the terms of `widemargin.train`."""
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in keywords if name not in known]:
+            raise TypeError(
+                f"train has no option {listed(unknown)}. It has {listed(known, len(known))}."
+            )
+        return cls(**keywords)
+
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
@@ -82,8 +92,8 @@ class Options:
         else:
             foreign = {"epsilon": self.epsilon is not None}
         foreign[f"the metric {self.metric}"] = self.metric not in (None, *METRICS[task])
-        for choice in filter(foreign.get, foreign):
+        if given := [choice for choice, is_given in foreign.items() if is_given]:
             raise ValueError(
-                f"Predicting {name!r} is {task}, which has no use for {choice}. "
+                f"Predicting {name!r} is {task}, which has no use for {given[0]}. "
                 "If that is the wrong task, say so with --task."
             )

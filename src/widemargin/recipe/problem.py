@@ -1,6 +1,6 @@
 """From the caller's data to a learning problem: rows, a target, and a way to split them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 from widemargin.recipe import cells
 from widemargin.recipe.columns import Column, Kind, describe, read_values
 from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import as_data, as_series, find_columns, listed
+from widemargin.recipe.inputs import as_labelled, as_values, column_names, find_columns, listed
 from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.options import Options
 from widemargin.recipe.scaling import Method
@@ -43,28 +43,24 @@ class Problem:
     positions: np.ndarray
     splitter: Splitter
     options: Options
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @classmethod
     def read(cls, X: Any, y: Any, groups: Any, order: Any, options: Options) -> "Problem":
         """Read the arguments of `widemargin.train`."""
-        data: Any = as_data(X)
-        n_rows = data.shape[0] if hasattr(data, "shape") else len(data)
-        if hasattr(data, "shape") and data.shape[1] == 0:
-            raise ValueError("There is no column to learn from, other than the target.")
+        data, labels = as_labelled(X, y)
+        n_rows, order = data.shape[0], None if order is False else order
         if n_rows == 0:
             raise ValueError("There are no rows to learn from.")
-        if isinstance(y, str):
-            (name,) = find_columns([y], _names(data))
-            data, y = pl.DataFrame([series for series in data if series.name != name]), data[name]
-        labels = as_target(y, n_rows)
         if groups is not None and order is not None:
             raise ValueError("Folds can keep groups together or follow time, but not both.")
-        layout = _layout(data, options)
-        rows_of = _Guide(data, layout, n_rows, options)
-        groups = None if groups is None else rows_of.groups(groups)
-        times = None if order is None else rows_of.times(order)
+        layout, notes = _layout(data, options), []
+        guide = _Guide(data, layout, n_rows, options)
+        groups = None if groups is None else guide.groups(groups)
+        times = None if order is None else guide.times(order)
         if isinstance(layout, TableLayout):
+            if not isinstance(y, str):
+                notes += _leave_out_target(layout, data, labels, bool(getattr(y, "name", None)))
             _check_some_use(layout)
 
         target = Target.infer(labels, options.task, getattr(layout, "decimal", None))
@@ -74,15 +70,14 @@ class Problem:
         if target.task == "regression" and (len(kept) == 0 or np.ptp(values[kept]) == 0):
             raise ValueError(f"The target {target.name!r} has the same value in every row.")
         values = values[kept].astype(int if target.classes else float)
-        groups, times = (None if guide is None else guide[kept] for guide in (groups, times))
+        groups, times = (None if part is None else part[kept] for part in (groups, times))
         splitter = Splitter(values, bool(target.classes), groups, times, options.random_state)
-        problem = cls(layout, target, layout.read(data)[kept], values, kept, splitter, options)
         if len(kept) < n_rows:
-            problem.notes.append(
+            notes.append(
                 f"{n_rows - len(kept):,} of {n_rows:,} rows have no {target.name!r} "
                 "and are left out."
             )
-        return problem
+        return cls(layout, target, layout.read(data)[kept], values, kept, splitter, options, notes)
 
     @property
     def text_is_optional(self) -> bool:
@@ -100,14 +95,6 @@ class Problem:
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
             raise ValueError("There is nothing to learn from: no two rows share a word or a level.")
         return encoder
-
-
-def as_target(y: Any, n_rows: int) -> pl.Series:
-    """`y` as a named series with one value for each row."""
-    labels = as_series(y, str(getattr(y, "name", None) or "target"))
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows:,} rows, but {labels.name} has {len(labels):,}.")
-    return labels.cast(pl.Float64) if labels.dtype.is_float() else labels
 
 
 @dataclass
@@ -132,11 +119,11 @@ class _Guide:
             return np.arange(self.n_rows, dtype=float)
         series, column = self._find(order, "order")
         decimal, day_first = getattr(self.layout, "decimal", None), self.options.day_first
-        dates = cells.days(cells.text(series.head(50)), None)
-        kind: Kind = "number" if np.isnan(dates).all() else "date"
+        kind: Kind = "date" if cells.written_as_dates(cells.text(series)).any() else "number"
         clock = describe(series, kind, first=False, decimal=decimal, day_first=day_first)
         times = read_values(clock, series, decimal, 1)
-        for row in np.flatnonzero(np.isnan(times))[:1]:
+        if np.isnan(times).any():
+            row = int(np.isnan(times).argmax())
             raise ValueError(
                 f"The folds follow {series.name!r}, but row {row + 1} has no date or number there."
             )
@@ -149,22 +136,51 @@ class _Guide:
 
     def _find(self, guide: Any, name: str) -> tuple[pl.Series, Column | None]:
         if not isinstance(guide, str):
-            return as_target(as_series(guide, name), self.n_rows), None
-        (name,) = find_columns([guide], _names(self.data))
+            return as_values(guide, name, self.n_rows), None
+        (name,) = find_columns([guide], column_names(self.data))
         assert isinstance(self.layout, TableLayout)
         return self.data[name], self.layout.columns[self.data.columns.index(name)]
 
 
-def _names(data: Any) -> list[str]:
-    if not isinstance(data, pl.DataFrame):
-        raise ValueError("Only a table has columns that can be named.")
-    return data.columns
-
-
 def _layout(data: Any, options: Options) -> TableLayout | MatrixLayout:
-    if isinstance(data, pl.DataFrame) or (options.columns and _names(data)):
+    if isinstance(data, pl.DataFrame):
         return TableLayout.infer(data, options.columns or {}, options.decimal, options.day_first)
+    if options.columns:
+        raise ValueError("Only a table has columns that can be named.")
     return MatrixLayout.infer(data)
+
+
+def _leave_out_target(
+    layout: TableLayout, table: pl.DataFrame, y: pl.Series, named: bool
+) -> list[str]:
+    """Ignore a target that is still among the features, where it would score perfectly.
+
+    A column of the target's name but with other values may be a true feature, such as today's
+    price where `y` is tomorrow's. For that, return a note.
+    """
+    for column, series in zip(layout.columns, table, strict=True):
+        declared = column.lenient
+        if declared or column.kind == "ignore" or (named and column.name != y.name):
+            continue
+        if _same_cells(series, y) or (named and column.kind == "category" and _recodes(series, y)):
+            column.kind, column.note = "ignore", "it is the target"
+        elif named:
+            return [
+                f"X has a column {y.name!r}, the target's name. If the target is made from it, "
+                "drop it, or the scores mean nothing."
+            ]
+    return []
+
+
+def _recodes(first: pl.Series, second: pl.Series) -> bool:
+    n_pairs = pl.DataFrame({"first": first, "second": second}).n_unique()
+    return n_pairs == first.n_unique() == second.n_unique()
+
+
+def _same_cells(first: pl.Series, second: pl.Series) -> bool:
+    if first.dtype.is_numeric() and second.dtype.is_numeric():
+        return first.cast(pl.Float64).equals(second.cast(pl.Float64))
+    return first.cast(pl.String).equals(second.cast(pl.String))
 
 
 def _check_some_use(layout: TableLayout) -> None:

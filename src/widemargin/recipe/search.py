@@ -25,6 +25,11 @@ TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
 
+# LIBSVM's defaults. They would swamp an unscaled target that varies little, so they shrink with it.
+EPSILON = 0.1
+TOLERANCE = 1e-3
+SMALL_SPREAD = 0.25
+
 _CUT_SHORT = "The time limit cut the search short, so better parameters may exist."
 
 
@@ -35,6 +40,7 @@ class Plan:
     metric: str
     class_weight: Any
     y_scale: float
+    spread: float = 1.0  # Of a quantity as the estimator sees it, where that is small.
     method: Method = "standard"
     use_text: bool = True
     scaling_scores: dict[str, float] = field(default_factory=dict)
@@ -55,8 +61,11 @@ def make_plan(problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
     """Decide everything that the caller left open, looking at `rows` alone."""
     options, y = problem.options, problem.y[rows]
     if problem.target.task == "regression":
-        y_scale = 1.0 if options.scale == "none" else float(y.std()) or 1.0
-        return _complete(Plan(options.metric or "r2", None, y_scale), problem, rows, clock)
+        deviation = float(y.std()) or 1.0
+        y_scale = 1.0 if options.scale == "none" else deviation
+        spread = deviation / y_scale if deviation < SMALL_SPREAD * y_scale else 1.0
+        plan = Plan(options.metric or "r2", None, y_scale, spread)
+        return _complete(plan, problem, rows, clock)
 
     majority = np.bincount(y).max() / len(y)
     open_choice = options.class_weight == "auto"
@@ -120,8 +129,12 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
 
     def score(method: Method, use_text: bool) -> float:
         features = problem.encoder(sample, method, use_text).apply(problem.rows[sample])
-        grids = {"C": TRIAL_CS, "gamma": np.multiply(TRIAL_GAMMAS, _gamma_unit(features))}
-        grids |= {"epsilon": (0.1,)} | {n: (v,) for n, v in _given(plan, problem).items()}
+        grids: dict[str, Any] = {
+            "C": np.multiply(TRIAL_CS, plan.spread),
+            "gamma": np.multiply(TRIAL_GAMMAS, _gamma_unit(features)),
+            "epsilon": [EPSILON * plan.spread],
+        }
+        grids |= {name: [value] for name, value in _given(plan, problem).items()}
         return _score(plan, _search(plan, problem, features, sample, folds, grids, limit, False))
 
     with Watch(label="Comparing scalings" if options.verbose else None) as bar:
@@ -153,7 +166,7 @@ def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Wa
     all_given = all(name in given for name in names)
     if problem.target.task == "regression":
         names.append("epsilon")
-    chosen = {"epsilon": 0.1, "C": 1.0}
+    chosen = {"epsilon": EPSILON * plan.spread, "C": plan.spread}
     if not all_given:
         sample = problem.splitter.sample(rows, SEARCH_ROWS)
         features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[sample])
@@ -193,7 +206,10 @@ def _search(
 ) -> Any:
     options, y = problem.options, problem.y[rows]
     if problem.target.task == "regression":
-        search, y = wm.SVRCV(epsilons=grids.get("epsilon")), (y - y.mean()) / plan.y_scale
+        y = (y - y.mean()) / plan.y_scale
+        # A search that finds C itself shrinks the tolerance itself.
+        tol = TOLERANCE * (plan.spread if "C" in grids else 1)
+        search = wm.SVRCV(epsilons=grids.get("epsilon"), tol=tol)
     else:
         search = wm.SVCCV(class_weight=weights_for(plan, y))
     search.set_params(

@@ -59,7 +59,7 @@ class Target:
     @classmethod
     def infer(cls, y: pl.Series, task: Task | None, decimal: str | None) -> "Target":
         """Tell classes from a quantity, unless `task` says which it is."""
-        tidy = cells.text(y, target=True)
+        tidy = cells.text(y, labels=True)
         if tidy.count() == 0:
             raise ValueError(f"The target {y.name!r} is empty in every row.")
         target = cls(y.name, "regression", "as asked", [], cells.case_matters(tidy))
@@ -82,7 +82,8 @@ class Target:
         if self.task == "regression":
             values = self._numbers(y)
             wrong = cells.text(y).is_not_null().to_numpy() & ~np.isfinite(values)
-            for row in np.flatnonzero(wrong)[:1].tolist():
+            if wrong.any():
+                row = int(wrong.argmax())
                 raise ValueError(
                     f"The target {self.name!r} is a quantity, but row {first_row + row} has "
                     f"{str(y[row])!r}. Correct or empty the cell, or pass --task classification."
@@ -101,7 +102,7 @@ class Target:
         return cells.numbers(cells.text(y), mark, self.unit) if values is None else values
 
     def _keys(self, y: pl.Series) -> pl.Series:
-        return cells.keys(cells.text(y, target=True), match_case=self.match_case)
+        return cells.keys(cells.text(y, labels=True), match_case=self.match_case)
 
     def _learn_classes(self, y: pl.Series, tidy: pl.Series) -> None:
         if not (y.dtype.is_integer() or y.dtype.is_float() or y.dtype == pl.Boolean):

@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.recipe import fitting
+from widemargin.recipe.inputs import as_labelled
 from widemargin.recipe.layout import Rows
 from widemargin.recipe.model import Background, PreparedModel, Trial
 from widemargin.recipe.options import Options
 from widemargin.recipe.placement import Place, workplace
-from widemargin.recipe.problem import Problem, as_target
+from widemargin.recipe.problem import Problem
 from widemargin.recipe.scores import Scores
 from widemargin.recipe.search import Plan, make_plan, time_share
 from widemargin.recipe.summary import Summary, column_uses
@@ -29,7 +30,7 @@ def train(
     X: Any,
     y: Any,
     *,
-    test: tuple[Any, Any] | None = None,
+    test: Any = None,
     groups: Any = None,
     order: Any = None,
     **options: Any,
@@ -47,7 +48,7 @@ def train(
     y : array-like of shape (n_rows,), or str
         Labels or quantities, or the name of the column of `X` that holds them. Rows where it is
         missing are left out.
-    test : tuple of (X, y), optional
+    test : tuple of (X, y), or a table that has the target's column, optional
         Rows to score on. All of `X` is then used for training.
     groups : str or array-like of shape (n_rows,), optional
         A column's name, or values. Rows of one group are never split between training and scoring.
@@ -99,18 +100,18 @@ def train(
     PreparedModel
         It predicts from data like `X`; its ``summary`` says what was done and how well.
     """
-    settings = Options(**options)
+    settings = Options.of(options)
     clock = Watch(settings.max_time)
     problem = Problem.read(X, y, groups, order, settings)
     # The test rows are read first, so that a fault in them costs no search.
-    judge = _read_test(problem, test) if test else None
+    judge = None if test is None else _read_test(problem, test)
     with workplace(settings.device, settings.scheduler, len(problem.target.classes)) as place:
         return _train(problem, judge, place, clock)
 
 
 def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) -> PreparedModel:
     everything = np.arange(len(problem.y))
-    split = None if judge else problem.splitter.hold_out()
+    split = None if judge else problem.splitter.hold_out()  # Rows to train on, and to score.
     taught = split[0] if split else everything
     plan = make_plan(problem, taught, clock)
     plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
@@ -144,10 +145,12 @@ def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) ->
     return replace(model, summary=summary, trial=trial)
 
 
-def _read_test(problem: Problem, test: tuple[Any, Any]) -> Judge:
+def _read_test(problem: Problem, test: Any) -> Judge:
+    is_pair = isinstance(test, tuple | list) and len(test) == 2 and not isinstance(test[1], dict)
     try:
-        rows = problem.layout.read(test[0])
-        truth, labels = problem.target.read(as_target(test[1], len(rows)))
+        data, y = as_labelled(*test) if is_pair else as_labelled(test, problem.target.name)
+        rows = problem.layout.read(data)
+        truth, labels = problem.target.read(y)
         if np.isnan(truth).all():
             raise ValueError("No row has a value for the target, so there is nothing to score.")
     except ValueError as error:
