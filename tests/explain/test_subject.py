@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.svm
+from matplotlib.figure import Figure
+from sklearn.datasets import dump_svmlight_file
 
 import widemargin as wm
 
@@ -79,3 +81,47 @@ def test_landmark_models_are_explained_by_their_landmarks(kind):
     np.testing.assert_array_equal(terms.labels, y[terms.rows])
     np.testing.assert_allclose(terms.contributions.sum(axis=1) + terms.intercept, decision)
     np.testing.assert_allclose(shares.values.sum(axis=1) + shares.base_values, decision)
+
+
+def test_every_form_of_a_table_is_explained_and_drawn_alike(table, tmp_path):
+    X, y = table
+    y = y.mask(X.index == "p3").rename("cost")
+    model = wm.train(X, y, C=10, gamma=0.1, scale="standard")
+    X.assign(cost=y).to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+
+    def results(X, y):
+        boundary = wm.plot.boundary(model, X, y, resolution=5, ax=Figure().subplots())
+        return (
+            wm.explain.influence(model, X).to_frame()["contribution"],
+            wm.explain.importance(model, X).values,
+            boundary.artists["regions"].get_array(),
+            boundary.artists["points"][0].get_array(),
+            wm.plot.mistakes(model, X, y, ax=Figure().subplots()).artists["rows"],
+        )
+
+    expected = results(X, y)
+    assert len(expected[3]) == len(X) - 1
+    assert expected[4][0] == np.nanargmax(np.abs(model.predict(X) - y.to_numpy()))
+    for other in (wm.io.read_data(tmp_path / "t.csv"), (X.to_dict("list"), y.tolist())):
+        for found, wanted in zip(results(*other), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_libsvm_rows_of_any_width_are_explained(width, tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    y = X[:, 0] + X[:, 2]
+    dump_svmlight_file(X[:, :3], y, str(tmp_path / "train"), zero_based=False)
+    dump_svmlight_file(X[:, :width], y, str(tmp_path / "test"), zero_based=False)
+    wm.io.write_libsvm_model(wm.SVR().fit(X[:, :3], y), tmp_path / "model")
+    imported = wm.io.read_libsvm_model(tmp_path / "model")
+    trained = wm.train(*wm.io.read_data(tmp_path / "train"), C=1, gamma=0.3, scale="none")
+    rows, targets = wm.io.read_data(tmp_path / "test")
+    for model, given in [(imported, rows), (imported, X[:, :width]), (trained, rows)]:
+        shares, predicted = wm.explain.shapley(model, given, given), model.predict(given)
+        np.testing.assert_allclose(shares.values.sum(axis=1) + shares.base_values, predicted)
+        assert wm.explain.importance(model, given).values.argmax() in (0, 2)
+        drawing = wm.plot.mistakes(model, given, targets, ax=Figure().subplots())
+        assert drawing.artists["rows"][0] == np.abs(predicted - y).argmax()
+    with pytest.raises(TypeError, match=r"pass X\.matrix"):
+        wm.SVR().fit(rows, targets)

@@ -48,6 +48,7 @@ SAVED_OTHER_WAYS = {
     "separator line": "sep=;\n" + csv_text(separator=";"),
     "group names": "Who,Treatment,,\n" + csv_text(),
     "empty rows": csv_text([HEADER, [""] * 4, *ROWS[:5], [], ["  "], *ROWS[5:], [""] * 4]),
+    "two files joined": csv_text([HEADER, *ROWS[:5], HEADER, *ROWS[5:]]),
     "units": csv_text([HEADER, ["", "mg", "years", ""], *ROWS]),
     "no units": csv_text([HEADER, ["", "-", "-", "-"], *ROWS]),
 }
@@ -74,9 +75,10 @@ def test_decimal_commas_are_not_taken_for_separators(tmp_path):
     assert table.row(0) == ("1,5", "2,25")
 
 
-def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path):
+@pytest.mark.parametrize("word", ["Total", "Mean:"])
+def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
     with pytest.warns(UserWarning, match="Line 14 holds totals"):
-        assert read(tmp_path, csv_text() + "Total,84,270,\n").rows() == CELLS
+        assert read(tmp_path, csv_text() + f"{word},84,270,\n").rows() == CELLS
 
 
 @pytest.mark.parametrize(
@@ -88,6 +90,8 @@ def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path):
         ("2019,2020,2021,y\n5,3,8,a\n1,2,2,b\n", ["2019", "2020", "2021", "y"], 2),
         ("a,b,c\nx,,\ny,u,v\nz,u,w\n", ["a", "b", "c"], 3),
         ("a,b,c\nNA,NA,u\n1,2,v\n3,4,w\n", ["a", "b", "c"], 3),
+        ("red,a\nblue,a\nred,b\n", ["column1", "column2"], 3),
+        ("colour,y\nred,a\ncolour,y\nred,b\n", ["colour", "y"], 2),
         ("x\n1.5\n", ["x"], 1),
     ],
 )

@@ -35,6 +35,16 @@ def test_a_table_of_square_width_lists_its_most_confident_mistakes(ax):
     assert drawing.artists["matrix"].get_array().data[2].sum() == 1
 
 
+def test_unlabelled_rows_and_other_spellings_are_no_mistakes(ax):
+    X = np.arange(40.0)[:, None]
+    y = np.where(X[:, 0] < 20, "low", "high").astype(object)
+    plain, prepared = wm.SVC().fit(X, y), wm.train(X, y, C=10, gamma=1)
+    y[:2], y[5] = [None, np.nan], "high"
+    assert wm.plot.mistakes(plain, X, y, ax=ax).artists["rows"].tolist() == [5]
+    y[6] = "LOW"
+    assert wm.plot.mistakes(prepared, X, y).artists["rows"].tolist() == [5]
+
+
 def test_regression_novelty_and_no_mistakes(ax):
     X = np.random.default_rng(0).normal(size=(50, 2))
     regressor = wm.SVR().fit(X, X[:, 0])

@@ -14,7 +14,8 @@ from sklearn.metrics import get_scorer
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
-from widemargin.recipe import PreparedModel, search, training
+from widemargin.recipe import search, training
+from widemargin.recipe.plain import from_plain, to_plain
 
 FIXED = {"C": 4.0, "gamma": 0.2, "scale": "standard"}
 
@@ -111,6 +112,14 @@ def test_a_table_for_scoring_may_hold_its_target():
     for test in (table, (table, "cured")):
         model = wm.train(*patients(), test=test, order=False, **FIXED)
         assert model.summary.scores == model.evaluate(X, y) == model.evaluate(table, "cured")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_hard_margin_leaves_the_rest_to_be_tuned(kernel):
+    X = patients(40)[0][["dose"]]
+    y = X.dose.to_numpy() > 10
+    model = wm.train(X, y, C=np.inf, kernel=kernel)
+    assert (model.estimator.C, model.score(X, y)) == (np.inf, 1)
 
 
 def test_an_unknown_option_is_named():
@@ -232,6 +241,7 @@ def test_when_time_runs_out_the_scored_model_is_kept(monkeypatch):
         ({"C": -1}, "C must be a positive"),
         ({"gamma": float("nan")}, "gamma must be a positive"),
         ({"folds": 1}, "folds must be"),
+        ({"landmarks": False, "n_landmarks": 9}, "exact fit has no landmarks"),
         ({"scale": "minmax"}, "scale must be one of"),
         ({"metric": "r2"}, "classification, which has no use for the metric r2"),
         ({"task": "regression"}, "row 1 has 'yes'"),
@@ -267,10 +277,10 @@ def test_bad_data_is_named(X, y, message):
 
 
 def test_plain_data_is_json_and_arrays_and_gives_the_model_back(model):
-    plain = model.to_plain()
+    plain = to_plain(model)
     json.dumps(plain, default=np.ndarray.tolist, allow_nan=False)
     X, _ = patients(seed=1)
-    again = PreparedModel.from_plain(plain, model.estimator)
+    again = from_plain(plain, model.estimator)
     assert again.summary == model.summary
     assert_array_equal(again.predict(X), model.predict(X))
 
@@ -295,9 +305,9 @@ def test_plain_data_is_json_and_arrays_and_gives_the_model_back(model):
     ],
 )
 def test_damaged_plain_data_is_refused(model, path, value):
-    plain = place = copy.deepcopy(model.to_plain())
+    plain = place = copy.deepcopy(to_plain(model))
     for step in path[:-1]:
         place = place[step]
     place[path[-1]] = value
     with pytest.raises(ValueError, match="prepared model"):
-        PreparedModel.from_plain(plain, model.estimator)
+        from_plain(plain, model.estimator)

@@ -15,7 +15,8 @@ import numpy as np
 
 from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import expand
-from widemargin.explain.subject import Contrast, Subject, row_index
+from widemargin.explain.rows import row_index
+from widemargin.explain.subject import Contrast, Subject
 from widemargin.runtime import thread_budget
 
 
@@ -92,7 +93,8 @@ def shapley(
         If the kernel is neither linear, nor a product over features, nor a sum of such kernels.
     """
     subject = Subject(model)
-    expand(subject.expansion.kernel)
+    expand(subject.expansion.kernel)  # raises before any work if there is no closed form
+    X, background = subject.tables(X, background)
     features, others = subject.transform(X), subject.transform(background)
     players = find_players(subject, X, background, features, groups)
     with thread_budget(subject.machine.n_jobs):

@@ -15,7 +15,8 @@ from sklearn.utils import check_scalar
 
 from widemargin.compiled.attribution import keep_largest
 from widemargin.engines import count_rows, take_rows
-from widemargin.explain.subject import Contrast, Subject, row_index
+from widemargin.explain.rows import row_index
+from widemargin.explain.subject import Contrast, Subject
 from widemargin.kernels import Kernel, Linear
 from widemargin.panels import padded
 from widemargin.runtime import parallel_map, thread_budget
@@ -101,14 +102,14 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
     if top is not None:
         check_scalar(top, "top", Integral, min_val=1)
     subject = Subject(model)
+    (X,) = subject.tables(X)
     features, expansion = subject.transform(X), subject.expansion
     matrix = expansion.coefficients
     with thread_budget(subject.machine.n_jobs):
         # Far from the origin a linear kernel's terms cancel, and only its weights keep the digits.
-        linear, electing = isinstance(expansion.kernel, Linear), matrix.shape[1] > 1
-        given = None
-        if linear or not electing or classes is not None:
-            given = subject.contrast(features, classes)
+        linear = isinstance(expansion.kernel, Linear)
+        elect_from_terms = matrix.shape[1] > 1 and classes is None and not linear
+        given = None if elect_from_terms else subject.contrast(features, classes)
         contrast, entries, similarities, totals = _largest_terms(subject, features, given, top)
         intercept = expansion.intercept[contrast.outputs] * contrast.signs
         decision = totals * contrast.signs + intercept
@@ -144,20 +145,25 @@ def _largest_terms(
     totals, leaders = np.zeros(n_rows), np.empty((n_rows, 2), np.intp)
     if width == 0:
         return given or subject.contrast(X), entries, similarities, totals
-    terms = np.array(matrix.indptr, np.intp), np.array(matrix.indices, np.intp), matrix.data.copy()
+    centres = np.array(matrix.indices, np.intp)
+    terms = np.array(matrix.indptr, np.intp), centres, matrix.data.copy()
+    size = padded(TILE_VALUES // matrix.shape[0] + 1)
 
     def search(start: int) -> None:
         span = slice(start, start + size)
         tile = expansion.similarities(take_rows(X, np.arange(*span.indices(n_rows)))).T
         if given is None:
             leaders[span] = subject.leaders(matrix.T @ tile + expansion.intercept[:, None])
-        outputs = subject.between(leaders[span]).outputs if given is None else given.outputs[span]
-        sizes, each = np.full((len(outputs), width), -1.0), np.arange(len(outputs))[:, None]
+            outputs = subject.between(leaders[span]).outputs
+        else:
+            outputs = given.outputs[span]
+        sizes = np.full((len(outputs), width), -1.0)
         keep_largest(tile, terms, outputs, totals[span], sizes, entries[span])
-        found = entries[span] = entries[span][each, np.argsort(-sizes, axis=1, kind="stable")]
-        similarities[span] = np.where(found == ABSENT, 0.0, tile[terms[1][found], each])
+        each_row = np.arange(len(outputs))[:, None]
+        found = entries[span][each_row, np.argsort(-sizes, axis=1, kind="stable")]
+        entries[span] = found
+        similarities[span] = np.where(found == ABSENT, 0.0, tile[centres[found], each_row])
 
-    size = padded(TILE_VALUES // matrix.shape[0] + 1)
     at_once = None if isinstance(expansion.kernel, Kernel | str) else 1  # a function may be unsafe
     parallel_map(search, range(0, n_rows, size), at_once)
     contrast = given or subject.between(leaders)

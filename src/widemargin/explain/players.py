@@ -16,7 +16,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.engines import count_rows, take_rows
-from widemargin.explain.subject import Subject, dense
+from widemargin.explain.rows import cross, dense, is_table
+from widemargin.explain.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Players:
 
 def find_players(subject: Subject, X: Any, background: Any, features: Any, groups: Any) -> Players:
     """Name the players for explaining X, which `subject` turns into `features`."""
-    X, background = (as_table(rows) for rows in (X, background))
     if subject.sources is not None:
         places = {name: at for at, name in enumerate(dict.fromkeys(subject.sources))}
-        names, sources = list(places), np.array([places[name] for name in subject.sources])
+        names = list(places)
+        sources = np.array([places[name] for name in subject.sources])
         X = X[names] if set(names) <= set(getattr(X, "columns", ())) else None
     elif (traced := _trace(subject, X, background, features.shape[1])) is not None:
         names, sources = column_names(subject, X), traced
@@ -56,13 +57,6 @@ def column_names(subject: Subject, X: Any) -> list[Any]:
     if known is None and len(named := dict.fromkeys(subject.sources or ())) == X.shape[1]:
         known = named
     return _numbered(X.shape[1]) if known is None else list(known)
-
-
-def as_table(X: Any) -> Any:
-    """Return nested lists as an array, and sparse rows as CSR; anything else as it is."""
-    if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple | np.ndarray):
-        return np.array(X, dtype=None if np.asarray(X).dtype.kind in "biuf" else object)
-    return X.tocsr() if sp.issparse(X) else X
 
 
 def _numbered(count: int) -> list[Any]:
@@ -120,7 +114,7 @@ def _trace(subject: Subject, X: Any, background: Any, n_features: int) -> np.nda
     """
     if not subject.steps:
         return np.arange(n_features)
-    if len(getattr(X, "shape", ())) != 2:
+    if not is_table(X):
         return None
     if hasattr(X, "columns") != hasattr(background, "columns"):
         raise TypeError("X and background must both be data frames, or both be arrays.")
@@ -138,23 +132,6 @@ def _trace(subject: Subject, X: Any, background: Any, n_features: int) -> np.nda
             return None
         sources[unlike_left] += 1 << digit
     return sources if sources.max() < X.shape[1] else None
-
-
-def cross(left: Any, right: Any, chosen: np.ndarray) -> Any:
-    """Return `left` with the chosen columns of `right`."""
-    if sp.issparse(left) or sp.issparse(right):
-        kept, taken = (sp.diags_array(mask.astype(float)) for mask in (~chosen, chosen))
-        return sp.csr_array(left) @ kept + sp.csr_array(right) @ taken
-    if not hasattr(left, "columns"):
-        return np.where(chosen, right, left)
-    names = [name for name, wanted in zip(left.columns, chosen, strict=True) if wanted]
-    names = [name for name in names if name in right.columns]  # the pipeline may not need it
-    if not hasattr(left, "iloc"):
-        return left.with_columns([right[name] for name in names])
-    child = left.copy()
-    for name in names:
-        child[name] = right[name].array
-    return child
 
 
 def _unequal_columns(first: Any, second: Any) -> np.ndarray:

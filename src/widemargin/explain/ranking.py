@@ -13,9 +13,10 @@ from sklearn.utils import check_scalar
 
 from widemargin.engines import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
-from widemargin.explain.players import Players, as_table, cross, find_players
+from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import UnsupportedKernelError
-from widemargin.explain.subject import Contrast, Subject, sample_rows
+from widemargin.explain.rows import cross, is_table, sample_rows
+from widemargin.explain.subject import Contrast, Subject
 from widemargin.runtime import thread_budget
 
 BACKGROUND_ROWS = 25  # a mean over many rows needs fewer than a single row's values do
@@ -72,12 +73,12 @@ def importance(
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=2)
     subject, random = Subject(model), np.random.default_rng(random_state)
-    X = as_table(X)
+    (X,) = subject.tables(X)
     if count_rows(X) < 2:
         raise ValueError("Importance compares rows with each other, so X needs two or more.")
     X = take_rows(X, sample_rows(count_rows(X), max_rows, random))
     features = subject.transform(X)
-    if isinstance(subject.expansion.kernel, str) or len(getattr(features, "shape", ())) != 2:
+    if isinstance(subject.expansion.kernel, str) or not is_table(features):
         raise ValueError(
             "This model sees no features, only a precomputed kernel or objects for its kernel "
             "function. widemargin.explain.influence explains it by training rows."

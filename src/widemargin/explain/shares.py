@@ -17,7 +17,7 @@ from scipy.special import roots_legendre
 from widemargin.compiled.attribution import WORK, Factors, Room, Rules, add_shares
 from widemargin.compiled.metrics import SQEUCLIDEAN
 from widemargin.compiled.vectors import VECTOR_BYTES
-from widemargin.explain.subject import dense
+from widemargin.explain.rows import dense
 from widemargin.runtime import parallel_map, scratch
 
 TOLERANCE = 1e-8  # of each Shapley value, where a shorter rule than the exact one is used

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import LocalData, count_rows
 from widemargin.estimators import pairs
+from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
+from widemargin.explain.rows import as_table, is_table, widened
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Subject:
             else:
                 check_is_fitted(model)
                 raise TypeError(
-                    f"Expected a widemargin estimator, alone, in a refitted search or at the end "
+                    "Expected a widemargin estimator, alone, in a refitted search or at the end "
                     f"of a Pipeline; got {type(model).__module__}.{type(model).__name__}. "
                     "widemargin.io.from_sklearn converts scikit-learn's SVMs."
                 )
@@ -77,14 +78,12 @@ class Subject:
 
     def _restore_target(self, prepared: Any) -> None:
         """The machine inside a prepared model saw numbered classes, or a standardised quantity."""
-        self.support, scale, mean = (
-            prepared.support_rows,
-            prepared.target.scale,
-            prepared.target.mean,
-        )
+        self.support = prepared.support_rows
         if self.classes is not None:
             self.classes = prepared.classes_[self.classes]
             return
+        scale = prepared.target.scale
+        mean = prepared.target.mean
         self.expansion = replace(
             self.expansion,
             coefficients=scale * self.expansion.coefficients,
@@ -92,6 +91,31 @@ class Subject:
         )
         self.labels = None if self.labels is None else mean + scale * self.labels
         self.epsilon = None if self.epsilon is None else scale * self.epsilon
+
+    def tables(self, *given: Any) -> list[Any]:
+        """Return whatever `predict` takes in a form whose rows can be picked and crossed."""
+        if self.sources is not None:
+            return [as_table(self.model.typed(X)) for X in given]
+        expansion = self.expansion
+        if self.steps or not isinstance(expansion, LibsvmExpansion):
+            return [as_table(X) for X in given]
+        tables = [as_table(expansion.columns(X)) for X in given]
+        if not (expansion.any_width and all(map(is_table, [expansion.centres, *tables]))):
+            return tables
+        width = max(matrix.shape[1] for matrix in [expansion.centres, *tables])
+        self.expansion = replace(expansion, centres=widened(expansion.centres, width))
+        return [widened(X, width) for X in tables]
+
+    def truth(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions of the rows that have a target, and those in `predict`'s terms."""
+        values = np.ravel(np.asarray(y))
+        if len(values) != n_rows:
+            raise ValueError(f"X has {n_rows} rows, but y has {len(values)} values.")
+        if self.sources is not None:
+            return self.model.known_targets(y)
+        missing = [value is None or value != value for value in values.tolist()]
+        known = np.flatnonzero(np.logical_not(missing))
+        return known, values[known]
 
     def transform(self, X: Any) -> Any:
         """Return the user's rows as the machine sees them: checked, and in this process."""
@@ -123,7 +147,9 @@ class Subject:
     def between(self, codes: np.ndarray) -> Contrast:
         """Return the contrast of two classes for each row, given by their positions."""
         assert self.classes is not None
-        (one, other), n_classes = codes.T, len(self.classes)
+        one, other = codes.T
+        n_classes = len(self.classes)
+        # An output is positive for its pair's first class, but the only one for its second.
         signs = np.where((one > other) == (n_classes == 2), 1.0, -1.0)
         return Contrast(pairs.pair_positions(one, other, n_classes), signs, self.classes[codes])
 
@@ -156,20 +182,3 @@ def _codes(wanted: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
     if (codes[:, 0] == codes[:, 1]).any():
         raise ValueError("A class cannot be explained against itself.")
     return np.broadcast_to(codes, (n_rows, 2))
-
-
-def row_index(X: Any) -> Any:
-    """Return the index of a pandas object, or else the rows' positions."""
-    return X.index if hasattr(X, "iloc") else np.arange(count_rows(X))
-
-
-def dense(matrix: Any) -> np.ndarray:
-    """Return an array or a sparse matrix as a C-ordered float64 array."""
-    return np.ascontiguousarray(matrix.toarray() if sp.issparse(matrix) else matrix, np.float64)
-
-
-def sample_rows(n_rows: int, most: int, random_state: Any) -> np.ndarray:
-    """Return the positions of at most `most` rows, in order."""
-    if n_rows <= most:
-        return np.arange(n_rows)
-    return np.sort(np.random.default_rng(random_state).choice(n_rows, most, replace=False))

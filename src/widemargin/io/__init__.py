@@ -12,10 +12,10 @@ _HOMES: dict[str, str] = {
     "load": "models",
     "read_batches": "data",
     "read_data": "data",
-    "read_libsvm_model": "libsvm_model",
+    "read_libsvm_model": "libsvm_reader",
     "save": "models",
     "to_sklearn": "sklearn_model",
-    "write_libsvm_model": "libsvm_model",
+    "write_libsvm_model": "libsvm_writer",
 }
 __all__ = [*_HOMES]
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
-from scipy import sparse
 
 from widemargin.io import tables
-from widemargin.io.libsvm_data import libsvm_batches, looks_like_libsvm
+from widemargin.io.libsvm_data import libsvm_batches, looks_like_libsvm, stack
 from widemargin.io.text import OPENERS, read_lines
 from widemargin.recipe.inputs import IndexedRows, take_column
 
@@ -21,6 +20,8 @@ LIBSVM = (".libsvm", ".svm", ".svmlight")
 # The separators that each kind of file may have. The first is used for a single column.
 SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|", ".tab": "\t,;|"}
 ANY_SEPARATOR = ",;\t| "
+# Whether a file of another name is LIBSVM's is judged on this many lines.
+HEAD_LINES = 1000
 
 
 class Batch(NamedTuple):
@@ -57,7 +58,7 @@ def read_batches(
         yield from map(Batch, tables.parquet_batches(path))
     else:
         with closing(read_lines(path, encoding)) as rest:
-            head = list(islice(rest, 1000))
+            head = list(islice(rest, HEAD_LINES))
             lines = chain(head, rest)
             if suffix in LIBSVM or (suffix not in SEPARATORS and looks_like_libsvm(head)):
                 yield from (Batch(*batch) for batch in libsvm_batches(lines))
@@ -99,9 +100,6 @@ def read_data(
     batches = read_batches(path, sheet=sheet, header=header, encoding=encoding)
     parts, labels = zip(*(batch.split(target) for batch in batches), strict=True)
     y = pl.concat([series.to_frame() for series in labels], how="vertical_relaxed").to_series()
-    if not isinstance(parts[0], IndexedRows):
-        return pl.concat(parts, rechunk=True), y
-    width = max(part.matrix.shape[1] for part in parts)
-    for part in parts:
-        part.matrix.resize((len(part), width))
-    return IndexedRows(sparse.vstack([part.matrix for part in parts], format="csr")), y
+    if isinstance(parts[0], IndexedRows):
+        return stack(parts), y
+    return pl.concat(parts, rechunk=True), y

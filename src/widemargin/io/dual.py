@@ -6,11 +6,13 @@ value is positive for its first class, with two classes too.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import take_rows
 from widemargin.estimators.imported import reorder_pairs
@@ -29,17 +31,27 @@ def kernel_parameters(kernel: Any) -> dict[str, Any]:
     return {"kernel": kernel}
 
 
+def orientation(n_classes: int) -> float:
+    """Return the sign between LIBSVM's decision values and ours, which are scikit-learn's."""
+    return -1.0 if n_classes == 2 else 1.0
+
+
 def fitted_machine(model: Any) -> Any:
     """Return the estimator that holds the fitted function, which must be all there is to it."""
     machine = getattr(model, "best_estimator_", model)
     if hasattr(machine, "expansion_"):
         return machine
-    if hasattr(machine, "steps") or hasattr(machine, "to_plain"):
+    if hasattr(machine, "steps") or hasattr(machine, "encoder"):
         raise TypeError(
             "This model prepares its features, and the other format has no place for that. Convert "
             "the estimator inside it, and give that the transformed rows."
         )
-    raise TypeError(f"Expected a fitted widemargin estimator, not this {type(model).__name__}.")
+    if isinstance(machine, BaseEstimator):
+        check_is_fitted(machine)
+    raise TypeError(
+        f"Expected a widemargin estimator, not a {type(model).__module__}.{type(model).__name__}. "
+        "widemargin.io.from_sklearn converts scikit-learn's SVMs."
+    )
 
 
 @dataclass
@@ -51,8 +63,8 @@ class Dual:
     n_support: np.ndarray
     coefficients: np.ndarray  # (n_classes - 1, n_centres)
     intercept: np.ndarray
-    slopes: np.ndarray
-    offsets: np.ndarray
+    slopes: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the pairs' sigmoids
+    offsets: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def of(cls, model: Any) -> Dual:
@@ -61,9 +73,9 @@ class Dual:
         centres, matrix = expansion.centres, expansion.coefficients
         support, n_support = model.support_, model.n_support_
         if not n_classes:
-            arrays = matrix.toarray().T, expansion.intercept.copy(), np.empty(0), np.empty(0)
-            return cls(centres, support, np.array([len(support)]), *arrays)
-        sign = -1.0 if n_classes == 2 else 1.0
+            n_support = np.array([len(support)])
+            return cls(centres, support, n_support, matrix.toarray().T, expansion.intercept.copy())
+        sign = orientation(n_classes)
         intercept, slopes, offsets = sign * expansion.intercept, model.probA_, model.probB_
         if (absent := np.isnan(slopes)).any():  # a class that had no weight surely loses
             slopes = np.where(absent, 0.0, slopes)
@@ -73,7 +85,7 @@ class Dual:
 
     def function(self) -> tuple[sp.csc_array, np.ndarray]:
         """Return the coefficients and the intercept of the expansion."""
-        sign = -1.0 if len(self.n_support) == 2 else 1.0
+        sign = orientation(len(self.n_support))
         return sign * self._by_pair(), sign * self.intercept
 
     def reordered(self, order: np.ndarray) -> Dual:

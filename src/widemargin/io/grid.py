@@ -22,16 +22,16 @@ BATCH_CELLS = 400_000
 
 _BLANK = " \t\xa0-–—"  # A row of dashes is a rule, or the units of columns that have none.
 _NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?\s*", re.I)
-_TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.I)
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|mean|average):?\s*", re.I)
 _UNIT = re.compile(r"\s*([(\[].*[)\]]|units?)\s*", re.I)
 
 
 def table_batches(lines: Iterator[Line], header: bool | None) -> Iterator[pl.DataFrame]:
     """Yield the table in batches of text cells, null where empty.
 
-    Titles above the header, empty rows, nameless empty columns, a row of units under the header
-    and a closing row of totals are left out. `header` says whether the columns have names, where
-    None goes by the cells.
+    Titles above the header, empty rows, nameless empty columns, a row of units under the header,
+    repeats of the header and a closing row of totals are left out. `header` says whether the
+    columns have names, where None goes by the cells.
     """
     lines = (line for line in lines if "".join(line[1]).strip(_BLANK))
     head = list(islice(lines, HEAD_ROWS))
@@ -42,16 +42,19 @@ def table_batches(lines: Iterator[Line], header: bool | None) -> Iterator[pl.Dat
     body = [cells for _, cells in head[start + 1 :]]
     if header is None:
         header = _is_header(first, body)
-    used = [
-        any(cell.strip() for cell in column) for column in zip_longest(first, *body, fillvalue="")
-    ][: len(first)]
-    names = _names(first, used) if header else dict(enumerate(unnamed(len(first))))
-    if not header and not used[-1]:
-        names.popitem()
-    start += header + (header and _is_units(body))
-    data = _without_totals(chain(head[start:], lines), [row[0] for row in body[:-1]])
+    columns = islice(zip_longest(first, *body, fillvalue=""), len(first))
+    used = [any(map(str.strip, column)) for column in columns]
+    if header:
+        names = _names(first, used)
+        start += 2 if _is_units(body) else 1
+        # Files that were joined end to end each bring their header.
+        data: Iterator[Line] = (line for line in chain(head[start:], lines) if line[1] != first)
+    else:
+        names = dict(enumerate(unnamed(len(first) if used[-1] else len(first) - 1)))
+        data = chain(head[start:], lines)
+    rows = _without_totals(data, [row[0] for row in body[:-1]])
     size, empty = max(BATCH_CELLS // len(first), 100), True
-    while batch := list(islice(data, size)):
+    while batch := list(islice(rows, size)):
         yield _frame(batch, names, number)
         empty = False
     if empty:
@@ -63,10 +66,10 @@ def _first_row(rows: list[Cells]) -> int:
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     typical = median_high(filled)
     start = next(at for at, count in enumerate(filled) if count >= typical)
-    words_only = [not any(map(_NUMBER.fullmatch, row)) for row in rows]
+    has_numbers = any(map(_NUMBER.fullmatch, rows[start]))
     if start and filled[start - 1] == filled[start] - 1 and not rows[start - 1][0].strip():
         return start - 1  # The header of a saved index is blank.
-    if start and not words_only[start] and filled[start - 1] > max(typical / 2, 2):
+    if start and has_numbers and filled[start - 1] > max(typical / 2, 2):
         return start - 1  # Some other name is blank, or the first row has gaps.
     return start
 
@@ -74,16 +77,22 @@ def _first_row(rows: list[Cells]) -> int:
 def _is_header(first: Cells, body: list[Cells]) -> bool:
     """A row of data has numbers wherever the rows below it have; a header need not."""
     numeric = [at for at, cell in enumerate(first) if _NUMBER.fullmatch(cell)]
-    missing = {"", "?", "na", "nan", "n/a"}
-    if not numeric or any(
-        at not in numeric and first[at].strip().lower() not in missing
-        for at in _number_columns(body, len(first))
-    ):
+    number_columns = _number_columns(body, len(first))
+    if any(at not in numeric and not _is_missing(first[at]) for at in number_columns):
         return True
+    if not numeric:  # In a table of words, the cells of a row of data come again further down.
+        others = [row for row in body if row != first]
+        return not all(
+            any(row[at : at + 1] == (cell,) for row in others) for at, cell in enumerate(first)
+        )
     # Years, positions and wavelengths are names too, and rise in even steps.
     values = pl.Series([first[at].strip() for at in numeric]).cast(pl.Float64, strict=False)
     steps = {round(b - a, 6) for a, b in pairwise(values.fill_null(0))}
     return len(numeric) > 2 and len(steps) == 1 and steps.pop() > 0
+
+
+def _is_missing(cell: str) -> bool:
+    return cell.strip().lower() in ("", "?", "na", "nan", "n/a", "null")
 
 
 def _number_columns(rows: list[Cells], width: int) -> list[int]:
@@ -105,7 +114,7 @@ def _is_units(body: list[Cells]) -> bool:
     # A row of data with all its numbers missing would share a label or a "NA" with other rows.
     return any(at in numeric for at in filled) and all(
         body[0][at] not in later
-        and body[0][at].strip().lower() not in ("?", "na", "nan", "n/a", "null")
+        and not _is_missing(body[0][at])
         and (at in numeric or _UNIT.fullmatch(body[0][at]))
         for at in filled
     )

@@ -1,7 +1,7 @@
 """The reader of LIBSVM's data format: a label, then index:value pairs, on each line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from itertools import islice
 
@@ -37,6 +37,14 @@ def libsvm_batches(lines: Iterator[str]) -> Iterator[tuple[IndexedRows, pl.Serie
             yield IndexedRows(matrix), pl.Series("label", labels.astype(int) if whole else labels)
     if empty:
         raise ValueError("The file is empty.")
+
+
+def stack(parts: Sequence[IndexedRows]) -> IndexedRows:
+    """Join batches, each of which is as wide as its own highest index."""
+    width = max(part.shape[1] for part in parts)
+    for part in parts:
+        part.matrix.resize((len(part), width))
+    return IndexedRows(sparse.vstack([part.matrix for part in parts], format="csr"))
 
 
 def _parse(lines: list[str]) -> tuple[sparse.csr_array, np.ndarray]:

@@ -134,7 +134,9 @@ def _describe(value: Any) -> tuple[str, Any]:
         parts = {field.name: getattr(value, field.name) for field in fields(value)}
         return "$expansion" if kind is Expansion else "$libsvm_expansion", parts
     if _is_prepared(value):
-        return "$prepared", {"estimator": value.estimator, "parts": value.to_plain()}
+        from widemargin.recipe.plain import to_plain
+
+        return "$prepared", {"estimator": value.estimator, "parts": to_plain(value)}
     if kind.__name__ in HOMES and kind is _known(kind.__name__):
         return "$object", _describe_object(value)
     if isinstance(value, range):
@@ -186,19 +188,18 @@ def _build_object(content: dict[str, Any]) -> Any:
         for name in parameters.keys() & RULES.keys() - set(FIT_ONLY):
             check_parameter(value, name, parameters[name])
         if fitted:
-            consistency.install(
-                value, *(fitted[k] for k in ("expansion_", "support_", "n_support_"))
-            )
+            parts = fitted["expansion_"], fitted["support_"], fitted["n_support_"]
+            consistency.install(value, *parts)
     elif isinstance(value, TransformerMixin) and any(name.endswith("_") for name in fitted):
         consistency.restore_transformer(value)
     return value
 
 
 def _build_prepared(content: dict[str, Any]) -> Any:
-    from widemargin.recipe import PreparedModel
+    from widemargin.recipe.plain import from_plain
 
     _check_model(content["estimator"])
-    return PreparedModel.from_plain(content["parts"], content["estimator"])
+    return from_plain(content["parts"], content["estimator"])
 
 
 def _by_keywords(kind: Any, content: dict[str, Any]) -> Any:

@@ -21,7 +21,7 @@ from widemargin.engines import PRECOMPUTED, take_rows
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install
-from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
+from widemargin.io.dual import Dual, fitted_machine, kernel_parameters, orientation
 from widemargin.kernels import Kernel
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
@@ -94,7 +94,7 @@ def _set_arrays(result: Any, dual: Dual) -> None:
         centres = np.ascontiguousarray(centres)
     vars(result).setdefault("shape_fit_", centres.shape)
     vars(result).setdefault("fit_status_", 0)
-    sign = -1.0 if len(dual.n_support) == 2 else 1.0
+    sign = orientation(len(dual.n_support))
     result.support_vectors_ = centres
     result._dual_coef_, result._intercept_ = coefficients, dual.intercept
     result.dual_coef_, result.intercept_ = sign * coefficients, sign * dual.intercept
@@ -114,13 +114,14 @@ def from_sklearn(estimator: Any) -> Any:
     ----------
     estimator : estimator
         A fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of `sklearn.svm`, or a pipeline that ends
-        in one.
+        in one. A search stands for its best estimator.
 
     Returns
     -------
     estimator
         The class of the same name, or a pipeline that ends in it.
     """
+    estimator = getattr(estimator, "best_estimator_", estimator)
     if isinstance(estimator, Pipeline):
         return _with_last(estimator, from_sklearn(estimator[-1]))
     name = next((name for name in NAMES if isinstance(estimator, getattr(svm, name))), None)
@@ -169,13 +170,9 @@ def _dual(estimator: Any) -> Dual:
 def _twin(twin: Any, source: Any) -> Any:
     """Copy the parameters and the attributes that mean the same in both libraries."""
     names = twin.get_params(deep=False).keys() & source.get_params(deep=False).keys()
-    vars(twin).update(
-        {
-            name: deepcopy(getattr(source, name))
-            for name in (*names - {"probability"}, *SHARED)
-            if hasattr(source, name)
-        }
-    )
+    for name in (*names - {"probability"}, *SHARED):
+        if hasattr(source, name):
+            vars(twin)[name] = deepcopy(getattr(source, name))
     return twin
 
 

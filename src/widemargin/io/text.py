@@ -19,8 +19,8 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
             yield from stream
     except UnicodeError:
         raise ValueError(
-            f"This is not {encoding} text. Name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16, or save it as UTF-8."
+            f"This is not {encoding} text, nor named as a workbook or a Parquet file. If it is "
+            "text, name its encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
     except LookupError:
         raise ValueError(f"There is no text encoding called {encoding!r}.") from None

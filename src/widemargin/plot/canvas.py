@@ -7,11 +7,13 @@ classes also differ in marker, signs in direction, and lines in their dashes.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from sklearn.utils import check_scalar
 
 BLUE, ORANGE, INK, GREY = "#0072B2", "#D55E00", "#222222", "#999999"
 COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E6A920", "#56B4E9", "#555555")
@@ -185,8 +187,6 @@ def crossings(x: np.ndarray, values: np.ndarray) -> np.ndarray:
     return x[at] + (x[at + 1] - x[at]) * values[at] / (values[at] - values[at + 1])
 
 
-def check_labels(y: Any, n_rows: int) -> np.ndarray:
-    labels = np.ravel(np.asarray(y))
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(labels)} values.")
-    return labels
+def check_position(position: Any, name: str, n_rows: int) -> int:
+    """Return the position of a row, which may count from the end."""
+    return int(check_scalar(position, name, Integral, min_val=-n_rows, max_val=n_rows - 1)) % n_rows

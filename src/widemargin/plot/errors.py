@@ -13,8 +13,8 @@ from sklearn.metrics import confusion_matrix
 from sklearn.utils import check_scalar
 
 from widemargin.engines import count_rows, take_rows
-from widemargin.explain.players import as_table
-from widemargin.explain.subject import Subject, dense, row_index, sample_rows
+from widemargin.explain.rows import dense, row_index, sample_rows
+from widemargin.explain.subject import Subject
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, Drawing, text
 
@@ -36,7 +36,7 @@ def mistakes(
     model : fitted estimator, search or Pipeline
     X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
     y : array-like of shape (n_rows,)
-        For novelty detection, 1 for inliers and -1 for outliers.
+        For novelty detection, 1 for inliers and -1 for outliers. Rows with none are left out.
     top : int, default=12
         The most rows to show.
     image_shape : "auto", None, (height, width) or (height, width, 3), default="auto"
@@ -50,8 +50,12 @@ def mistakes(
         With "matrix" (or "points"), "bars" (or "images"), and "rows": the positions of those shown.
     """
     check_scalar(top, "top", Integral, min_val=1)
-    subject, X = Subject(model), as_table(X)
-    truth, predicted = canvas.check_labels(y, count_rows(X)), np.asarray(model.predict(X))
+    subject = Subject(model)
+    (X,) = subject.tables(X)
+    labelled, truth = subject.truth(y, count_rows(X))
+    index = row_index(X)[labelled]
+    X = take_rows(X, labelled)
+    predicted = np.asarray(model.predict(X))
     shape = _image_shape(X, image_shape)
     if is_regressor(subject.machine):
         wrong = np.arange(len(truth))
@@ -65,7 +69,7 @@ def mistakes(
         sizes = _confidence(subject, X, wrong, predicted, truth)
         measure = "decision value for the wrong class"
     order = np.argsort(-sizes, kind="stable")[:top]
-    rows, index = wrong[order], row_index(X)
+    rows = wrong[order]
 
     drawing = canvas.panels(ax, 2, size=(10.5, 4.6))
     (left, right), artists = drawing.axes, drawing.artists
@@ -79,7 +83,7 @@ def mistakes(
         artists["matrix"] = _matrix(left, confusion_matrix(*both, labels=range(len(codes))), codes)
         left.set_title(f"{len(wrong):,} of {len(truth):,} rows wrong")
     left.set(xlabel="predicted", ylabel="true")
-    artists["rows"] = rows
+    artists["rows"] = labelled[rows]
     verdicts = [f"{text(truth[row])} → {text(predicted[row])}" for row in rows]
     names = [f"row {text(index[row])}" for row in rows]
     right.set_title("The worst, true → predicted" if len(rows) else "No mistakes")
@@ -135,7 +139,7 @@ def _matrix(ax: Any, counts: np.ndarray, classes: Any) -> Any:
 
 def _image_shape(X: Any, asked: Any) -> tuple[int, ...] | None:
     shape = getattr(X, "shape", (0,))[1:]
-    if asked is None:
+    if asked is None or hasattr(X, "matrix"):  # a LIBSVM file does not give its width
         return None
     if not isinstance(asked, str):
         if math.prod(asked) != math.prod(shape) or tuple(asked[2:]) not in ((), (3,)):

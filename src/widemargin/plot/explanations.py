@@ -35,6 +35,7 @@ def influence(explanation: Influence, row: int = 0, *, top: int = 10, ax: Any = 
         With "bars", which add up to the decision value.
     """
     _check(explanation, Influence, top)
+    row = canvas.check_position(row, "row", len(explanation.rows))
     shown = np.flatnonzero(explanation.rows[row] != ABSENT)[:top]
     names = []
     for at in shown:
@@ -72,7 +73,7 @@ def shapley(
     _check(explanation, Shapley, top)
     if row is None and len(explanation.values) > 1:
         return _dots(explanation, top, ax)
-    row = row or 0
+    row = canvas.check_position(row or 0, "row", len(explanation.values))
     values, names = explanation.values[row], []
     order = np.argsort(-np.abs(values), kind="stable")
     for at in order[:top]:
@@ -171,8 +172,7 @@ def _dots(explanation: Shapley, top: int, ax: Any) -> Drawing:
     ax.set_yticks(range(len(order)), [text(explanation.feature_names[at]) for at in order])
     ax.set(ylim=(len(order) - 0.5, -0.5), xlabel="Shapley value")
     if classes is not None:
-        sides = (
-            classes[0] if (classes == classes[0]).all() else np.array(["predicted", "runner-up"])
-        )
+        same_pair = (classes == classes[0]).all()
+        sides = classes[0] if same_pair else np.array(["predicted", "runner-up"])
         ax.set_xlabel(_between("Shapley value", sides))
     return drawing

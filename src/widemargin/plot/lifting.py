@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from widemargin.estimators import SVC
 from widemargin.kernels import RBF
@@ -64,7 +64,8 @@ def lift(
     X = X.reshape(len(X), -1)
     if X.shape[1] > 2:
         raise ValueError(f"lift draws one or two features, but X has {X.shape[1]}.")
-    labels = canvas.check_labels(y, len(X))
+    labels = column_or_1d(y)
+    check_consistent_length(X, labels)
     if len(classes := np.unique(labels).tolist()) != 2:
         raise ValueError(f"lift separates two classes, but y has {len(classes)}.")
     plain = ["x"] if X.shape[1] == 1 else ["x0", "x1"]

@@ -14,8 +14,8 @@ from sklearn.utils import check_scalar
 
 from widemargin.engines import count_rows, take_rows
 from widemargin.estimators import pairs
-from widemargin.explain.players import as_table
-from widemargin.explain.subject import Subject, row_index, sample_rows
+from widemargin.explain.rows import is_table, row_index, sample_rows
+from widemargin.explain.subject import Subject
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, BOUNDARY, GREY, MARGIN, SCALE, Drawing, text
 from widemargin.plot.slices import Slice
@@ -46,7 +46,7 @@ def boundary(
     X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
         The rows to show. Those that are support vectors are ringed.
     y : array-like of shape (n_rows,), default=None
-        Their labels or targets; by default the model's predictions.
+        Their labels or targets; by default the model's predictions. Rows with none are left out.
     features : one or two column names or positions, default=None
         The axes. By default the two columns of numbers that matter most. If other columns remain,
         the picture is a slice, and its title says so.
@@ -69,17 +69,22 @@ def boundary(
     if resolution is not None:
         check_scalar(resolution, "resolution", Integral, min_val=2)
     check_scalar(max_points, "max_points", Integral, min_val=2)
-    subject, X = Subject(model), as_table(X)
-    if isinstance(subject.expansion.kernel, str) or len(getattr(X, "shape", ())) != 2:
+    subject = Subject(model)
+    (X,) = subject.tables(X)
+    if isinstance(subject.expansion.kernel, str) or not is_table(X):
         raise ValueError("A boundary needs X as a table of features, and no precomputed kernel.")
-    shown = sample_rows(count_rows(X), max_points, 0)
-    labels = None if y is None else canvas.check_labels(y, count_rows(X))[shown]
+    if y is None:
+        shown = sample_rows(count_rows(X), max_points, 0)
+        labels = np.asarray(model.predict(take_rows(X, shown)))
+    else:
+        labelled, truth = subject.truth(y, count_rows(X))
+        sample = sample_rows(len(labelled), max_points, 0)
+        shown, labels = labelled[sample], truth[sample]
     X_shown = take_rows(X, shown)
     seen = subject.transform(X_shown)
-    labels = np.asarray(model.predict(X_shown)) if labels is None else labels
     held = "typical values" if at is None else "one row's values"
     if isinstance(at, Integral):
-        at = take_rows(X, np.array([range(count_rows(X))[int(at)]]))
+        at = take_rows(X, np.array([canvas.check_position(at, "at", count_rows(X))]))
     cut = Slice(subject, X_shown, features, at)
     if at is None and cut.n_fixed and _misses_boundary(subject, cut):
         nearest = np.abs(subject.decisions(seen, subject.contrast(seen))).argmin(keepdims=True)
@@ -150,12 +155,17 @@ def _classes(
     points: np.ndarray,
     labels: np.ndarray,
 ) -> tuple[np.ndarray, list[Any]]:
-    ax, artists, single = drawing.ax, drawing.artists, len(fields) == 1
+    ax, artists = drawing.ax, drawing.artists
     classes = [-1, 1] if subject.classes is None else subject.classes.tolist()
     tints = [canvas.tint(code) for code in range(len(classes))]
     classes += [label for label in dict.fromkeys(labels.tolist()) if label not in classes]
-    winners, leads = (fields[0] >= 0, fields) if single else (fields[0], fields[1:])
-    levels = [] if subject.classes is None else [-1.0, 1.0] if single else [1.0]
+    single = len(fields) == 1
+    if single:
+        winners, leads = fields[0] >= 0, fields
+        levels = [] if subject.classes is None else [-1.0, 1.0]
+    else:
+        winners, leads = fields[0], fields[1:]
+        levels = [1.0]
     shading = {"cmap": ListedColormap(tints), "vmin": -0.5, "vmax": len(tints) - 0.5, "zorder": 0}
     if len(grid) == 2:
         artists["regions"] = ax.pcolormesh(*grid, winners, rasterized=True, **shading)
@@ -166,11 +176,7 @@ def _classes(
         heights = np.zeros(len(labels)) if single else [classes.index(label) for label in labels]
         points = np.column_stack([points, heights])
         if single:
-            artists["curve"] = ax.plot(x, fields[0], color=GREY, label="decision value")[0]
-            # A polynomial's tails would flatten the part that matters, so the lower peak decides.
-            reach = max(1.5, 1.15 * min(fields[0].max(), -fields[0].min())) if levels else None
-            ax.set(ylabel="decision value", ylim=reach and (-reach, reach))
-            ax.axhline(0, color=GREY, linewidth=0.5)
+            artists["curve"] = _decision_curve(ax, x, fields[0], has_margins=bool(levels))
         else:
             ax.set_yticks(range(len(classes)), [text(label) for label in classes])
             ax.set_ylim(-0.5, len(classes) - 0.5)
@@ -185,6 +191,16 @@ def _classes(
             handle.set_label(name)
     keys = [Line2D([], [], label="margin", **MARGIN)] if artists["margins"] else []
     return points, [*artists["points"], *keys]
+
+
+def _decision_curve(ax: Any, x: np.ndarray, values: np.ndarray, has_margins: bool) -> Any:
+    (curve,) = ax.plot(x, values, color=GREY, label="decision value")
+    if has_margins:  # A polynomial's tails would flatten the rest, so the lower peak decides.
+        reach = max(1.5, 1.15 * min(values.max(), -values.min()))
+        ax.set_ylim(-reach, reach)
+    ax.set_ylabel("decision value")
+    ax.axhline(0, color=GREY, linewidth=0.5)
+    return curve
 
 
 def _verticals(ax: Any, x: np.ndarray, curves: Any, levels: list[float], style: Any) -> list[Any]:

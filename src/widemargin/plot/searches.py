@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -15,6 +16,48 @@ from widemargin.plot.canvas import BLUE, INK, ORANGE, SCALE, Drawing, text
 
 MOST_TICKS = 8
 FLOOR_QUANTILE = 0.25  # hopeless cells would use up the colours that tell the good ones apart
+STAR: canvas.Style = {"marker": "*", "markersize": 14, "color": "white", "markeredgecolor": INK}
+
+
+@dataclass
+class _Parameter:
+    """A searched parameter's distinct values, in order, and each candidate's place among them."""
+
+    name: str
+    values: list[Any]
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, results: dict[str, Any], name: str) -> _Parameter:
+        keys = _keys(results, name)
+        count = len(next(iter(results.values())))
+        tried = np.ma.asarray(results[keys[0]], object).tolist() if keys else [None] * count
+        numbers = sorted({value for value in tried if isinstance(value, Real)}, key=float)
+        values = [*numbers, *dict.fromkeys(value for value in tried if not isinstance(value, Real))]
+        return cls(name, values, np.array([values.index(value) for value in tried]))
+
+    @property
+    def searched(self) -> bool:
+        return self.values != [None]
+
+
+class _Grid:
+    """The best candidate for each pair of a row's and a column's value, or -1, and its score."""
+
+    def __init__(self, results: dict[str, Any], scores: np.ndarray, best: int) -> None:
+        penalty = "nu" if _keys(results, "nu") and not _keys(results, "C") else "C"
+        if not (_keys(results, penalty) or _keys(results, "gamma")):
+            raise ValueError("The search tried neither C nor gamma.")
+        rows, columns = _Parameter.of(results, penalty), _Parameter.of(results, "gamma")
+        if len(columns.values) == 1:
+            rows, columns = columns, rows
+        self.rows, self.columns = rows, columns
+        self.best_cell = rows.places[best], columns.places[best]
+        self.candidates = np.full((len(rows.values), len(columns.values)), -1)
+        for at in [*np.argsort(scores, kind="stable"), best]:  # the better overwrite the worse
+            if np.isfinite(scores[at]):
+                self.candidates[rows.places[at], columns.places[at]] = at
+        self.scores = np.where(self.candidates >= 0, scores[self.candidates], np.nan)
 
 
 def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Drawing:
@@ -37,15 +80,7 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
     Drawing
         With "scores", "best", "colorbar", "validation", "legend" and, if known, "training".
     """
-    if hasattr(search, "trial"):  # the model of `widemargin.train`
-        search = getattr(search.trial, "search", None)
-        if search is None:
-            raise ValueError("This model holds no search: it needed none, or was saved and loaded.")
-    while isinstance(search, Pipeline):
-        search = search[-1]
-    if not hasattr(search, "cv_results_"):
-        check_is_fitted(search)
-        raise TypeError(f"Expected a search with cv_results_; got {type(search).__name__}.")
+    search = _find_search(search)
     results, refit = search.cv_results_, getattr(search, "refit", None)
     metric = metric or (refit if isinstance(refit, str) else "score")
     if f"mean_test_{metric}" not in results:
@@ -57,74 +92,76 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
     best = getattr(search, "best_index_", None) if metric in ("score", refit) else None
     best = int(np.nanargmax(scores) if best is None else best)
 
-    names = ["C" if _keys(results, "C") or not _keys(results, "nu") else "nu", "gamma"]
-    if not any(_keys(results, name) for name in names):
-        raise ValueError("The search tried neither C nor gamma.")
-    (row_values, rows), (column_values, columns) = (_levels(results, name) for name in names)
-    if len(column_values) == 1:
-        names, row_values, rows, column_values, columns = (
-            names[::-1], column_values, columns, row_values, rows
-        )  # fmt: skip
-    cells = np.full((len(row_values), len(column_values)), -1)
-    for candidate in [*np.argsort(scores, kind="stable"), best]:  # the better overwrite the worse
-        if np.isfinite(scores[candidate]):
-            cells[rows[candidate], columns[candidate]] = candidate
-    grid = np.where(cells >= 0, scores[cells], np.nan)
-
+    grid = _Grid(results, scores, best)
     drawing = canvas.panels(ax, 2, size=(10.5, 4.2))
-    (heat, curves), artists = drawing.axes, drawing.artists
-    floor = np.nanquantile(grid, FLOOR_QUANTILE)
-    floor = floor if floor < np.nanmax(grid) else np.nanmin(grid)
-    colours = colormaps[SCALE].with_extremes(bad="white")
-    artists["scores"] = heat.imshow(grid, colours, vmin=floor, origin="lower", aspect="auto")
-    star = {"marker": "*", "markersize": 14, "color": "white", "markeredgecolor": INK}
-    artists["best"] = heat.plot(columns[best], rows[best], **star)[0]
-    artists["colorbar"] = heat.figure.colorbar(
-        artists["scores"], ax=heat, extend="min" if np.nanmin(grid) < floor else "neither"
-    )
-    heat.set(title=f"Validation {text(metric)}, best {scores[best]:.4g}", xlabel=names[1])
-    heat.set_ylabel("" if row_values == [None] else names[0])
-    _ticks(heat.xaxis, column_values)
-    _ticks(heat.yaxis, row_values)
-
-    line, title = cells[rows[best]], f"At {names[0]} = {_short(row_values[rows[best]])}"
-    if 2 * (line >= 0).sum() <= len(line):  # an automatic search may have left this row early
-        line = cells[np.nan_to_num(grid, nan=-np.inf).argmax(axis=0), np.arange(len(line))]
-        title = f"At the best {names[0]} for each {names[1]}"
-    tried = np.flatnonzero(line >= 0)
-    numeric = all(isinstance(value, Real) and 0 < float(value) < np.inf for value in column_values)
-    x = np.array(column_values if numeric else range(len(line)))
-    for name, key, style in [
-        ("training", "train", {"color": ORANGE, "marker": "^", "linestyle": "--"}),
-        ("validation", "test", {"color": BLUE, "marker": "o"}),
-    ]:
-        means = np.asarray(results.get(f"mean_{key}_{metric}", scores * np.nan), float)[line[tried]]
-        if np.isfinite(means).any():
-            artists[name] = curves.plot(x[tried], means, label=name, markersize=4, **style)[0]
-    curves.plot(x[columns[best]], scores[best], **star)
-    curves.set(xlabel=names[1], ylabel=text(metric), title="" if row_values == [None] else title)
-    if numeric:
-        curves.set_xscale("log")
-    else:
-        _ticks(curves.xaxis, column_values)
-    lines = [artists[name] for name in ("training", "validation") if name in artists]
-    artists["legend"] = canvas.legend(curves, lines)
+    _heat_map(drawing, grid, metric)
+    _curves(drawing, grid, results, metric)
     return drawing
+
+
+def _find_search(model: Any) -> Any:
+    if hasattr(model, "trial"):  # the model of `widemargin.train`
+        model = getattr(model.trial, "search", None)
+        if model is None:
+            raise ValueError("This model holds no search: it needed none, or was saved and loaded.")
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if not hasattr(model, "cv_results_"):
+        check_is_fitted(model)
+        raise TypeError(f"Expected a search with cv_results_; got {type(model).__name__}.")
+    return model
+
+
+def _heat_map(drawing: Drawing, grid: _Grid, metric: str) -> None:
+    ax, artists, scores = drawing.axes[0], drawing.artists, grid.scores
+    row, column = grid.best_cell
+    floor = np.nanquantile(scores, FLOOR_QUANTILE)
+    floor = floor if floor < np.nanmax(scores) else np.nanmin(scores)
+    colours = colormaps[SCALE].with_extremes(bad="white")
+    artists["scores"] = ax.imshow(scores, colours, vmin=floor, origin="lower", aspect="auto")
+    artists["best"] = ax.plot(column, row, **STAR)[0]
+    artists["colorbar"] = ax.figure.colorbar(
+        artists["scores"], ax=ax, extend="min" if np.nanmin(scores) < floor else "neither"
+    )
+    ax.set_title(f"Validation {text(metric)}, best {scores[row, column]:.4g}")
+    ax.set(xlabel=grid.columns.name, ylabel=grid.rows.name if grid.rows.searched else "")
+    _ticks(ax.xaxis, grid.columns.values)
+    _ticks(ax.yaxis, grid.rows.values)
+
+
+def _curves(drawing: Drawing, grid: _Grid, results: dict[str, Any], metric: str) -> None:
+    """Draw the training and validation scores along the best cell's row."""
+    ax, artists = drawing.axes[1], drawing.artists
+    row, column = grid.best_cell
+    line = grid.candidates[row]
+    title = f"At {grid.rows.name} = {_short(grid.rows.values[row])}"
+    if 2 * (line >= 0).sum() <= len(line):  # an automatic search may have left this row early
+        best_rows = np.nan_to_num(grid.scores, nan=-np.inf).argmax(axis=0)
+        line = grid.candidates[best_rows, np.arange(len(line))]
+        title = f"At the best {grid.rows.name} for each {grid.columns.name}"
+    tried, values = np.flatnonzero(line >= 0), grid.columns.values
+    numeric = all(isinstance(value, Real) and 0 < float(value) < np.inf for value in values)
+    x = np.array(values if numeric else range(len(line)))
+    for name, key, style in [
+        ("training", f"mean_train_{metric}", {"color": ORANGE, "marker": "^", "linestyle": "--"}),
+        ("validation", f"mean_test_{metric}", {"color": BLUE, "marker": "o"}),
+    ]:
+        means = np.asarray(results[key], float)[line[tried]] if key in results else np.nan
+        if np.isfinite(means).any():
+            artists[name] = ax.plot(x[tried], means, label=name, markersize=4, **style)[0]
+    ax.plot(x[column], grid.scores[row, column], **STAR)
+    ax.set(xlabel=grid.columns.name, ylabel=text(metric), title=title if grid.rows.searched else "")
+    if numeric:
+        ax.set_xscale("log")
+    else:
+        _ticks(ax.xaxis, values)
+    lines = [artists[name] for name in ("training", "validation") if name in artists]
+    artists["legend"] = canvas.legend(ax, lines)
 
 
 def _keys(results: dict[str, Any], name: str) -> list[str]:
     """Return the columns for a parameter, however deep in a pipeline or a kernel it lies."""
     return [key for key in results if key == f"param_{name}" or key.endswith(f"__{name}")]
-
-
-def _levels(results: dict[str, Any], name: str) -> tuple[list[Any], np.ndarray]:
-    """Return a parameter's distinct values, in order, and each candidate's place among them."""
-    keys = _keys(results, name)
-    count = len(next(iter(results.values())))
-    values = np.ma.asarray(results[keys[0]], object).tolist() if keys else [None] * count
-    numbers = sorted({value for value in values if isinstance(value, Real)}, key=float)
-    levels = [*numbers, *dict.fromkeys(value for value in values if not isinstance(value, Real))]
-    return levels, np.array([levels.index(value) for value in values])
 
 
 def _short(value: Any) -> str:

@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from widemargin.engines import take_rows
 from widemargin.explain import importance
 from widemargin.explain.players import column_names
-from widemargin.explain.subject import Subject, dense
+from widemargin.explain.rows import dense
+from widemargin.explain.subject import Subject
 
 RANKED_ROWS = 40  # enough to tell which two features matter most
 GRID_VALUES = 1 << 22  # in the rows that are made at one time
@@ -95,9 +96,8 @@ class Slice:
 
     def _given_row(self, at: Any) -> Any:
         row = at if hasattr(at, "columns") or sp.issparse(at) else np.atleast_2d(at)
-        if row.shape != (1, self.X.shape[1]) or hasattr(row, "columns") != hasattr(
-            self.X, "columns"
-        ):
+        same_form = hasattr(row, "columns") == hasattr(self.X, "columns")
+        if row.shape != (1, self.X.shape[1]) or not same_form:
             raise ValueError("at must be a row's position, or one row in the form of X.")
         return sp.csr_array(row) if sp.issparse(row) else row
 

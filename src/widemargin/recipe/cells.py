@@ -1,12 +1,9 @@
-"""What a cell means: a number, a date, a category or nothing, however it was typed."""
+"""What a cell means: a number, a category or nothing, however it was typed."""
 
-import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
-from dateutil import parser as date_parser
 
 # No table uses these for a real value, so they are missing even among labels.
 _NEVER_A_VALUE = r"|na|n/a|n\.a|nan|nat|null|<na>|\\n|\?+|#(n/a|div/0|value|ref|name|num|null)[!?]?"
@@ -23,20 +20,6 @@ _DIGITS = {
     ",": r"^([1-9][0-9]{0,2}([.' ][0-9]{3})+|[0-9]*)(,[0-9]*)?$",
 }
 _TWO_READINGS = r"[1-9][0-9]{0,2}[.,][0-9]{3}"
-
-_DAY_AND_MONTH = r"^(\d\d?)(?:/(\d\d?)/(?:\d\d){1,2}|[-.](\d\d?)[-.]\d{4})\b"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-# The date parser accepts nearly anything ("May", "3rd"), so only these shapes are shown to it.
-_DATE_SHAPE = (
-    rf"(?i){_DAY_AND_MONTH}|^[12]\d{{3}}(?:[-/.]\d\d?[-/.]\d\d?|-\d\d$)|^\d\d?:\d\d\b"
-    rf"|^(?:\w+, )?(?:\d\d?[- ]{_MONTH}[- ]\d\d|{_MONTH} (?:\d\d?,? )?\d{{4}})"
-)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
-_EPOCH = datetime(1970, 1, 1)
-# A spreadsheet that loses a date's format shows its days since 1899-12-30. These are 1927 to 2119.
-_SERIAL = r"^[1-7][0-9]{4}([.,][0-9]+)?$"
-_SERIAL_OF_EPOCH = 25_569
-_COMPACT_DATE = r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])(?:\.0)?$"
 
 
 def is_supported(cells: pl.Series) -> bool:
@@ -56,7 +39,7 @@ def text(cells: pl.Series, *, labels: bool = False) -> pl.Series:
     tidy = cells.cast(pl.String).str.normalize("NFKC")
     tidy = tidy.str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
     missing = _NEVER_A_VALUE if labels else f"{_NEVER_A_VALUE}|{_RARELY_A_VALUE}"
-    return _only(tidy, ~tidy.str.contains(rf"(?i)^({missing})\.?$"))
+    return only(tidy, ~tidy.str.contains(rf"(?i)^({missing})\.?$"))
 
 
 def keys(tidy: pl.Series, *, match_case: bool) -> pl.Series:
@@ -64,7 +47,7 @@ def keys(tidy: pl.Series, *, match_case: bool) -> pl.Series:
     words = tidy if match_case else tidy.str.to_lowercase()
     words = words.str.replace(r"(\w)\.+$", "${1}").str.replace_all("’", "'", literal=True)
     values = words.str.replace(r",([0-9]{1,2})$", ".${1}").cast(pl.Float64, strict=False)
-    exact = _only(values, values.abs() < 2**53)  # Longer codes would lose their last digits.
+    exact = only(values, values.abs() < 2**53)  # Longer codes would lose their last digits.
     return exact.cast(pl.String).str.strip_suffix(".0").fill_null(words)
 
 
@@ -134,65 +117,6 @@ def column_decimal_mark(cells: pl.Series, table_mark: str | None) -> str:
     return mark or "."
 
 
-def day_comes_first(tidy: pl.Series, default: bool | None) -> bool | None:
-    """Whether 03/04/2024 is in April, going by the column's other dates and then by `default`."""
-    found = tidy.str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int32, strict=False)
-    first, second = found["1"], found["2"].fill_null(found["3"])
-    if (first > 12).any() != (second > 12).any():
-        return bool((first > 12).any())
-    if default is None and (first != second).any():
-        raise ValueError(
-            f"Column {tidy.name!r} holds {tidy.filter(first != second)[0]!r}, and its dates do not "
-            "settle which number is the day. Pass --day-first or --month-first "
-            "(day_first= in Python)."
-        )
-    return default
-
-
-def written_as_dates(tidy: pl.Series) -> np.ndarray:
-    """Whether each of some cells, spread over the column, is a date and not a bare number."""
-    return ~np.isnan(_spelled_days(sample(tidy), None))
-
-
-def sample(tidy: pl.Series) -> pl.Series:
-    """At most 200 of the cells that are not missing, spread over the column."""
-    present = tidy.drop_nulls()
-    return present.gather_every(1 + len(present) // 200)
-
-
-def days(tidy: pl.Series, day_first: bool | None) -> np.ndarray:
-    """A date column's cells as days since 1970 in UTC, with NaN for each that is no date.
-
-    Here 20240301 is a date, and so is 45352, a spreadsheet's serial number for it.
-    """
-    spelled = _spelled_days(tidy.str.replace(_COMPACT_DATE, "${1}-${2}-${3}"), day_first)
-    serials = _only(tidy, tidy.str.contains(_SERIAL)).str.replace(",", ".").cast(pl.Float64)
-    return np.where(np.isnan(spelled), serials.to_numpy() - _SERIAL_OF_EPOCH, spelled)
-
-
-def _spelled_days(tidy: pl.Series, day_first: bool | None) -> np.ndarray:
-    dates = tidy.filter(tidy.str.contains(_DATE_SHAPE)).unique()
-    if dates.is_empty():
-        return np.full(len(tidy), np.nan)
-    counts = pl.Series([_days(date, bool(day_first)) for date in dates], dtype=pl.Float64)
-    return tidy.replace_strict(dates, counts, default=None, return_dtype=pl.Float64).to_numpy()
-
-
-def _days(date: str, day_first: bool) -> float | None:
-    try:
-        if _ISO_DATE.fullmatch(date):
-            moment = datetime.fromisoformat(date)  # A hundred times faster than the general parser.
-        else:
-            day_first = day_first and re.match(_DAY_AND_MONTH, date) is not None
-            # A zone's abbreviation is ignored, or it would mean what it does on this machine.
-            moment = date_parser.parse(
-                date, default=_EPOCH, dayfirst=day_first, tzinfos=lambda _, offset: offset
-            )
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-    except (ValueError, OverflowError):
-        return None
-
-
 def _number_parts(tidy: pl.Series) -> pl.DataFrame:
     parts = tidy.str.replace_all("[−–]", "-").str.extract_groups(_NUMBER).struct.unnest()
     return parts.fill_null("").with_columns(unit=pl.col("currency") + pl.col("unit"))
@@ -206,5 +130,6 @@ def _votes(cells: pl.Series) -> int:
     return point - comma
 
 
-def _only(cells: pl.Series, keep: pl.Series) -> pl.Series:
+def only(cells: pl.Series, keep: pl.Series) -> pl.Series:
+    """The cells, with null wherever `keep` is false."""
     return pl.select(pl.when(keep).then(cells).alias(cells.name)).to_series()

@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from widemargin.recipe import cells
+from widemargin.recipe import cells, dates
+from widemargin.recipe.dates import DatePart
 from widemargin.recipe.inputs import listed
 
 Kind = Literal["number", "category", "date", "text", "id", "ignore"]
-DatePart = Literal["time", "year", "week", "day"]
 
 # A column with no more values than this is a fine category, whatever its cells look like.
 FEW_VALUES = 10
@@ -23,7 +23,6 @@ FEW_VALUES = 10
 NEARLY_ALL = 0.9
 # So many different words among numbers are a table's own spellings of "missing".
 MAX_PLACEHOLDERS = 3
-CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)\W*$|^id[\W_])|[a-z](Id|ID)$")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
@@ -97,8 +96,8 @@ def describe(
     if kind is None:
         column = _describe_text(column, series.dtype, tidy, first, decimal)
     if column.kind == "date":
-        column.day_first = cells.day_comes_first(tidy, day_first)
-        column.parts = _date_parts(_present(cells.days(tidy, column.day_first)))
+        column.day_first = dates.day_comes_first(tidy, day_first)
+        column.parts = dates.useful_parts(dates.days(tidy, column.day_first))
     # In a declared column stray cells count as missing, which must not lose all of it unseen.
     declared = kind in ("number", "date") and tidy.count()
     if declared and np.isnan(read_values(column, series, decimal, 1)).all():
@@ -122,7 +121,7 @@ def read_values(
     else:
         tidy = cells.text(series)
         if column.kind == "date":
-            values = cells.days(tidy, cells.day_comes_first(tidy, column.day_first))
+            values = dates.days(tidy, dates.day_comes_first(tidy, column.day_first))
         else:
             values = cells.numbers(tidy, cells.column_decimal_mark(series, decimal), column.unit)
         filled = ~tidy.is_in(column.placeholders).fill_null(True).to_numpy()
@@ -135,18 +134,6 @@ def read_values(
             f"'{column.name}={column.kind}' to count such cells as missing."
         )
     return np.where(wrong, np.nan, values)
-
-
-def expand_dates(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
-    """The time itself, and a point on a circle for each cycle, so that December is by January."""
-    expanded = []
-    for part in parts:
-        if part == "time":
-            expanded.append(days)
-        else:
-            angle = 2 * np.pi * (days / CYCLE_DAYS[part] % 1)
-            expanded += [np.cos(angle), np.sin(angle)]
-    return expanded
 
 
 def _describe_numbers(column: Column, values: np.ndarray, first: bool) -> Column:
@@ -207,10 +194,10 @@ def _describe_text(
 
 def _holds_dates(name: str, tidy: pl.Series) -> bool:
     """Bare numbers are dates only where the column's name or most of its other cells say so."""
-    readable = ~np.isnan(cells.days(cells.sample(tidy), None))
+    readable = ~np.isnan(dates.days(dates.sample(tidy), None))
     if readable.mean() < NEARLY_ALL:
         return False
-    return bool(_DATE_NAME.search(name) or cells.written_as_dates(tidy).mean() >= 0.5)
+    return bool(_DATE_NAME.search(name) or dates.spelled_out(tidy).mean() >= 0.5)
 
 
 def _present(values: np.ndarray) -> np.ndarray:
@@ -222,18 +209,3 @@ def _is_named_id(name: str, distinct: int, n_rows: int) -> bool:
         return True
     named = _ID_NAME.search(name) or _COUNTER_NAME.search(name)
     return bool(named) and distinct > max(n_rows / 3, FEW_VALUES)
-
-
-def _date_parts(days: np.ndarray) -> list[DatePart]:
-    """A cycle is kept if the dates go round it twice and stop at several places on it."""
-    parts: list[DatePart] = ["time"]
-    for part in ("year", "week", "day"):
-        length = CYCLE_DAYS[part]
-        steps = np.unique(np.round(days / length % 1 * 24) % 24)
-        if (
-            len(steps) > 2
-            and np.ptp(days) >= 2 * length
-            and np.diff(np.unique(days)).min() < length
-        ):
-            parts.append(part)
-    return parts

@@ -13,6 +13,8 @@ from widemargin.recipe.scaling import Method, Scaling
 # The commonest levels of a category and words of a text are kept; the rest are too rare to learn.
 MAX_LEVELS = 1_000
 MAX_WORDS = 20_000
+# Among more levels than this, one that a single row has says nothing about other rows.
+FEW_LEVELS = 20
 # Past this many columns of levels and words, which are nearly all zero, features are sparse.
 DENSE_TERMS = 200
 
@@ -41,7 +43,7 @@ class Vocabulary:
     def fit(cls, column: str, cells: pl.Series, is_text: bool) -> "Vocabulary":
         """Learn the levels or words of a column."""
         counts = _terms(cells, is_text).group_by("term").len()
-        if is_text or len(counts) > 20:  # What one row alone has says nothing about other rows.
+        if is_text or len(counts) > FEW_LEVELS:
             counts = counts.filter(pl.col("len") > 1)
         counts = counts.sort(["len", "term"], descending=[True, False])
         counts = counts.head(MAX_WORDS if is_text else MAX_LEVELS)
@@ -95,7 +97,9 @@ class Encoder:
         shift_matters: bool,
     ) -> "Encoder":
         """Learn the stand-ins, scales, levels and words of `rows`."""
-        numbers, fill, flagged = rows.numbers, np.zeros(rows.numbers.shape[1]), []
+        numbers = rows.numbers
+        fill = np.zeros(numbers.shape[1])
+        flagged = []
         if not sparse.issparse(numbers):
             for at, values in enumerate(numbers.T):
                 present = values[~np.isnan(values)]
@@ -105,7 +109,7 @@ class Encoder:
             numbers = np.where(np.isnan(numbers), fill, numbers)
         vocabularies = [
             Vocabulary.fit(column.name, rows.words[column.name], column.kind == "text")
-            for column in getattr(layout, "columns", [])
+            for column in layout.columns
             if column.kind == "category" or (column.kind == "text" and use_text)
         ]
         scaling = Scaling.fit(numbers, method, shift_matters=shift_matters)

@@ -29,6 +29,15 @@ class IndexedRows:
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape
 
+    def __getitem__(self, rows: np.ndarray) -> "IndexedRows":
+        return IndexedRows(self.matrix[rows])
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise TypeError(
+            "The rows of a LIBSVM file go to widemargin.train, or to a model that was read from "
+            "LIBSVM. For any other estimator pass X.matrix, whose column j is the file's index j."
+        )
+
 
 def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:
     """A Polars frame if `X` has named or non-numeric columns, else a matrix."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from widemargin.recipe import cells
-from widemargin.recipe.columns import Column, Kind, describe, expand_dates, read_values
+from widemargin.recipe import cells, dates
+from widemargin.recipe.columns import Column, Kind, describe, read_values
 from widemargin.recipe.inputs import IndexedRows, Matrix, as_data, find_columns, listed, unnamed
 
 # A LIBSVM file with no more features than this is held dense, which allows centring its columns.
@@ -78,6 +78,23 @@ class TableLayout:
         """The column that each column of `Rows.numbers` comes from."""
         return [column.name for column in self.columns for _ in range(column.width)]
 
+    @property
+    def width(self) -> int:
+        """The number of columns of `Rows.numbers`."""
+        return sum(column.width for column in self.columns)
+
+    def typed(self, table: pl.DataFrame) -> pl.DataFrame:
+        """`table` with the cells of its columns of numbers read, and null where missing."""
+        table = self._as_table(table)
+        found = self.find(table)
+        kinds = {column.name: column.kind for column in self.columns}
+        numbers = zip(self.number_names, self.read(table).numbers.T, strict=True)
+        return table.with_columns(
+            pl.Series(found[name].name, values, nan_to_null=True)
+            for name, values in numbers
+            if kinds[name] == "number"
+        )
+
     def find(self, data: Any) -> dict[str, pl.Series]:
         """The cells of each column that the model uses, under the name that it had in training."""
         table = self._as_table(data)
@@ -102,7 +119,7 @@ class TableLayout:
                 words[column.name] = cells.text(series)
             else:
                 values = read_values(column, series, decimal, first_row)
-                numbers += expand_dates(values, column.parts) if column.kind == "date" else [values]
+                numbers += dates.expand(values, column.parts) if column.kind == "date" else [values]
         return Rows(np.column_stack(numbers) if numbers else np.empty((len(table), 0)), words)
 
     def _as_table(self, data: Any) -> pl.DataFrame:
@@ -137,6 +154,10 @@ class MatrixLayout:
     dense: bool
     indices: np.ndarray | None = None
     first_index: int = 1
+
+    # As in a table's layout, so that callers need not ask which of the two they have.
+    columns: ClassVar[tuple[Column, ...]] = ()
+    decimal: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         indices = self.indices

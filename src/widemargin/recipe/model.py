@@ -1,7 +1,8 @@
 """A fitted estimator together with the preparation of its input and output."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import Matrix, as_data, as_labelled, find_columns
+from widemargin.recipe.inputs import Matrix, as_data, as_labelled, as_series, find_columns
 from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.reasons import Reasons, find_reasons
 from widemargin.recipe.scores import Predictions, Scores
@@ -207,71 +208,30 @@ class PreparedModel:
         """The values from `predict_features`, with labels in place of positions."""
         return self.classes_[values] if self.target.classes else values
 
+    def typed(self, X: Any) -> Any:
+        """`X` as a table or matrix, with numbers that were written as text made numbers."""
+        if hasattr(X, "iloc") and X.ndim == 2:  # Its index names the rows of an explanation.
+            return X
+        data = as_data(X)
+        if isinstance(self.layout, TableLayout) and isinstance(data, pl.DataFrame):
+            return self.layout.typed(data)
+        return data
+
+    def known_targets(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The positions at which `y` has a value, and those values as `predict` spells them."""
+        values, labels = self.target.read(as_series(y, self.target.name))
+        known = np.flatnonzero(~np.isnan(values))
+        if not labels:
+            return known, values[known]
+        return known, np.array(labels, dtype=object)[values[known].astype(int)]
+
     def _probabilities(self, features: Matrix) -> np.ndarray:
         chances = np.zeros((features.shape[0], len(self.target.classes)))
         chances[:, self.estimator.classes_] = self.estimator.predict_proba(features)
         return chances
 
     def _ids(self, data: Any) -> Iterator[pl.Series]:
-        for column in getattr(self.layout, "columns", []):
+        for column in self.layout.columns:
             if column.kind == "id" and isinstance(data, pl.DataFrame):
-                try:
+                with suppress(ValueError):  # The model does not need the column.
                     yield data[find_columns([column.name], data.columns)[0]]
-                except ValueError:  # The model does not need it.
-                    continue
-
-    def to_plain(self) -> dict[str, Any]:
-        """Everything but the estimator and the trial, as JSON values and NumPy arrays."""
-        parts = ("layout", "encoder", "target", "summary", "background")
-        plain: dict[str, Any] = {name: asdict(getattr(self, name)) for name in parts}
-        return plain | {"support_rows": self.support_rows}
-
-    @classmethod
-    def from_plain(cls, plain: Any, estimator: Any) -> "PreparedModel":
-        """The inverse of `to_plain`. Raises ValueError if the parts are damaged or do not fit."""
-        import msgspec
-
-        def part(name: str, kind: Any) -> Any:
-            try:
-                return msgspec.convert(plain[name], kind)
-            except (msgspec.ValidationError, KeyError, TypeError) as error:
-                raise ValueError(f"The prepared model's {name} is damaged: {error}") from None
-
-        is_table = "columns" in part("layout", dict)
-        model = cls(
-            part("layout", TableLayout if is_table else MatrixLayout),
-            part("encoder", Encoder),
-            part("target", Target),
-            estimator,
-            part("summary", Summary),
-            part("background", Background),
-            part("support_rows", np.ndarray),
-        )
-        model._check_parts()
-        return model
-
-    def _check_parts(self) -> None:
-        estimator, classes = self.estimator, self.target.classes
-        kinds = {column.name: column.kind for column in getattr(self.layout, "columns", [])}
-        width = estimator.n_features_in_
-        numbers = getattr(self.layout, "width", None) or len(self.layout.number_names)
-        known = getattr(estimator, "classes_", np.empty(0, dtype=int))
-        if numbers != len(self.encoder.fill) or len(self.feature_sources) != width:
-            fault = "its columns do not give the features that its estimator takes"
-        elif any(
-            kinds.get(words.column) != ("text" if words.is_text else "category")
-            for words in self.encoder.vocabularies
-        ):
-            fault = "it has words for a column that holds none"
-        elif not (bool(classes) == bool(len(known)) == (self.target.task == "classification")):
-            fault = "its task is not its estimator's"
-        elif known.dtype.kind != "i" or not np.isin(known, range(len(classes))).all():
-            fault = "its estimator predicts classes that have no label"
-        elif classes and self.summary.trivial not in range(len(classes)):
-            fault = "its baseline is not one of its classes"
-        elif self.support_rows.shape != (len(getattr(estimator, "support_", ())),):
-            fault = "its rows do not match its support vectors"
-        else:
-            self.background.matrix(width)
-            return
-        raise ValueError(f"The prepared model is inconsistent: {fault}.")

@@ -68,7 +68,7 @@ class Options:
                 continue
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise ValueError(f"{name} must be a positive number, not {value!r}.")
-        for name, least in (("folds", 2), ("degree", 1), ("random_state", 0), ("n_landmarks", 1)):
+        for name, least in (("folds", 2), ("degree", 1), ("random_state", 0), ("n_landmarks", 2)):
             value = getattr(self, name)
             if (name, value) == ("n_landmarks", None):
                 continue
@@ -79,6 +79,8 @@ class Options:
             raise ValueError(
                 f"class_weight must be 'auto', 'balanced', None or a dict, not {weights!r}."
             )
+        if self.landmarks is False and self.n_landmarks:
+            raise ValueError("An exact fit has no landmarks: ask for one or the other.")
         if self.device and self.scheduler:
             raise ValueError("Choose a device or a scheduler, not both.")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from widemargin.recipe import cells
+from widemargin.recipe import cells, dates
 from widemargin.recipe.columns import Column, Kind, describe, read_values
 from widemargin.recipe.encoding import Encoder
 from widemargin.recipe.inputs import as_labelled, as_values, column_names, find_columns, listed
@@ -63,7 +63,7 @@ class Problem:
                 notes += _leave_out_target(layout, data, labels, bool(getattr(y, "name", None)))
             _check_some_use(layout)
 
-        target = Target.infer(labels, options.task, getattr(layout, "decimal", None))
+        target = Target.infer(labels, options.task, layout.decimal)
         options.check_task(target.task, target.name)
         values, _ = target.read(labels)
         kept = np.flatnonzero(~np.isnan(values))
@@ -82,7 +82,7 @@ class Problem:
     @property
     def text_is_optional(self) -> bool:
         """Whether there is free text, and something else to learn from too."""
-        columns = getattr(self.layout, "columns", [])
+        columns = self.layout.columns
         others = any(column.width or column.kind == "category" for column in columns)
         return others and any(column.kind == "text" for column in columns)
 
@@ -118,8 +118,8 @@ class _Guide:
         if order is True:
             return np.arange(self.n_rows, dtype=float)
         series, column = self._find(order, "order")
-        decimal, day_first = getattr(self.layout, "decimal", None), self.options.day_first
-        kind: Kind = "date" if cells.written_as_dates(cells.text(series)).any() else "number"
+        decimal, day_first = self.layout.decimal, self.options.day_first
+        kind: Kind = "date" if dates.spelled_out(cells.text(series)).any() else "number"
         clock = describe(series, kind, first=False, decimal=decimal, day_first=day_first)
         times = read_values(clock, series, decimal, 1)
         if np.isnan(times).any():
@@ -138,7 +138,6 @@ class _Guide:
         if not isinstance(guide, str):
             return as_values(guide, name, self.n_rows), None
         (name,) = find_columns([guide], column_names(self.data))
-        assert isinstance(self.layout, TableLayout)
         return self.data[name], self.layout.columns[self.data.columns.index(name)]
 
 

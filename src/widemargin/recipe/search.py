@@ -24,6 +24,8 @@ TRIAL_CS = (1.0, 8.0, 64.0)
 TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
+# Stands for C = inf in a search, where some cells have no hard margin.
+HARD_C = 2.0**15
 
 # LIBSVM's defaults. They would swamp an unscaled target that varies little, so they shrink with it.
 EPSILON = 0.1
@@ -213,7 +215,7 @@ def _search(
     else:
         search = wm.SVCCV(class_weight=weights_for(plan, y))
     search.set_params(
-        Cs=grids.get("C"),
+        Cs=np.nan_to_num(grids["C"], posinf=HARD_C) if "C" in grids else None,
         gammas=None if options.kernel == "linear" else grids.get("gamma"),
         cv=folds,
         scoring=METRICS[problem.target.task][plan.metric],

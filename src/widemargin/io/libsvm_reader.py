@@ -1,10 +1,10 @@
-"""LIBSVM's model files: lines of a keyword and its values, then "SV" and the support vectors."""
+"""Reading LIBSVM's model files: lines of a keyword and values, "SV", and the support vectors."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from numbers import Integral
 from typing import Any, Literal
 
@@ -17,9 +17,8 @@ from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.archive import ModelFileError
-from widemargin.io.atomic import atomic_write
 from widemargin.io.consistency import install, require
-from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
+from widemargin.io.dual import Dual
 
 TYPES = {
     "c_svc": estimators.SVC,
@@ -146,7 +145,7 @@ def _read_arrays(header: Header, lines: Iterable[str], n_lines: int, classifies:
 
 def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> tuple[Any, Any]:
     """Return the coefficients, and a matrix whose column j is the file's index j."""
-    from widemargin.io.libsvm_data import libsvm_batches
+    from widemargin.io.libsvm_data import libsvm_batches, stack  # loads Polars
 
     coefficients: list[np.ndarray] = []
 
@@ -155,9 +154,8 @@ def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> t
             if words := line.split(None, n_coefficients):
                 require(line.endswith("\n"), f"it was cut short, in line {number}")
                 try:
-                    coefficients.append(
-                        np.array(words[:n_coefficients], float).reshape(n_coefficients)
-                    )
+                    numbers = np.array(words[:n_coefficients], float)
+                    coefficients.append(numbers.reshape(n_coefficients))
                 except ValueError:
                     fault = f"line {number} does not start with {n_coefficients} coefficients"
                     raise ValueError(fault) from None
@@ -167,25 +165,28 @@ def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> t
 
     # The first row stands in for the header: line numbers stay right, and no file is empty.
     filler = ["0\n"] + ["\n"] * (n_before - 1)
-    parts = [rows.matrix for rows, _ in libsvm_batches(chain(filler, as_data()))]
-    width = max(part.shape[1] for part in parts)
-    for part in parts:
-        part.resize(part.shape[0], width)
-    return np.reshape(coefficients, (-1, n_coefficients)).T, sp.vstack(parts, format="csr")[1:]
+    rows = stack([rows for rows, _ in libsvm_batches(chain(filler, as_data()))])
+    return np.reshape(coefficients, (-1, n_coefficients)).T, rows.matrix[1:]
+
+
+def _serial_numbers(rows: sp.csr_array) -> np.ndarray:
+    """Return the training rows that a precomputed kernel's support vectors name, from 0."""
+    serials = rows.data
+    require(
+        (np.diff(rows.indptr) == 1).all()
+        and not rows.indices.any()
+        and ((serials >= 1) & (serials < 2**31) & (serials % 1 == 0)).all(),
+        "with a precomputed kernel, each support vector must be '0:' and a row's number",
+    )
+    return serials.astype(np.intp) - 1
 
 
 def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_based: Any) -> None:
+    """Give the model its width, its classes in sorted order, and its fitted function."""
     rows = dual.centres
     if model.kernel == PRECOMPUTED:
-        serials = rows.data
-        require(
-            (np.diff(rows.indptr) == 1).all()
-            and not rows.indices.any()
-            and ((serials >= 1) & (serials < 2**31) & (serials % 1 == 0)).all(),
-            "with a precomputed kernel, each support vector must be '0:' and a row's number",
-        )
-        dual.centres = dual.support = serials.astype(np.intp) - 1
-        zero_based, needed = False, int(serials.max(initial=1))
+        dual.centres = dual.support = _serial_numbers(rows)
+        zero_based, needed = False, int(dual.support.max(initial=0)) + 1
     else:
         has_zero = bool((rows.indices == 0).any())
         require(zero_based or not has_zero, "it uses index 0, but zero_based is False")
@@ -212,72 +213,3 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
         kernel, dual.centres, *dual.function(), any_width, zero_based, order, noise
     )
     install(model, expansion, dual.support, dual.n_support)
-
-
-def write_libsvm_model(
-    model: Any, path: str | os.PathLike[str], *, zero_based: bool | None = None
-) -> None:
-    """Write a fitted estimator as a model for ``svm-predict``, with every digit.
-
-    Parameters
-    ----------
-    model : estimator
-        With a linear, polynomial, RBF, sigmoid or precomputed kernel, and integer labels.
-    path : str or path-like
-    zero_based : bool, default=None
-        Whether the first column is index 0. By default it is 1, or what the model was read with.
-    """
-    model = fitted_machine(model)
-    expansion = model.expansion_
-    order = getattr(expansion, "label_order", np.arange(len(getattr(model, "classes_", ()))))
-    dual = Dual.of(model).reordered(order)
-    header = _header(model, dual, order)
-    if zero_based is None:
-        zero_based = getattr(expansion, "zero_based", False)
-    if expansion.kernel == PRECOMPUTED:
-        rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
-    else:
-        rows = _spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1)
-    with atomic_write(path) as stream:
-        for keyword, values in header.items():
-            if np.size(values):
-                stream.write(f"{keyword} {_spell(values)}\n".encode())
-        stream.write(b"SV\n")
-        for coefficients, row in zip(dual.coefficients.T, rows, strict=True):
-            stream.write(f"{_spell(coefficients)} {row}\n".encode())
-
-
-def _header(model: Any, dual: Dual, order: np.ndarray) -> dict[str, Any]:
-    parameters = kernel_parameters(model.expansion_.kernel)
-    kernel = parameters.pop("kernel")
-    if not isinstance(kernel, str):
-        raise ValueError(f"LIBSVM has only the kernels {', '.join(KERNEL_TYPES)}, not {kernel!r}.")
-    if model.n_features_in_ >= 2**31:
-        raise ValueError("LIBSVM's feature indices must be below 2**31.")
-    kernel_type = next(word for word, (name, _) in KERNEL_TYPES.items() if name == kernel)
-    nearest = "c_svc" if len(order) else "epsilon_svr"  # for a landmark model
-    svm_type = next((word for word, kind in TYPES.items() if isinstance(model, kind)), nearest)
-    header = {"svm_type": svm_type, "kernel_type": kernel_type}
-    header |= {name: parameters[name] for name in KERNEL_TYPES[kernel_type][1]}
-    counts = {"nr_class": len(order) or 2, "total_sv": len(dual.support), "rho": -dual.intercept}
-    if not len(order):
-        noise = getattr(model.expansion_, "noise_model", ())
-        return header | counts | {NOISE_KEYWORDS[svm_type]: noise}
-    labels = model.classes_[order].tolist()
-    if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**31 for v in labels):
-        raise ValueError(
-            f"LIBSVM's labels are 32-bit integers, but this model's include {labels[:5]}. "
-            "Fit it on the codes of sklearn.preprocessing.LabelEncoder."
-        )
-    classes = {"label": list(map(int, labels)), "probA": dual.slopes, "probB": dual.offsets}
-    return header | counts | classes | {"nr_sv": dual.n_support}
-
-
-def _spell(values: Any) -> str:
-    return " ".join(map(str, np.atleast_1d(values).tolist()))
-
-
-def _spell_rows(matrix: sp.csr_array, first_index: int) -> Iterator[str]:
-    for start, stop in pairwise(matrix.indptr.tolist()):
-        indices, values = matrix.indices[start:stop] + first_index, matrix.data[start:stop]
-        yield " ".join(map("{}:{!r}".format, indices.tolist(), values.tolist()))

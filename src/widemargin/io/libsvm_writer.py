@@ -1,0 +1,85 @@
+"""Writing LIBSVM's model files, whose words are listed beside the reader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines import PRECOMPUTED
+from widemargin.io.atomic import atomic_write
+from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
+from widemargin.io.libsvm_reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
+
+
+def write_libsvm_model(
+    model: Any, path: str | os.PathLike[str], *, zero_based: bool | None = None
+) -> None:
+    """Write a fitted estimator as a model for ``svm-predict``, with every digit.
+
+    Parameters
+    ----------
+    model : estimator
+        With a linear, polynomial, RBF, sigmoid or precomputed kernel, and integer labels.
+    path : str or path-like
+    zero_based : bool, default=None
+        Whether the first column is index 0. By default it is 1, or what the model was read with.
+    """
+    model = fitted_machine(model)
+    expansion = model.expansion_
+    order = getattr(expansion, "label_order", np.arange(len(getattr(model, "classes_", ()))))
+    dual = Dual.of(model).reordered(order)
+    header = _header(model, dual, order)
+    if zero_based is None:
+        zero_based = getattr(expansion, "zero_based", False)
+    if expansion.kernel == PRECOMPUTED:
+        rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
+    else:
+        rows = _spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1)
+    with atomic_write(path) as stream:
+        for keyword, values in header.items():
+            if np.size(values):
+                stream.write(f"{keyword} {_spell(values)}\n".encode())
+        stream.write(b"SV\n")
+        for coefficients, row in zip(dual.coefficients.T, rows, strict=True):
+            stream.write(f"{_spell(coefficients)} {row}\n".encode())
+
+
+def _header(model: Any, dual: Dual, order: np.ndarray) -> dict[str, Any]:
+    parameters = kernel_parameters(model.expansion_.kernel)
+    kernel = parameters.pop("kernel")
+    if not isinstance(kernel, str):
+        raise ValueError(f"LIBSVM has only the kernels {', '.join(KERNEL_TYPES)}, not {kernel!r}.")
+    if model.n_features_in_ >= 2**31:
+        raise ValueError("LIBSVM's feature indices must be below 2**31.")
+    kernel_type = next(word for word, (name, _) in KERNEL_TYPES.items() if name == kernel)
+    nearest = "c_svc" if len(order) else "epsilon_svr"  # for a landmark model
+    svm_type = next((word for word, kind in TYPES.items() if isinstance(model, kind)), nearest)
+    header = {"svm_type": svm_type, "kernel_type": kernel_type}
+    header |= {name: parameters[name] for name in KERNEL_TYPES[kernel_type][1]}
+    counts = {"nr_class": len(order) or 2, "total_sv": len(dual.support), "rho": -dual.intercept}
+    if not len(order):
+        noise = getattr(model.expansion_, "noise_model", ())
+        return header | counts | {NOISE_KEYWORDS[svm_type]: noise}
+    labels = model.classes_[order].tolist()
+    if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**31 for v in labels):
+        raise ValueError(
+            f"LIBSVM's labels are 32-bit integers, but this model's include {labels[:5]}. "
+            "Fit it on the codes of sklearn.preprocessing.LabelEncoder."
+        )
+    classes = {"label": list(map(int, labels)), "probA": dual.slopes, "probB": dual.offsets}
+    return header | counts | classes | {"nr_sv": dual.n_support}
+
+
+def _spell(values: Any) -> str:
+    return " ".join(map(str, np.atleast_1d(values).tolist()))
+
+
+def _spell_rows(matrix: sp.csr_array, first_index: int) -> Iterator[str]:
+    for start, stop in pairwise(matrix.indptr.tolist()):
+        indices, values = matrix.indices[start:stop] + first_index, matrix.data[start:stop]
+        yield " ".join(map("{}:{!r}".format, indices.tolist(), values.tolist()))
