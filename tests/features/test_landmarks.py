@@ -65,11 +65,6 @@ def test_landmarks_are_distinct(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_rows_without_weight_are_ignored(method):
-    assert (choose_landmarks(X, 20, method, 0, 1.0 * (X[:, 0] > 0))[:, 0] > 0).all()
-
-
-@pytest.mark.parametrize("method", METHODS)
 def test_sparse_equals_dense(method):
     holes = X * (X > 0.3)
     transformer = LandmarkMap(RBF(0.3), method, 20, random_state=0)

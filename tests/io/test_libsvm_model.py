@@ -197,6 +197,6 @@ def test_what_libsvm_cannot_hold_is_named(path):
         wm.io.write_libsvm_model(wm.SVC().fit(X, y.astype(str)), path)
     with pytest.raises(ValueError, match="not Laplacian"):
         wm.io.write_libsvm_model(wm.SVC(kernel=wm.kernels.Laplacian(0.2)).fit(X, y), path)
-    with pytest.raises(TypeError, match="fitted"):
+    with pytest.raises(ValueError, match="not fitted"):
         wm.io.write_libsvm_model(wm.SVC(), path)
     assert not path.exists()

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -88,5 +89,13 @@ def test_the_wrong_object_is_named():
         wm.io.from_sklearn(svm.SVC())
     with pytest.raises(TypeError, match="LinearSVC"):
         wm.io.from_sklearn(svm.LinearSVC())
-    with pytest.raises(TypeError, match="fitted widemargin estimator"):
+    with pytest.raises(NotFittedError):
         wm.io.to_sklearn(wm.SVC())
+    with pytest.raises(TypeError, match=r"not a sklearn\..*from_sklearn converts"):
+        wm.io.to_sklearn(svm.SVC().fit(*problem()[:2]))
+
+
+def test_a_search_stands_for_its_best_estimator():
+    X, y, new = problem()
+    search = GridSearchCV(svm.SVC(), {"C": [1, 9]}, cv=2).fit(X, y)
+    np.testing.assert_array_equal(wm.io.from_sklearn(search).predict(new), search.predict(new))

@@ -122,6 +122,12 @@ def test_a_hard_margin_leaves_the_rest_to_be_tuned(kernel):
     assert (model.estimator.C, model.score(X, y)) == (np.inf, 1)
 
 
+def test_a_vague_word_is_a_level_if_training_had_it_and_else_missing():
+    model = wm.train({"drinks": ["none", None, "daily"] * 9}, [0, 1, 1] * 9, **FIXED)
+    assert model.predict({"drinks": ["None", "", "unknown"]}).tolist() == [0, 1, 1]
+    assert_array_equal(*model.transform({"drinks": ["", "unknown"]}))
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(TypeError, match=r"train has no option 'seed'.*'random_state'"):
         wm.train(*patients(), seed=1)

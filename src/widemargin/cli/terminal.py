@@ -33,7 +33,7 @@ def show_training(model: PreparedModel, title: str) -> None:
         rows = [(printable(use.name, 40), use.kind, use.action) for use in uses]
         if len(uses) < len(summary.columns):
             rows.append((f"{len(summary.columns) - len(uses):,} more", "", "listed by --json"))
-        _print(_table(("Column", "Kind", "What was done"), rows))
+        _print(_table(("Column", "Kind", "What was done"), rows, numbers_from=3))
     grid = Table.grid(padding=(0, 2))
     for name, fact in wording.facts(model).items():
         grid.add_row(_text(name, "bold"), _text(fact))
@@ -56,7 +56,8 @@ def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
         width = max(60 // (len(scores.labels) + 1), 4)
         heads = ("True \\ predicted", *(printable(label, width) for label in scores.labels))
         pairs = zip(scores.labels, scores.confusion, strict=True)
-        _print(_table(heads, [(printable(label, 20), *row) for label, row in pairs], 1))
+        counts = [(printable(label, 20), *row) for label, row in pairs]
+        _print(_table(heads, counts, numbers_from=1))
 
 
 def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
@@ -99,13 +100,13 @@ def show_outputs(model: Path | None, report: Path | None) -> None:
 
 def training_record(model: PreparedModel) -> dict[str, Any]:
     """A training run, for scripts."""
-    summary, target = asdict(model.summary), model.target
+    summary = asdict(model.summary)
+    target = model.target
     for private in ("scores", "trivial"):
         del summary[private]
     record = {"task": target.task, "target": target.name, "classes": target.classes}
     record |= summary | {"scaling": model.encoder.scaling.method}
-    scores = model.summary.scores
-    return record | scores_record(model, scores)
+    return record | scores_record(model, model.summary.scores)
 
 
 def scores_record(model: PreparedModel, scores: Scores | None) -> dict[str, Any]:
@@ -125,7 +126,8 @@ def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(finite, indent=2))
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]], numbers_from: int = 99) -> Table:
+def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]], numbers_from: int) -> Table:
+    """A table whose columns are aligned to the right from position `numbers_from` on."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=len(heads) > 6)
     for at, head in enumerate(heads):
         table.add_column(

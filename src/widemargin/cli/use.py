@@ -60,8 +60,9 @@ def evaluate(
     fitted = _load(model)
     batches = wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding)
     with blame(file):
+        # A table's target has a name, and a LIBSVM line starts with its own.
         scores = fitted.evaluate_batches(
-            batch.split(target or (fitted.target.name if batch.labels is None else None))
+            batch.split(target or fitted.target.name if batch.labels is None else target)
             for batch in batches
         )
     if json:

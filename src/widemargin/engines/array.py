@@ -33,7 +33,9 @@ class ArrayEngine(Engine):
     working_set = 2047
 
     def __init__(self, X: DeviceRows, kernel: Kernel, shift: bool = False) -> None:
-        self.device, self.kernel, self.n_rows = X.device, kernel, X.shape[0]
+        self.device = X.device
+        self.kernel = kernel
+        self.n_rows = X.shape[0]
         with np.errstate(all="ignore"):
             self.leaves = [Leaf(X.device, leaf, X.array, shift) for leaf in kernel.leaves()]
         self.own = [leaf.own for leaf in self.leaves]
@@ -74,7 +76,8 @@ class ArrayEngine(Engine):
 
     def _cut(self, positions: np.ndarray, size: int) -> list[Any]:
         """Send positions to the device at once, and cut them there."""
-        sent, count = self.device.put(positions), len(positions)
+        sent = self.device.put(positions)
+        count = len(positions)
         return [sent[start : min(start + size, count)] for start in range(0, count, size)]
 
     def values(self, source: list[Features], rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -85,14 +88,16 @@ class ArrayEngine(Engine):
     def block(
         self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
     ) -> None:
-        source, xp = self.own if source is None else source, self.device.xp
+        source = self.own if source is None else source
+        xp = self.device.xp
         cuts = self._cut(centres, TILE_CENTRES)
         for index, part in enumerate(self._cut(rows, TILE_ROWS) if cuts else []):
 
             def strip(tile: Tile, part: Any = part) -> Any:
                 return xp.concat([tile(source, part, cut) for cut in cuts])
 
-            values, left = self._compute(strip, out.dtype == np.float64), index * TILE_ROWS
+            values = self._compute(strip, out.dtype == np.float64)
+            left = index * TILE_ROWS
             out[: len(centres), left : left + values.shape[1]] = values
 
     def _sums(
@@ -127,9 +132,11 @@ class ArrayEngine(Engine):
 
     def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
         parts = self._cut(rows, TILE_ROWS)
-        return lambda centres, coefficients, precise: self._sums(
-            self.own, parts, centres, coefficients[None], precise
-        )[0]
+
+        def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
+            return self._sums(self.own, parts, centres, coefficients[None], precise)[0]
+
+        return product
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
@@ -164,7 +171,8 @@ class LinearArrayEngine(ArrayEngine):
             self.origin = np.flatnonzero(medians), medians[medians != 0]
 
     def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
-        device, X = self.device, self.own[0].double[0]
+        device = self.device
+        X = self.own[0].double[0]
         sent = device.put(rows)
 
         def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:

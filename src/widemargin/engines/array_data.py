@@ -23,7 +23,8 @@ def array_data(X: Any, check: Callable[[Any], Any], kernel_is_object: bool) -> D
     check optimality in float64, or if the kernel is a matrix or a function of NumPy arrays.
     """
     device = Device.of(X)
-    xp, X = device.xp, X.detach() if hasattr(X, "detach") else X
+    xp = device.xp
+    X = X.detach() if hasattr(X, "detach") else X
     if X.dtype not in (xp.float32, xp.float64) and not xp.isdtype(X.dtype, "complex floating"):
         X = xp.astype(X, xp.float64 if device.has_float64 else xp.float32)
     usable = X.ndim == 2 and 0 not in X.shape
@@ -62,10 +63,12 @@ class ArrayData(Data):
 
     def variance(self, weights: np.ndarray | None) -> float:
         device, X = self.X.device, self.X.array
-        xp, step = device.xp, _BLOCK_VALUES // X.shape[1] + 1
+        xp = device.xp
+        step = _BLOCK_VALUES // X.shape[1] + 1
         weights = np.ones(self.n_rows) if weights is None else weights
         # Entries are taken about one of them, so that constant data has exactly no variance.
-        origin, moments = float(X[int(np.argmax(weights)), 0]), np.zeros(2)
+        origin = float(X[int(np.argmax(weights)), 0])
+        moments = np.zeros(2)
         for start in range(0, self.n_rows, step):
             span = slice(start, min(start + step, self.n_rows))
             block = device.double(X[span, :]) - origin

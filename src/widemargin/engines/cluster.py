@@ -35,19 +35,21 @@ class Blueprint:
     """Builds the same engine on any rows, on the driver or on a worker."""
 
     def __init__(self, kernel: Any, origin: tuple[np.ndarray, np.ndarray] | None) -> None:
-        self.kernel, self.origin, self.token = kernel, origin, uuid4().hex
+        self.kernel = kernel
+        self.origin = origin
+        self.token = uuid4().hex
 
     def shifted(self, X: Any) -> Any:
         """Move rows to the linear kernel's origin, on which all blocks must agree."""
         if self.origin is None:
             return X
-        (columns, amounts), n_rows = self.origin, X.shape[0]
+        columns, amounts = self.origin
         if isinstance(X, np.ndarray):
             return X - np.bincount(columns, amounts, X.shape[1])
+        n_rows = X.shape[0]
         starts = np.arange(n_rows + 1) * len(columns)
-        return X - sp.csr_array(
-            (np.tile(amounts, n_rows), np.tile(columns, n_rows), starts), X.shape
-        )
+        parts = np.tile(amounts, n_rows), np.tile(columns, n_rows), starts
+        return X - sp.csr_array(parts, X.shape)
 
     def build(self, X: Any) -> Engine:
         return LocalData(self.shifted(X)).engine(self.kernel)
@@ -66,7 +68,8 @@ class _Held:
 
     def __init__(self, shards: Shards, blueprint: Blueprint, rows: np.ndarray) -> None:
         selection = shards.select(rows)
-        self.rows, self.future = selection.rows, shards.fetch(selection)
+        self.rows = selection.rows
+        self.future = shards.fetch(selection)
         self.engine = blueprint.build(self.future.result())
         self.rounding = self.engine.rounding(False)
 
@@ -85,10 +88,12 @@ class ClusterEngine(Engine):
     own = None
 
     def __init__(self, shards: Shards, kernel: Any, shift: bool) -> None:
-        self.shards, self.n_rows = shards, shards.shape[0]
+        self.shards = shards
+        self.n_rows = shards.shape[0]
         sample = shards.take(np.arange(0, self.n_rows, self.n_rows // SAMPLE_ROWS + 1))
         self._typical = LocalData(sample).engine(kernel, shift)
-        self.origin, self.has_float32 = self._typical.origin, self._typical.has_float32
+        self.origin = self._typical.origin
+        self.has_float32 = self._typical.has_float32
         self.blueprint = Blueprint(kernel, self.origin)
         everywhere = dict.fromkeys(range(len(shards.blocks)))
         surveys = shards.map(partial(_survey, self.blueprint, sample), everywhere)
@@ -131,7 +136,8 @@ class ClusterEngine(Engine):
         if len(rows) <= self._most_held:
             held = self._hold(rows, centres)
             return held.engine.values(held.engine.own, held.find(rows), held.find(centres))
-        selection, (future, places) = self.shards.select(rows), self._publish(centres)
+        selection = self.shards.select(rows)
+        future, places = self._publish(centres)
         parts = self.shards.map(partial(_values, self.blueprint, places), selection.masks, future)
         return np.concatenate(parts)[selection.order].T
 
@@ -162,10 +168,12 @@ class ClusterEngine(Engine):
     def product(
         self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
     ) -> np.ndarray:
-        if not 0 < len(rows) <= 2 * self.working_set < len(centres) or self._holds(rows, centres):
+        lopsided = 0 < len(rows) <= 2 * self.working_set < len(centres)
+        if not lopsided or self._holds(rows, centres):
             return self.restrict(rows)(centres, coefficients, precise)
         # The few rows travel instead of the many centres, and each block sums over its own.
-        selection, (future, places) = self.shards.select(centres), self._publish(rows)
+        selection = self.shards.select(centres)
+        future, places = self._publish(rows)
         shares = np.bincount(selection.order, coefficients)
         cuts = np.searchsorted(selection.rows, self.shards.bounds)
         items = {
@@ -194,8 +202,7 @@ class ClusterEngine(Engine):
                     self._held = held  # the next working set will be among these rows
                     precise = not held.rounding <= self._allowed(precise)
                     return local(held.find(centres), coefficients, precise)
-            terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
-            return self._reduce(selection(), centres, terms, precise)[0]
+            return self._reduce(selection(), centres, _one_output(coefficients), precise)[0]
 
         return product
 
@@ -217,6 +224,10 @@ class ClusterEngine(Engine):
     def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
         waiting = 0.0 if self._is_quick(n_rows, n_centres, precise) else ROUND_TRIP
         return waiting + self._typical.cost(n_rows, n_centres, precise)
+
+
+def _one_output(coefficients: np.ndarray) -> Terms:
+    return np.array([0, len(coefficients)]), np.arange(len(coefficients)), coefficients
 
 
 # What follows runs on the workers.
@@ -259,6 +270,7 @@ def _partial_sums(
     published: Any,
 ) -> np.ndarray:
     engine, rows = blueprint.meet(block, published[places])
-    centres, precise = positions(item[0]), not engine.rounding(False, rows) <= allowed
-    terms = np.array([0, len(centres)]), np.arange(len(centres)), np.array(item[1])
-    return engine.reduce(rows, np.arange(len(places)), centres, terms, precise)[0]
+    mask, coefficients = item
+    precise = not engine.rounding(False, rows) <= allowed
+    terms = _one_output(np.array(coefficients))  # a copy, since what arrives may be read-only
+    return engine.reduce(rows, np.arange(len(places)), positions(mask), terms, precise)[0]

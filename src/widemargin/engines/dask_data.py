@@ -61,7 +61,8 @@ class DaskData(Data):
         )
 
     def variance(self, weights: np.ndarray | None) -> float:
-        n_blocks, bounds = len(self.X.blocks), self.X.bounds
+        n_blocks = len(self.X.blocks)
+        bounds = self.X.bounds
         shares = [None] * n_blocks if weights is None else np.split(weights, bounds[1:-1])
         moments = np.array(self.X.map(_moments, dict(enumerate(shares))))
         counts, means, variances = moments[moments[:, 0] > 0].T

@@ -29,8 +29,12 @@ CANARY = 1 + 2.0**-20
 class Features:
     """Embedded and shifted rows: the columns for the matrix product, and the heavy ones."""
 
-    def __init__(self, xp: Any, light: Any, heavy: Any) -> None:
-        self.xp, self.double = xp, (light, heavy)
+    def __init__(self, xp: Any, light: Any, heavy: Any, norms: Any) -> None:
+        """`norms` are the squared lengths of the rows over the light columns."""
+        self.xp = xp
+        self.double = light, heavy
+        self.lengths = norms + xp.sum(heavy * heavy, axis=1)  # squared, over all columns
+        self.extent = float(xp.max(norms)), float(xp.max(self.lengths))  # the largest of each
 
     @cached_property
     def single(self) -> tuple[Any, ...]:
@@ -39,9 +43,6 @@ class Features:
     def take(self, rows: Any, precise: bool) -> list[Any]:
         parts = self.double if precise else self.single
         return [self.xp.take(part, rows, axis=0) if part.shape[1] else None for part in parts]
-
-    lengths: Any  # of each row, squared
-    extent: tuple[float, float]  # the largest squared length: of the light columns, and in all
 
 
 class Leaf:
@@ -75,21 +76,20 @@ class Leaf:
         norms = xp.sum(light * light, axis=1)
         if self.kernel.metric == "sqeuclidean" and light.shape[1]:
             light = xp.concat([light, norms[:, None], xp.ones_like(norms)[:, None]], axis=1)
-        features = Features(xp, light, heavy)
-        features.lengths = norms + xp.sum(heavy * heavy, axis=1)
-        features.extent = float(xp.max(norms)), float(xp.max(features.lengths))
-        return features
+        return Features(xp, light, heavy, norms)
 
     def diagonal(self) -> Any:
         xp, lengths = self.device.xp, self.own.lengths
-        return self.kernel.map(
-            lengths if self.kernel.metric == "dot" else xp.zeros_like(lengths), xp
-        )
+        with_itself = lengths if self.kernel.metric == "dot" else xp.zeros_like(lengths)
+        return self.kernel.map(with_itself, xp)
 
     def tile(self, source: Features, rows: Any, centres: Any, canaries: list[Any] | None) -> Any:
         """Return k(own centres, rows of `source`): in float64, or with `canaries` in float32."""
-        xp, metric, precise = self.device.xp, self.kernel.metric, canaries is None
-        (x, x_heavy), (z, z_heavy) = source.take(rows, precise), self.own.take(centres, precise)
+        xp = self.device.xp
+        metric = self.kernel.metric
+        precise = canaries is None
+        x, x_heavy = source.take(rows, precise)
+        z, z_heavy = self.own.take(centres, precise)
         total: Any = 0.0
         if x is not None:
             if metric == "sqeuclidean":
@@ -133,7 +133,8 @@ class Leaf:
         The errors of n features are taken to grow as √n.
         """
         light, length = map(max, source.extent, self.own.extent)
-        per_sum, slope = 3 + math.sqrt(self.width), self.kernel.sharpness
+        per_sum = 3 + math.sqrt(self.width)
+        slope = self.kernel.sharpness
         if not (precise or (1e-12 < length < 1e12 and 1e-20 < self.magnitude(source) < 1e20)):
             return math.inf
         if self.kernel.metric == "dot":

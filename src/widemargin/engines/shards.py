@@ -29,7 +29,8 @@ class Block:
         self.X = X
         self.prepared: dict[str, Any] = {}
         arrays = [X] if isinstance(X, np.ndarray) else [X.data, X.indices, X.indptr]
-        self.n_bytes, self.checksum = sum(array.nbytes for array in arrays), 0
+        self.n_bytes = sum(array.nbytes for array in arrays)
+        self.checksum = 0
         for array in arrays if X.shape[0] else []:
             self.checksum = zlib.crc32(np.ascontiguousarray(array).data, self.checksum)
 
@@ -109,7 +110,8 @@ class Shards:
         for worker, team in teams.items():
             threads = thread_count() if self.embedded else self.workers.get(worker, 1)
             jobs = [(at, self.checksums[at], items[at]) for at in team]
-            task, blocks = partial(_work, function, jobs, threads), [self.blocks[at] for at in team]
+            task = partial(_work, function, jobs, threads)
+            blocks = [self.blocks[at] for at in team]
             futures.append(self._submit_at(worker, "step", task, *blocks, *shared))
         return futures
 
@@ -174,7 +176,9 @@ def _moved(block: Block) -> Block:
 def _work(
     function: Callable[..., Any], jobs: list[tuple[int, int, Any]], threads: int, *inputs: Any
 ) -> dict[int, Any]:
-    blocks, shared, results = inputs[: len(jobs)], inputs[len(jobs) :], {}
+    blocks = inputs[: len(jobs)]
+    shared = inputs[len(jobs) :]
+    results = {}
     with thread_budget(threads):
         for block, (at, checksum, item) in zip(blocks, jobs, strict=True):
             if block.checksum != checksum:

@@ -16,7 +16,7 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
 from widemargin.solver import Problem, Settings
-from widemargin.solver.landmarks import refit, solve_if_sparse, solve_on_landmarks
+from widemargin.solver.landmarks import Task, refit, solve_if_sparse, solve_on_landmarks
 
 UNCAPPED = 1e150  # no bound holds a landmark's coefficient, so a row's first copy takes all of it
 SQUARES = 7  # float64 matrices of landmarks × landmarks that one problem holds at its peak
@@ -48,14 +48,16 @@ class _LandmarkSVM(BaseSVM):
         settings: Settings,
     ) -> tuple[Output, calibration.Refit]:
         """Fit one output: exactly if that needs few enough support vectors, else on landmarks."""
-        problem, random = build(weights), np.random.default_rng([self._seed, index])
+        problem = build(weights)
+        random = np.random.default_rng([self._seed, index])
         guess = fit.guess(index, problem)
-        task = fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess
-        if (solution := solve_if_sparse(*task)) is not None:
+        task = Task(fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess)
+        if (solution := solve_if_sparse(task)) is not None:
             again = calibration.exact_refit(fit.engine, build, solution, settings)
             return Output.of(problem, solution, UNCAPPED), again
-        primal = solve_on_landmarks(*task)
-        rows, intercept = primal.basis.landmarks, float(primal.point[0])
+        primal = solve_on_landmarks(task)
+        rows = primal.basis.landmarks
+        intercept = float(primal.point[0])
         output = Output(
             rows,
             primal.basis.coefficients(primal.point),

@@ -115,10 +115,12 @@ def shapley_values(
 ) -> np.ndarray:
     """Return the values for rows that are already transformed, of shape (n_rows, n_players)."""
     expansion = subject.expansion
-    values, matrix = np.zeros((features.shape[0], len(players.names))), expansion.coefficients
+    values = np.zeros((features.shape[0], len(players.names)))
+    matrix = expansion.coefficients
     for term in expand(expansion.kernel):
         for output in np.unique(contrast.outputs):
-            rows, span = contrast.outputs == output, slice(*matrix.indptr[output : output + 2])
+            rows = contrast.outputs == output
+            span = slice(*matrix.indptr[output : output + 2])
             if span.stop > span.start:
                 centres = expansion.centres[matrix.indices[span]]
                 values[rows] += term.shapley(

@@ -103,7 +103,8 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
         check_scalar(top, "top", Integral, min_val=1)
     subject = Subject(model)
     (X,) = subject.tables(X)
-    features, expansion = subject.transform(X), subject.expansion
+    features = subject.transform(X)
+    expansion = subject.expansion
     matrix = expansion.coefficients
     with thread_budget(subject.machine.n_jobs):
         # Far from the origin a linear kernel's terms cancel, and only its weights keep the digits.
@@ -115,7 +116,8 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
         decision = totals * contrast.signs + intercept
         if linear or not np.isfinite(totals.sum()):
             decision = subject.decisions(features, contrast)
-    centres, labels = matrix.indices[entries], subject.labels
+    centres = matrix.indices[entries]
+    labels = subject.labels
     contributions = matrix.data[entries] * similarities * contrast.signs[:, None]
     return Influence(
         rows=np.where(entries == ABSENT, ABSENT, subject.support[centres]),
@@ -138,11 +140,15 @@ def _largest_terms(
     Terms are positions among the coefficient matrix's entries. Unless the contrast is `given`, the
     classes are elected from the same similarities, so that the kernel is evaluated only once.
     """
-    expansion, n_rows = subject.expansion, count_rows(X)
-    matrix, lengths = expansion.coefficients, np.diff(expansion.coefficients.indptr)
+    expansion = subject.expansion
+    n_rows = count_rows(X)
+    matrix = expansion.coefficients
+    lengths = np.diff(expansion.coefficients.indptr)
     width = int(min(top or np.inf, lengths.max()))
-    entries, similarities = np.full((n_rows, width), ABSENT), np.zeros((n_rows, width))
-    totals, leaders = np.zeros(n_rows), np.empty((n_rows, 2), np.intp)
+    entries = np.full((n_rows, width), ABSENT)
+    similarities = np.zeros((n_rows, width))
+    totals = np.zeros(n_rows)
+    leaders = np.empty((n_rows, 2), np.intp)
     if width == 0:
         return given or subject.contrast(X), entries, similarities, totals
     centres = np.array(matrix.indices, np.intp)

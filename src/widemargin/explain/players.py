@@ -40,9 +40,11 @@ def find_players(subject: Subject, X: Any, background: Any, features: Any, group
         sources = np.array([places[name] for name in subject.sources])
         X = X[names] if set(names) <= set(getattr(X, "columns", ())) else None
     elif (traced := _trace(subject, X, background, features.shape[1])) is not None:
-        names, sources = column_names(subject, X), traced
+        names = column_names(subject, X)
+        sources = traced
     else:
-        X, sources = features, np.arange(features.shape[1])
+        X = features
+        sources = np.arange(features.shape[1])
         names = _made_names(subject, features.shape[1])
     titles = _group_titles(groups, names)
     positions = {title: at for at, title in enumerate(dict.fromkeys(titles))}

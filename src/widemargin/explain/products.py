@@ -48,7 +48,8 @@ class Term:
     ) -> np.ndarray:
         """Return the values of Σ coefficients × term(centres, ·), of shape (n_rows, n_players)."""
         sources = [leaf.sources(X.shape[1]) for leaf, _ in self.leaves]
-        owners, n_players = players.owners[np.concatenate(sources)], len(players.names)
+        owners = players.owners[np.concatenate(sources)]
+        n_players = len(players.names)
         centres, X, background = (self._embed(rows) for rows in (centres, X, background))
         coefficients = self.weight * coefficients
         if self.is_linear:

@@ -72,7 +72,8 @@ def importance(
     Importance
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=2)
-    subject, random = Subject(model), np.random.default_rng(random_state)
+    subject = Subject(model)
+    random = np.random.default_rng(random_state)
     (X,) = subject.tables(X)
     if count_rows(X) < 2:
         raise ValueError("Importance compares rows with each other, so X needs two or more.")
@@ -107,12 +108,14 @@ def _shuffled(
     scikit-learn shuffles single dense columns, so it is given one column of row numbers for each
     player, and the scorer gathers the features. That serves groups and sparse rows alike.
     """
-    original, order = subject.decisions(features, contrast), np.arange(count_rows(features))
+    original = subject.decisions(features, contrast)
+    order = np.arange(count_rows(features))
     if not sp.issparse(features):
         varied = (np.asarray(features) != np.asarray(features)[:1]).any(axis=0)
     else:
         varied = np.ravel(abs(features).sum(axis=0)) > 0
-    active, out = np.unique(players.owners[varied]), np.zeros(len(players.names))
+    active = np.unique(players.owners[varied])
+    out = np.zeros(len(players.names))
 
     def closeness(_: Any, numbers: np.ndarray, __: Any) -> float:
         moved = (numbers != order[:, None]).any(axis=0).argmax()

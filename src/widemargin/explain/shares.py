@@ -71,7 +71,8 @@ class Decay:
         size = LANES * (TASK_FACTORS // (differs.size * LANES) + 1)
 
         def run(start: int) -> np.ndarray:
-            block, weights = centres[start : start + size], coefficients[start : start + size]
+            block = centres[start : start + size]
+            weights = coefficients[start : start + size]
             if not used.all():
                 weights = weights * self._from_zero(block, ~used)
             spare = -len(weights) % LANES
@@ -86,7 +87,8 @@ class Decay:
 
     def _from_zero(self, centres: Any, columns: np.ndarray) -> np.ndarray:
         """Return the factor of the columns that are zero in every row: most, in sparse data."""
-        centres, rates = abs(sp.csr_array(centres)), self.rates * columns
+        centres = abs(sp.csr_array(centres))
+        rates = self.rates * columns
         squared = self.metrics == SQEUCLIDEAN
         return np.exp2(centres.power(2) @ (rates * squared) + centres @ (rates * ~squared))
 

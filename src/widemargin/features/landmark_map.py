@@ -16,7 +16,6 @@ from widemargin.features.landmarks import (
     CUTOFF,
     METHODS,
     choose_landmarks,
-    refuse_conditional,
     whitening,
 )
 from widemargin.kernels import RBF, Kernel
@@ -86,8 +85,12 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
             self.kernel_ = RBF(1 / (X.shape[1] * variance) if variance > 0 else 1.0)
         else:
             self.kernel_ = clone(self.kernel)
-        if self.whiten:
-            refuse_conditional(self.kernel_)
+        if self.whiten and self.kernel_.needs_intercept:
+            raise ValueError(
+                f"{self.kernel_!r} is only conditionally positive definite, so it cannot be "
+                "whitened. Use it in an exact SVM, or choose a positive definite kernel such as "
+                "Exponential."
+            )
         given = None if isinstance(self.landmarks, str) else self._given(X.shape[1])
         count = min(int(self.n_landmarks), X.shape[0]) if given is None else given.shape[0]
         lines = max(n_rows, SQUARES_TO_WHITEN * count if self.whiten else 0)
@@ -101,7 +104,8 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
             self.n_features_out_ = self.whitening_.shape[1]
         else:
             self.kernel_(self.landmarks_[:1])  # a kernel that does not suit the columns fails now
-            self.whitening_, self.n_features_out_ = None, self.landmarks_.shape[0]
+            self.whitening_ = None
+            self.n_features_out_ = self.landmarks_.shape[0]
 
     def _given(self, n_features: int) -> Any:
         rows = check_array(

@@ -12,7 +12,6 @@ from sklearn.utils import check_random_state
 from widemargin.engines import LocalData
 from widemargin.kernels import Kernel, Power
 from widemargin.runtime import single_threaded_blas
-from widemargin.solver.landmarks import draw
 
 METHODS = "sample", "kmeans"
 CUTOFF = 1e-10  # of the largest eigenvalue: rounding in smaller ones would swamp their directions
@@ -21,9 +20,7 @@ ROUNDS = 8  # of k-means; later ones hardly move the landmarks
 BATCH_VALUES = 1 << 21  # similarities held at once
 
 
-def choose_landmarks(
-    X: Any, count: int, method: str, random_state: Any, weights: np.ndarray | None = None
-) -> Any:
+def choose_landmarks(X: Any, count: int, method: str, random_state: Any) -> Any:
     """Return `count` distinct landmarks, or all distinct rows if there are no more.
 
     Parameters
@@ -32,22 +29,17 @@ def choose_landmarks(
     count : int
     method : {"sample", "kmeans"}
     random_state : int, RandomState or None
-    weights : ndarray of shape (n_rows,), optional
-        Rows are drawn in proportion, and those of weight 0 never.
 
     Returns
     -------
     float64 array or CSR matrix, like X, of shape (at most count, n_features)
     """
-    random, wanted = check_random_state(random_state), ROWS_PER_LANDMARK * count
-    order = draw(np.ones(X.shape[0]) if weights is None else weights, X.shape[0], random)
+    order = check_random_state(random_state).permutation(X.shape[0])
     landmarks = _first_distinct(X, order, count)
     if method == "sample" or landmarks.shape[0] < count:
         return landmarks
-    # A small draw already follows the weights; all the rows together still need them.
-    rows = np.sort(order[:wanted])
-    shares = weights[rows] if weights is not None and len(order) <= wanted else np.ones(len(rows))
-    return _spread(landmarks, X[rows].astype(np.float64, copy=False), shares)
+    rows = np.sort(order[: ROWS_PER_LANDMARK * count])
+    return _spread(landmarks, X[rows].astype(np.float64, copy=False))
 
 
 def _first_distinct(X: Any, order: np.ndarray, count: int) -> Any:
@@ -62,20 +54,22 @@ def _first_distinct(X: Any, order: np.ndarray, count: int) -> Any:
         seen *= 2
 
 
-def _spread(landmarks: Any, X: Any, weights: np.ndarray) -> Any:
+def _spread(landmarks: Any, X: Any) -> Any:
     """Run Lloyd's k-means. Unlike scikit-learn's, it keeps sparse means sparse, and uses no OpenMP,
     which hangs in forked children and rounds by the number of threads."""
     n_rows, count = X.shape[0], landmarks.shape[0]
-    step, closeness, previous = BATCH_VALUES // count + 1, Power(1), None
+    step = BATCH_VALUES // count + 1
+    closeness = Power(1)  # minus the squared distance
+    previous = None
     for _ in range(ROUNDS):
         batches = (X[start : start + step] for start in range(0, n_rows, step))
         nearest = np.concatenate([closeness(batch, landmarks).argmax(axis=1) for batch in batches])
         if previous is not None and np.array_equal(nearest, previous):
             break
-        totals = np.bincount(previous := nearest, weights, count)
-        shares = weights / totals[nearest]
-        means = sp.csr_array((shares, (nearest, np.arange(n_rows))), shape=(count, n_rows)) @ X
-        landmarks = means + sp.diags_array(1.0 * (totals == 0)) @ landmarks  # the lonely stay put
+        previous = nearest
+        sizes = np.bincount(nearest, minlength=count)
+        shares = sp.csr_array((1 / sizes[nearest], (nearest, np.arange(n_rows))), (count, n_rows))
+        landmarks = shares @ X + sp.diags_array(1.0 * (sizes == 0)) @ landmarks  # the lonely stay
     return sp.csr_array(landmarks).sorted_indices() if sp.issparse(landmarks) else landmarks
 
 
@@ -85,7 +79,6 @@ def whitening(kernel: Kernel, landmarks: Any, cutoff: float = CUTOFF) -> np.ndar
     The rows of k(X, landmarks) W are the Nyström features. Directions come in order of falling
     eigenvalue, and those at or under `cutoff` times the largest are dropped.
     """
-    refuse_conditional(kernel)
     similarities = kernel(landmarks)
     with single_threaded_blas():
         values, vectors = scipy.linalg.eigh(
@@ -97,11 +90,3 @@ def whitening(kernel: Kernel, landmarks: Any, cutoff: float = CUTOFF) -> np.ndar
         )
     kept = np.flatnonzero(values > cutoff * values[-1])[::-1]
     return vectors[:, kept] / np.sqrt(values[kept])
-
-
-def refuse_conditional(kernel: Kernel) -> None:
-    if kernel.needs_intercept:
-        raise ValueError(
-            f"{kernel!r} is only conditionally positive definite, so it cannot be whitened. Use it "
-            "in an exact SVM, or choose a positive definite kernel such as Exponential."
-        )

@@ -33,13 +33,15 @@ def count(n_features: int, degrees: range) -> int:
 
 def generations(bounds: np.ndarray, degree: int) -> Iterator[Generation]:
     """Yield degrees 1 to `degree`, for rows whose entries lie between consecutive `bounds`."""
-    factors, ends = bounds[:-1].astype(np.intp), bounds[1:].astype(np.intp)
+    factors = bounds[:-1].astype(np.intp)
+    ends = bounds[1:].astype(np.intp)
     runs = np.zeros(len(factors))
     for k in range(1, degree + 1):
         n_children = ends - factors
         parents = np.repeat(np.arange(len(factors)), n_children)
         steps = np.arange(len(parents)) - (np.cumsum(n_children) - n_children)[parents]
-        factors, ends = factors[parents] + steps, ends[parents]
+        factors = factors[parents] + steps
+        ends = ends[parents]
         runs = np.where(steps == 0, runs[parents] + 1, 1)
         yield Generation(parents, factors, np.sqrt(k / runs))
 
@@ -50,7 +52,8 @@ def of_full_row(width: int, degree: int) -> list[Generation]:
 
 def of_dense(X: np.ndarray, family: Sequence[Generation]) -> Iterator[np.ndarray]:
     """Yield the monomials of each degree from 0 up, given the generations of a full row."""
-    yield (values := np.ones((len(X), 1)))
+    values = np.ones((len(X), 1))
+    yield values
     for parents, factors, growth in family:
         values = values.take(parents, axis=1)
         values *= X.take(factors, axis=1)
@@ -64,7 +67,9 @@ def of_sparse(X: sp.csr_array, degree: int) -> Iterator[sp.csr_array]:
     A monomial's column follows from its parent's, so the highest degree is never listed in full.
     """
     n_rows, width = X.shape
-    values, starts, columns = np.ones(n_rows), np.arange(n_rows + 1), np.zeros(n_rows, np.intp)
+    values = np.ones(n_rows)
+    starts = np.arange(n_rows + 1)
+    columns = np.zeros(n_rows, np.intp)
     yield sp.csr_array((values, columns, starts), shape=(n_rows, 1))
     lasts = [np.zeros(1, np.intp)] + [full.factors for full in of_full_row(width, degree - 1)]
     for last, stored in zip(lasts[:degree], generations(X.indptr, degree), strict=True):
@@ -81,10 +86,13 @@ def names(inputs: Sequence[str], degree: int) -> Iterator[list[str]]:
     parts = [("", -1, 0)]  # the name up to the last column, that column, and its power
     spelt = [""]
     for parents, factors, _ in of_full_row(len(inputs), degree):
-        parts = [
-            (parts[parent][0], column, parts[parent][2] + 1)
-            if column == parts[parent][1]
-            else (spelt[parent] and f"{spelt[parent]} ", column, 1)
-            for parent, column in zip(parents.tolist(), factors.tolist(), strict=True)
-        ]
-        yield (spelt := [f"{head}{inputs[i]}{f'^{n}' * (n > 1)}" for head, i, n in parts])
+        children = []
+        for parent, column in zip(parents.tolist(), factors.tolist(), strict=True):
+            head, last, power = parts[parent]
+            if column == last:
+                children.append((head, column, power + 1))
+            else:
+                children.append((f"{spelt[parent]} " if spelt[parent] else "", column, 1))
+        parts = children
+        spelt = [f"{head}{inputs[at]}" + (f"^{n}" if n > 1 else "") for head, at, n in parts]
+        yield spelt

@@ -53,7 +53,8 @@ class SeriesMap(FeatureMap):
 
     def _size(self, X: Any) -> int:
         """Estimate the peak bytes of mapping X."""
-        width, every = X.shape[1], range(self.degrees_.stop)
+        width = X.shape[1]
+        every = range(self.degrees_.stop)
         if not sp.issparse(X):
             return PLAN_BYTES * monomials.count(width, every) + 8 * len(X) * self.n_features_out_
         lengths, n_rows = np.unique(np.diff(X.indptr), return_counts=True)
@@ -137,7 +138,8 @@ class PolynomialMap(SeriesMap):
         return kernel, range(0 if kernel.coef0 else kernel.degree, kernel.degree + 1)
 
     def _weights(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        k, degree = np.array(self.degrees_), self.kernel_.degree
+        k = np.array(self.degrees_)
+        degree = self.kernel_.degree
         binomials = gammaln(degree + 1) - gammaln(k + 1) - gammaln(degree - k + 1)
         weights = np.exp((binomials + xlogy(degree - k, self.kernel_.coef0)) / 2)
         n_rows = X.shape[0]
@@ -175,7 +177,8 @@ class TaylorMap(SeriesMap):
 
     def _weights(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         # With unit rows for u, wₖ² is Poisson's probability of k: no factor can overflow.
-        k, lengths = np.array(self.degrees_), row_norms(X)
+        k = np.array(self.degrees_)
+        lengths = row_norms(X)
         means = 2 * self.kernel_.gamma * lengths[:, None] ** 2
         weights = np.exp((xlogy(k, means) - means - gammaln(k + 1)) / 2)
         return 1 / np.where(lengths > 0, lengths, 1), weights

@@ -165,7 +165,8 @@ def _check_sigmoids(model: Any, n_classes: int, n_pairs: int) -> None:
     check_array("probB_", offsets, "f", shape)
     if slopes.size:
         # A sigmoid is missing exactly where one of the pair's classes had no weight.
-        known, (first, second) = ~np.isnan(slopes), class_pairs(n_classes)
+        known = ~np.isnan(slopes)
+        first, second = class_pairs(n_classes)
         present = np.isin(np.arange(n_classes), np.r_[first[known], second[known]])
         whole = known.any() and (known == (present[first] & present[second])).all()
         finite = np.isfinite(slopes[known]).all() and np.isfinite(offsets[known]).all()

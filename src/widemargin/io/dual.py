@@ -69,14 +69,17 @@ class Dual:
     @classmethod
     def of(cls, model: Any) -> Dual:
         """Take the arrays of a fitted kernel machine."""
-        expansion, n_classes = model.expansion_, len(getattr(model, "classes_", ()))
+        expansion = model.expansion_
+        n_classes = len(getattr(model, "classes_", ()))
         centres, matrix = expansion.centres, expansion.coefficients
         support, n_support = model.support_, model.n_support_
         if not n_classes:
             n_support = np.array([len(support)])
             return cls(centres, support, n_support, matrix.toarray().T, expansion.intercept.copy())
         sign = orientation(n_classes)
-        intercept, slopes, offsets = sign * expansion.intercept, model.probA_, model.probB_
+        intercept = sign * expansion.intercept
+        slopes = model.probA_
+        offsets = model.probB_
         if (absent := np.isnan(slopes)).any():  # a class that had no weight surely loses
             slopes = np.where(absent, 0.0, slopes)
             offsets = np.where(absent, -CERTAIN * np.sign(intercept), offsets)
@@ -105,7 +108,8 @@ class Dual:
             intercept=self.intercept[sources] * signs,
         )
         if self.slopes.size:  # 1 − σ(A f + B) = σ(A (−f) − B)
-            dual.slopes, dual.offsets = self.slopes[sources], self.offsets[sources] * signs
+            dual.slopes = self.slopes[sources]
+            dual.offsets = self.offsets[sources] * signs
         return dual
 
     def _by_pair(self) -> sp.csc_array:

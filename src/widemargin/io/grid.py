@@ -53,7 +53,8 @@ def table_batches(lines: Iterator[Line], header: bool | None) -> Iterator[pl.Dat
         names = dict(enumerate(unnamed(len(first) if used[-1] else len(first) - 1)))
         data = chain(head[start:], lines)
     rows = _without_totals(data, [row[0] for row in body[:-1]])
-    size, empty = max(BATCH_CELLS // len(first), 100), True
+    size = max(BATCH_CELLS // len(first), 100)
+    empty = True
     while batch := list(islice(rows, size)):
         yield _frame(batch, names, number)
         empty = False

@@ -68,4 +68,5 @@ def _first_error(lines: list[str], first_line: int) -> ValueError:
                 )
             lines = half
         else:
-            lines, first_line = lines[len(half) :], first_line + len(half)
+            lines = lines[len(half) :]
+            first_line = first_line + len(half)

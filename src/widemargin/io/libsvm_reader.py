@@ -116,10 +116,8 @@ def _choice(header: Header, keyword: str, options: dict[str, Any]) -> Any:
 
 
 def _estimator(header: Header) -> Any:
-    kind, (kernel, names) = (
-        _choice(header, "svm_type", TYPES),
-        _choice(header, "kernel_type", KERNEL_TYPES),
-    )
+    kind = _choice(header, "svm_type", TYPES)
+    kernel, names = _choice(header, "kernel_type", KERNEL_TYPES)
     model = kind(kernel=kernel, **{name: _field(header, name).item() for name in names})
     check_parameters(model)
     model.gamma_ = model.gamma if "gamma" in names else 0.0
@@ -186,7 +184,8 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
     rows = dual.centres
     if model.kernel == PRECOMPUTED:
         dual.centres = dual.support = _serial_numbers(rows)
-        zero_based, needed = False, int(dual.support.max(initial=0)) + 1
+        zero_based = False
+        needed = int(dual.support.max(initial=0)) + 1
     else:
         has_zero = bool((rows.indices == 0).any())
         require(zero_based or not has_zero, "it uses index 0, but zero_based is False")
@@ -203,12 +202,15 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
     order = np.empty(0, np.intp)
     if is_classifier(model):
         labels = _field(header, "label", len(dual.n_support)).astype(np.int64)
-        dual, order = dual.reordered(np.argsort(labels)), np.argsort(np.argsort(labels))
-        model.classes_, model.class_weight_ = np.sort(labels), np.ones(len(labels))
+        dual = dual.reordered(np.argsort(labels))
+        order = np.argsort(np.argsort(labels))
+        model.classes_ = np.sort(labels)
+        model.class_weight_ = np.ones(len(labels))
         model.probA_, model.probB_ = dual.slopes, dual.offsets
         model.probability = bool(dual.slopes.size)
     noise = header.get(NOISE_KEYWORDS.get(header["svm_type"][0], ""), np.empty(0))
-    kernel, any_width = resolve_kernel(model, model.gamma_), n_features is None
+    kernel = resolve_kernel(model, model.gamma_)
+    any_width = n_features is None
     expansion = LibsvmExpansion(
         kernel, dual.centres, *dual.function(), any_width, zero_based, order, noise
     )

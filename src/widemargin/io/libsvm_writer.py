@@ -81,5 +81,6 @@ def _spell(values: Any) -> str:
 
 def _spell_rows(matrix: sp.csr_array, first_index: int) -> Iterator[str]:
     for start, stop in pairwise(matrix.indptr.tolist()):
-        indices, values = matrix.indices[start:stop] + first_index, matrix.data[start:stop]
+        indices = matrix.indices[start:stop] + first_index
+        values = matrix.data[start:stop]
         yield " ".join(map("{}:{!r}".format, indices.tolist(), values.tolist()))

@@ -179,7 +179,9 @@ def _remedy(value: Any) -> str:
 
 
 def _build_object(content: dict[str, Any]) -> Any:
-    kind, parameters, fitted = _known(content["class"]), content["parameters"], content["fitted"]
+    kind = _known(content["class"])
+    parameters = content["parameters"]
+    fitted = content["fitted"]
     value = kind(**parameters)
     for name, attribute in fitted.items():
         require(_FITTED.fullmatch(name) and not hasattr(kind, name), f"{name!r} is no attribute")

@@ -57,7 +57,8 @@ def to_sklearn(model: Any) -> Any:
     model = fitted_machine(model)
     nearest = "SVC" if is_classifier(model) else "SVR"  # for a landmark model
     name = next((n for n in NAMES if isinstance(model, getattr(estimators, n))), nearest)
-    result, dual = _twin(getattr(svm, name)(), model), deepcopy(Dual.of(model))
+    result = _twin(getattr(svm, name)(), model)
+    dual = deepcopy(Dual.of(model))
     parameters = kernel_parameters(deepcopy(model.expansion_.kernel))
     result._gamma = float(parameters.get("gamma", 0))
     if isinstance(model.kernel, str) and isinstance(model.gamma, str):
@@ -68,19 +69,19 @@ def to_sklearn(model: Any) -> Any:
 
 
 def _set_arrays(result: Any, dual: Dual) -> None:
-    centres, coefficients, size = (
-        dual.centres,
-        np.ascontiguousarray(dual.coefficients),
-        len(dual.support),
-    )
+    centres = dual.centres
+    coefficients = np.ascontiguousarray(dual.coefficients)
+    size = len(dual.support)
     result.support_ = dual.support.astype(np.int32)
     result._sparse = sp.issparse(centres) and not callable(result.kernel)
     if callable(result.kernel):
         setattr(result, TRAINING_ROWS, centres)
-        result.support_, result.shape_fit_ = np.arange(size, dtype=np.int32), (size,)
+        result.support_ = np.arange(size, dtype=np.int32)
+        result.shape_fit_ = (size,)
         centres = np.empty((0, 0))
     elif result.kernel == PRECOMPUTED:
-        centres, result.shape_fit_ = np.empty((0, 0)), (result.n_features_in_,) * 2
+        centres = np.empty((0, 0))
+        result.shape_fit_ = (result.n_features_in_,) * 2
     elif result._sparse:
         # LIBSVM reads these as flat arrays: 32-bit indices, and a coefficient in every place.
         indices = (part.astype(np.int32) for part in (centres.indices, centres.indptr))
@@ -97,7 +98,8 @@ def _set_arrays(result: Any, dual: Dual) -> None:
     sign = orientation(len(dual.n_support))
     result.support_vectors_ = centres
     result._dual_coef_, result._intercept_ = coefficients, dual.intercept
-    result.dual_coef_, result.intercept_ = sign * coefficients, sign * dual.intercept
+    result.dual_coef_ = sign * coefficients
+    result.intercept_ = sign * dual.intercept
     result._n_support = np.resize(dual.n_support, max(len(dual.n_support), 2)).astype(np.int32)
     result._probA, result._probB = dual.slopes, dual.offsets
     result._effective_probability = bool(dual.slopes.size)
@@ -129,7 +131,8 @@ def from_sklearn(estimator: Any) -> Any:
         kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
         raise TypeError(f"Expected one of sklearn.svm's {', '.join(NAMES)}, not a {kind}.")
     check_is_fitted(estimator)
-    model, dual = _twin(getattr(estimators, name)(), estimator), deepcopy(_dual(estimator))
+    model = _twin(getattr(estimators, name)(), estimator)
+    dual = deepcopy(_dual(estimator))
     model.gamma_ = float(estimator._gamma) if model.kernel in USES_GAMMA else 0.0
     if isinstance(model.kernel, Kernel):  # scikit-learn does not count a callable's features
         model.n_features_in_ = dual.centres.shape[1]
@@ -147,11 +150,9 @@ def from_sklearn(estimator: Any) -> Any:
 
 
 def _dual(estimator: Any) -> Dual:
-    centres, coefficients, support = (
-        estimator.support_vectors_,
-        estimator._dual_coef_,
-        estimator.support_,
-    )
+    centres = estimator.support_vectors_
+    coefficients = estimator._dual_coef_
+    support = estimator.support_
     if callable(estimator.kernel):
         centres = take_rows(getattr(estimator, TRAINING_ROWS), support)
         if isinstance(estimator.kernel, Kernel):

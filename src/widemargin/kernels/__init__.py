@@ -1,6 +1,6 @@
 """Kernels: scalar maps of a base metric, and their algebra."""
 
-from widemargin.kernels.algebra import LengthScaled, OnColumns, Product, Scaled, Sum
+from widemargin.kernels.algebra import Product, Scaled, Sum
 from widemargin.kernels.base import Kernel, MetricKernel
 from widemargin.kernels.decaying import RBF, Chi2, Laplacian, Periodic
 from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
@@ -12,6 +12,7 @@ from widemargin.kernels.radial import (
     Power,
     RationalQuadratic,
 )
+from widemargin.kernels.views import LengthScaled, OnColumns
 
 __all__ = [
     "RBF",

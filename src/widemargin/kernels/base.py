@@ -14,6 +14,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,22 +87,22 @@ class Kernel(BaseEstimator, ABC):
 
     def on(self, columns: Any) -> Kernel:
         """Return this kernel on the columns at the given positions only."""
-        return _algebra().OnColumns(deepcopy(self), np.atleast_1d(columns).tolist())
+        return _composites().OnColumns(deepcopy(self), np.atleast_1d(columns).tolist())
 
     def with_length_scale(self, length_scale: Any) -> Kernel:
         """Return this kernel on features divided by a number, or by one number each."""
-        return _algebra().LengthScaled(deepcopy(self), np.asarray(length_scale).tolist())
+        return _composites().LengthScaled(deepcopy(self), np.asarray(length_scale).tolist())
 
     # Operands are copied, so that tuning one part of ``k + k`` leaves the other alone.
     def __add__(self, other: Any) -> Kernel:
         if not isinstance(other, Kernel):
             return NotImplemented
-        return _algebra().Sum(deepcopy(self), deepcopy(other))
+        return _composites().Sum(deepcopy(self), deepcopy(other))
 
     def __mul__(self, other: Any) -> Kernel:
         if isinstance(other, Kernel):
-            return _algebra().Product(deepcopy(self), deepcopy(other))
-        return _algebra().Scaled(deepcopy(self), other) if is_real(other) else NotImplemented
+            return _composites().Product(deepcopy(self), deepcopy(other))
+        return _composites().Scaled(deepcopy(self), other) if is_real(other) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -181,7 +182,6 @@ class MetricKernel(Kernel):
         return values[0]
 
 
-def _algebra() -> Any:
-    from widemargin.kernels import algebra  # its classes are kernels, so it imports this module
-
-    return algebra
+def _composites() -> Any:
+    """The package, for the kernels that are made of kernels: their modules import this one."""
+    return import_module(__package__)

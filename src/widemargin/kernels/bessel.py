@@ -30,7 +30,8 @@ def matern(squares: Any, nu: float, xp: Any) -> Any:
     last = ones * (table.shape[1] - 1)  # that piece is zero, and serves all greater distances
     places = xp.where(places < last, xp.abs(places), last)
     pieces = xp.floor(places)
-    offsets, index = places - pieces, xp.reshape(xp.astype(pieces, xp.int64), (-1,))
+    offsets = places - pieces
+    index = xp.reshape(xp.astype(pieces, xp.int64), (-1,))
     values = xp.zeros_like(squares)
     for row in table:
         coefficients = xp.asarray(row, dtype=squares.dtype, device=squares.device)
@@ -43,10 +44,12 @@ def matern(squares: Any, nu: float, xp: Any) -> Any:
 
 def _summed(squares: Any, nu: float, xp: Any) -> Any:
     """Add up the Gaussians."""
-    ones, apart = xp.ones_like(squares), squares > 0
+    ones = xp.ones_like(squares)
+    apart = squares > 0
     if not xp.any(apart):
         return ones
-    nearest, total = float(xp.min(xp.where(apart, squares, ones))), xp.zeros_like(squares)
+    nearest = float(xp.min(xp.where(apart, squares, ones)))
+    total = xp.zeros_like(squares)
     for rate, weight in zip(*_gaussians(nu), strict=True):
         if rate * nearest > NEGLIGIBLE:  # this one and the narrower ones count only at r = 0
             break
@@ -57,7 +60,8 @@ def _summed(squares: Any, nu: float, xp: Any) -> Any:
 @lru_cache(maxsize=16)
 def _gaussians(nu: float) -> tuple[list[float], list[float]]:
     """Return the rates, in rising order, and the weights."""
-    step, reach = 1 / math.sqrt(16 + 3 * nu), NEGLIGIBLE / nu
+    step = 1 / math.sqrt(16 + 3 * nu)
+    reach = NEGLIGIBLE / nu
     end = reach + 2 * math.sqrt(reach)
     s = np.arange(min(math.log1p(end), 600), -min(end, 700), -step)
     weights = np.exp(nu * (s - np.expm1(s)))

@@ -36,6 +36,7 @@ def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     if not others and first.metric == "dot":
         A = first.embed(X)
         B = A if same else first.embed(Y)
+        # The linear kernel, whose matrix is the product itself.
         plain = kernel is first and first.compiled_map() == CompiledMap()
         if _suits_library(A, B, plain):
             return _from_product(kernel, A, B, plain)
@@ -57,7 +58,8 @@ def _from_product(kernel: Kernel, A: Any, B: Any, plain: bool) -> np.ndarray:
         out = safe_sparse_dot(A, B.T, dense_output=True) if sp.issparse(A) else A @ B.T
     if plain and math.isfinite(_squared_size(A) + _squared_size(B)):  # these bound every product
         return out
-    (leaf,), step = kernel.leaves(), MAPPED_VALUES // out.shape[1] + 1
+    (leaf,) = kernel.leaves()
+    step = MAPPED_VALUES // out.shape[1] + 1
 
     def finish(top: int) -> None:
         with np.errstate(all="ignore"):
@@ -70,16 +72,16 @@ def _from_product(kernel: Kernel, A: Any, B: Any, plain: bool) -> np.ndarray:
 
 
 def _squared_size(X: Any) -> float:
-    return float(
-        np.einsum("i,i->", X.data, X.data) if sp.issparse(X) else np.einsum("ij,ij->", X, X)
-    )
+    entries = X.data[None] if sp.issparse(X) else X
+    return float(np.einsum("ij,ij->", entries, entries))
 
 
 def _from_tiles(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     # The longer matrix tells more about the columns, so it plans their layout.
     if X.shape[0] >= Y.shape[0]:
         tiles = KernelTiles(kernel, X)
-        left, right = tiles.own, tiles.own if X is Y else tiles.adopt(Y)
+        left = tiles.own
+        right = tiles.own if X is Y else tiles.adopt(Y)
     else:
         tiles = KernelTiles(kernel, Y)
         left, right = tiles.adopt(X), tiles.own
@@ -104,7 +106,8 @@ def _fill(tiles: KernelTiles, left: Source, right: Source, out: np.ndarray) -> N
     def write(corner: tuple[int, int]) -> None:
         top, start = corner
         target = out[top : top + height, start : start + TILE_WIDTH]
-        lines, columns = top + np.arange(len(target)), start + np.arange(target.shape[1])
+        lines = top + np.arange(len(target))
+        columns = start + np.arange(target.shape[1])
         values = tiles.tile(left, lines, right, columns, True)
         refuse_infinite(tiles.kernel, values)
         target[:] = values

@@ -43,7 +43,8 @@ class LeafTiles:
     """One leaf, in a layout planned from X."""
 
     def __init__(self, leaf: MetricKernel, X: Any) -> None:
-        self.leaf, self.opcode = leaf, leaf.compiled_map()
+        self.leaf = leaf
+        self.opcode = leaf.compiled_map()
         sharpness = leaf.sharpness if self.opcode else 0.0  # mending serves any sharpness
         self.layout = Layout(leaf.embed(X), leaf.metric, leaf.shiftable, sharpness)
         self.tiler = Tiler(self.layout, self.opcode or CompiledMap())
@@ -119,7 +120,8 @@ class KernelTiles:
         self, left: Source, lines: np.ndarray, right: Source, columns: np.ndarray, precise: bool
     ) -> np.ndarray:
         """Return the leaves' tiles, one under another, above the program's spare lines."""
-        height, spare = len(lines), len(self.program.steps) if self.program else 0
+        height = len(lines)
+        spare = len(self.program.steps) if self.program else 0
         # Lines are staggered, lest they share cache sets.
         shape = len(self.parts) * height + spare, padded(len(columns)) + 16
         room = scratch("kernel tiles", shape, np.float64 if precise else np.float32)

@@ -15,7 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from sklearn.utils import check_scalar
 
-BLUE, ORANGE, INK, GREY = "#0072B2", "#D55E00", "#222222", "#999999"
+BLUE = "#0072B2"
+ORANGE = "#D55E00"
+INK = "#222222"
+GREY = "#999999"
 COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E6A920", "#56B4E9", "#555555")
 MARKERS = "o^sDvP<X>*h"  # eleven against seven colours, so 77 classes all differ
 SCALE = "cividis"
@@ -59,7 +62,8 @@ def panels(ax: Any, count: int = 1, size: tuple[float, float] = (6.4, 4.6)) -> D
 
         ax = plt.figure(figsize=size, layout="constrained").subplots(1, count)
     elif isinstance(ax, Axes) and count > 1 and (place := ax.get_subplotspec()) is not None:
-        figure, parts = ax.figure, place.subgridspec(1, count)
+        figure = ax.figure
+        parts = place.subgridspec(1, count)
         ax.remove()
         ax = [figure.add_subplot(parts[at]) for at in range(count)]
     axes = list(np.ravel(ax))

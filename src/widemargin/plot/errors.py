@@ -59,7 +59,8 @@ def mistakes(
     shape = _image_shape(X, image_shape)
     if is_regressor(subject.machine):
         wrong = np.arange(len(truth))
-        sizes, measure = np.abs(predicted - truth), "absolute error"
+        sizes = np.abs(predicted - truth)
+        measure = "absolute error"
     else:
         known = [-1, 1] if subject.classes is None else subject.classes.tolist()
         codes = {label: at for at, label in enumerate(dict.fromkeys(known + truth.tolist()))}
@@ -72,7 +73,8 @@ def mistakes(
     rows = wrong[order]
 
     drawing = canvas.panels(ax, 2, size=(10.5, 4.6))
-    (left, right), artists = drawing.axes, drawing.artists
+    left, right = drawing.axes
+    artists = drawing.artists
     if is_regressor(subject.machine):
         style = {"s": canvas.marker_area(len(truth)), "color": BLUE, "linewidths": 0, "alpha": 0.6}
         artists["points"] = left.scatter(predicted, truth, rasterized=True, **style)
@@ -164,7 +166,8 @@ def _gallery(ax: Any, images: np.ndarray, verdicts: list[str], names: list[str])
     height = images.shape[1] / images.shape[2]
     pitch, drawn = height + 0.55, []
     for at, image in enumerate(images):
-        x, y = 1.15 * (at % n_columns), pitch * (at // n_columns)
+        x = 1.15 * (at % n_columns)
+        y = pitch * (at // n_columns)
         drawn.append(ax.imshow(image, "gray_r", vmin=0, vmax=1, extent=(x, x + 1, y + height, y)))
         caption = f"{verdicts[at]}\n{names[at]}"
         ax.text(x + 0.5, y + height + 0.04, caption, ha="center", va="top", fontsize="small")

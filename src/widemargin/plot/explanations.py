@@ -42,7 +42,8 @@ def influence(explanation: Influence, row: int = 0, *, top: int = 10, ax: Any = 
         label = "" if explanation.labels is None else f" ({text(explanation.labels[row, at])})"
         similarity = explanation.similarities[row, at]
         names.append(f"row {explanation.rows[row, at]}{label}, similarity {similarity:.2f}")
-    values, intercept = explanation.contributions[row, shown], explanation.intercept[row]
+    values = explanation.contributions[row, shown]
+    intercept = explanation.intercept[row]
     rest = explanation.decision[row] - intercept - values.sum()
     others = {"other training rows": rest} if abs(rest) > 1e-9 * np.abs(values).sum() else {}
     drawing = _signed_bars(ax, names, values, others | {"intercept": intercept})
@@ -74,7 +75,8 @@ def shapley(
     if row is None and len(explanation.values) > 1:
         return _dots(explanation, top, ax)
     row = canvas.check_position(row or 0, "row", len(explanation.values))
-    values, names = explanation.values[row], []
+    values = explanation.values[row]
+    names = []
     order = np.argsort(-np.abs(values), kind="stable")
     for at in order[:top]:
         value = np.nan if explanation.data is None else explanation.data[row, at]
@@ -153,7 +155,8 @@ def _dots(explanation: Shapley, top: int, ax: Any) -> Drawing:
     order = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:top]
     drawing = canvas.panels(ax, size=_size(round(1.3 * len(order)) + 2))
     ax, artists = drawing.ax, drawing.artists
-    artists["points"], offsets = [], np.random.default_rng(0).uniform(-0.28, 0.28, len(values))
+    artists["points"] = []
+    offsets = np.random.default_rng(0).uniform(-0.28, 0.28, len(values))
     for line, at in enumerate(order):
         own = [] if explanation.data is None else explanation.data[:, at].tolist()
         style: dict[str, Any] = {"color": GREY}

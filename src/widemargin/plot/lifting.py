@@ -82,10 +82,12 @@ def lift(
     low, high = canvas.span(lifted[:, -1], 2)
     limits = low - (0.12 if X.shape[1] == 1 else 0.7) * (high - low), high
     if X.shape[1] == 1:
-        keys, style = _draw_line(drawing, X, height, plane, limits), {}
+        keys = _draw_line(drawing, X, height, plane, limits)
+        style = {}
         drawing.ax.set(xlabel=names[0], ylabel=title, ylim=limits)
     else:
-        keys, style = _draw_plane(drawing, X, height, plane, limits), {"depthshade": False}
+        keys = _draw_plane(drawing, X, height, plane, limits)
+        style = {"depthshade": False}
         drawing.ax.set(xlabel=names[0], ylabel=names[1], zlabel=title, zlim=limits)
     ax, artists = drawing.ax, drawing.artists
     floor = np.column_stack([X, np.full(len(X), limits[0])])
@@ -127,7 +129,9 @@ def _signed(plane: np.ndarray, *coordinates: np.ndarray) -> np.ndarray:
 def _draw_line(
     drawing: Drawing, X: np.ndarray, height: Height, plane: np.ndarray, limits: tuple[float, float]
 ) -> list[Any]:
-    ax, artists, x = drawing.ax, drawing.artists, canvas.span(X, 600)
+    ax = drawing.ax
+    artists = drawing.artists
+    x = canvas.span(X, 600)
     curve = height(x[:, None])
     artists["surface"] = ax.plot(x, curve, color=GREY, linewidth=1)[0]
     grid = np.meshgrid(x[[0, -1]], limits)
@@ -149,7 +153,8 @@ def _draw_plane(
 ) -> list[Any]:
     ax, artists = drawing.ax, drawing.artists
     if ax.name != "3d":
-        figure, place = ax.figure, ax.get_subplotspec() or ax.get_position()
+        figure = ax.figure
+        place = ax.get_subplotspec() or ax.get_position()
         ax.remove()
         add = figure.add_axes if hasattr(place, "bounds") else figure.add_subplot
         ax = drawing.axes[0] = add(place, projection="3d")

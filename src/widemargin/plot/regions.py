@@ -219,7 +219,9 @@ def _regression(
     points: np.ndarray,
     targets: np.ndarray,
 ) -> tuple[np.ndarray, list[Any]]:
-    ax, artists, (values,) = drawing.ax, drawing.artists, fields
+    ax = drawing.ax
+    artists = drawing.artists
+    (values,) = fields
     style = {"s": canvas.marker_area(len(points)), "edgecolors": "white", "linewidths": 0.5}
     if len(grid) == 2:
         both = np.r_[values.ravel(), targets]
@@ -232,7 +234,8 @@ def _regression(
     artists["curve"] = ax.plot(grid[0], values, label="prediction", **BOUNDARY)[0]
     handles = [artists["curve"]]
     if (width := _tube_width(subject)) is not None:
-        edges, label = (values - width, values + width), f"tube, ±{width:.3g}"
+        edges = (values - width, values + width)
+        label = f"tube, ±{width:.3g}"
         artists["tube"] = ax.fill_between(grid[0], *edges, color=canvas.tint(0, 0.25), label=label)
         handles.append(artists["tube"])
     points = np.column_stack([points, targets])

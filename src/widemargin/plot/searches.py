@@ -48,7 +48,8 @@ class _Grid:
         penalty = "nu" if _keys(results, "nu") and not _keys(results, "C") else "C"
         if not (_keys(results, penalty) or _keys(results, "gamma")):
             raise ValueError("The search tried neither C nor gamma.")
-        rows, columns = _Parameter.of(results, penalty), _Parameter.of(results, "gamma")
+        rows = _Parameter.of(results, penalty)
+        columns = _Parameter.of(results, "gamma")
         if len(columns.values) == 1:
             rows, columns = columns, rows
         self.rows, self.columns = rows, columns
@@ -81,7 +82,8 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
         With "scores", "best", "colorbar", "validation", "legend" and, if known, "training".
     """
     search = _find_search(search)
-    results, refit = search.cv_results_, getattr(search, "refit", None)
+    results = search.cv_results_
+    refit = getattr(search, "refit", None)
     metric = metric or (refit if isinstance(refit, str) else "score")
     if f"mean_test_{metric}" not in results:
         known = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
@@ -113,7 +115,9 @@ def _find_search(model: Any) -> Any:
 
 
 def _heat_map(drawing: Drawing, grid: _Grid, metric: str) -> None:
-    ax, artists, scores = drawing.axes[0], drawing.artists, grid.scores
+    ax = drawing.axes[0]
+    artists = drawing.artists
+    scores = grid.scores
     row, column = grid.best_cell
     floor = np.nanquantile(scores, FLOOR_QUANTILE)
     floor = floor if floor < np.nanmax(scores) else np.nanmin(scores)
@@ -131,7 +135,8 @@ def _heat_map(drawing: Drawing, grid: _Grid, metric: str) -> None:
 
 def _curves(drawing: Drawing, grid: _Grid, results: dict[str, Any], metric: str) -> None:
     """Draw the training and validation scores along the best cell's row."""
-    ax, artists = drawing.axes[1], drawing.artists
+    ax = drawing.axes[1]
+    artists = drawing.artists
     row, column = grid.best_cell
     line = grid.candidates[row]
     title = f"At {grid.rows.name} = {_short(grid.rows.values[row])}"
@@ -139,7 +144,8 @@ def _curves(drawing: Drawing, grid: _Grid, results: dict[str, Any], metric: str)
         best_rows = np.nan_to_num(grid.scores, nan=-np.inf).argmax(axis=0)
         line = grid.candidates[best_rows, np.arange(len(line))]
         title = f"At the best {grid.rows.name} for each {grid.columns.name}"
-    tried, values = np.flatnonzero(line >= 0), grid.columns.values
+    tried = np.flatnonzero(line >= 0)
+    values = grid.columns.values
     numeric = all(isinstance(value, Real) and 0 < float(value) < np.inf for value in values)
     x = np.array(values if numeric else range(len(line)))
     for name, key, style in [

@@ -24,7 +24,8 @@ class Slice:
     """One or two columns of X that vary, while the others stay at the values of one row."""
 
     def __init__(self, subject: Subject, X: Any, features: Any, at: Any) -> None:
-        self.X, self._names = X, column_names(subject, X)
+        self.X = X
+        self._names = column_names(subject, X)
         self.columns = self._choose(subject) if features is None else self._find(features)
         self.names = [self._names[column] for column in self.columns]
         self.points = np.column_stack([self._numbers(column) for column in self.columns])
@@ -83,7 +84,8 @@ class Slice:
         """Return one row of each column's median, or of its commonest value if not a number."""
         X = self.X
         if sp.issparse(X):
-            medians, common = np.zeros((1, X.shape[1])), np.flatnonzero(_mostly_filled(X))
+            medians = np.zeros((1, X.shape[1]))
+            common = np.flatnonzero(_mostly_filled(X))
             medians[0, common] = np.median(dense(X[:, common]), axis=0)
             return sp.csr_array(medians)
         row = take_rows(X, np.zeros(1, np.intp))

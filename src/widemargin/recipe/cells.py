@@ -42,6 +42,12 @@ def text(cells: pl.Series, *, labels: bool = False) -> pl.Series:
     return only(tidy, ~tidy.str.contains(rf"(?i)^({missing})\.?$"))
 
 
+def vague_as_missing(levels: pl.Series, known: list[str]) -> pl.Series:
+    """A category's levels, with null for each word like "none" that is not among the `known`."""
+    vague = levels.str.contains(rf"(?i)^({_RARELY_A_VALUE})$")
+    return only(levels, ~vague | levels.is_in(pl.Series(known, dtype=pl.String).implode()))
+
+
 def keys(tidy: pl.Series, *, match_case: bool) -> pl.Series:
     """One spelling for each category: "Yes" and "yes." agree, and so do "1" and "1.0"."""
     words = tidy if match_case else tidy.str.to_lowercase()

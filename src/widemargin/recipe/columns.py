@@ -92,7 +92,8 @@ def describe(
     if values is not None and kind in (None, "number") and not named_as_date:
         return column if kind else _describe_numbers(column, values, first)
     tidy = cells.text(series)
-    column.unit, column.match_case = cells.common_unit(tidy), cells.case_matters(tidy)
+    column.unit = cells.common_unit(tidy)
+    column.match_case = cells.case_matters(tidy)
     if kind is None:
         column = _describe_text(column, series.dtype, tidy, first, decimal)
     if column.kind == "date":

@@ -32,7 +32,8 @@ _COMPACT_DATE = r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])(?:\.0)?$"
 def day_comes_first(tidy: pl.Series, default: bool | None) -> bool | None:
     """Whether 03/04/2024 is in April, going by the column's other dates and then by `default`."""
     found = tidy.str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int32, strict=False)
-    first, second = found["1"], found["2"].fill_null(found["3"])
+    first = found["1"]
+    second = found["2"].fill_null(found["3"])
     if (first > 12).any() != (second > 12).any():
         return bool((first > 12).any())
     if default is None and (first != second).any():

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from widemargin.recipe.cells import vague_as_missing
 from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.scaling import Method, Scaling
@@ -52,6 +53,8 @@ class Vocabulary:
 
     def apply(self, cells: pl.Series) -> sparse.csr_array:
         """The features of `cells`, of shape (n_rows, n_terms)."""
+        if not self.is_text:
+            cells = vague_as_missing(cells, self.terms)
         known = pl.DataFrame({"term": self.terms}, {"term": pl.String}).with_row_index("position")
         hits = _terms(cells, self.is_text).join(known, on="term").sort("row", "position")
         row, position = (hits[name].cast(pl.Int32).to_numpy() for name in ("row", "position"))

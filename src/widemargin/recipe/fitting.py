@@ -39,7 +39,8 @@ def fit(
 
 def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
     """Whether to approximate: as the caller says, or else by the exact fit's estimated work."""
-    options, n_rows = problem.options, len(problem.y)
+    options = problem.options
+    n_rows = len(problem.y)
     if options.landmarks is not None or options.n_landmarks:
         return options.landmarks is not False
     elsewhere = options.scheduler or options.device not in (None, "cpu")

@@ -161,7 +161,9 @@ class PreparedModel:
 
     def evaluate_batches(self, batches: Iterable[tuple[Any, Any]]) -> Scores:
         """As `evaluate`, for consecutive pairs of X and y, holding one X in memory at a time."""
-        parts, labels, first_row = [], [], 1
+        parts = []
+        labels = []
+        first_row = 1
         for X, y in batches:
             data, values = as_labelled(X, y)
             rows = self.layout.read(data, first_row)

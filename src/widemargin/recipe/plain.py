@@ -46,7 +46,9 @@ def from_plain(plain: Any, estimator: Any) -> PreparedModel:
 
 
 def _disagreement(model: PreparedModel) -> str | None:
-    layout, estimator, classes = model.layout, model.estimator, model.target.classes
+    layout = model.layout
+    estimator = model.estimator
+    classes = model.target.classes
     if layout.width != len(model.encoder.fill):
         return "its columns do not give the numbers that it scales"
     if len(model.feature_sources) != estimator.n_features_in_:

@@ -49,12 +49,14 @@ class Problem:
     def read(cls, X: Any, y: Any, groups: Any, order: Any, options: Options) -> "Problem":
         """Read the arguments of `widemargin.train`."""
         data, labels = as_labelled(X, y)
-        n_rows, order = data.shape[0], None if order is False else order
+        n_rows = data.shape[0]
+        order = None if order is False else order
         if n_rows == 0:
             raise ValueError("There are no rows to learn from.")
         if groups is not None and order is not None:
             raise ValueError("Folds can keep groups together or follow time, but not both.")
-        layout, notes = _layout(data, options), []
+        layout = _layout(data, options)
+        notes = []
         guide = _Guide(data, layout, n_rows, options)
         groups = None if groups is None else guide.groups(groups)
         times = None if order is None else guide.times(order)
@@ -129,7 +131,8 @@ class _Guide:
             )
         # The future lies beyond every training row's time, where a kernel knows nothing.
         if column and column.kind == "date":
-            column.parts, column.note = column.parts[1:], "it orders the rows"
+            column.parts = column.parts[1:]
+            column.note = "it orders the rows"
         elif column:
             column.kind, column.note = "id", "it orders the rows"
         return times

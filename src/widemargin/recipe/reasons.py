@@ -84,10 +84,11 @@ class View:
 
 def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> Reasons:
     """Explain the features of one row. `values` holds its cells, by column."""
-    from widemargin import explain
+    from widemargin import explain  # Predicting should not wait for it.
 
     view = View(model)
-    prediction, pair = view.predict(row).item(), None
+    prediction = view.predict(row).item()
+    pair = None
     if model.target.classes:
         leaders = explain.influence(view, row, top=1).classes
         assert leaders is not None
@@ -107,18 +108,21 @@ def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> R
         for at, training_row in enumerate(terms.rows[0])
         if training_row >= 0
     ]
-    sources, background = model.feature_sources, model.background.matrix(row.shape[1])
+    sources = model.feature_sources
+    background = model.background.matrix(row.shape[1])
     background = background if sparse.issparse(row) else background.toarray()
     decision = float(terms.decision[0])
     try:
         found = explain.shapley(view, row, background, classes=pair)
-        shares, method = dict(zip(found.feature_names, found.values[0], strict=True)), "shapley"
+        shares = dict(zip(found.feature_names, found.values[0], strict=True))
+        method = "shapley"
     except explain.UnsupportedKernelError:
-        names = list(dict.fromkeys(sources))
-        swapped = names if len(names) <= MAX_SWAPPED_COLUMNS else []
-        means = (decisions(_swap(row, background, np.equal(sources, n))).mean() for n in swapped)
-        shares = {name: decision - mean for name, mean in zip(swapped, means, strict=True)}
-        method = "swap"
+        shares, method = {}, "swap"
+        names = dict.fromkeys(sources)
+        if len(names) <= MAX_SWAPPED_COLUMNS:
+            for name in names:
+                swapped = _swap(row, background, np.equal(sources, name))
+                shares[name] = decision - decisions(swapped).mean()
     largest = sorted(shares, key=lambda name: -abs(shares[name]))[:top]
     columns = [Share(name, values.get(name, ""), float(shares[name])) for name in largest]
     typical = float(decisions(background).mean())

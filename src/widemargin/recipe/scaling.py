@@ -59,11 +59,13 @@ class Scaling:
             scaling.factor /= max(-low.min(), high.max()) or 1.0
             return scaling
         if method == "range":
-            centre, spread = (high + low) / 2, (high - low) / 2
+            centre = (high + low) / 2
+            spread = (high - low) / 2
         else:
             size = np.maximum(-low, high).clip(min=1e-300)  # Or the squares could overflow.
             shrunk = cls("shared", scaling.knee, scaling.shift, 1 / size).apply(numbers)
-            centre, spread = size * shrunk.mean(axis=0), size * np.sqrt(variances(shrunk))
+            centre = size * shrunk.mean(axis=0)
+            spread = size * np.sqrt(variances(shrunk))
         # A spread at the level of rounding is noise, which must not be blown up into a feature.
         varies = (high - low > 1e-14 * np.maximum(-low, high)) & (spread > 0)
         spread = np.where(varies, spread, np.median(spread[varies]) if varies.any() else 1.0)
@@ -85,7 +87,8 @@ def variances(matrix: Matrix) -> np.ndarray:
     """The variance of each column of a dense or sparse matrix."""
     if not sparse.issparse(matrix):
         return matrix.var(axis=0)
-    (n_rows, width), mean = matrix.shape, matrix.mean(axis=0)
+    n_rows, width = matrix.shape
+    mean = matrix.mean(axis=0)
     stored = np.bincount(matrix.indices, (matrix.data - mean[matrix.indices]) ** 2, width)
     return (stored + (n_rows - np.bincount(matrix.indices, minlength=width)) * mean**2) / n_rows
 

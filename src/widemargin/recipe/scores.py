@@ -66,7 +66,8 @@ class Scores:
         known = ~np.isnan(truth)
         if not known.any():
             raise ValueError("No row has a value for the target, so there is nothing to score.")
-        truth, values = truth[known], predictions.values[known]
+        truth = truth[known]
+        values = predictions.values[known]
         constant = np.full(len(truth), trivial)
         if not labels:
             return cls(len(truth), _errors(truth, values), _errors(truth, constant))

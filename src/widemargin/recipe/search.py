@@ -61,7 +61,8 @@ def time_share(clock: Watch, share: float) -> float | None:
 
 def make_plan(problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
     """Decide everything that the caller left open, looking at `rows` alone."""
-    options, y = problem.options, problem.y[rows]
+    options = problem.options
+    y = problem.y[rows]
     if problem.target.task == "regression":
         deviation = float(y.std()) or 1.0
         y_scale = 1.0 if options.scale == "none" else deviation
@@ -96,7 +97,8 @@ def _balanced(problem: Problem, majority: float) -> Plan:
 
 def _weights(problem: Problem) -> Any:
     """The caller's class weights, by the position of each class."""
-    weights, classes = problem.options.class_weight, problem.target.classes
+    weights = problem.options.class_weight
+    classes = problem.target.classes
     if not isinstance(weights, dict):
         return weights
     positions, labels = problem.target.read(pl.Series([str(label) for label in weights]))
@@ -163,7 +165,8 @@ def _worth_trying(problem: Problem, rows: np.ndarray) -> list[Method]:
 
 
 def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> None:
-    options, given = problem.options, _given(plan, problem)
+    options = problem.options
+    given = _given(plan, problem)
     names = ["C"] if options.kernel == "linear" else ["C", "gamma"]
     all_given = all(name in given for name in names)
     if problem.target.task == "regression":
@@ -180,7 +183,8 @@ def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Wa
             search = _search(plan, problem, features, sample, folds, grids, limit, options.verbose)
             chosen |= search.best_params_
             if np.isfinite(search.best_score_):
-                plan.search, plan.validation_score = search, _score(plan, search)
+                plan.search = search
+                plan.validation_score = _score(plan, search)
                 plan.tuned = [name for name in names if name not in given]
             if part.expired() and _CUT_SHORT not in problem.notes:
                 problem.notes.append(_CUT_SHORT)
@@ -206,7 +210,8 @@ def _search(
     max_time: float | None,
     verbose: bool,
 ) -> Any:
-    options, y = problem.options, problem.y[rows]
+    options = problem.options
+    y = problem.y[rows]
     if problem.target.task == "regression":
         y = (y - y.mean()) / plan.y_scale
         # A search that finds C itself shrinks the tolerance itself.

@@ -46,7 +46,8 @@ class Splitter:
         rows = np.arange(len(self.y))
         if len(rows) < 2 * PARTS:
             return None
-        folds = self.folds(rows, PARTS - (self.times is not None))
+        # In time order, the first of the parts is never scored.
+        folds = self.folds(rows, PARTS if self.times is None else PARTS - 1)
         return folds[-1] if folds else None
 
     def folds(self, rows: np.ndarray, count: int) -> list[Split]:

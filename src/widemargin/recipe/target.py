@@ -89,7 +89,8 @@ class Target:
                     f"{str(y[row])!r}. Correct or empty the cell, or pass --task classification."
                 )
             return values, []
-        known, found = self._keys(pl.Series(self.classes)), self._keys(y)
+        known = self._keys(pl.Series(self.classes))
+        found = self._keys(y)
         new = pl.DataFrame({"key": found, "label": y}).drop_nulls()
         new = new.filter(~pl.col("key").is_in(known.to_list())).unique("key", maintain_order=True)
         every = pl.concat([known, new["key"]])

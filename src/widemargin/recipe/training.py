@@ -128,7 +128,9 @@ def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) ->
         positions = np.arange(len(truth))
     elif split:
         held = split[1]
-        rows, truth, positions = problem.rows[held], problem.y[held], problem.positions[held]
+        rows = problem.rows[held]
+        truth = problem.y[held]
+        positions = problem.positions[held]
         scored_on = problem.splitter.held_out_name
     else:
         problem.notes.append("There are too few rows or groups to hold any out for a score.")
@@ -162,7 +164,9 @@ def _fit(
     problem: Problem, plan: Plan, rows: np.ndarray, place: Place, max_time: float | None
 ) -> PreparedModel:
     """The planned model, with all that it learns taken from `rows`."""
-    layout, target, y = problem.layout, problem.target, problem.y[rows]
+    layout = problem.layout
+    target = problem.target
+    y = problem.y[rows]
     encoder = problem.encoder(rows, plan.method, plan.use_text)
     features = encoder.apply(problem.rows[rows])
     if target.task == "regression":

@@ -95,8 +95,10 @@ def _boundary(
         axes, titles = [0, 1], ["first blend of the features", "second blend"]
         caption += " This is a slice along the plane that best spreads the target."
     elif leading:
-        view, points = on_numbers(model, rows), rows.numbers
-        axes, titles = [position[name] for name in leading], leading
+        view = on_numbers(model, rows)
+        points = rows.numbers
+        axes = [position[name] for name in leading]
+        titles = leading
         if len(importance) > len(axes):
             caption += " This is a slice, with the other columns held fixed."
     else:
@@ -116,7 +118,8 @@ def _gallery(
     model: PreparedModel, rows: Rows, truth: np.ndarray, positions: np.ndarray
 ) -> Iterator[Picture]:
     """The worst mistakes, if the rows turn out to be images."""
-    view, numbers = on_numbers(model, rows), rows.numbers
+    view = on_numbers(model, rows)
+    numbers = rows.numbers
     side = round(numbers.shape[1] ** 0.5)
     if side**2 != numbers.shape[1] or not set(truth) & set(view.classes_):
         return

@@ -39,13 +39,14 @@ def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[
     chosen = np.arange(0, len(rows), 1 + len(rows) // PLANE_ROWS)
     features = model.encoder.apply(rows)
     sample = sparse.csr_array(features[chosen]).toarray()
-    mean, y = sample.mean(axis=0), truth[chosen]
+    mean = sample.mean(axis=0)
+    y = truth[chosen]
     sample -= mean
     targets = (y == np.unique(y)[:, None]) if model.target.classes else (y - y.mean())[None]
     covariances = targets @ sample
     leading = covariances / (np.linalg.norm(covariances) or 1)
     remaining = 1e-3 * sample / (np.linalg.norm(sample) or 1)
-    directions = np.linalg.svd(np.vstack([leading, remaining]), full_matrices=False)[2][:2]
+    directions = np.linalg.svd(np.vstack([leading, remaining]), full_matrices=False).Vh[:2]
     points = features @ directions.T - mean @ directions.T
     return _view(model, lambda places: mean + places @ directions), points
 

@@ -1,7 +1,7 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
-from widemargin.runtime.cluster import Cargo, spread_map
 from widemargin.runtime.scratch import scratch
+from widemargin.runtime.spread import Cargo, spread_map
 from widemargin.runtime.threads import (
     checkpoint,
     parallel_map,

@@ -4,7 +4,7 @@ from widemargin.engines import LocalData
 from widemargin.estimators.formulations import c_svc
 from widemargin.kernels import RBF
 from widemargin.solver import Settings, Status
-from widemargin.solver.landmarks import solve_on_landmarks
+from widemargin.solver.landmarks import Task, solve_on_landmarks
 from widemargin.solver.landmarks.hessian import Hessian
 
 
@@ -22,8 +22,7 @@ def test_the_hessian_holds_only_rows_that_are_in_play(monkeypatch):
 
     monkeypatch.setattr(Hessian, "update", checked)
     problem = c_svc(np.arange(len(X)), signs, np.ones(len(X)), 100.0)
-    primal = solve_on_landmarks(
-        LocalData(X).engine(RBF(0.2)), problem, Settings(tol=1e-5), 200, 1.0, random
-    )
+    engine = LocalData(X).engine(RBF(0.2))
+    primal = solve_on_landmarks(Task(engine, problem, Settings(tol=1e-5), 200, 1.0, random))
     assert primal.status is Status.CONVERGED
     assert min(sizes) < 1000, "no variables were set aside"

@@ -1,6 +1,6 @@
 import numpy as np
 
-from widemargin.solver.landmarks import draw
+from widemargin.solver.landmarks.selection import draw
 
 
 def test_draws_follow_the_weights_and_never_repeat():

@@ -26,7 +26,8 @@ def merged(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Add up the weights of neighbours that are the same row, and drop those of weight 0."""
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     if len(starts) < len(rows):
-        rows, weights = rows[starts], np.add.reduceat(weights, starts)
+        rows = rows[starts]
+        weights = np.add.reduceat(weights, starts)
     kept = np.flatnonzero(weights)
     return rows[kept], weights[kept]
 
@@ -35,7 +36,8 @@ class Basis:
     """Features of an engine's rows, computed when asked for and never kept."""
 
     def __init__(self, engine: Engine, landmarks: np.ndarray) -> None:
-        self.engine, self.landmarks = engine, landmarks[:1]
+        self.engine = engine
+        self.landmarks = landmarks[:1]
         self.whitener = np.zeros((1, 1))  # lower triangular: features from kernel values
         self.jitter = JITTER * (engine.magnitude or 1.0)
         self.extend(landmarks[1:])
@@ -61,7 +63,8 @@ class Basis:
 
     def kernel_sums(self, at: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return K[at, rows] @ weights."""
-        sums, (rows, weights) = np.zeros(len(at)), merged(rows, weights)
+        sums = np.zeros(len(at))
+        rows, weights = merged(rows, weights)
         for start in range(0, len(rows), CENTRES):
             span = slice(start, start + CENTRES)
             sums += self.engine.product(at, rows[span], weights[span], True)
@@ -103,7 +106,8 @@ class Basis:
         within = np.empty((len(self), len(rows)))
         for span, features in self.tiles(rows):
             within[:, span] = features
-        within, products = within[:, :-1] - within[:, -1:], self.kernel(candidates, rows)
+        within = within[:, :-1] - within[:, -1:]
+        products = self.kernel(candidates, rows)
         products = products[:, :-1] - products[:, -1:]
         dense.add_gram(products, within.T, np.full(len(self), -1.0))
         products[np.diag_indices(len(candidates))] += self.jitter
@@ -123,4 +127,5 @@ class Basis:
         whitener[size:, :size] = -within[:, kept].T @ self.whitener
         whitener[size:, 0] -= 1
         whitener[size:] = solve_triangular(factor[:rank, :rank], whitener[size:], lower=True)
-        self.whitener, self.landmarks = whitener, np.append(self.landmarks, candidates[kept])
+        self.whitener = whitener
+        self.landmarks = np.append(self.landmarks, candidates[kept])

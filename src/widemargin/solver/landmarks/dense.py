@@ -40,6 +40,7 @@ def cholesky(matrix: np.ndarray) -> bool:
     """Overwrite the lower triangle with its Cholesky factor. Return whether it has one."""
 
     def eliminate(start: int, stop: int) -> None:
+        """Finish the current panel's columns in some lines below it."""
         lines = matrix[start:stop]
         lines[:, done] = (lines[:, done] - lines[:, :left] @ matrix[done, :left].T) @ inverse.T
 

@@ -23,7 +23,8 @@ class Hessian:
     def __init__(self, basis: Basis, weight: float) -> None:
         self.basis, self.weight = basis, weight  # of a typical variable
         self.gram, self.blend, self.factor = np.zeros((3, len(basis), len(basis)))
-        self.memory, self.quota = 0.0, FIRST_ROWS * len(basis) + 500.0
+        self.memory = 0.0
+        self.quota = FIRST_ROWS * len(basis) + 500.0
 
     def update(self, variables: Variables, width: float) -> None:
         curved = (variables.share > 0) & (variables.share < 1)
@@ -33,7 +34,8 @@ class Hessian:
         self.quota *= ROW_GAIN
         crossed = np.flatnonzero(curved != variables.curved)
         if len(crossed) > np.count_nonzero(curved):
-            crossed, self.gram[:] = np.flatnonzero(curved), 0
+            crossed = np.flatnonzero(curved)
+            self.gram[:] = 0
         signs = np.where(curved[crossed], 1, -1)
         rows, weights = merged(variables.rows[crossed], signs * variables.span[crossed])
         for span, features in self.basis.tiles(rows):

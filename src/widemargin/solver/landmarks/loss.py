@@ -62,8 +62,10 @@ class Variables:
 
         `slope` is its derivative at the counted shares, and `bend` the curvature of ½ ‖f‖².
         """
-        places, speeds = self.places(width), moves / width
-        weights, shares = moves * self.span, self.share
+        places = self.places(width)
+        speeds = moves / width
+        weights = moves * self.span
+        shares = self.share
 
         def derivative(length: float) -> float:
             slid = np.clip(places - length * speeds, 0, 1) - shares
@@ -74,7 +76,10 @@ class Variables:
             longest *= 8
         ends = np.clip(places, 0, 1), np.clip(places - longest * speeds, 0, 1)
         live = np.flatnonzero((ends[0] != shares) | (ends[1] != shares))
-        places, speeds, weights, shares = places[live], speeds[live], weights[live], shares[live]
+        places = places[live]
+        speeds = speeds[live]
+        weights = weights[live]
+        shares = shares[live]
         if not derivative(0) < 0 <= derivative(longest):
             return 0.0
         return brentq(derivative, 0, longest, xtol=1e-300, rtol=1e-12, disp=False)

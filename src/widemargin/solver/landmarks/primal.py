@@ -46,9 +46,11 @@ class Primal:
 
     def load(self, problem: Problem) -> None:
         """Take up a problem from the present function. The basis may have grown."""
-        size, rows = len(self.basis), problem.rows
+        size = len(self.basis)
+        rows = problem.rows
         self.point = np.append(self.point, np.zeros(size - len(self.point)))
-        self.targets, self.width = -problem.linear, self.unit
+        self.targets = -problem.linear
+        self.width = self.unit
         self.rough, self.drifted = True, False  # whether float32 may be used, and has been
         residual = self.targets - self._values(rows, self.point)
         self.variables = Variables.at_zero(
@@ -74,7 +76,8 @@ class Primal:
         while True:
             self._descend(self.variables)
             self._check()
-            if status := Status.CONVERGED if self.gap <= self.tol else self._limit_reached():
+            status = Status.CONVERGED if self.gap <= self.tol else self._limit_reached()
+            if status is not None:
                 self.status = status
                 return
             self._count(self.variables)
@@ -90,7 +93,8 @@ class Primal:
         self, variables: Variables, until: float = math.inf, reach: float = math.inf
     ) -> None:
         """Step until the goal, the effort `until`, or residuals that have moved by `reach`."""
-        nested, moves = variables is not self.variables, None
+        nested = variables is not self.variables
+        moves = None
         start = variables.residual.copy() if nested else None
         while self.effort < until and not self._limit_reached():
             if not nested:
@@ -125,13 +129,16 @@ class Primal:
 
     def _descend_within(self, variables: Variables, near: np.ndarray, reach: float) -> None:
         """Descend on some variables, then go as far along the net change as suits them all."""
-        inner, start, width = variables.part(near), self.point, self.width
+        inner = variables.part(near)
+        start = self.point
+        width = self.width
         self._descend(inner, self.effort + NEST_PATIENCE * self._pass_cost(variables), reach)
         if self.width != width:
             variables.centre[:] = variables.share
         for name in "centre", "share", "curved":
             getattr(variables, name)[near] = getattr(inner, name)
-        direction, self.point = self.point - start, start
+        direction = self.point - start
+        self.point = start
         self._step(variables, direction)
 
     def _direction(self, variables: Variables) -> tuple[np.ndarray, float]:
@@ -149,7 +156,8 @@ class Primal:
         if moves is None:
             self.effort += self._pass_cost(variables)
             moves = self._values(variables.rows, direction)
-        slope, bend = self._gradient() @ direction, direction[1:] @ direction[1:]
+        slope = self._gradient() @ direction
+        bend = direction[1:] @ direction[1:]
         length = variables.best_length(self.width, moves, slope, bend)
         self.point = self.point + length * direction
         variables.residual -= length * moves
@@ -171,7 +179,8 @@ class Primal:
 
     def _check(self) -> None:
         """Balance the coefficients by moving the intercept, and measure the gap in float64."""
-        variables, direction = self.variables, np.zeros(len(self.point))
+        variables = self.variables
+        direction = np.zeros(len(self.point))
         self.sums[0] = variables.coefficients().sum()
         direction[0] = np.sign(self.sums[0]) * self.width
         self._step(variables, direction, np.full(len(variables), direction[0]))

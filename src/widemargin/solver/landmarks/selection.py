@@ -17,9 +17,7 @@ FEWEST_CANDIDATES = 256  # so few cost less than a Newton step
 LEAST_GAIN = 0.01  # of the tolerated gap: a landmark that gains less would only slow prediction
 
 
-def draw(
-    weights: np.ndarray, count: int, random: np.random.Generator | np.random.RandomState
-) -> np.ndarray:
+def draw(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Return up to `count` distinct positions, in the order drawn, in proportion to `weights`."""
     possible = np.flatnonzero(weights > 0)
     # The order in which exponential clocks ring is a weighted draw without replacement.
@@ -52,14 +50,17 @@ def _greedy(
     products: np.ndarray, pulls: np.ndarray, count: int, floor: float, least: float
 ) -> list[int]:
     """Run a Cholesky factorisation whose pivots have the largest gain, pull² / 2 norm²."""
-    norms, lines, chosen = products.diagonal().copy(), np.empty((count, len(pulls))), []
+    norms = products.diagonal().copy()
+    lines = np.empty((count, len(pulls)))
+    chosen = []
     for done in range(count):
         checkpoint()
         gains = np.divide(pulls**2, 2 * norms, out=np.zeros(len(norms)), where=norms > floor)
         best = int(gains.argmax())
         if gains[best] <= least:
             break
-        line, length = np.append(products[best, :best], products[best:, best]), norms[best] ** 0.5
+        line = np.append(products[best, :best], products[best:, best])
+        length = norms[best] ** 0.5
         lines[done] = (line - lines[:done, best] @ lines[:done]) / length
         pulls = pulls - lines[done] * (pulls[best] / length)
         norms -= lines[done] ** 2

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.engines import Engine
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.landmarks.basis import Basis
 from widemargin.solver.landmarks.primal import Primal
 from widemargin.solver.landmarks.selection import choose, draw
 from widemargin.solver.landmarks.subsamples import Subsamples, part_of
-from widemargin.solver.problem import Problem, Settings, Status
+from widemargin.solver.landmarks.task import Task
+from widemargin.solver.problem import Problem, Status
 
 FIRST_LANDMARKS = 32  # at most; they are drawn at random
 GROWTH = 2.0  # of the landmarks, from one stage to the next
@@ -26,31 +26,23 @@ ROW_GROWTH = 4  # of the subsample, once the landmarks are complete
 STAGE_TOL = 3e-3  # of the objective: a stage only has to show what is lacking
 
 
-def solve_on_landmarks(
-    engine: Engine,
-    problem: Problem,
-    settings: Settings,
-    n_landmarks: int,
-    unit: float,
-    random: np.random.Generator,
-    guess: np.ndarray | None = None,
-) -> Primal:
-    """Solve a problem whose coefficients sum to 0, on at most `n_landmarks` of its rows.
-
-    `guess` holds for each variable the coefficient of its row in an earlier function. If those rows
-    are few enough, they are the first landmarks.
-    """
+def solve_on_landmarks(task: Task) -> Primal:
+    """Solve a task. If the rows of its guess are few enough, they are the first landmarks."""
+    problem = task.problem
+    settings = task.settings
+    random = task.random
     subsamples = Subsamples(problem, random)
-    sizes = [min(n_landmarks, subsamples.n_rows)]
+    sizes = [min(task.n_landmarks, subsamples.n_rows)]  # of the stages, from the last to the first
     while sizes[-1] > min(FIRST_LANDMARKS, max(sizes[0] // 4, 2)):
         sizes.append(max(int(sizes[-1] / GROWTH), sizes[-1] - MOST_NEW, 2))
     with single_threaded_blas():
-        primal = _resume(engine, problem, settings, n_landmarks, unit, guess)
+        primal = _resume(task)
         if primal is None:
             first = np.unique(problem.rows[draw(subsamples.shares, sizes.pop(), random)])
-            primal = Primal(Basis(engine, first), unit, settings)
+            primal = Primal(Basis(task.engine, first), task.unit, settings)
 
         def approach(n_rows: float) -> bool:
+            """Fit a subsample roughly, and return whether the limits allow going on."""
             done = len(primal.basis) / sizes[0] / 2 if sizes else 0
             settings.watch.show(done, f"{len(primal.basis):,} landmarks")
             primal.load(subsamples.take(n_rows, weighted=True))
@@ -86,20 +78,14 @@ def refit(primal: Primal, problem: Problem) -> tuple[np.ndarray, Status]:
         return other.basis.values(problem.rows, other.point), other.status
 
 
-def _resume(
-    engine: Engine,
-    problem: Problem,
-    settings: Settings,
-    n_landmarks: int,
-    unit: float,
-    guess: np.ndarray | None,
-) -> Primal | None:
+def _resume(task: Task) -> Primal | None:
+    guess = task.guess
     if guess is None:
         return None
-    rows, first = np.unique(problem.rows[guess != 0], return_index=True)
-    if not 2 <= len(rows) <= n_landmarks:
+    rows, first = np.unique(task.problem.rows[guess != 0], return_index=True)
+    if not 2 <= len(rows) <= task.n_landmarks:
         return None
-    primal = Primal(Basis(engine, rows), unit, settings)
+    primal = Primal(Basis(task.engine, rows), task.unit, task.settings)
     primal.point = primal.basis.feature_sums(rows, guess[guess != 0][first])
     primal.point[0] = 0  # the first steps find the intercept again
     return primal
