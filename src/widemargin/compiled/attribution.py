@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.compiled.elementary import exp2
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.metrics import add_terms
 from widemargin.compiled.vectors import (
     add_to,
-    exp2,
     fma,
     lanes_of,
     largest,

@@ -13,15 +13,63 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from widemargin.compiled.jit import inner
-from widemargin.compiled.vectors import call, constant, exp2, fma, maximum, splat, where_greater
+from widemargin.compiled.vectors import (
+    call,
+    constant,
+    emit_where_greater,
+    fma,
+    lanewise,
+    maximum,
+    splat,
+    where_greater,
+)
 
 LOG2_E = math.log2(math.e)
 PADE_REACH = 0.4  # up to here a rational function gives tanh to float64's precision
 
+# 2**f = 1 + f (c₀ + c₁ f + …) for |f| ≤ ½, with the least relative error: 9.2e-8 and 2.3e-16.
+_EXP2_SERIES = {
+    32: (0.6931469775571, 0.2402224201137, 0.0555073376920, 0.0096715175381, 0.0013264735218),
+    64: (
+        *(0.6931471805599492, 0.240226506959091, 0.05550410866448177, 0.00961812910798319),
+        *(1.3333558225808737e-3, 1.54035299942007e-4, 1.5252659422538964e-5),
+        *(1.321565360686273e-6, 1.0208324026425644e-7, 7.038179190039135e-9),
+    ),
+}
+
+
+@intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """2**t for t ≤ 0, to a few units in the last place.
+
+    With t = n + f for the nearest integer n, a polynomial gives 2**f, and n is added to its
+    exponent bits. Results near the subnormal range, where arithmetic is slow, become 0.
+    """
+    width = vector.dtype.bitwidth
+    mantissa, lowest = {32: (23, -80.0), 64: (52, -900.0)}[width]
+
+    def emit(builder: Any, t: Any) -> Any:
+        rounder = constant(t, 1.5 * 2.0**mantissa)  # adding it leaves n in the lowest bits
+        shifted = builder.fadd(t, rounder)
+        fraction = builder.fsub(t, builder.fsub(shifted, rounder))
+        series = [1.0, *_EXP2_SERIES[width]]
+        value = constant(t, series.pop())
+        while series:
+            value = call(builder, "fmuladd", value, fraction, constant(t, series.pop()))
+        integers = ir.VectorType(ir.IntType(width), vector.lanes)
+        exponent = builder.shl(
+            builder.bitcast(shifted, integers), integers([mantissa] * vector.lanes)
+        )
+        bits = builder.add(builder.bitcast(value, integers), exponent)
+        bits = emit_where_greater(builder, t, constant(t, lowest), bits, constant(bits, 0))
+        return builder.bitcast(bits, t.type)
+
+    return vector(vector), lanewise(emit)
+
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda _, builder, __, arguments: call(builder, "sqrt", *arguments)
+    return vector(vector), lanewise(lambda builder, x: call(builder, "sqrt", x))
 
 
 @intrinsic

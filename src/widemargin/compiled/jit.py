@@ -90,3 +90,8 @@ def loop(*, nogil: bool = True, reorder: bool = False) -> Callable[[Callable[...
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only other compiled functions call."""
     return _compile(function, no_cpython_wrapper=True, fastmath=False)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a function into its callers, so that the vectors it takes stay in registers."""
+    return _compile(function, no_cpython_wrapper=True, fastmath=False, forceinline=True)

@@ -14,9 +14,10 @@ import numpy as np
 
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.momentum import FEWEST_STEPS, place, push
+from widemargin.compiled.packing import Chunk, Recipe, pack
 from widemargin.compiled.stores import Store
 from widemargin.compiled.tiles import GROUP as LINES_AT_ONCE
-from widemargin.compiled.tiles import Chunk, Recipe, fill, pack
+from widemargin.compiled.tiles import fill
 from widemargin.compiled.variables import COEF, GROUP, LOWER, PULL, UPPER
 from widemargin.compiled.vectors import (
     add_to,
@@ -87,7 +88,8 @@ def _fetch(
         variable = label_of_largest(best, label)
         best = where_greater(splat(work, top), best, best, barred)
     n_panels, start = (n + lanes - 1) // lanes, count - count  # a typed zero: one signature
-    fill(data, wanted, start, count, recipe, chunk, start, n_panels, values, lines[n], start)
+    no_weights = square.diagonal[:0]
+    fill(data, wanted[:count], no_weights, recipe, chunk, start, n_panels, values, lines[n], start)
     lines[n] += count
 
 

@@ -21,6 +21,15 @@ class Store(NamedTuple):
     values: np.ndarray
     norms: np.ndarray  # each row's distance from zero over its entries; 0 for dot products
 
+    def take(self, rows: np.ndarray) -> Store:
+        """Return a copy of some rows."""
+        halves = (2 * rows[:, None] + np.arange(2)).ravel()
+        ends, starts = self.starts[halves + 1], np.zeros(len(halves) + 1, np.intp)
+        sizes = ends - self.starts[halves]
+        entries = np.repeat(ends - np.cumsum(sizes, out=starts[1:]), sizes) + np.arange(starts[-1])
+        direct = self.direct.take(rows, axis=0)
+        return Store(direct, starts, self.columns[entries], self.values[entries], self.norms[rows])
+
 
 @loop()
 def split_rows(

@@ -1,34 +1,38 @@
 """Kernel values, one cache-sized tile at a time.
 
-Rows are transposed on the fly into *panels*, with one row per vector lane. Centres are read where
-they are stored. For a centre and a panel, the base metric is the sum of three parts:
+Rows are packed on the fly, with one row in each vector lane. Centres are read where they are
+stored. For a centre and a panel of rows, the base metric is the sum of three parts:
 
 - direct columns, four centres at a time in registers;
 - frequent columns, one vector operation for each non-zero of the centre;
-- rare columns, through postings: for each column, the rows of the chunk that have it.
+- rare columns, through the postings.
 
 The kernel's scalar map follows at once, so a product never writes kernel values beyond the cache.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.elementary import exp2
+from widemargin.compiled.hints import keep_loops_as_written
+from widemargin.compiled.jit import inline, inner, loop
 from widemargin.compiled.metrics import DOT, add_overlap, add_terms
+from widemargin.compiled.packing import Chunk, Recipe, pack
 from widemargin.compiled.stores import Store
 from widemargin.compiled.vectors import (
     add_to,
-    exp2,
     fma,
     lanes_of,
     load,
     load_splat,
     maximum,
+    room_on_stack,
     splat,
     store,
+    where_greater,
 )
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSC matrix: indptr, indices, data
@@ -38,75 +42,43 @@ GROUP = 4  # centres that share each load of a panel
 BATCH = 48  # centres whose values for one panel fit beside it in the first-level cache
 
 
-class Recipe(NamedTuple):
-    """A kernel as data, so that one compiled loop serves them all."""
-
-    metric: int
-    sparse: bool  # whether overlaps and norms are needed
-    expanded: bool  # whether the direct columns count among them
-    n_panel: int  # direct and frequent columns
-    n_rare: int
-    opcode: int
-    scale: float
-    offset: float
-    degree: int
-
-
-class Chunk(NamedTuple):
-    """Room for some packed rows."""
-
-    panels: np.ndarray  # GROUP lines to stage results, then per panel a line a column and the norms
-    starts: np.ndarray  # where each rare column's postings start
-    rows: np.ndarray
-    values: np.ndarray
-
-
-@inner
-def pack(
-    data: Store, rows: np.ndarray, first: int, count: int, recipe: Recipe, chunk: Chunk
+@inline
+def _write_direct(
+    metric: int, direct: np.ndarray, group: Any, panels: np.ndarray, base: int, out: np.ndarray
 ) -> None:
-    """Transpose ``rows[first : first + count]`` of the store `data` into `chunk`."""
-    direct, starts, columns, values, norms = data
-    panels, posting_starts, posting_rows, posting_values = chunk
-    lanes, n_direct, n_panel = lanes_of(panels), direct.shape[1], recipe.n_panel
-    for i in range(count):
-        row, lane = np.uintp(rows[first + i]), np.uintp(i % lanes)
-        base = GROUP + i // lanes * (n_panel + 1)
-        if lane == 0:
-            for place in range(n_direct if i + lanes <= count else 0, n_panel + 1):
-                store(panels, base + place, 0, splat(panels, 0))
-        for place in range(n_direct):
-            panels[np.uintp(base + place), lane] = direct[row, place]
-        if recipe.sparse:
-            panels[np.uintp(base + n_panel), lane] = norms[row]
-            for entry in range(starts[2 * rows[first + i]], starts[2 * rows[first + i] + 1]):
-                panels[np.uintp(base + columns[entry]), lane] = values[entry]
-    if recipe.n_rare == 0:
-        return
-    # A counting sort by column: count, accumulate, then place each entry while counting down.
-    for place in range(recipe.n_rare + 1):
-        posting_starts[place] = 0
-    for placing in range(2):
-        for i in range(count):
-            row = rows[first + i]
-            for entry in range(starts[2 * row + 1], starts[2 * row + 2]):
-                column = np.uintp(columns[entry] - n_panel)
-                posting_starts[column] += 1 - 2 * placing
-                if placing:
-                    posting_rows[posting_starts[column]] = i
-                    posting_values[posting_starts[column]] = values[entry]
-        total = 0
-        for place in range(0 if placing else recipe.n_rare + 1):
-            total += posting_starts[place]
-            posting_starts[place] = total
+    """Write a line for each centre of a group: its metric with a panel over the direct columns."""
+    keep_loops_as_written()
+    zero = splat(panels, 0)
+    sums = (zero, zero, zero, zero)
+    for k in range(direct.shape[1]):
+        z0, z1 = load_splat(direct, group[0], k), load_splat(direct, group[1], k)
+        z2, z3 = load_splat(direct, group[2], k), load_splat(direct, group[3], k)
+        sums = add_terms(metric, load(panels, base + k, 0), (z0, z1, z2, z3), sums)
+    store(out, 0, 0, sums[0])
+    store(out, 1, 0, sums[1])
+    store(out, 2, 0, sums[2])
+    store(out, 3, 0, sums[3])
+
+
+@inline
+def _mapped(recipe: Recipe, like: np.ndarray, value: Any) -> Any:
+    """Apply the scalar map to a metric or, if expanded, to minus half of a distance."""
+    keep_loops_as_written()
+    if recipe.opcode == DECAY:
+        return exp2(value * splat(like, -2 * recipe.scale if recipe.expanded else recipe.scale))
+    if recipe.opcode == POWER:
+        factor = fma(value, splat(like, recipe.scale), splat(like, recipe.offset))
+        value = factor if recipe.degree else splat(like, 1)
+        for _ in range(recipe.degree - 1):
+            value = value * factor
+    return value
 
 
 @inner
 def fill(
     data: Store,
     centres: np.ndarray,
-    first: int,
-    count: int,
+    weights: np.ndarray,
     recipe: Recipe,
     chunk: Chunk,
     first_panel: int,
@@ -115,67 +87,92 @@ def fill(
     top: int,
     left: int,
 ) -> None:
-    """Write k(centre, row) for ``centres[first : first + count]`` from ``out[top, left]`` on.
+    """Write k(centre, row), a line for each centre, from ``out[top, left]`` on.
 
+    If there are `weights`, the first line receives the weighted sum of them all instead.
     With rare columns, the panels must be the whole chunk.
     """
+    keep_loops_as_written()
     direct, starts, columns, values, norms = data
     panels, posting_starts, posting_rows, posting_values = chunk
-    metric, sparse, expanded, n_panel, n_rare, opcode, scale, offset, degree = recipe
-    lanes, zero = lanes_of(panels), splat(panels, 0)
-    for c in range(count if n_rare else 0):
+    metric, sparse, expanded, n_panel, n_rare = recipe[:5]
+    lanes, zero, last = lanes_of(panels), splat(panels, 0), len(centres) - 1
+    for c in range(len(centres) if n_rare else 0):
         for column in range(left, left + n_panels * lanes, lanes):
             store(out, top + c, column, zero)
-        centre, line = centres[first + c], np.uintp(top + c)
+        centre, line = centres[c], out[top + c, left:]
         for entry in range(starts[2 * centre + 1], starts[2 * centre + 2]):
-            rare, z = columns[entry] - n_panel, values[entry]
-            for posting in range(posting_starts[rare], posting_starts[rare + 1]):
-                at = np.uintp(left + posting_rows[posting])
-                out[line, at] = add_overlap(metric, posting_values[posting], z, out[line, at])
-    last, direct_metric = first + count - 1, DOT if expanded else metric
+            rare, z = np.uintp(columns[np.uintp(entry)] - n_panel), values[np.uintp(entry)]
+            for posting in range(posting_starts[rare], posting_starts[rare + np.uintp(1)]):
+                at = posting_rows[posting]
+                line[at] = add_overlap(metric, posting_values[posting], z, line[at])
+    staged, minus_half = room_on_stack(panels, GROUP), np.float32(-0.5)
     for panel in range(n_panels):
-        base, column = GROUP + (first_panel + panel) * (n_panel + 1), left + panel * lanes
-        for group in range(first, first + count, GROUP):
-            c0, c1 = centres[group], centres[min(group + 1, last)]
-            c2, c3 = centres[min(group + 2, last)], centres[min(group + 3, last)]
-            totals = (zero, zero, zero, zero)
-            for k in range(direct.shape[1]):
-                z0, z1 = load_splat(direct, c0, k), load_splat(direct, c1, k)
-                z2, z3 = load_splat(direct, c2, k), load_splat(direct, c3, k)
-                totals = add_terms(
-                    direct_metric, load(panels, base + k, 0), (z0, z1, z2, z3), totals
-                )
-            store(panels, 0, 0, totals[0])
-            store(panels, 1, 0, totals[1])
-            store(panels, 2, 0, totals[2])
-            store(panels, 3, 0, totals[3])
-            for c in range(group, min(group + GROUP, first + count)):
-                value = load(panels, c - group, 0)
-                if sparse:
-                    centre = np.uintp(centres[c])
-                    overlap = load(out, top + c - first, column) if n_rare else zero
-                    for entry in range(
-                        starts[centre + centre], starts[centre + centre + np.uintp(1)]
-                    ):
+        base, column = (first_panel + panel) * (n_panel + 1), left + panel * lanes
+        total, row_norms = zero, load(panels, base + n_panel, 0) * splat(out, minus_half)
+        for start in range(0, len(centres), GROUP):
+            group = (
+                centres[np.uintp(start)],
+                centres[np.uintp(min(start + 1, last))],
+                centres[np.uintp(min(start + 2, last))],
+                centres[np.uintp(min(start + 3, last))],
+            )
+            _write_direct(DOT if expanded else metric, direct, group, panels, base, staged)
+            for c in range(start, min(start + GROUP, len(centres))):
+                value = load(staged, c - start, 0)
+                if sparse:  # overlap − (norm + norm) / 2 is minus half of a distance
+                    own = np.uintp(centres[np.uintp(c)])
+                    rest = row_norms + splat(out, minus_half * norms[own])
+                    if n_rare:
+                        rest = rest + load(out, top + c, column)
+                    for entry in range(starts[own + own], starts[own + own + np.uintp(1)]):
                         x = load(panels, base + columns[np.uintp(entry)], 0)
-                        overlap = add_overlap(
-                            metric, x, splat(panels, values[np.uintp(entry)]), overlap
-                        )
-                    apart = load(panels, base + n_panel, 0) + splat(panels, norms[centre])
-                    if metric == DOT:
-                        value = value + overlap
-                    elif expanded:
-                        value = maximum(fma(value + overlap, splat(panels, -2), apart), zero)
+                        rest = add_overlap(metric, x, splat(out, values[np.uintp(entry)]), rest)
+                    if expanded:
+                        value = where_greater(zero, value + rest, value + rest, zero)
+                    elif metric == DOT:
+                        value = value + rest
                     else:
-                        value = value + maximum(fma(overlap, splat(panels, -2), apart), zero)
-                if opcode == DECAY:
-                    value = exp2(value * splat(panels, scale))
-                elif opcode == POWER:
-                    factor = fma(value, splat(panels, scale), splat(panels, offset))
-                    value = splat(panels, 1)
-                    for _ in range(degree):
-                        value = value * factor
-                store(out, top + c - first, column, value)
+                        value = maximum(fma(rest, splat(out, -2), value), value)
+                value = _mapped(recipe, out, value)
+                if len(weights):
+                    total = fma(value, splat(out, weights[np.uintp(c)]), total)
+                else:
+                    store(out, top + c, column, value)
+        if len(weights):
+            store(out, top, column, total)
+
+
+@inline
+def _add_outputs(
+    tile: np.ndarray,
+    width: int,
+    batch: int,
+    terms: Terms,
+    cursors: np.ndarray,
+    advance: bool,
+    out: np.ndarray,
+    left: int,
+) -> None:
+    """Add the terms of the centres from `batch` on, whose values are in `tile`, to each output.
+
+    `cursors` holds each output's first such term, and may `advance` to the next batch.
+    """
+    keep_loops_as_written()
+    starts, centres, coefficients = terms
+    for output in range(len(cursors)):
+        term, end = cursors[output], starts[output + 1]
+        if term == end or centres[np.uintp(term)] >= batch + BATCH:
+            continue
+        for lane in range(0, width, lanes_of(tile)):
+            total, term = splat(tile, 0), cursors[output]
+            while term < end and centres[np.uintp(term)] < batch + BATCH:
+                value = load(tile, centres[np.uintp(term)] - batch, lane)
+                total = fma(value, splat(tile, coefficients[np.uintp(term)]), total)
+                term += 1
+            add_to(out, output, left + lane, total)
+        if advance:
+            cursors[output] = term
 
 
 @loop()
@@ -188,6 +185,7 @@ def sweep(
     centres: np.ndarray,
     recipe: Recipe,
     chunk: Chunk,
+    packed: bool,
     tile: np.ndarray,
     terms: Terms,
     cursors: np.ndarray,
@@ -196,49 +194,32 @@ def sweep(
     """Compute K[centres, rows[first:last]], and keep it or reduce it.
 
     `terms` is a (centres, outputs) matrix C in CSC form, and C'K is added to `out`. If it has no
-    outputs, K is left in `tile` instead.
+    outputs, K is left in `tile` instead. If `packed`, the chunk holds these rows already.
     """
-    term_starts, term_centres, coefficients = terms
+    keep_loops_as_written()
     lanes, keep = lanes_of(tile), len(cursors) == 0
-    capacity = (len(chunk.panels) - GROUP) // (recipe.n_panel + 1) * lanes
+    plain = len(cursors) == 1 and len(terms[2]) == len(centres)  # one sum, over all the centres
+    capacity = len(chunk.panels) // (recipe.n_panel + 1) * lanes
     for start in range(first, last, capacity):
         count = min(capacity, last - start)
-        pack(row_data, rows, start, count, recipe, chunk)
+        if not packed:
+            pack(row_data, rows, start, count, recipe, chunk)
         n_panels = (count + lanes - 1) // lanes
         at_once = n_panels if recipe.n_rare else 1
         for output in range(len(cursors)):
-            cursors[output] = term_starts[output]
+            cursors[output] = terms[0][output]
         for batch in range(0, len(centres), BATCH):
-            size = min(BATCH, len(centres) - batch)
+            some, weights = centres[batch : batch + BATCH], terms[2][batch : batch + BATCH * plain]
             for panel in range(0, n_panels, at_once):
                 column = start + panel * lanes
                 top, left = (batch, column) if keep else (0, 0)
-                fill(
-                    centre_data,
-                    centres,
-                    batch,
-                    size,
-                    recipe,
-                    chunk,
-                    panel,
-                    at_once,
-                    tile,
-                    top,
-                    left,
-                )
-                for output in range(len(cursors)):
-                    term, end = cursors[output], term_starts[output + 1]
-                    if term == end or term_centres[term] >= batch + size:
-                        continue
+                fill(centre_data, some, weights, recipe, chunk, panel, at_once, tile, top, left)
+                if plain:
                     for lane in range(0, at_once * lanes, lanes):
-                        total, term = splat(tile, 0), cursors[output]
-                        while term < end and term_centres[np.uintp(term)] < batch + size:
-                            value = load(tile, term_centres[np.uintp(term)] - batch, lane)
-                            total = fma(value, splat(tile, coefficients[np.uintp(term)]), total)
-                            term += 1
-                        add_to(out, output, column + lane, total)
-                    if panel + at_once >= n_panels:
-                        cursors[output] = term
+                        add_to(out, 0, column + lane, load(tile, 0, lane))
+                else:
+                    advance = panel + at_once == n_panels
+                    _add_outputs(tile, at_once * lanes, batch, terms, cursors, advance, out, column)
 
 
 @loop(nogil=False, reorder=True)

@@ -6,7 +6,6 @@ Operations act lane by lane, so a lane's result never depends on its neighbours.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 
 
 def _vector_bytes() -> int:
@@ -27,6 +27,7 @@ def _vector_bytes() -> int:
 
 
 VECTOR_BYTES = _vector_bytes()
+CACHE_LINE = 64  # bytes
 
 
 class Vector(types.Type):
@@ -63,7 +64,7 @@ def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
-def _address(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
+def address_of(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
     """Point at ``array[row, column : column + lanes]``, checked if NUMBA_BOUNDSCHECK is set."""
     value, row, column = arguments[:3]
     struct = context.make_array(array)(context, builder, value)
@@ -76,9 +77,9 @@ def _address(context: Any, builder: Any, array: Any, arguments: Any, lanes: int)
     )
 
 
-def _load(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
+def emit_load(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
     kind = ir.VectorType(context.get_value_type(array.dtype), lanes)
-    return builder.load(_address(context, builder, array, arguments, lanes), align=4, typ=kind)
+    return builder.load(address_of(context, builder, array, arguments, lanes), align=4, typ=kind)
 
 
 @intrinsic
@@ -88,13 +89,33 @@ def lanes_of(_: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
+@intrinsic(prefer_literal=True)
+def room_on_stack(_: Any, like: Any, count: Any) -> Any:
+    """An array of `count` lines, each one vector in the precision of the array `like`."""
+    array, lanes = types.Array(like.dtype, 2, "C"), Vector(like.dtype).lanes
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        element, size = context.get_value_type(like.dtype), like.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, element, count.literal_value * lanes)
+        data.align = CACHE_LINE
+        shape, strides = (
+            [cgutils.intp_t(n) for n in pair]
+            for pair in ((count.literal_value, lanes), (VECTOR_BYTES, size))
+        )
+        struct = context.make_array(array)(context, builder)
+        populate_array(struct, data, shape, strides, size, None)
+        return struct._getvalue()
+
+    return array(like, count), emit
+
+
 @intrinsic
 def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     """The vector that starts at ``array[row, column]``."""
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return _load(context, builder, array, arguments, vector.lanes)
+        return emit_load(context, builder, array, arguments, vector.lanes)
 
     return vector(array, types.intp, types.intp), emit
 
@@ -106,7 +127,7 @@ def load_splat(_: Any, array: Any, row: Any, column: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         one = builder.extract_element(
-            _load(context, builder, array, arguments, 1), ir.IntType(32)(0)
+            emit_load(context, builder, array, arguments, 1), ir.IntType(32)(0)
         )
         return _broadcast(builder, one, vector.lanes)
 
@@ -118,7 +139,7 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
     """Write a vector from ``array[row, column]`` on."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, array, arguments, vector.lanes), 4)
+        builder.store(arguments[3], address_of(context, builder, array, arguments, vector.lanes), 4)
 
     return types.void(array, types.intp, types.intp, Vector(array.dtype)), emit
 
@@ -128,11 +149,11 @@ def add_to(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
     """Add a vector of either precision to a float64 array, from ``array[row, column]`` on."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        old = _load(context, builder, array, arguments, vector.lanes)
+        old = emit_load(context, builder, array, arguments, vector.lanes)
         term = (
             arguments[3] if vector.dtype == array.dtype else builder.fpext(arguments[3], old.type)
         )
-        address = _address(context, builder, array, arguments, vector.lanes)
+        address = address_of(context, builder, array, arguments, vector.lanes)
         builder.store(builder.fadd(old, term), address, 4)
 
     return types.void(array, types.intp, types.intp, vector), emit
@@ -157,13 +178,13 @@ def lane_numbers(_: Any, like: Any) -> Any:
     return vector(like), lambda context, *_: context.get_value_type(vector)(numbers)
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+def lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, builder, __, arguments: emit(builder, *arguments)
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
     type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None)
-    emit = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    emit = lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
     lower_builtin(symbol, Vector, Vector)(emit)
 
 
@@ -173,25 +194,25 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _select(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def emit_where_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
-    return a(a, a, a), _lanewise(lambda builder, *operands: call(builder, "fmuladd", *operands))
+    return a(a, a, a), lanewise(lambda builder, *operands: call(builder, "fmuladd", *operands))
 
 
 @intrinsic
 def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` where a > b, else `otherwise`."""
-    return a(a, a, a, a), _lanewise(_select)
+    return a(a, a, a, a), lanewise(emit_where_greater)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    return a(a, a), _lanewise(lambda builder, a, b: _select(builder, a, b, a, b))
+    return a(a, a), lanewise(lambda builder, a, b: emit_where_greater(builder, a, b, a, b))
 
 
 def _largest(builder: Any, vector: Any) -> Any:
@@ -203,7 +224,7 @@ def _largest(builder: Any, vector: Any) -> Any:
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
     """The largest lane."""
-    return vector.dtype(vector), _lanewise(_largest)
+    return vector.dtype(vector), lanewise(_largest)
 
 
 @intrinsic
@@ -212,35 +233,7 @@ def label_of_largest(_: Any, vector: Any, labels: Any) -> Any:
 
     def emit(builder: Any, values: Any, labels: Any) -> Any:
         top = _broadcast(builder, _largest(builder, values), vector.lanes)
-        winners = _select(builder, top, values, constant(values, 0.0), labels)
+        winners = emit_where_greater(builder, top, values, constant(values, 0.0), labels)
         return builder.fptosi(_largest(builder, winners), ir.IntType(64))
 
-    return types.int64(vector, vector), _lanewise(emit)
-
-
-@intrinsic
-def exp2(_: Any, vector: Any) -> Any:
-    """2**t for t ≤ 0, to a few units in the last place.
-
-    With t = n + f for the nearest integer n, a Taylor polynomial gives 2**f, and n is added to its
-    exponent bits. Results near the subnormal range, where arithmetic is slow, become 0.
-    """
-    width = vector.dtype.bitwidth
-    mantissa, degree, lowest = {32: (23, 6, -80.0), 64: (52, 12, -900.0)}[width]
-
-    def emit(builder: Any, t: Any) -> Any:
-        rounder = constant(t, 1.5 * 2.0**mantissa)  # adding it leaves n in the lowest bits
-        shifted = builder.fadd(t, rounder)
-        fraction = builder.fsub(t, builder.fsub(shifted, rounder))
-        series = [math.log(2) ** power / math.factorial(power) for power in range(degree + 1)]
-        value = constant(t, series.pop())
-        while series:
-            value = call(builder, "fmuladd", value, fraction, constant(t, series.pop()))
-        integers = ir.VectorType(ir.IntType(width), vector.lanes)
-        exponent = builder.shl(
-            builder.bitcast(shifted, integers), integers([mantissa] * vector.lanes)
-        )
-        value = builder.bitcast(builder.add(builder.bitcast(value, integers), exponent), t.type)
-        return _select(builder, t, constant(t, lowest), value, constant(t, 0.0))
-
-    return vector(vector), _lanewise(emit)
+    return types.int64(vector, vector), lanewise(emit)

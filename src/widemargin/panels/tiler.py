@@ -14,19 +14,22 @@ import numpy as np
 
 from widemargin.compiled import tiles
 from widemargin.compiled.metrics import CODES
+from widemargin.compiled.packing import Chunk, Recipe
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import Store
-from widemargin.compiled.tiles import BATCH, GROUP, Chunk, Recipe, Terms
+from widemargin.compiled.tiles import BATCH, Terms
 from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.panels.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
 from widemargin.runtime import parallel_map, scratch, spans
 
 WIDEST = VECTOR_BYTES // 4  # lanes in float32
-CHUNK_BYTES = 1 << 17  # of panels that reuse a batch of centres: well inside a second-level cache
+CHUNK_BYTES = 1 << 14  # of panels that reuse a batch of centres: they stay in the first-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
 EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
 FEW_ROWS = 4
+# Sparse centres lie in five arrays, so up to this many are first copied side by side ...
+MOST_GATHERED, GATHERED_FROM = 4096, 1024  # ... for this many rows or more
 MOST_PACKED = 1 << 21  # values: more would not stay in cache between the lines of a lazy square
 _NO_TERMS = np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0)
 _NO_OUTPUT = np.empty((0, 0))
@@ -103,7 +106,7 @@ class Tiler:
         self.expanded = (
             layout.metric == "sqeuclidean"
             and scalar_map.opcode == tiles.DECAY
-            and layout.n_direct >= EXPANDED_FROM
+            and (layout.sparse or layout.n_direct >= EXPANDED_FROM)
             and -scalar_map.scale * layout.rows.extent[0] < EXPANDED_UP_TO
         )
         shape = layout.sparse or self.expanded, self.expanded, layout.n_panel, layout.n_rare
@@ -161,7 +164,7 @@ class Tiler:
     def chunk(self, rows: Rows, which: np.ndarray, count: int, precise: bool) -> Chunk:
         """Return this thread's room to pack `count` of the rows `which` at a time."""
         dtype, lanes = (np.float64, WIDEST // 2) if precise else (np.float32, WIDEST)
-        n_lines = GROUP + -(-count // lanes) * (self.layout.n_panel + 1)
+        n_lines = -(-count // lanes) * (self.layout.n_panel + 1)
         panels = scratch("panels", (n_lines, lanes), dtype)
         if self.layout.n_rare == 0:
             return Chunk(panels, _NO_POSTINGS, _NO_POSTINGS, _NO_VALUES[precise])
@@ -247,6 +250,8 @@ class Tiler:
             rows.store(precise, self.expanded),
             centres.store(precise, self.expanded),
         )
+        if self.layout.sparse and len(chosen) <= MOST_GATHERED and len(which) >= GATHERED_FROM:
+            centre_data, chosen = centre_data.take(chosen), np.arange(len(chosen))
         dtype = row_data.direct.dtype
         if self.layout.n_rare:
             capacity, tile_width = POSTED_ROWS, POSTED_ROWS + 16
@@ -266,6 +271,7 @@ class Tiler:
                 chosen,
                 self.recipe,
                 chunk,
+                False,
                 tile,
                 terms,
                 cursors,
