@@ -19,8 +19,8 @@ WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cos
 CROWDED = 1.5  # a level is also one block if it is at most this many times its free variables ...
 WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly as from the kernel
 LONGEST = 12_000  # variables in one block, if the engine's lines cost more than SMO's passes
-BLOCK = 512  # variables in a working set, at least
-BLOCK_SHARE = 0.7  # of the free variables: they hold each other back, so they move best together
+BLOCK = 1024  # variables in a working set, at least
+BLOCK_SHARE = 1.3  # times the free variables: they hold each other back, so they move best together
 BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
 BLOCK_STEPS = 2  # per variable, before a block returns to be shrunk or chosen anew
 

@@ -24,7 +24,8 @@ NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of
 NEST_PATIENCE = 3.0  # ... but it may go on for this many times the cost of catching up
 CRAWLING = 3  # once a third of the variables are free, a Newton step would spare products too
 COARSE_GAP = 0.05  # of the pulls' spread: a subsample's model is no more accurate than that anyway
-NEWTON_WAIT = 1.5  # SMO goes on for this many times a Newton step's cost before one is taken
+FIRST_GAP = 3.0  # times the subsample's: the rows that it left out will undo a finer solution
+NEWTON_WAIT = 3.0  # SMO goes on for this many times a Newton step's cost before one is taken
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
 CLOSING = 0.2  # of the effort so far may go into a last Newton step
 POLISHED = 1e-11
@@ -153,7 +154,7 @@ class _Run:
             survey = coarse.root.survey()
             survey = coarse.descend(coarse.root, survey, COARSE_GAP * coarse.scale(survey))
             if (active := start.from_subsample(root, problem, coarse.root, survey)) is not None:
-                target = max(AIM * self.tol * coarse.unit(survey), 0.1 * survey.gap)
+                target = max(AIM * self.tol * coarse.unit(survey), FIRST_GAP * survey.gap)
                 self.descend_part(root, active, target, pending=root.state[COEF].copy())
                 return
         start.from_guess(root, problem, guess, known)

@@ -21,7 +21,11 @@ RATIO = 8  # of rows to those in the subsample
 # share of all variables stay in play, within these limits.
 IN_PLAY = 2
 FEWEST, MOST = 0.02, 0.2
-MOSTLY_FREE = 0.6  # of the subsample's support vectors: past this, its model says too little
+# If this share of the subsample's support vectors is free, a row inside its margin may well not end
+# at a bound. All such rows then start from zero, with a few more that are nearest to them.
+MOSTLY_FREE = 0.6
+NEARBY, FEWEST_NEARBY = 1.1, 0.1
+ALL_FREE, CROWDED = 0.9, 0.2  # past this, and this share of its rows, its model says too little
 
 
 def _scatter(positions: np.ndarray) -> np.ndarray:
@@ -48,13 +52,19 @@ def from_subsample(
 ) -> np.ndarray | None:
     """Set feasible coefficients by the coarse model, but not their pulls. Return those in play."""
     state, cold = root.state, root.state[PULL].copy()
-    if survey.n_free > MOSTLY_FREE * np.count_nonzero(coarse.state[COEF]):
+    n_support = max(np.count_nonzero(coarse.state[COEF]), 1)
+    free = survey.n_free / n_support
+    if free > ALL_FREE and n_support > CROWDED * len(coarse):
         return None
     root.update(coarse.rows, coarse.state[COEF])
     excess = state[PULL] - np.take(survey.means, state[GROUP].astype(np.intp))
-    share = min(max(IN_PLAY * survey.n_free / len(coarse), FEWEST), MOST)
-    distance = np.abs(excess)
-    n_doubtful = int(share * len(root))
+    if free > MOSTLY_FREE:
+        distance = np.where(state[UPPER] > 0, -excess, excess)
+        share = max(NEARBY * float(np.mean(distance < 0)), FEWEST_NEARBY)
+    else:
+        distance = np.abs(excess)
+        share = min(max(IN_PLAY * survey.n_free / len(coarse), FEWEST), MOST)
+    n_doubtful = min(int(share * len(root)), len(root) - 1)
     doubtful = distance <= np.partition(distance, n_doubtful)[n_doubtful]
     guess = np.where(doubtful, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
     state[COEF] = _feasible(state, guess, problem.totals)
