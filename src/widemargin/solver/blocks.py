@@ -11,6 +11,7 @@ from widemargin.compiled.workspace import CHANGE, EFFECT, WORK_LINES
 from widemargin.engines import Engine
 from widemargin.panels import padded
 from widemargin.runtime import scratch
+from widemargin.solver import working_set
 from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.level import Level, Survey
 from widemargin.solver.problem import Settings
@@ -21,7 +22,6 @@ WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly 
 LONGEST = 12_000  # variables in one block, if the engine's lines cost more than SMO's passes
 BLOCK = 1024  # variables in a working set, at least
 BLOCK_SHARE = 1.3  # times the free variables: they hold each other back, so they move best together
-BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
 BLOCK_STEPS = 2  # per variable, before a block returns to be shrunk or chosen anew
 
 
@@ -68,7 +68,8 @@ class Blocks:
         else:
             size = min(max(BLOCK, int(BLOCK_SHARE * survey.n_free)), WHOLE)
             size = min(max(budget.engine.working_set or 0, size), self.largest)
-            chosen, tol = level.working_set(survey, size), max(0.5 * aim, BLOCK_GAP * survey.gap)
+            chosen, enough = working_set.choose(level, survey, size)
+            tol = max(0.5 * aim, enough)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
         n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
         most = int(min(max(BLOCK_STEPS * n, 1000), budget.settings.max_steps - budget.steps))

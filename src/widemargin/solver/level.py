@@ -13,7 +13,6 @@ from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.problem import Problem
 
 LONGEST_UPDATE = 3e8  # ns of a product, between looks at the deadline
-CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
 
 
 class Survey(NamedTuple):
@@ -41,6 +40,7 @@ class Level:
         self.budget, self.engine, self.state, self.rows = budget, budget.engine, state, rows
         self.n_groups, self.shared_rows = n_groups, shared_rows
         self.last_block = rows[:0]
+        self.local = True  # until the kernel turns out to reach beyond a block
 
     @classmethod
     def of(cls, problem: Problem, budget: Budget) -> Level:
@@ -81,21 +81,6 @@ class Level:
     def free(self, among: np.ndarray) -> np.ndarray:
         coef, lower, upper = self.state[COEF:GROUP].take(among, axis=1)
         return among[(lower < coef) & (coef < upper)]
-
-    def working_set(self, survey: Survey, size: int) -> np.ndarray:
-        """Choose the worst violators on both sides, after the free variables of the last choice."""
-        carried = self.free(self.last_block)[-int(CARRIED_SHARE * size) :]
-        chosen, count = np.empty(size, np.intp), len(carried)
-        chosen[:count] = carried
-        taken, scores = np.zeros(len(self), bool), np.empty(size)
-        taken[carried] = True
-        share = (size - count) // (2 * self.n_groups)
-        for group in range(self.n_groups):
-            for side, threshold in (1.0, survey.bottoms[group]), (-1.0, survey.tops[group]):
-                room = chosen[count : count + share]
-                count += variables.worst(self.state, group, side, threshold, taken, scores, room)
-        self.last_block = chosen[:count]
-        return self.last_block
 
     @cached_property
     def _view(self) -> tuple:
@@ -163,6 +148,6 @@ class Level:
             if watch.expired():
                 return
             some = chosen[first : first + size]
-            sums = self.engine.product(self.rows[some], centres, coefficients, True)
+            sums = self.part(some).effect(centres, coefficients, True)
             state[PULL][some] = -sums - (linear[some] if isinstance(linear, np.ndarray) else linear)
             state[DRIFT][some] = 0

@@ -1,0 +1,57 @@
+"""Choose the variables that move together, when a level is too large to be one block.
+
+The worst violators always take part. They are held back by the free variables that they are coupled
+to, so those join them: the last block's or, under a narrow kernel, their neighbours. A scattered
+block of a narrow kernel would be nearly diagonal, and solving it would settle nothing.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widemargin.compiled import variables
+from widemargin.solver.level import Level, Survey
+
+CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
+NEIGHBOUR_SHARE = 0.95  # the other variables carry the sum from one region to another
+MANY_FREE = 2  # times a block's size: with fewer free variables, the last block holds enough of them
+WEAK = 0.1  # of the largest kernel value: a neighbourhood with more at its edge is cut too small
+BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
+NEIGHBOURHOOD_GAP = 0.03  # ... but little from outside undoes a neighbourhood's solution
+
+
+def choose(level: Level, survey: Survey, size: int) -> tuple[np.ndarray, float]:
+    """Return up to `size` variables, and the gap to which they are worth solving."""
+    company, share = None, NEIGHBOURHOOD_GAP
+    if level.local and survey.n_free > MANY_FREE * size:
+        company = _neighbours(level, survey, int(NEIGHBOUR_SHARE * size))
+    if company is None:
+        company, share = level.free(level.last_block)[-int(CARRIED_SHARE * size) :], BLOCK_GAP
+    level.last_block = _with_worst(level, survey, company, size)
+    return level.last_block, share * survey.gap
+
+
+def _with_worst(level: Level, survey: Survey, company: np.ndarray, size: int) -> np.ndarray:
+    """Fill up to `size` with the worst violators, equally from both sides of each group."""
+    chosen, count = np.empty(size, np.intp), len(company)
+    chosen[:count] = company
+    taken, scores = np.zeros(len(level), bool), np.empty(size)
+    taken[company] = True
+    share = (size - count) // (2 * level.n_groups)
+    for group in range(level.n_groups):
+        for side, threshold in (1.0, survey.bottoms[group]), (-1.0, survey.tops[group]):
+            room = chosen[count : count + share]
+            count += variables.worst(level.state, group, side, threshold, taken, scores, room)
+    return chosen[:count]
+
+
+def _neighbours(level: Level, survey: Survey, size: int) -> np.ndarray | None:
+    """Return the unsettled variables nearest to the very worst, or None if the kernel is wide."""
+    unsettled = np.flatnonzero(level.slack(survey.middles) <= 0)
+    worst = level.rows[_with_worst(level, survey, unsettled[:0], 2 * level.n_groups)]
+    ones, precise = np.ones(len(worst)), level.budget.precise
+    nearness = np.abs(level.engine.product(level.rows[unsettled], worst, ones, precise))
+    near = nearness[nearness > 0]  # partitioning is slow among many equal values
+    edge = np.partition(near, -size)[-size] if len(near) > size else 0.0
+    level.local = edge < WEAK * level.engine.magnitude
+    return unsettled[nearness > edge] if level.local else None
