@@ -46,7 +46,9 @@ class Device:
         """Return an array of the device in main memory."""
         if array_api_compat.is_torch_array(array):
             return array.detach().cpu().numpy()
-        return array.get() if array_api_compat.is_cupy_array(array) else np.from_dlpack(array)
+        if array_api_compat.is_cupy_array(array):
+            return array.get()
+        return np.require(np.from_dlpack(array), requirements="W")  # it may come read-only
 
     def double(self, array: Any) -> Any:
         return self.xp.astype(array, self.xp.float64, copy=False)
