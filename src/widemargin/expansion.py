@@ -6,6 +6,7 @@ are written once. Each centre is evaluated once for all the outputs, such as cla
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -28,6 +29,8 @@ from widemargin.panels import Terms, padded
 
 BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
 ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time
+WORTH_BOUNDING = 1e5  # ns of a product: with less, finding the bound costs what float32 saves
+STREAMING = 4  # rows: what reading the centres from memory costs, however few rows there are
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +81,15 @@ class Expansion:
         else:
             engine = self._engine_beside(X)
             source = engine.adopt(X)
-            if rough and engine.has_float32 and engine.cost(n_rows, engine.n_rows, False) > 1e5:
+            cost = engine.cost(n_rows + STREAMING, engine.n_rows, False)
+            if rough and engine.has_float32 and cost > WORTH_BOUNDING:
                 unit = engine.rounding(False, source)
                 errors = unit * self._masses if unit * self._masses.mean() < ROUGHEST else None
             sums = engine.reduce(
                 source, np.arange(n_rows), self._everything, self._terms, errors is None
             )
         sums += self.intercept[:, None]
-        if not np.isfinite(sums.sum()):
+        if not math.isfinite(sums.sum()):
             raise ValueError(
                 "The kernel overflows on these rows. Scale them as the training rows were."
             )

@@ -131,3 +131,23 @@ def test_variance_is_that_of_the_repeated_rows(data, store):
     X, counts = DATA[data](random), random.integers(3, size=300)
     found = LocalData(store(X)).variance(counts * 1.0)
     assert found == pytest.approx(np.repeat(X, counts, axis=0).var(), rel=1e-9)
+
+
+@pytest.mark.parametrize("data", ["narrow", "wide", "mostly zeros", "every density"])
+@pytest.mark.parametrize(
+    "kernel", [kernels.RBF(gamma=0.01), kernels.Exponential(gamma=0.1)], ids=["fused", "mapped"]
+)
+@pytest.mark.parametrize("precise", [True, False])
+def test_few_rows_meet_centres_that_stay_packed(data, kernel, precise):
+    random = np.random.default_rng(0)
+    X = DATA[data](random)
+    engine, K = LocalData(sp.csr_array(X[:250])).engine(kernel), kernel(X[:250], X)
+    matrix = sp.random_array((250, 3), density=0.5, format="csc", random_state=random)
+    terms = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
+    # The first call packs the centres, the next ones reuse them, and another order must not.
+    for centres in *[np.arange(250)] * 3, random.permutation(250):
+        new = 250 + random.permutation(50)[: random.integers(1, 9)]
+        source = engine.adopt(X[new])
+        sums = engine.reduce(source, np.arange(len(new)), centres, terms, precise)
+        bound = (engine.rounding(precise, source) + 1e-14) * matrix.sum(axis=0).max()
+        assert np.abs(sums - matrix.T @ K[np.ix_(centres, new)]).max() <= bound < 0.1

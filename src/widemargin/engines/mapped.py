@@ -15,7 +15,7 @@ from widemargin.compiled.near import NEAR
 from widemargin.engines.base import Engine
 from widemargin.kernels import Kernel
 from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, LeafTiles, Source, refuse_infinite
-from widemargin.panels import Rows, Terms, padded
+from widemargin.panels import Rows, Terms, is_few, padded, weighted_sums
 from widemargin.panels.program import Program
 from widemargin.runtime import checkpoint, parallel_map, spans
 
@@ -66,7 +66,9 @@ class MappedEngine(Engine):
     def reduce(
         self, source: Source, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
     ) -> np.ndarray:
-        if self.tiles.program is None or len(rows) == 0:
+        if len(rows) and is_few(len(rows), len(centres)) and source is not self.own:
+            sums = weighted_sums(self.tiles.tile(source, rows, self.own, centres, True), terms)
+        elif self.tiles.program is None or len(rows) == 0:
             sums = super().reduce(source, rows, centres, terms, True)
         else:
             sums = self._reduce(self.tiles.program, source, rows, centres, terms, precise)

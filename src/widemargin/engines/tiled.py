@@ -39,7 +39,7 @@ class TileEngine(Engine):
         return self.layout.arrange(self.kernel.embed(X))
 
     def values(self, source: Rows, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        if len(rows) == 1 and source is not self.own and not self.layout.n_rare:
+        if len(rows) == 1 and source is not self.own:
             # A panel of one row would be mostly padding, so the centres take the lanes.
             out = np.empty((1, padded(len(centres))))
             self.tiler.block(self.own, centres, source, rows, out)

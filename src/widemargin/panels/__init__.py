@@ -1,7 +1,9 @@
 """Dense or sparse rows laid out for the compiled tiles, and the calls that run those tiles."""
 
 from widemargin.panels.layout import Layout, Rows
-from widemargin.panels.tiler import CompiledMap, Terms, Tiler, finished_square, padded, square_room
+from widemargin.panels.maps import CompiledMap
+from widemargin.panels.rooms import finished_square, padded, square_room
+from widemargin.panels.tiler import Terms, Tiler, is_few, weighted_sums
 
 __all__ = [
     "CompiledMap",
@@ -10,6 +12,8 @@ __all__ = [
     "Terms",
     "Tiler",
     "finished_square",
+    "is_few",
     "padded",
     "square_room",
+    "weighted_sums",
 ]

@@ -24,6 +24,7 @@ RARE_DENSITY = 1 / 16  # postings cost the density squared, a panel line the den
 PANEL_COLUMNS = 512  # up to this many, panels stay in cache and postings gain nothing
 LARGEST_EXPANDED = 1e4  # ‖x‖² + ‖z‖² − 2x·z loses digits in proportion to the scaled norms
 MOST_HEAVY_COLUMNS = 256  # of a sparse matrix that may be stored densely to avoid that loss
+TABLED_COLUMNS = 1 << 18  # a table of this many places is small, however few rows use it
 
 _NO_PLACES = np.empty(0, np.uint32)
 
@@ -46,10 +47,11 @@ class Rows:
             direct, starts, columns, values, norms = (
                 self.store(precise) if expanded else self.double
             )
-            parts = direct, values, self.squared_lengths if expanded else norms
-            with np.errstate(over="ignore"):
-                dtype = np.float64 if precise else np.float32
-                direct, values, norms = (part.astype(dtype, copy=False) for part in parts)
+            norms = self.squared_lengths if expanded else norms
+            if not precise:
+                with np.errstate(over="ignore"):
+                    parts = direct, values, norms
+                    direct, values, norms = (part.astype(np.float32, copy=False) for part in parts)
             self._stores[key] = Store(direct, starts, columns, values, norms)
         return self._stores[key]
 
@@ -169,6 +171,7 @@ class Layout:
         return direct
 
     def _assign(self, direct: np.ndarray, density: np.ndarray | None) -> None:
+        self._table: np.ndarray | None = None  # the place of every column
         n_columns = self.n_panel = len(direct)
         self.n_direct = int(np.count_nonzero(direct))
         self.sparse = self.n_direct < self.width
@@ -200,10 +203,12 @@ class Layout:
         """Return the place of each column, or -1 if the planned matrix had nothing in it."""
         if self.used is None:
             return self.places[columns]
-        if self.width <= 8 * len(columns):
+        if self._table is None and self.width <= max(8 * len(columns), TABLED_COLUMNS):
             table = np.full(self.width, -1)
             table[self.used] = self.places
-            return table[columns]
+            self._table = table
+        if self._table is not None:
+            return self._table.take(columns)
         if len(self.used) == 0:
             return np.full(len(columns), -1)
         found = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
@@ -226,36 +231,30 @@ class Layout:
             np.subtract(X, self.medians, out=direct)
             return Rows(store, self.metric)
         places = self.places_of(np.arange(self.width) if dense else X.indices)
+        plan = places, self.shifts, dense, self.n_panel, CODES[self.metric]
+        tasks = spans(n_rows, 2.0 * (X.size if dense else len(places)))
+        # A dense X is read a block at a time, since it may have another order or dtype.
+        whole = _entries(X, 0, n_rows) if len(tasks) == 1 or not dense else None
 
         def split(span: tuple[int, int], count: bool) -> None:
-            first, last = span
-            if dense:  # a block at a time, since X may have another order or dtype
-                values = np.ascontiguousarray(X[first:last], np.float64).reshape(-1)
-                bounds = np.arange(-first, last - first + 1) * self.width
-            else:
-                values, bounds = np.ascontiguousarray(X.data).view(), X.indptr.astype(np.intp)
-            values.flags.writeable = False  # one signature for all callers
-            code = CODES[self.metric]
-            split_rows(
-                values,
-                bounds,
-                places,
-                self.shifts,
-                dense,
-                self.n_panel,
-                code,
-                store,
-                first,
-                last,
-                count,
-            )
+            split_rows(*(whole or _entries(X, *span)), *plan, store, *span, count)
 
-        tasks = spans(n_rows, 2.0 * X.size)
         parallel_map(lambda span: split(span, True), tasks)
-        np.cumsum(starts, out=starts)
-        store = store._replace(columns=np.empty(starts[-1], np.uint32), values=np.empty(starts[-1]))
+        size = np.add.accumulate(starts, out=starts)[-1]
+        store = Store(direct, starts, np.empty(size, np.uint32), np.empty(size), norms)
         parallel_map(lambda span: split(span, False), tasks)
         return Rows(store, self.metric)
+
+
+def _entries(X: Any, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return values, and where each row starts among them: valid from `first` to `last`."""
+    if isinstance(X, np.ndarray):
+        values = np.ascontiguousarray(X[first:last], np.float64).reshape(-1)
+        bounds = np.arange(-first, last - first + 1) * X.shape[1]
+    else:
+        values, bounds = np.ascontiguousarray(X.data).view(), X.indptr.astype(np.intp)
+    values.setflags(write=False)  # one signature for all callers
+    return values, bounds
 
 
 def _medians(sample: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ threads changes no bit of a result.
 from __future__ import annotations
 
 import math
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -16,82 +15,36 @@ from widemargin.compiled import tiles
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.packing import Chunk, Recipe
 from widemargin.compiled.smo import Square
-from widemargin.compiled.stores import Store
-from widemargin.compiled.tiles import BATCH, Terms
+from widemargin.compiled.tiles import BATCH, GROUP, Terms
 from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.panels.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
-from widemargin.runtime import parallel_map, scratch, spans
+from widemargin.panels.maps import CompiledMap
+from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room
+from widemargin.runtime import aligned, parallel_map, scratch, spans
 
-WIDEST = VECTOR_BYTES // 4  # lanes in float32
 CHUNK_BYTES = 1 << 14  # of panels that reuse a batch of centres: they stay in the first-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
 EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
-FEW_ROWS = 4
+FEW_ROWS = 8  # a panel of so few would be mostly padding, so the centres take the lanes
+KEPT_PACKED = 1 << 23  # values; or, if that is more, twice as many as the rows have
 # Sparse centres lie in five arrays, so up to this many are first copied side by side ...
 MOST_GATHERED, GATHERED_FROM = 4096, 1024  # ... for this many rows or more
 MOST_PACKED = 1 << 21  # values: more would not stay in cache between the lines of a lazy square
 _NO_TERMS = np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0)
-_NO_OUTPUT = np.empty((0, 0))
-_NO_POSTINGS = np.empty(0, np.uint32)
-_NO_VALUES: dict[bool, np.ndarray] = {True: np.empty(0), False: np.empty(0, np.float32)}
+_NO_OUTPUT, _NO_CURSORS = np.empty((0, 0)), np.empty(0, np.intp)
 
 
-class CompiledMap(NamedTuple):
-    """A scalar map that the tiles apply themselves."""
-
-    opcode: int = tiles.IDENTITY
-    scale: float = 1.0
-    offset: float = 0.0
-    degree: int = 1
-
-    @classmethod
-    def decay(cls, rate: float) -> CompiledMap:
-        """exp(−rate v), for v ≥ 0."""
-        return cls(tiles.DECAY, -rate * math.log2(math.e))
-
-    @classmethod
-    def power(cls, scale: float, offset: float, degree: int) -> CompiledMap:
-        """(scale v + offset) ** degree."""
-        return cls(tiles.POWER, float(scale), float(offset), int(degree))
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        if self.opcode == tiles.DECAY:
-            return np.exp2(self.scale * values)
-        return (self.scale * values + self.offset) ** self.degree
-
-    def sizes(self, squared_lengths: np.ndarray) -> np.ndarray:
-        """For a power, the root of each row's bound over the largest."""
-        bases = abs(self.scale) * squared_lengths + abs(self.offset)
-        return (bases / (bases.max() or 1)) ** (self.degree / 2)
+def is_few(n_rows: int, n_centres: int) -> bool:
+    """Whether a product is faster with its centres in the lanes, and then `weighted_sums`."""
+    return n_rows <= FEW_ROWS and n_centres > WIDEST
 
 
-def padded(count: int) -> int:
-    """Round up to whole vectors."""
-    return -(-count // WIDEST) * WIDEST
-
-
-def square_room(size: int, precise: bool, n_lines: int | None = None) -> np.ndarray:
-    """Return this thread's room for a square. Lines are staggered, lest they share cache sets."""
-    return scratch(
-        "square", (n_lines or size, padded(size) + 16), np.float64 if precise else np.float32
-    )
-
-
-def finished_square(values: np.ndarray, rows: np.ndarray) -> Square:
-    """Wrap a square that has all its lines."""
-    diagonal = values.diagonal().astype(np.float64)
-    return Square(values, np.arange(len(rows) + 1), diagonal, rows, *_no_source(values.dtype))
-
-
-@cache
-def _no_source(dtype: np.dtype) -> tuple[Store, Recipe, Chunk]:
-    matrix, vector = np.empty((0, 0), dtype), np.empty(0, dtype)
-    return (
-        Store(matrix, np.empty(0, np.intp), _NO_POSTINGS, vector, vector),
-        Recipe(0, False, False, 0, 0, *CompiledMap()),
-        Chunk(matrix, _NO_POSTINGS, _NO_POSTINGS, vector),
-    )
+def weighted_sums(values: np.ndarray, terms: Terms) -> np.ndarray:
+    """Return terms' values', for values with a line for each row and a column for each centre."""
+    out = np.empty((len(terms[0]) - 1, len(values)))
+    tiles.reduce_lines(np.ascontiguousarray(values), terms, out)
+    return out
 
 
 class Tiler:
@@ -111,6 +64,7 @@ class Tiler:
         )
         shape = layout.sparse or self.expanded, self.expanded, layout.n_panel, layout.n_rare
         self.recipe = Recipe(CODES[layout.metric], *shape, *scalar_map)
+        self._packed: dict[bool, list[tuple[tuple[int, int], Chunk]]] = {}
         per_column = 8 if layout.metric == "chi2" else 1 if self.expanded else 1.3
         operations = 12 + layout.n_direct * per_column
         if layout.sparse:
@@ -161,22 +115,6 @@ class Tiler:
             return math.inf
         return unit * size * (2 + degree * per_sum)
 
-    def chunk(self, rows: Rows, which: np.ndarray, count: int, precise: bool) -> Chunk:
-        """Return this thread's room to pack `count` of the rows `which` at a time."""
-        dtype, lanes = (np.float64, WIDEST // 2) if precise else (np.float32, WIDEST)
-        n_lines = -(-count // lanes) * (self.layout.n_panel + 1)
-        panels = scratch("panels", (n_lines, lanes), dtype)
-        if self.layout.n_rare == 0:
-            return Chunk(panels, _NO_POSTINGS, _NO_POSTINGS, _NO_VALUES[precise])
-        shape = (rows.most_rare_entries(which, padded(count)),)
-        starts = scratch("posting starts", (self.layout.n_rare + 1,), np.uint32)
-        return Chunk(
-            panels,
-            starts,
-            scratch("posted rows", shape, np.uint32),
-            scratch("posted", shape, dtype),
-        )
-
     @property
     def most_packed(self) -> int:
         """The most rows that a lazy square may have."""
@@ -197,7 +135,7 @@ class Tiler:
         source = (
             rows.store(precise, self.expanded),
             self.recipe,
-            self.chunk(rows, which, size, precise),
+            chunk_room(self.layout, rows, which, size, precise),
         )
         return Square(square_room(size, precise, n_lines), lines, diagonal, which, *source)
 
@@ -205,9 +143,11 @@ class Tiler:
         self, rows: Rows, which: np.ndarray, centres: Rows, chosen: np.ndarray, out: np.ndarray
     ) -> None:
         """Write K[chosen centres, which rows] into `out`, whose lines are padded."""
-        self._sweep(
-            rows, which, centres, chosen, out.dtype == np.float64, out, _NO_TERMS, _NO_OUTPUT
-        )
+        precise, new = out.dtype == np.float64, centres is not rows
+        if new and is_few(len(chosen), len(which)) and self._keeps_packed(rows, which):
+            self._beside_packed(centres, chosen, precise, out)
+        else:
+            self._sweep(rows, which, centres, chosen, precise, out, _NO_TERMS, _NO_OUTPUT)
 
     def product(
         self,
@@ -219,21 +159,54 @@ class Tiler:
         precise: bool,
     ) -> np.ndarray:
         """Return terms' K[chosen centres, which rows], of shape (outputs, len(which))."""
-        if (
-            len(which) <= FEW_ROWS
-            and len(chosen) > WIDEST
-            and rows is not centres
-            and not self.layout.n_rare
-        ):
-            # A panel of so few rows would be mostly padding, so the centres take the lanes.
-            values = np.empty((len(which), padded(len(chosen))))
+        if is_few(len(which), len(chosen)) and rows is not centres:
+            values = scratch("few", (len(which), padded(len(chosen))), float if precise else "f4")
             self.block(centres, chosen, rows, which, values)
-            out = np.empty((len(terms[0]) - 1, len(which)))
-            tiles.reduce_lines(values, terms, out)
-            return out
+            return weighted_sums(values, terms)
         out = np.zeros((len(terms[0]) - 1, padded(len(which))))
         self._sweep(rows, which, centres, chosen, precise, None, terms, out)
         return out[:, : len(which)]
+
+    @cached_property
+    def _everything(self) -> np.ndarray:
+        return np.arange(len(self.layout.rows))
+
+    def _keeps_packed(self, rows: Rows, which: np.ndarray) -> bool:
+        """Whether these are all the layout's rows, and a packed copy would be of a fair size."""
+        stored = rows.double.direct.size + rows.double.values.size
+        return (
+            rows is self.layout.rows
+            and len(which) == len(rows)
+            and len(rows) * self.layout.n_panel <= max(KEPT_PACKED, 2 * stored)
+            and not np.count_nonzero(which != self._everything)
+        )
+
+    def _beside_packed(
+        self, centres: Rows, chosen: np.ndarray, precise: bool, out: np.ndarray
+    ) -> None:
+        """`block` over all the layout's rows, which are packed once: that is most of the work."""
+        own, which, packed = self.layout.rows, self._everything, precise in self._packed
+        stores = own.store(precise, self.expanded), centres.store(precise, self.expanded)
+
+        def room(span: tuple[int, int]) -> Chunk:
+            some = which[slice(*span)]
+            return chunk_room(
+                self.layout, own, some, len(some), precise, lambda _, *kind: aligned(*kind)
+            )
+
+        def run(part: tuple[tuple[int, int], Chunk]) -> None:
+            sides = stores[0], which, *part[0], stores[1], chosen
+            tiles.sweep(
+                *sides, self.recipe, part[1], packed, out, _NO_TERMS, _NO_CURSORS, _NO_OUTPUT
+            )
+
+        if packed:
+            parts = self._packed[precise]
+        else:
+            cost = len(own) * GROUP * self.cost(precise)
+            parts = [(span, room(span)) for span in spans(len(own), cost, WIDEST)]
+        parallel_map(run, parts)
+        self._packed[precise] = parts
 
     def _sweep(
         self,
@@ -246,10 +219,8 @@ class Tiler:
         terms: Terms,
         out: np.ndarray,
     ) -> None:
-        row_data, centre_data = (
-            rows.store(precise, self.expanded),
-            centres.store(precise, self.expanded),
-        )
+        row_data = rows.store(precise, self.expanded)
+        centre_data = centres.store(precise, self.expanded)
         if self.layout.sparse and len(chosen) <= MOST_GATHERED and len(which) >= GATHERED_FROM:
             centre_data, chosen = centre_data.take(chosen), np.arange(len(chosen))
         dtype = row_data.direct.dtype
@@ -260,23 +231,14 @@ class Tiler:
             tile_width = VECTOR_BYTES // dtype.itemsize
 
         def run(span: tuple[int, int]) -> None:
-            chunk = self.chunk(rows, which[slice(*span)], min(capacity, span[1] - span[0]), precise)
+            some = which[slice(*span)]
+            chunk = chunk_room(self.layout, rows, some, min(capacity, len(some)), precise)
             tile = scratch("tile", (BATCH, tile_width), dtype) if block is None else block
-            cursors = np.empty(len(out), np.intp)
-            tiles.sweep(
-                row_data,
-                which,
-                *span,
-                centre_data,
-                chosen,
-                self.recipe,
-                chunk,
-                False,
-                tile,
-                terms,
-                cursors,
-                out,
+            sides, cursors = (
+                (row_data, which, *span, centre_data, chosen),
+                np.empty(len(out), np.intp),
             )
+            tiles.sweep(*sides, self.recipe, chunk, False, tile, terms, cursors, out)
 
         if len(which):
             cost = len(which) * (len(chosen) + 8) * self.cost(precise)

@@ -1,6 +1,6 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
-from widemargin.runtime.scratch import scratch
+from widemargin.runtime.scratch import aligned, scratch
 from widemargin.runtime.spread import Cargo, spread_map
 from widemargin.runtime.threads import (
     checkpoint,
@@ -16,6 +16,7 @@ from widemargin.runtime.watch import Watch
 __all__ = [
     "Cargo",
     "Watch",
+    "aligned",
     "checkpoint",
     "parallel_map",
     "scratch",

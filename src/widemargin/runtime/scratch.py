@@ -21,11 +21,16 @@ class _Buffers(threading.local):
 _buffers = _Buffers()
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return a new, uninitialised array that starts on a cache line."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+
+
 def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Return an aligned, uninitialised array, valid until this thread asks for `name` again."""
     raw = _buffers.raw.get(name)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if raw is None or len(raw) < size:
-        raw = np.empty(size + size // 4 + _CACHE_LINE, np.uint8)
-        raw = _buffers.raw[name] = raw[-raw.ctypes.data % _CACHE_LINE :]
+        raw = _buffers.raw[name] = aligned((size + size // 4,), np.uint8)
     return np.ndarray(shape, dtype, raw)
