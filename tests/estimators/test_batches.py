@@ -44,10 +44,10 @@ def test_same_model_as_one_by_one(C, kernel, sizes, wide, monkeypatch):
 
 
 @pytest.mark.parametrize("C", [1, 30])  # the second is too much for float32 midway
-@pytest.mark.parametrize("costly", [0, np.inf], ids=["stored", "lazy"])
-def test_threads_and_probabilities_change_no_bit(C, costly, monkeypatch):
+@pytest.mark.parametrize("copying", [-100, np.inf], ids=["stored", "lazy"])
+def test_threads_and_probabilities_change_no_bit(C, copying, monkeypatch):
     X, y, weights = classes(MIXED)
-    for name, value in ("COSTLY", costly), ("STRIP", 100), ("SMALL", 350):
+    for name, value in ("COPYING", copying), ("STRIP", 100), ("SMALL", 350):
         monkeypatch.setattr(squares, name, value)
     monkeypatch.setattr(batches, "PAUSE", 30_000)
     plain = svc(C=C, n_jobs=1).fit(X, y, weights)

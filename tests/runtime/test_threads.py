@@ -76,6 +76,12 @@ def limits(*_):
     return {item["num_threads"] for item in threadpool_info() if item["user_api"] == "blas"}
 
 
+def test_work_is_not_cut_for_threads_that_are_all_busy():
+    with thread_budget(2):
+        counts = parallel_map(lambda _: len(spans(1000, 1e7)), range(50))
+        assert counts[0] == 1 < counts[-1] == len(spans(1000, 1e7))
+
+
 def test_spread_problems_hold_blas_inside_a_user_s_own_limit():
     with threadpool_limits(2), thread_budget(2):
         assert all(seen <= {1} for seen in spread_map(limits, range(4)))

@@ -109,7 +109,10 @@ class Engine(ABC):
         return finished_square(values, rows)
 
     def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
-        """Return a lazy square with room for any `size` of the rows, if there are such."""
+        """Return room for a lazy square of any `size` of the rows, if there are such squares.
+
+        Its rows and diagonal are left for the caller to fill in.
+        """
         return None
 
     def product(

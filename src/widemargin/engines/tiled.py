@@ -68,7 +68,8 @@ class TileEngine(Engine):
     def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
         if size > self.tiler.most_packed:
             return None
-        return self.tiler.lazy_square(self.own, rows, self.diagonal(rows), precise, (size, size))
+        square = self.tiler.lazy_square(self.own, rows, np.empty(size), precise, (size, size))
+        return square._replace(rows=np.empty(size, np.intp))
 
     @cached_property
     def _diagonal(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -93,7 +94,7 @@ class KernelMachine(BaseEstimator):
         if not hasattr(self, "expansion_"):
             check_is_fitted(self)
         data = check_features(self, X, reset=False)
-        with thread_budget(self.n_jobs):
+        with nullcontext() if self.n_jobs is None else thread_budget(self.n_jobs):
             return data.apply(
                 lambda rows: _joined([function(b) for b in self.expansion_.batches(rows)])
             )

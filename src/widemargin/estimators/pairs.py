@@ -87,8 +87,11 @@ def winners(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
     """Elect in float32, and again in float64 for the rows whose winner rounding could change."""
     if n_classes == 2:
         return expansion.not_negative(X).astype(np.intp)
-    wins, doubts = _count_votes(*expansion.evaluate(X, rough=True), n_classes)
+    decisions, errors = expansion.evaluate(X, rough=True)
+    wins, doubts = _count_votes(decisions, errors, n_classes)
     chosen = wins.argmax(axis=0)
+    if errors is None:
+        return chosen
     unsure = doubts.any(axis=0) & ((wins + doubts >= wins.max(axis=0)).sum(axis=0) > 1)
     if unsure.any():
         chosen[unsure] = elect(expansion.evaluate(take_rows(X, unsure.nonzero()[0]))[0], n_classes)

@@ -43,7 +43,7 @@ class Sample:
         self.own_weights = np.ones(len(targets)) if weights is None else weights
         self._first = engine.first_copies(targets)
         self.weights = self.merge(self.own_weights)
-        self.rows = self.weights.nonzero()[0]
+        self.rows = (self.weights > 0).nonzero()[0]
 
     def merge(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each row onto the first of its copies."""

@@ -1,7 +1,7 @@
 """Check X, y and the weights, so that nothing malformed reaches compiled code.
 
-scikit-learn's checks take longer than a small fit or a one-row prediction, so plain arrays that are
-obviously fine pass without them. Everything else gets scikit-learn's conversions and messages.
+scikit-learn's checks take longer than a small fit or a one-row prediction, so input that is
+obviously fine passes without them. Everything else gets scikit-learn's conversions and messages.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ from widemargin.estimators.parameters import is_function
 from widemargin.kernels.columns import canonical
 
 LARGEST_WEIGHT = 1e100  # sums and squares of coefficients must stay finite
+QUICK_VALUES = 100_000  # of a data frame: a larger one may be sparse, and hides the slow check
+LABELS_SEEN = 1000  # labels that are sorted to find the classes; the rest are only looked up
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -47,13 +49,10 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     precomputed = kernel == PRECOMPUTED
     if precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
-    plain = _is_plain(X) and not hasattr(estimator, "feature_names_in_")
-    if plain and reset:
-        estimator.n_features_in_ = X.shape[1]
-    elif not plain or X.shape[1] != estimator.n_features_in_:
+    if (plain := _plain(estimator, X, reset)) is None:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
-        X = check(X, accept_sparse="csr", dtype=list(_FLOATS))
-    X = canonical(X)
+        plain = check(X, accept_sparse="csr", dtype=list(_FLOATS))
+    X = canonical(plain)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
@@ -88,12 +87,38 @@ def _check_block(X: Any) -> Any:
     return canonical(X)
 
 
-def _is_plain(X: Any) -> bool:
-    if type(X) not in (np.ndarray, sp.csr_array, sp.csr_matrix):
-        return False
-    if X.ndim != 2 or X.dtype not in _FLOATS or 0 in X.shape:
-        return False
-    return math.isfinite(np.einsum("ij->", X if type(X) is np.ndarray else X.data[None]))
+def _plain(estimator: Any, X: Any, reset: bool) -> Any:
+    """Return X as floats if it is obviously fine, and with `reset` note its width and names."""
+    names = None
+    if _is_table(X, "DataFrame") and math.prod(X.shape) <= QUICK_VALUES:
+        columns = list(X.columns)
+        kinds = set(map(type, columns))
+        if kinds not in ({str}, {int}) or len(set(columns)) < len(columns):
+            return None
+        X, names = X.to_numpy(), columns if kinds == {str} else None
+    elif type(X) is list and len(X) == 1 and type(X[0]) is list:
+        X = np.array(X)
+    if type(X) not in (np.ndarray, sp.csr_array, sp.csr_matrix) or X.ndim != 2 or 0 in X.shape:
+        return None
+    if type(X) is np.ndarray and X.dtype.kind in "biu":
+        X = X.astype(np.float64)
+    values = X if type(X) is np.ndarray else X.data[None]
+    if X.dtype not in _FLOATS or not math.isfinite(np.einsum("ij->", values)):
+        return None
+    if not reset:
+        known = getattr(estimator, "feature_names_in_", None)
+        same = names == (None if known is None else list(known))
+        return X if same and X.shape[1] == estimator.n_features_in_ else None
+    estimator.n_features_in_ = X.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if names:
+        estimator.feature_names_in_ = np.array(names, object)
+    return X
+
+
+def _is_table(values: Any, kind: str) -> bool:
+    home = type(values).__module__
+    return type(values).__name__ == kind and home.startswith(("pandas", "polars"))
 
 
 def _check_for_function(estimator: Any, X: Any, reset: bool) -> Data:
@@ -117,6 +142,8 @@ def _check_vector(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
+    if _is_table(y, "Series") and isinstance(y.dtype, np.dtype):
+        y = y.to_numpy()
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
         y = column_or_1d(on_host(y), warn=True)
     if len(y) != n_rows:
@@ -137,19 +164,26 @@ def check_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
 def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, and each row's position among them."""
     y = _check_vector(estimator, y, n_rows)
+    kinds = {kind.__name__ for kind in set(map(type, y))} if y.dtype.kind == "O" else set()
+    if len(kinds) > 1:
+        raise ValueError(f"y has missing labels or mixes types: {', '.join(sorted(kinds))}.")
     whole = y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.rint(y)).all()
-    if y.dtype.kind not in "biuU" and not whole:
-        if y.dtype.kind == "O" and len(kinds := {type(label).__name__ for label in y}) > 1:
-            raise ValueError(f"y has missing labels or mixes types: {', '.join(sorted(kinds))}.")
+    if not (y.dtype.kind in "biuU" or whole or kinds == {"str"}):
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
-    classes = np.unique(y)
+    step = n_rows // LABELS_SEEN + 1
+    seen = np.sort(y[::step])
+    classes = np.concatenate([seen[:1], seen[1:][seen[1:] != seen[:-1]]])
+    codes = classes.searchsorted(y)
+    if step > 1 and (missed := classes.take(codes, mode="clip") != y).any():
+        classes = np.union1d(classes, y[missed])
+        codes = classes.searchsorted(y)
     if len(classes) < 2:
         raise ValueError(
             f"The number of classes has to be greater than one; got {len(classes)} class"
         )
     if 2 * len(classes) > n_rows:
         check_classification_targets(y)  # warns that this may be a regression
-    return classes, np.searchsorted(classes, y)
+    return classes, codes
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

@@ -22,8 +22,11 @@ def canonical(X: Any) -> Any:
     repeats. The caller's arrays stay as they are."""
     if not sp.issparse(X):
         return np.asarray(X)
-    X = _with_entries(X, X.data.astype(np.float64, copy=False))
-    X.check_format()
+    X = sp.csr_array(X)
+    X.data = X.data.astype(np.float64, copy=False)
+    inside = X.indices.min(initial=0) >= 0 and X.indices.max(initial=0) < X.shape[1]
+    if not inside or X.indices.dtype != X.indptr.dtype or (X.indptr[1:] < X.indptr[:-1]).any():
+        X.check_format()  # it names or mends the fault, but takes longer than predicting a row
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

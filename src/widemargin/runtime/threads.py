@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cache
+from operator import length_hint
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -43,6 +44,7 @@ class _Job:
         self.results: list[Any] = [None] * len(items)
         self.unclaimed = iter(range(len(items)))
         self.error: BaseException | None = None
+        self.everyone = False  # whether all the threads were invited
         self.parent, self.threads = _context.job, thread_count()
 
     def work(self) -> None:
@@ -134,6 +136,7 @@ def parallel_map(
         return [function(items[0])]
     job = _Job(function, items)
     n_helpers = min(job.threads, len(items), at_once or len(items)) - 1
+    job.everyone = n_helpers == job.threads - 1
     if n_helpers > 0:
         _pool(job.threads - 1).run(job, n_helpers)
     else:
@@ -143,6 +146,14 @@ def parallel_map(
     return job.results
 
 
+def _all_busy() -> bool:
+    """Whether a map that encloses the current task has more left for every other thread."""
+    job = _context.job
+    while job is not None and not (job.everyone and length_hint(job.unclaimed) >= job.threads - 1):
+        job = job.parent
+    return job is not None
+
+
 def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
     """Cut ``range(count)``, which takes about `cost` nanoseconds in all, into tasks.
 
@@ -150,7 +161,7 @@ def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
     """
     if cost < 2 * _SHORTEST_TASK:
         return [(0, count)]
-    threads = thread_count()
+    threads = 1 if _all_busy() else thread_count()
     rounds = min(_TASKS_PER_THREAD, 1 + int(cost / _TYPICAL_TASK / threads)) if threads > 1 else 1
     n_tasks = max(min(threads * rounds, int(cost / _SHORTEST_TASK)), int(cost / _LONGEST_TASK) + 1)
     size = -(-count // (n_tasks * multiple)) * multiple

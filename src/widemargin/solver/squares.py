@@ -21,10 +21,11 @@ from widemargin.solver.blocks import largest_square, solves_at_once
 from widemargin.solver.problem import Settings
 
 SMALL = 2048  # variables: beyond, shrinking saves more than Python costs
-COSTLY = 1.5  # ns a value: copying it into a square takes a third of that
+COPYING = 1.0  # ns a value that storing must save before it pays ...
+SEGMENT = 60e3  # ... and ns of Python for each segment
 SHORT = 200  # variables of a typical segment: up to here most of them need their lines
 STRIP = 512  # lines: with fewer, packing the rows costs much beside the values
-TASK = 2e6  # ns: long enough to hide Python, short enough to keep the threads even
+TASK = 5e6  # ns: long enough to hide Python, short enough to keep the threads even
 _NOTHING = {
     precise: Stored(np.empty(0, dtype), np.empty((0, 0), dtype), np.empty((0, 4), np.intp))
     for precise, dtype in ((True, np.float64), (False, np.float32))
@@ -77,7 +78,8 @@ class Squares:
         engine, per_value = self.engine, self.engine.cost(1024, 1024, precise) / 1024**2
         lazy = engine.shared_square(self.rows[:1], int(sizes.max()), precise) is not None
         crowded = sizes.sum() <= 2 * SHORT * len(sizes) or engine.longest_square > 0
-        if engine.portable and (not lazy or (per_value >= COSTLY and crowded and len(sides) > 3)):
+        pays = (sizes @ sizes) * (per_value - COPYING) > SEGMENT * len(self.lengths)
+        if engine.portable and (not lazy or (crowded and pays and len(sides) > 3)):
             lengths = self.lengths * (np.bincount(sides.ravel(), None, len(self.lengths)) > 0)
             height = max(min(STRIP, cache_bytes // (64 * lengths.sum())), 1)
             own = 12 * lengths @ (lengths + padded(1))  # bytes, should both precisions be needed
@@ -91,7 +93,7 @@ class Squares:
             return np.arange(len(sides))
         lines = np.minimum(sizes, 100 + sizes / 4)  # and about as many steps
         costs = (lines * (150 + sizes * (0.5 + per_value))).cumsum()
-        return costs // min(max(costs[-1] / 8, TASK / 4), TASK)
+        return costs // min(max(costs[-1] / 8, TASK / 8), TASK)
 
     def room(self, sides: np.ndarray, longest: int, precise: bool) -> tuple[Square, Stored]:
         """Return the square of a lone problem, or room for each and what to fill it from."""
@@ -101,7 +103,7 @@ class Squares:
         if not self.stored:
             shared = self.engine.shared_square(self.rows, longest, precise)
             assert shared is not None
-            return shared._replace(rows=np.empty(longest, np.intp)), _NOTHING[precise]
+            return shared, _NOTHING[precise]
         own, places = self._own_squares(precise)
         places, firsts, seconds = places.copy(), np.unique(sides[:, 0]), np.unique(sides[:, 1])
         for column, segments in (2, firsts), (3, seconds):
