@@ -37,6 +37,7 @@ class Engine(ABC):
     concurrent = True  # whether several threads may call the engine at once
     portable = True  # whether a pickled copy works in another process
     has_float32 = False
+    rank: float = np.inf  # of the kernel matrix, at most
     longest_square = (
         0  # if values are so slow that each should be kept: the most rows of a lazy one
     )

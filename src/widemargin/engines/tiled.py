@@ -100,6 +100,7 @@ class LinearEngine(TileEngine):
 
     def __init__(self, X: Any, kernel: MetricKernel, shift: bool) -> None:
         super().__init__(X, kernel, CompiledMap(), shift)
+        self.rank = len(self.layout.places)
         if shift:
             self.origin = self.layout.origin()
 

@@ -16,7 +16,8 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
 from widemargin.solver import Problem, Settings
-from widemargin.solver.landmarks import Task, refit, solve_if_sparse, solve_on_landmarks
+from widemargin.solver.few_support import solve_if_sparse
+from widemargin.solver.landmarks import Task, refit, solve_on_landmarks
 
 UNCAPPED = 1e150  # no bound holds a landmark's coefficient, so a row's first copy takes all of it
 SQUARES = 7  # float64 matrices of landmarks × landmarks that one problem holds at its peak

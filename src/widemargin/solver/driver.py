@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.compiled.variables import COEF, FAR
 from widemargin.engines import Engine
-from widemargin.solver import start
+from widemargin.solver import low_rank, start
 from widemargin.solver.blocks import Blocks
 from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.level import Level, Survey
@@ -44,6 +44,8 @@ def solve(
     sums. Its pulls are reused, and it is the default guess.
     """
     run = _Run(problem, Budget(engine, problem, settings))
+    if guess is None and (guess := low_rank.guess(problem, run.budget)) is not None:
+        known = None
     run.start(guess, known)
     return run.finish(*run.converge())
 

@@ -52,7 +52,7 @@ def from_subsample(
 ) -> np.ndarray | None:
     """Set feasible coefficients by the coarse model, but not their pulls. Return those in play."""
     state, cold = root.state, root.state[PULL].copy()
-    n_support = max(np.count_nonzero(coarse.state[COEF]), 1)
+    n_support = max(int(np.count_nonzero(coarse.state[COEF])), 1)
     free = survey.n_free / n_support
     if free > ALL_FREE and n_support > CROWDED * len(coarse):
         return None

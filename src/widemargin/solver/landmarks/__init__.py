@@ -1,7 +1,6 @@
 """The one problem, restricted to the functions that a limited number of landmarks span."""
 
-from widemargin.solver.landmarks.exact import solve_if_sparse
 from widemargin.solver.landmarks.stages import refit, solve_on_landmarks
 from widemargin.solver.landmarks.task import Task
 
-__all__ = ["Task", "refit", "solve_if_sparse", "solve_on_landmarks"]
+__all__ = ["Task", "refit", "solve_on_landmarks"]

@@ -33,13 +33,17 @@ def merged(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class Basis:
-    """Features of an engine's rows, computed when asked for and never kept."""
+    """Features of an engine's rows, computed when asked for and never kept.
 
-    def __init__(self, engine: Engine, landmarks: np.ndarray) -> None:
+    A landmark is kept if the square of its new part is over `novelty` times the jitter.
+    """
+
+    def __init__(self, engine: Engine, landmarks: np.ndarray, novelty: float = 2) -> None:
         self.engine = engine
         self.landmarks = landmarks[:1]
         self.whitener = np.zeros((1, 1))  # lower triangular: features from kernel values
         self.jitter = JITTER * (engine.magnitude or 1.0)
+        self.floor = novelty * self.jitter
         self.extend(landmarks[1:])
 
     def __len__(self) -> int:
@@ -118,9 +122,9 @@ class Basis:
         if len(candidates) == 0:
             return
         within, products = self.split(candidates)
-        if products.diagonal().max() <= 2 * self.jitter:
+        if products.diagonal().max() <= self.floor:
             return
-        factor, order, rank, _ = lapack.dpstrf(products, tol=2 * self.jitter, lower=1)
+        factor, order, rank, _ = lapack.dpstrf(products, tol=self.floor, lower=1)
         kept, size = order[:rank] - 1, len(self)
         whitener = np.eye(size + rank)
         whitener[:size, :size] = self.whitener

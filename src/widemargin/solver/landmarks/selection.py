@@ -43,7 +43,7 @@ def choose(primal: Primal, count: int, random: np.random.Generator) -> np.ndarra
     )
     pulls = sums[:-1] - sums[-1] - primal.sums @ within
     least = LEAST_GAIN * primal.settings.tol * primal.objective()
-    return candidates[_greedy(products, pulls, count, 2 * basis.jitter, least)]
+    return candidates[_greedy(products, pulls, count, basis.floor, least)]
 
 
 def _greedy(

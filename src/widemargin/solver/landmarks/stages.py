@@ -40,28 +40,33 @@ def solve_on_landmarks(task: Task) -> Primal:
         if primal is None:
             first = np.unique(problem.rows[draw(subsamples.shares, sizes.pop(), random)])
             primal = Primal(Basis(task.engine, first), task.unit, settings)
-
-        def approach(n_rows: float) -> bool:
-            """Fit a subsample roughly, and return whether the limits allow going on."""
-            done = len(primal.basis) / sizes[0] / 2 if sizes else 0
-            settings.watch.show(done, f"{len(primal.basis):,} landmarks")
-            primal.load(subsamples.take(n_rows, weighted=True))
-            primal.approach(STAGE_TOL)
-            return primal.status not in (Status.MAX_ITER, Status.MAX_TIME)
-
         for size in reversed(sizes):
             if size > (have := len(primal.basis)):
-                if not approach(max(ROWS_PER_LANDMARK * min(size, 2 * have), FEWEST_ROWS)):
+                settings.watch.show(have / sizes[0] / 2, f"{have:,} landmarks")
+                if not _approach(primal, subsamples, ROWS_PER_LANDMARK * min(size, 2 * have)):
                     return primal
                 primal.basis.extend(choose(primal, min(size - have, MOST_NEW, 4 * have), random))
-        n_rows = max(ROWS_PER_LANDMARK * len(primal.basis), FEWEST_ROWS)
-        while not subsamples.whole(n_rows):
-            if not approach(n_rows):
-                return primal
-            n_rows *= ROW_GROWTH
-        primal.load(problem)
-        primal.converge()
+        settings.watch.show(0.5, f"{len(primal.basis):,} landmarks")
+        solve_on_basis(primal, subsamples)
     return primal
+
+
+def solve_on_basis(primal: Primal, subsamples: Subsamples) -> None:
+    """Solve on the landmarks that `primal` has, by way of growing subsamples."""
+    n_rows = max(ROWS_PER_LANDMARK * len(primal.basis), FEWEST_ROWS)
+    while not subsamples.whole(n_rows):
+        if not _approach(primal, subsamples, n_rows):
+            return
+        n_rows *= ROW_GROWTH
+    primal.load(subsamples.problem)
+    primal.converge()
+
+
+def _approach(primal: Primal, subsamples: Subsamples, n_rows: int) -> bool:
+    """Fit a subsample roughly, and return whether the limits allow going on."""
+    primal.load(subsamples.take(max(n_rows, FEWEST_ROWS), weighted=True))
+    primal.approach(STAGE_TOL)
+    return primal.status not in (Status.MAX_ITER, Status.MAX_TIME)
 
 
 def refit(primal: Primal, problem: Problem) -> tuple[np.ndarray, Status]:
