@@ -22,7 +22,8 @@ WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly 
 LONGEST = 12_000  # variables in one block, if the engine's lines cost more than SMO's passes
 BLOCK = 1024  # variables in a working set, at least
 BLOCK_SHARE = 1.3  # times the free variables: they hold each other back, so they move best together
-BLOCK_STEPS = 2  # per variable, before a block returns to be shrunk or chosen anew
+BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen anew ...
+LONGEST_TURN = 1e8  # ... or after so many ns, for Ctrl-C and the deadline
 
 
 def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
@@ -72,7 +73,8 @@ class Blocks:
             tol = max(0.5 * aim, enough)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
         n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
-        most = int(min(max(BLOCK_STEPS * n, 1000), budget.settings.max_steps - budget.steps))
+        most = min(max(BLOCK_STEPS * n, 1000), LONGEST_TURN / step_cost(n, precise))
+        most = int(min(most, budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
         budget.steps += steps

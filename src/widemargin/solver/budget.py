@@ -29,12 +29,11 @@ class Budget:
         # Far beyond what any convex problem has needed, yet seconds for a small one.
         self.allowance = min(settings.max_effort, 3e9 + 3e3 * len(problem.rows) ** 2)
         self.resolution = engine.rounding(True)
-        self.widest = float(np.mean(problem.upper - problem.lower))
         self.precise = settings.polish or not engine.has_float32 or len(problem.rows) < SINGLE_FROM
         if not self.precise:
             spread = np.abs(problem.linear).max() or 1.0
             size = 1 if engine.sizes is None else engine.sizes[problem.rows].mean()
-            noise = engine.rounding(False) * self.widest * size**2
+            noise = engine.rounding(False) * np.mean(problem.upper - problem.lower) * size**2
             self.precise = not (noise < SINGLE_NOISE * spread and 1e-8 < spread < 1e10)
 
     def cost(self, n_rows: int, n_centres: int) -> float:
