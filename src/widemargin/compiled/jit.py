@@ -8,18 +8,20 @@ overwrite. Here each signature has its own file, keyed by all the sources in thi
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 
 @cache
@@ -66,6 +68,18 @@ class _DiskCache(caching.NullCache):
             os.replace(file.name, Path(folder, name))
 
 
+@contextlib.contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Put off full garbage collections, which would take a tenth of the compiler's time."""
+    with global_compiler_lock:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(*thresholds[:2], 2**30)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*thresholds)
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     # Without reference counting (_nrt) loops compile and start faster, but cannot allocate.
     return numba.njit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
@@ -82,6 +96,7 @@ def loop(*, nogil: bool = True, reorder: bool = False) -> Callable[[Callable[...
         flags = {"reassoc", "nnan", "nsz", "contract"} if reorder else False
         dispatcher = _compile(function, nogil=nogil, fastmath=flags)
         dispatcher._cache = _DiskCache(function)
+        dispatcher.compile = _fewer_collections()(dispatcher.compile)
         return dispatcher
 
     return decorate
