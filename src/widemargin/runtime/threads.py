@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from operator import length_hint
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -25,8 +26,9 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SHORTEST_TASK = 60e3  # ns: waking a thread takes about as long
-_TYPICAL_TASK = 1e6  # ns: short enough to even out unequal cores, long enough to hide Python
+_SHORTEST_TASK = 100e3  # ns: waking a thread and hearing back from it take about as long
+_HEAD_START = 75e3  # ns more for the caller: it starts first, and if it ends last it never sleeps
+_TYPICAL_TASK = 2e6  # ns: short enough to even out unequal cores, long enough to hide Python
 _LONGEST_TASK = 50e6  # ns: compiled code cannot see Ctrl-C
 _TASKS_PER_THREAD = 16
 
@@ -164,8 +166,10 @@ def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
     threads = 1 if _all_busy() else thread_count()
     rounds = min(_TASKS_PER_THREAD, 1 + int(cost / _TYPICAL_TASK / threads)) if threads > 1 else 1
     n_tasks = max(min(threads * rounds, int(cost / _SHORTEST_TASK)), int(cost / _LONGEST_TASK) + 1)
-    size = -(-count // (n_tasks * multiple)) * multiple
-    return [(start, min(start + size, count)) for start in range(0, count, size)]
+    ahead = count * _HEAD_START / (cost + _HEAD_START) if threads > 1 else 0
+    size = (count - ahead) / n_tasks
+    inner = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
+    return list(pairwise(sorted({0, count, *(cut for cut in inner if cut < count)})))
 
 
 class _BlasHold:
