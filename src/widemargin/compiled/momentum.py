@@ -14,6 +14,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.compiled.jit import inner
+from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
 from widemargin.compiled.vectors import (
     fma,
@@ -27,7 +28,7 @@ from widemargin.compiled.vectors import (
     store,
     where_greater,
 )
-from widemargin.compiled.workspace import BARRED, DIAGONAL, FALLS, LAST_PULLS, MISSING, PULLS, RISES
+from widemargin.compiled.workspace import MOVING, BARRED, DIAGONAL, FALLS, LAST_PULLS, MISSING, PULLS, RISES
 
 KEPT = 0.95  # of the velocity, at most: with more, the coefficients swing
 OVERSHOOT = 4.0  # times the best push along v alone: the steps that follow make up for it
@@ -56,15 +57,20 @@ def push(
 ) -> int:
     """Push on after `n_steps` steps of SMO; return how many to take before the next push."""
     n, lanes = len(chosen), lanes_of(work)
+    keep_loops_as_written()
+    n_moving = 0
+    for t in range(n):  # a list, made without branches, spares the loops below their mispredictions
+        work[MOVING, np.uintp(n_moving)] = t
+        n_moving += velocity[t] != 0
+    moving = work[MOVING, :n_moving]
     slope = curvature = 0.0
-    n_moving = n_landed = 0
-    for t in range(n):
-        if velocity[t]:
-            slope += velocity[t] * work[PULLS, t]
-            curvature += velocity[t] * (work[LAST_PULLS, t] - work[PULLS, t])
-            v = np.uintp(chosen[t])
-            n_landed += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
-            n_moving += 1
+    n_landed = 0
+    for label in moving:
+        t = np.uint32(label)
+        slope += velocity[t] * work[PULLS, t]
+        curvature += velocity[t] * (work[LAST_PULLS, t] - work[PULLS, t])
+        v = np.uintp(chosen[t])
+        n_landed += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
     share = 0.0
     if slope > 0 and n_landed < LANDING * n_steps:
         share = KEPT if KEPT * curvature <= OVERSHOOT * slope else OVERSHOOT * slope / curvature
@@ -73,16 +79,19 @@ def push(
         store(work, PULLS, t, fma(splat(work, share), pull - load(work, LAST_PULLS, t), pull))
         store(work, LAST_PULLS, t, pull)
     n_outside = 0
-    for t in range(n):
+    for label in moving:
+        t = np.uint32(label)
+        v = np.uintp(chosen[t])
         velocity[t] *= share
-        if velocity[t]:
-            v = chosen[t]
-            place(state, v, state[COEF, v] + velocity[t], work, t)
-            n_outside += not state[LOWER, v] <= state[COEF, v] <= state[UPPER, v]
-    for t in range(n if n_outside else 0):
-        v = chosen[t]
-        while velocity[t] and not state[LOWER, v] <= state[COEF, v] <= state[UPPER, v]:
-            _hand_over(values, lines, state, chosen, work, velocity, t)
+        coef = state[COEF, v] + velocity[t]
+        place(state, v, coef, work, t)
+        moving[n_outside] = label
+        n_outside += (coef < state[LOWER, v]) | (coef > state[UPPER, v])
+    for label in moving[:n_outside]:
+        i = int(label)
+        v = chosen[i]
+        while velocity[i] and not state[LOWER, v] <= state[COEF, v] <= state[UPPER, v]:
+            _hand_over(values, lines, state, chosen, work, velocity, i)
     return max(n_moving // MOVING_PER_STEP, FEWEST_STEPS)
 
 
