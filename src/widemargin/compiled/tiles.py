@@ -19,7 +19,7 @@ import numpy as np
 from widemargin.compiled.elementary import exp2
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inline, inner, loop
-from widemargin.compiled.metrics import DOT, add_overlap, add_terms
+from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, add_overlap, add_terms
 from widemargin.compiled.packing import Chunk, Recipe, pack
 from widemargin.compiled.stores import Store
 from widemargin.compiled.vectors import (
@@ -61,6 +61,20 @@ def _write_direct(
 
 
 @inline
+def _add_rare(
+    metric: int, data: Store, centre: int, n_panel: int, chunk: Chunk, line: np.ndarray
+) -> None:
+    """Add to `line` a centre's overlaps with the chunk's rows, over the rare columns."""
+    keep_loops_as_written()
+    _, starts, columns, values, _ = data
+    for entry in range(starts[2 * centre + 1], starts[2 * centre + 2]):
+        rare, z = columns[np.uintp(entry)] - n_panel, values[np.uintp(entry)]
+        for posting in range(chunk.starts[np.uintp(rare)], chunk.starts[np.uintp(rare + 1)]):
+            at = chunk.rows[posting]
+            line[at] = add_overlap(metric, chunk.values[posting], z, line[at])
+
+
+@inline
 def _mapped(recipe: Recipe, like: np.ndarray, value: Any) -> Any:
     """Apply the scalar map to a metric or, if expanded, to minus half of a distance."""
     keep_loops_as_written()
@@ -93,19 +107,16 @@ def fill(
     With rare columns, the panels must be the whole chunk.
     """
     keep_loops_as_written()
-    direct, starts, columns, values, norms = data
-    panels, posting_starts, posting_rows, posting_values = chunk
+    (direct, starts, columns, values, norms), panels = data, chunk.panels
     metric, sparse, expanded, n_panel, n_rare = recipe[:5]
     lanes, zero, last = lanes_of(panels), splat(panels, 0), len(centres) - 1
     for c in range(len(centres) if n_rare else 0):
         for column in range(left, left + n_panels * lanes, lanes):
             store(out, top + c, column, zero)
-        centre, line = centres[c], out[top + c, left:]
-        for entry in range(starts[2 * centre + 1], starts[2 * centre + 2]):
-            rare, z = np.uintp(columns[np.uintp(entry)] - n_panel), values[np.uintp(entry)]
-            for posting in range(posting_starts[rare], posting_starts[rare + np.uintp(1)]):
-                at = posting_rows[posting]
-                line[at] = add_overlap(metric, posting_values[posting], z, line[at])
+        if metric <= SQEUCLIDEAN:  # a known metric leaves no choice inside the loop
+            _add_rare(DOT, data, centres[c], n_panel, chunk, out[top + c, left:])
+        else:
+            _add_rare(metric, data, centres[c], n_panel, chunk, out[top + c, left:])
     staged, minus_half = room_on_stack(panels, GROUP), np.float32(-0.5)
     for panel in range(n_panels):
         base, column = (first_panel + panel) * (n_panel + 1), left + panel * lanes
