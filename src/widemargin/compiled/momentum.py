@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled.jit import inner
 from widemargin.compiled.hints import keep_loops_as_written
+from widemargin.compiled.jit import inner
 from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
 from widemargin.compiled.vectors import (
     fma,
@@ -28,7 +28,16 @@ from widemargin.compiled.vectors import (
     store,
     where_greater,
 )
-from widemargin.compiled.workspace import MOVING, BARRED, DIAGONAL, FALLS, LAST_PULLS, MISSING, PULLS, RISES
+from widemargin.compiled.workspace import (
+    BARRED,
+    DIAGONAL,
+    FALLS,
+    LAST_PULLS,
+    MISSING,
+    MOVING,
+    PULLS,
+    RISES,
+)
 
 KEPT = 0.95  # of the velocity, at most: with more, the coefficients swing
 OVERSHOOT = 4.0  # times the best push along v alone: the steps that follow make up for it

@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 
 from widemargin.compiled.elementary import exp2
-from widemargin.compiled.hints import keep_loops_as_written
+from widemargin.compiled.hints import keep_loops_as_written, prefetch
 from widemargin.compiled.jit import inline, inner, loop
 from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, add_overlap, add_terms
 from widemargin.compiled.packing import Chunk, Recipe, pack
 from widemargin.compiled.stores import Store
 from widemargin.compiled.vectors import (
+    CACHE_LINE,
     add_to,
     fma,
     lanes_of,
@@ -40,6 +41,7 @@ Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSC matrix: indptr, indic
 IDENTITY, DECAY, POWER = range(3)  # v;  2 ** (scale v);  (scale v + offset) ** degree
 GROUP = 4  # centres that share each load of a panel
 BATCH = 48  # centres whose values for one panel fit beside it in the first-level cache
+LINES_AHEAD = 8  # of a block, whose lines lie too far apart for the CPU to foresee them
 
 
 @inline
@@ -148,8 +150,11 @@ def fill(
                 value = _mapped(recipe, out, value)
                 if len(weights):
                     total = fma(value, splat(out, weights[np.uintp(c)]), total)
-                else:
-                    store(out, top + c, column, value)
+                    continue
+                store(out, top + c, column, value)
+                if last >= LINES_AHEAD and len(out) > BATCH:
+                    for lane in range(0, lanes, CACHE_LINE // out.itemsize):
+                        prefetch(out, (top + c + LINES_AHEAD) * out.shape[1] + column + lane)
         if len(weights):
             store(out, top, column, total)
 
