@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from widemargin.runtime import Watch
-from widemargin.tuning import automatic, refit
+from widemargin.tuning import automatic
 
 WIDE = {"Cs": 2.0 ** np.arange(-5, 14, 2), "gammas": 2.0 ** np.arange(-9, 8, 2)}
 
@@ -97,22 +97,9 @@ def test_no_time_at_all_still_gives_a_model():
     assert search.predict(X).shape == y.shape
 
 
-@pytest.mark.filterwarnings("ignore:Solver terminated early")
-def test_a_refit_that_is_cut_off_gives_way_to_a_finished_one(monkeypatch):
-    X, y = make_moons(900, noise=0.2, random_state=0)
-    monkeypatch.setattr(refit, "FEWEST_ROWS", 200)
-    search = wm.SVCCV([10], [2], max_time=1e6)
-    whole = wm.SVC(C=10, gamma=2).fit(X, y)
-    np.testing.assert_array_equal(search.fit(X, y).best_estimator_.dual_coef_, whole.dual_coef_)
-
-    def cut_off(self, X, y, weights, fit=wm.SVC.fit):
-        return fit(self.set_params(max_iter=1 if weights is None else -1), X, y, weights)
-
-    monkeypatch.setattr(wm.SVC, "fit", cut_off)
-    with pytest.warns(ConvergenceWarning, match="about 200 of them"):
-        model = search.fit(X, y).best_estimator_
-    assert model.score(X, y) > 0.95
-    np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
+def test_the_refit_does_not_keep_the_time_limit():
+    search = wm.SVCCV([10], [2], max_time=1e6).fit(*make_moons(300, noise=0.2, random_state=0))
+    assert search.best_estimator_.max_time is None
 
 
 def test_progress_names_the_best_score(capsys):

@@ -20,6 +20,7 @@ from widemargin.estimators import diagnosis
 from widemargin.estimators.balance import restore_zero_sums
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
+from widemargin.estimators.rehearsal import Rehearsal
 from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.expansion import Expansion
@@ -158,21 +159,30 @@ class BaseSVM(KernelMachine, ABC):
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, targets, weights)
         diagnosis.warn_if_asymmetric(engine, kernel, sample.rows)
-        settings = self._settings(watch, polish=len(sample.rows) <= POLISHED_ROWS)
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None
-        outputs = self._solve(Fit(engine, sample, settings, sample_weight, previous))
-        restore_zero_sums(outputs, engine, sample.weights)
-        self._collect(outputs, data, engine, sample, kernel)
+
+        def fit(model: BaseSVM, sample: Sample, watch: Watch) -> Outputs:
+            settings = model._settings(watch, polish=len(sample.rows) <= POLISHED_ROWS)
+            outputs = model._solve(Fit(engine, sample, settings, sample_weight, previous))
+            restore_zero_sums(outputs, engine, sample.weights)
+            model._collect(outputs, data, engine, sample, kernel)
+            return outputs
+
+        rehearsal = None  # with `warm_start`, the next fit needs what this one reaches
+        if self._rehearses and self.max_time is not None and not self.warm_start:
+            rehearsal = Rehearsal(self, sample, watch, fit)
+        outputs = fit(self, sample, watch)
         watch.show(1, f"violation {self.kkt_violation_:.2g}")
-        if self.fit_status_:
-            diagnosis.warn_unfinished(self, outputs, data)
+        if self.fit_status_ == 0:
+            self._diagnose(outputs, data, engine, sample)
+        elif rehearsal and watch.expired() and rehearsal.replaces(self, data):
+            diagnosis.warn_subsampled(self, rehearsal.n_rows)
         else:
-            diagnosis.warn_if_useless(
-                self, outputs, data, engine, sample.rows, self._spread(sample)
-            )
+            diagnosis.warn_unfinished(self, outputs, data)
 
     _sums_to_zero = True  # whether the coefficients do, so that a linear kernel may be shifted
+    _rehearses = False  # whether it has `_losses`, and a fit that is cut off may be useless
 
     @abstractmethod
     def _targets(
@@ -183,6 +193,9 @@ class BaseSVM(KernelMachine, ABC):
     @abstractmethod
     def _solve(self, fit: Fit) -> Outputs:
         """Solve one problem for each output of the fitted function."""
+
+    def _diagnose(self, outputs: Outputs, data: Data, engine: Engine, sample: Sample) -> None:
+        diagnosis.warn_if_useless(self, outputs, data, engine, sample.rows, self._spread(sample))
 
     def _spread(self, sample: Sample) -> float:
         return 1.0

@@ -13,7 +13,6 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
-from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.kernels import Kernel, Sigmoid
@@ -100,6 +99,14 @@ def warn_unfinished(estimator: Any, outputs: Outputs, data: Data) -> None:
     _warn(f"Solver terminated early {reason} {reached}", ConvergenceWarning)
 
 
+def warn_subsampled(estimator: Any, n_rows: int) -> None:
+    _warn(
+        f"Solver terminated early (max_time={estimator.max_time}), so the model is one fitted on "
+        f"{n_rows:,} of the rows, which predicts better. Raise max_time.",
+        ConvergenceWarning,
+    )
+
+
 def warn_if_useless(
     estimator: Any,
     outputs: Outputs,
@@ -142,12 +149,12 @@ def warn_if_useless(
     _warn(message, KernelWarning)
 
 
-def warn_if_targets_dwarf_C(estimator: Any, output: Output, y: np.ndarray) -> None:
+def warn_if_targets_dwarf_C(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
     """Catch regression on prices and the like, where the usual C leaves a constant."""
-    if np.ptp(y) < WIDE_TARGETS or output.status is not Status.CONVERGED:
+    if np.ptp(y) < WIDE_TARGETS:
         return
     spread = np.ptp(np.percentile(y, [25, 75]))
-    if spread > WIDE_TARGETS and np.ptp(output.sums) < FLAT_DECISION * spread > estimator.C:
+    if spread > WIDE_TARGETS and outputs.swings[0] < FLAT_DECISION * spread > estimator.C:
         _warn(
             f"The targets spread over {spread:.2g}, but at C={estimator.C:g} the model is nearly "
             "constant. Scale the targets, for example with TransformedTargetRegressor, or raise C.",

@@ -37,6 +37,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
 class _BaseSVR(KernelRegressor, BaseSVM):
     C: float
+    _rehearses = True
 
     @abstractmethod
     def _problem(
@@ -54,7 +55,6 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
         output = self._fit_centred(fit, rows, y - middle, weights)
         output.intercept += middle
-        diagnosis.warn_if_targets_dwarf_C(self, output, y)
         return Outputs.of(output)
 
     def _fit_centred(
@@ -77,6 +77,13 @@ class _BaseSVR(KernelRegressor, BaseSVM):
     ) -> None:
         super()._collect(outputs, data, engine, sample, kernel)
         self.support_targets_ = sample.targets[self.support_]
+
+    def _diagnose(self, outputs: Outputs, data: Data, engine: Engine, sample: Sample) -> None:
+        diagnosis.warn_if_targets_dwarf_C(self, outputs, sample.targets[sample.rows])
+        super()._diagnose(outputs, data, engine, sample)
+
+    def _losses(self, X: Any, targets: np.ndarray) -> np.ndarray:
+        return np.abs(self._values(X) - targets)
 
     def _spread(self, sample: Sample) -> float:
         return float(np.ptp(sample.targets[sample.rows]))

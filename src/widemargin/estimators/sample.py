@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,14 @@ class Sample:
         self._first = engine.first_copies(targets)
         self.weights = self.merge(self.own_weights)
         self.rows = (self.weights > 0).nonzero()[0]
+
+    def part(self, rows: np.ndarray) -> Sample:
+        """Return the sample of some of `self.rows`, with their copies."""
+        part, chosen = copy.copy(self), np.zeros(len(self.targets), bool)
+        chosen[rows] = True
+        part.rows, part.weights = chosen.nonzero()[0], self.weights * chosen
+        part.own_weights = self.own_weights * chosen[self.firsts(np.arange(len(chosen)))]
+        return part
 
     def merge(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each row onto the first of its copies."""

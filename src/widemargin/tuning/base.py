@@ -36,7 +36,7 @@ from widemargin.tuning import automatic
 from widemargin.tuning.automatic import Axis
 from widemargin.tuning.grid import Cell, Grid
 from widemargin.tuning.inputs import Inputs
-from widemargin.tuning.refit import Refit
+from widemargin.tuning.refit import refit
 from widemargin.tuning.results import tabulate
 from widemargin.tuning.scales import Scales, gamma_names, with_gamma
 from widemargin.tuning.scoring import Scoring
@@ -109,8 +109,9 @@ class BaseSearch(BaseEstimator, ABC):
                 left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
                 model = clone(configure(best)).set_params(verbose=self.verbose, max_time=left)
                 try:
-                    refit = Refit(model, inputs, self._scorer())
-                    self.best_estimator_ = refit.run(self.preprocess, X, y, sample_weight)
+                    self.best_estimator_ = refit(
+                        model, self.preprocess, X, y, sample_weight, inputs.weighed
+                    )
                 except BaseException as error:
                     error.add_note(f"The search had finished, and chosen {self.best_params_}.")
                     raise

@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import validate_data
 
 from widemargin.engines import PRECOMPUTED, LocalData, count_rows
+from widemargin.estimators.rehearsal import LEAST_PER_CLASS
 from widemargin.estimators.sample import overwrite_unweighted
 from widemargin.estimators.validation import (
     check_features,
@@ -23,8 +24,7 @@ from widemargin.estimators.validation import (
 from widemargin.kernels.rules import InvalidParameterError
 from widemargin.tuning.study import Split, Study
 
-LEAST_PER_CLASS = 40  # rows that a subsample keeps of a rare class, and of each side of a split ...
-FEW_SPLITS = 20  # ... but past so many splits, fewer of each side
+FEW_SPLITS = 20  # a subsample keeps as many rows of each side as of a rare class; past here, fewer
 
 
 class Inputs:
