@@ -29,6 +29,8 @@ from widemargin.panels import Terms, padded
 
 BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
 ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time
+FINE = 0.25  # under this error, so few signs are in doubt that a bound for each row gains nothing
+SAMPLE = 64  # rows
 WORTH_BOUNDING = 1e5  # ns of a product: with less, finding the bound costs what float32 saves
 STREAMING = 4  # rows: what reading the centres from memory costs, however few rows there are
 
@@ -71,7 +73,8 @@ class Expansion:
     def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         """Return f(X), of shape (n_outputs, n_rows), and a bound on each output's error.
 
-        The bound is None in float64, which is used unless `rough` allows float32.
+        The bound is None in float64, which is used unless `rough` allows float32. That of a
+        single output may be an array, with an item for each row.
         """
         n_rows, errors = count_rows(X), None
         if len(self._everything) == 0:
@@ -80,20 +83,38 @@ class Expansion:
             sums = self.weights(X)
         else:
             engine = self._engine_beside(X)
-            source = engine.adopt(X)
+            source, rows = engine.adopt(X), np.arange(n_rows)
             cost = engine.cost(n_rows + STREAMING, engine.n_rows, False)
-            if rough and engine.has_float32 and cost > WORTH_BOUNDING:
-                unit = engine.rounding(False, source)
-                errors = unit * self._masses if unit * self._masses.mean() < ROUGHEST else None
-            sums = engine.reduce(
-                source, np.arange(n_rows), self._everything, self._terms, errors is None
-            )
+            rough = rough and engine.has_float32 and cost > WORTH_BOUNDING
+            if rough and (found := self._rough_sums(engine, source, rows)):
+                sums, errors = found
+            else:
+                sums = engine.reduce(source, rows, self._everything, self._terms, True)
         sums += self.intercept[:, None]
         if not math.isfinite(sums.sum()):
             raise ValueError(
                 "The kernel overflows on these rows. Scale them as the training rows were."
             )
         return sums, errors
+
+    def _rough_sums(
+        self, engine: Engine, source: Any, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the sums in float32 with their bounds, unless too many signs would be in doubt."""
+        errors = engine.rounding(False, source) * self._masses
+        by_row = len(errors) == 1 and errors[0] > FINE and len(rows) > SAMPLE and self._bounds_rows
+        if by_row and (found := engine.rough_sums(source, rows, self.coefficients.toarray()[:, 0])):
+            return found[0][None], found[1][None]
+        if errors.mean() < ROUGHEST:
+            return engine.reduce(source, rows, self._everything, self._terms, False), errors
+        return None
+
+    @cached_property
+    def _bounds_rows(self) -> bool:
+        """Whether a bound for each row is worth having, to judge by some of the centres."""
+        engine, some = self._engine, self._everything[:: len(self._everything) // SAMPLE + 1]
+        found = engine.rough_sums(engine.own, some, self.coefficients.toarray()[:, 0])
+        return found is not None and bool(np.median(found[1]) < ROUGHEST)
 
     def not_negative(self, X: Any) -> np.ndarray:
         """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""

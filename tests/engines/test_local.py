@@ -151,3 +151,25 @@ def test_few_rows_meet_centres_that_stay_packed(data, kernel, precise):
         sums = engine.reduce(source, np.arange(len(new)), centres, terms, precise)
         bound = (engine.rounding(precise, source) + 1e-14) * matrix.sum(axis=0).max()
         assert np.abs(sums - matrix.T @ K[np.ix_(centres, new)]).max() <= bound < 0.1
+
+
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("name", ["rbf", "sharp rbf", "poly"])
+@pytest.mark.parametrize("n_centres", [1, 200])
+def test_each_row_has_a_bound_of_its_own(data, name, n_centres):
+    random = np.random.default_rng(0)
+    X = DATA[data](random)
+    kernel, formula = kernel_and_formula(name, X)
+    # Rows at every distance from a centre, so that the kernel's values have every size.
+    new = X[0] + (X[200:] - X[0]) * np.geomspace(1e-2, 3, 100)[:, None]
+    engine, K = LocalData(X[:n_centres]).engine(kernel), formula(new, X[:n_centres])
+    source = engine.adopt(new)
+    for coefficients in random.normal(size=n_centres), random.uniform(1, 2, n_centres):
+        worst = engine.rounding(False, source) * np.abs(coefficients).sum()
+        found = engine.rough_sums(source, np.arange(100), coefficients)
+        if found is None:
+            assert worst > 1e-3 * np.abs(coefficients).sum()
+            continue
+        assert (np.abs(found[0] - K @ coefficients) <= found[1]).all()
+        assert found[1].max() <= 1.03 * worst
+        assert found[1].min() < 0.5 * worst or name == "rbf" or data in ("zeros", "positive")

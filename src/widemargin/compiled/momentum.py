@@ -75,10 +75,10 @@ def push(
     slope = curvature = 0.0
     n_landed = 0
     for label in moving:
-        t = np.uint32(label)
-        slope += velocity[t] * work[PULLS, t]
-        curvature += velocity[t] * (work[LAST_PULLS, t] - work[PULLS, t])
-        v = np.uintp(chosen[t])
+        at = np.uint32(label)
+        slope += velocity[at] * work[PULLS, at]
+        curvature += velocity[at] * (work[LAST_PULLS, at] - work[PULLS, at])
+        v = np.uintp(chosen[at])
         n_landed += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
     share = 0.0
     if slope > 0 and n_landed < LANDING * n_steps:
@@ -89,11 +89,11 @@ def push(
         store(work, LAST_PULLS, t, pull)
     n_outside = 0
     for label in moving:
-        t = np.uint32(label)
-        v = np.uintp(chosen[t])
-        velocity[t] *= share
-        coef = state[COEF, v] + velocity[t]
-        place(state, v, coef, work, t)
+        at = np.uint32(label)
+        v = np.uintp(chosen[at])
+        velocity[at] *= share
+        coef = state[COEF, v] + velocity[at]
+        place(state, v, coef, work, at)
         moving[n_outside] = label
         n_outside += (coef < state[LOWER, v]) | (coef > state[UPPER, v])
     for label in moving[:n_outside]:

@@ -123,6 +123,15 @@ class Engine(ABC):
         terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
         return self.reduce(self.own, rows, centres, terms, precise)[0]
 
+    def rough_sums(
+        self, source: Any, rows: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return K[rows of `source`, all own rows] @ coefficients in float32, and error bounds.
+
+        Each row has a bound of its own. Return None if `rounding` is all that is known.
+        """
+        return None
+
     def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
         """Return `product` for rows that will be asked for many times."""
         return partial(self.product, rows)

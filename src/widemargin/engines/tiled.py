@@ -14,9 +14,11 @@ import numpy as np
 
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import dot_rows, sum_rows
+from widemargin.compiled.tiles import DECAY
 from widemargin.engines.base import Engine
 from widemargin.kernels import MetricKernel
 from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
+from widemargin.panels.maps import MOST_DECAY_ERROR, decay_error
 
 
 class TileEngine(Engine):
@@ -57,6 +59,26 @@ class TileEngine(Engine):
         self, source: Rows, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
     ) -> np.ndarray:
         return self.tiler.product(source, rows, self.own, centres, terms, precise)
+
+    def rough_sums(
+        self, source: Rows, rows: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        unit, everything = self.rounding(False, source), np.arange(self.n_rows)
+        if self.sizes is not None and unit < np.inf:
+            lengths = self.own.squared_lengths, source.squared_lengths
+            own, new = np.split(self.tiler.map.sizes(np.concatenate(lengths)), [self.n_rows])
+            terms = np.array([0, self.n_rows]), everything, coefficients
+            (sums,) = self.reduce(source, rows, everything, terms, False)
+            return sums, unit * np.abs(coefficients * own).sum() * new[rows]
+        if self.tiler.map.opcode != DECAY or not unit < MOST_DECAY_ERROR:
+            return None
+        # Summed apart, the two signs also give Σ |coefficient| k.
+        order, mass = np.argsort(coefficients < 0, kind="stable"), np.abs(coefficients).sum()
+        starts = np.array([0, np.count_nonzero(coefficients >= 0), self.n_rows])
+        plus, minus = self.reduce(
+            source, rows, everything, (starts, order, coefficients[order]), False
+        )
+        return plus + minus, mass * decay_error(unit, (plus - minus) / (mass or 1))
 
     def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
         if lazy and len(rows) <= self.tiler.most_packed:

@@ -20,10 +20,11 @@ from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.panels.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
 from widemargin.panels.maps import CompiledMap
 from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room
-from widemargin.runtime import aligned, parallel_map, scratch, spans
+from widemargin.runtime import aligned, parallel_map, scratch, spans, thread_count
 
 CHUNK_BYTES = 1 << 14  # of panels that reuse a batch of centres: they stay in the first-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
+LONGEST_CHUNK = 1e8  # ns: compiled code cannot see Ctrl-C
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
 EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
 FEW_ROWS = 8  # a panel of so few would be mostly padding, so the centres take the lanes
@@ -242,4 +243,12 @@ class Tiler:
 
         if len(which):
             cost = len(which) * (len(chosen) + 8) * self.cost(precise)
-            parallel_map(run, spans(len(which), cost, WIDEST))
+            parallel_map(run, spans(len(which), cost, self._least_rows(len(which), cost)))
+
+    def _least_rows(self, n_rows: int, cost: float) -> int:
+        """The rows of the shortest task. Postings want whole chunks, as many for each thread."""
+        if self.layout.n_rare == 0:
+            return WIDEST
+        threads = thread_count()
+        n_tasks = max(-(-n_rows // (threads * POSTED_ROWS)) * threads, int(cost / LONGEST_CHUNK))
+        return padded(-(-n_rows // n_tasks))

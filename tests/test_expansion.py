@@ -1,0 +1,26 @@
+"""Signs found in float32 are those of float64."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from widemargin import kernels
+from widemargin.expansion import Expansion
+
+
+@pytest.mark.parametrize(
+    "kernel", [kernels.RBF(gamma=4.0), kernels.Polynomial(degree=3, gamma=0.1, coef0=1.0)], ids=str
+)
+def test_large_coefficients_leave_few_signs_in_doubt(kernel):
+    random = np.random.default_rng(0)
+    centres, X = random.normal(size=(2, 1500, 4))
+    centres[0] = 15  # one far row loosens the bound that all rows would share
+    coefficients = random.choice([-100.0, 100.0], size=(1500, 1))
+    coefficients[0] = 1
+    exact = kernel(X, centres) @ coefficients[:, 0]
+    intercept = 1e-7 - exact[:1]  # the first row's sign is beyond float32
+    expansion = Expansion(kernel, centres, sp.csc_array(coefficients), intercept)
+    (values,), (errors,) = expansion.evaluate(X, rough=True)
+    assert (np.abs(values - exact - intercept) <= errors).all()
+    assert np.median(errors) < 0.5
+    np.testing.assert_array_equal(expansion.not_negative(X), exact + intercept >= 0)
