@@ -19,7 +19,7 @@ from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
 from widemargin.solver import Problem, Settings, Solution, largest_small, solves_at_once
 
-SHARED = 1700  # rows: folds with fewer spend their time in Python, where threads only contend
+ALONE = 1200  # rows of a lone pair: past this, Python counts little, and folds gain from threads
 NO_SIGMOIDS = np.empty((0, 2))
 
 
@@ -147,7 +147,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
 class _ExactSVC(_BaseSVC):
     def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
         """With more classes, the pairs already take the threads."""
-        alone = len(self.classes_) == 2 and n_rows > SHARED
+        alone = len(self.classes_) == 2 and n_rows > ALONE
         return self._pairs_at_once(fit, n_rows) if alone else 1
 
     @abstractmethod
@@ -274,8 +274,9 @@ class SVC(_ExactSVC):
 
     def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
         cold = fit.previous is None and np.inf > self.C
+        most = min(largest_small(fit.settings), ALONE if len(self.classes_) == 2 else np.inf)
         first, second = sizes
-        return (first * second > 0) & (first + second <= largest_small(fit.settings) * cold)
+        return (first * second > 0) & (first + second <= most * cold)
 
     def _problem(
         self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float

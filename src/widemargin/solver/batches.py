@@ -31,7 +31,6 @@ from widemargin.solver.driver import AIM, POLISHED, solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 from widemargin.solver.squares import Squares, largest_small
 
-SMALL_ALONE = 800  # variables of a lone cell that is compiled: it spares only one call of `solve`
 TINY = 400  # variables: below, starting again in float64 is quicker than a check from Python
 PATIENCE = 5e5  # ns of SMO beyond the usual steps: a Newton step from Python would take as long
 EASY_STEPS = 4  # per variable: once a factor needs more, the next are better off with Newton steps
@@ -129,8 +128,7 @@ class _Walk:
         coefficients, decisions = np.zeros((2, *self.shape[1:], starts[-1]))
         rows, facts = np.zeros(starts[-1], np.intp), np.zeros((len(self.statuses), 3))
         self.results = Results(starts, rows, coefficients, decisions, facts)
-        alone = len(facts) == len(batch.sides) == 1
-        self.small = self.longest <= (SMALL_ALONE if alone else largest_small(self.settings))
+        self.small = self.longest <= largest_small(self.settings)
         self.precise = batch.precise
         self.memory = np.empty((N_FIELDS + 1) * self.longest)
         self.room: tuple[Square, Stored] | None = None
