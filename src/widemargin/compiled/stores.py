@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.jit import loop
-from widemargin.compiled.metrics import CHI2, MANHATTAN, SQEUCLIDEAN
+from widemargin.compiled.hints import keep_loops_as_written, prefetch
+from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.metrics import DOT, SQEUCLIDEAN
+from widemargin.compiled.vectors import CACHE_LINE
+
+READ_AHEAD = 256  # values: a row is read out of order, which the CPU cannot foresee
 
 
 class Store(NamedTuple):
@@ -31,54 +35,97 @@ class Store(NamedTuple):
         return Store(direct, starts, self.columns[entries], self.values[entries], self.norms[rows])
 
 
+class Plan(NamedTuple):
+    """Where the columns of a matrix go in a store."""
+
+    places: np.ndarray  # of each column if dense, else of each value; -1 counts only in the norm
+    order: np.ndarray  # if dense, the column at each place, and then those with none
+    shifts: np.ndarray  # by place, and last a 0 for the columns with none
+    n_panel: int
+    metric: int
+
+
+@inner
+def _norm_term(metric: int, value: float) -> float:
+    return value * value if metric == SQEUCLIDEAN else 0.0 if metric == DOT else abs(value)
+
+
 @loop()
-def split_rows(
-    values: np.ndarray,
+def split_dense(X: np.ndarray, plan: Plan, store: Store, first: int, count: bool) -> None:
+    """Distribute the rows of X, less each column's shift, into `store` from its row `first` on.
+
+    With `count`, only the numbers of entries are written, into ``store.starts[1:]``. Zeros come
+    at random, so no branch depends on them.
+    """
+    keep_loops_as_written()
+    _, order, shifts, n_panel, metric = plan
+    direct, starts, columns, values, norms = store
+    n_direct, n_places = direct.shape[1], len(shifts) - 1
+    for i in range(len(X)):
+        row, x = first + i, X[i]
+        for column in range(0, len(x), CACHE_LINE // X.itemsize):
+            prefetch(x, column + max(len(x), READ_AHEAD))
+        if count:
+            for half, (low, high) in enumerate(((n_direct, n_panel), (n_panel, n_places))):
+                total = 0
+                for place in range(low, high):
+                    total += x[order[np.uintp(place)]] != shifts[np.uintp(place)]
+                starts[2 * row + 1 + half] = total
+            continue
+        for place in range(n_direct):
+            direct[np.uintp(row), place] = x[order[place]] - shifts[place]
+        entry, end, place, norm = starts[2 * row], starts[2 * row + 2], n_direct, 0.0
+        while entry < end and place < n_places:
+            value = x[order[np.uintp(place)]] - shifts[np.uintp(place)]
+            columns[np.uintp(entry)], values[np.uintp(entry)] = place, value
+            entry, place = entry + (value != 0), place + 1
+        for entry in range(starts[2 * row], end):
+            norm += _norm_term(metric, values[np.uintp(entry)])
+        for column in order[n_places:]:
+            norm += _norm_term(metric, x[column])
+        norms[row] = norm
+
+
+@loop()
+def split_sparse(
+    data: np.ndarray,
     bounds: np.ndarray,
-    places: np.ndarray,
-    shifts: np.ndarray,
-    dense: bool,
-    n_panel: int,
-    metric: int,
+    plan: Plan,
     store: Store,
     first: int,
     last: int,
     count: bool,
 ) -> None:
-    """Distribute the rows `first` to `last` of a matrix into `store`, less each column's shift.
-
-    Row i holds ``values[bounds[i]:bounds[i + 1]]``. `places` has one item per column if the matrix
-    is `dense`, else one per value; -1 marks a column that counts only in the norm. With `count`,
-    only the number of entries is written, into ``store.starts[1:]``.
-    """
-    direct, starts, columns, entries, norms = store
+    """Like `split_dense`, for some rows of a CSR matrix. Only its direct columns are shifted."""
+    places, _, shifts, n_panel, metric = plan
+    direct, starts, columns, values, norms = store
     n_direct = direct.shape[1]
     for row in range(first, last):
-        frequent = 0 if count else starts[2 * row]
-        rare = 0 if count else starts[2 * row + 1]
-        offset = bounds[row] if dense else 0
-        norm = 0.0
-        if not (count or dense):
-            for place in range(n_direct):
-                direct[row, place] = -shifts[place]
-        for index in range(bounds[row], bounds[row + 1]):
-            place = places[np.uintp(index - offset)]
-            value = values[np.uintp(index)] - shifts[place]
-            if 0 <= place < n_direct:
-                if not count:
-                    direct[row, place] = value
-            elif value != 0:
-                norm += value * value if metric == SQEUCLIDEAN else abs(value)
-                if place >= 0:
-                    entry = frequent if place < n_panel else rare
-                    frequent += place < n_panel
-                    rare += place >= n_panel
-                    if not count:
-                        columns[entry], entries[entry] = place, value
         if count:
-            starts[2 * row + 1], starts[2 * row + 2] = frequent, rare
-        elif metric in (SQEUCLIDEAN, MANHATTAN, CHI2):
-            norms[row] = norm
+            kept = rare = 0
+            for index in range(bounds[row], bounds[row + 1]):
+                place, filled = places[np.uintp(index)], data[np.uintp(index)] != 0
+                kept, rare = (
+                    kept + (filled & (place >= n_direct)),
+                    rare + (filled & (place >= n_panel)),
+                )
+            starts[2 * row + 1], starts[2 * row + 2] = kept - rare, rare
+            continue
+        for place in range(n_direct):
+            direct[row, place] = -shifts[place]
+        frequent, rare, norm = starts[2 * row], starts[2 * row + 1], 0.0
+        for index in range(bounds[row], bounds[row + 1]):
+            place, value = places[np.uintp(index)], np.float64(data[np.uintp(index)])
+            if 0 <= place < n_direct:
+                direct[row, place] = value - shifts[place]
+                continue
+            norm += _norm_term(metric, value)
+            if (place >= 0) & (value != 0):
+                is_rare = place >= n_panel
+                entry = np.uintp(frequent + (rare - frequent) * is_rare)
+                columns[entry], values[entry] = place, value
+                frequent, rare = frequent + 1 - is_rare, rare + is_rare
+        norms[row] = norm
 
 
 @loop()

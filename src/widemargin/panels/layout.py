@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from widemargin.compiled.metrics import CODES
-from widemargin.compiled.stores import Store, first_copies, split_rows
+from widemargin.compiled.stores import Plan, Store, first_copies, split_dense, split_sparse
 from widemargin.runtime import parallel_map, spans
 
 SAMPLE_ROWS = 127  # enough to find a column's usual value and to estimate its density
@@ -171,7 +172,8 @@ class Layout:
         return direct
 
     def _assign(self, direct: np.ndarray, density: np.ndarray | None) -> None:
-        self._table: np.ndarray | None = None  # the place of every column
+        for stale in "_table", "_dense_order":
+            vars(self).pop(stale, None)
         n_columns = self.n_panel = len(direct)
         self.n_direct = int(np.count_nonzero(direct))
         self.sparse = self.n_direct < self.width
@@ -199,15 +201,17 @@ class Layout:
         shifted = np.flatnonzero(self.medians)
         return shifted if self.used is None else self.used[shifted], self.medians[shifted]
 
+    @cached_property
+    def _table(self) -> np.ndarray:
+        table = np.full(self.width, -1)
+        table[self.used] = self.places
+        return table
+
     def places_of(self, columns: np.ndarray) -> np.ndarray:
         """Return the place of each column, or -1 if the planned matrix had nothing in it."""
         if self.used is None:
             return self.places[columns]
-        if self._table is None and self.width <= max(8 * len(columns), TABLED_COLUMNS):
-            table = np.full(self.width, -1)
-            table[self.used] = self.places
-            self._table = table
-        if self._table is not None:
+        if self.width <= max(8 * len(columns), TABLED_COLUMNS):
             return self._table.take(columns)
         if len(self.used) == 0:
             return np.full(len(columns), -1)
@@ -230,31 +234,40 @@ class Layout:
         if dense and not self.sparse:
             np.subtract(X, self.medians, out=direct)
             return Rows(store, self.metric)
-        places = self.places_of(np.arange(self.width) if dense else X.indices)
-        plan = places, self.shifts, dense, self.n_panel, CODES[self.metric]
-        tasks = spans(n_rows, 2.0 * (X.size if dense else len(places)))
-        # A dense X is read a block at a time, since it may have another order or dtype.
-        whole = _entries(X, 0, n_rows) if len(tasks) == 1 or not dense else None
+        if dense:
+            plan = self._plan(self.places[:0], self._dense_order)
+        else:
+            plan = self._plan(self.places_of(X.indices), _NO_PLACES)
+            entries = _read_only(X.data), X.indptr.astype(np.intp)
 
         def split(span: tuple[int, int], count: bool) -> None:
-            split_rows(*(whole or _entries(X, *span)), *plan, store, *span, count)
+            if dense:  # a block at a time, since X may have another order or dtype
+                split_dense(_read_only(X[slice(*span)], np.float64), plan, store, span[0], count)
+            else:
+                split_sparse(*entries, plan, store, *span, count)
 
+        tasks = spans(n_rows, 1.0 * X.size if dense else 3.0 * len(plan.places))
         parallel_map(lambda span: split(span, True), tasks)
         size = np.add.accumulate(starts, out=starts)[-1]
         store = Store(direct, starts, np.empty(size, np.uint32), np.empty(size), norms)
         parallel_map(lambda span: split(span, False), tasks)
         return Rows(store, self.metric)
 
+    def _plan(self, places: np.ndarray, order: np.ndarray) -> Plan:
+        return Plan(places, order, self.shifts, self.n_panel, CODES[self.metric])
 
-def _entries(X: Any, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return values, and where each row starts among them: valid from `first` to `last`."""
-    if isinstance(X, np.ndarray):
-        values = np.ascontiguousarray(X[first:last], np.float64).reshape(-1)
-        bounds = np.arange(-first, last - first + 1) * X.shape[1]
-    else:
-        values, bounds = np.ascontiguousarray(X.data).view(), X.indptr.astype(np.intp)
-    values.setflags(write=False)  # one signature for all callers
-    return values, bounds
+    @cached_property
+    def _dense_order(self) -> np.ndarray:
+        """The column at each place, and then those with none."""
+        places = self.places_of(np.arange(self.width))
+        return np.argsort(np.where(places < 0, self.width, places), kind="stable").astype(np.uint32)
+
+
+def _read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """Return a contiguous view or copy, so that all callers share one compiled signature."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def _medians(sample: np.ndarray) -> np.ndarray:
