@@ -95,6 +95,8 @@ class TileEngine(Engine):
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
+        if self.layout.metric != "dot":  # a distance, so one row tells for all
+            return np.full(self.n_rows, self.tiler.map.apply(np.zeros(1))[0])
         with np.errstate(over="ignore", invalid="ignore"):
             return self.tiler.map.apply(self.own.self_metric())
 

@@ -78,7 +78,9 @@ class KernelMachine(BaseEstimator):
         self.support_vectors_, self.dual_coef_ = centres, dual_coef
 
     def _dual_coefficients(self, coefficients: sp.csc_array, n_support: np.ndarray) -> np.ndarray:
-        return coefficients.toarray().T
+        out = np.zeros((1, coefficients.shape[0]))
+        out[0, coefficients.indices] = coefficients.data
+        return out
 
     @property
     def coef_(self) -> Any:

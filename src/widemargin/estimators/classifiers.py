@@ -20,6 +20,7 @@ from widemargin.runtime import spread_map
 from widemargin.solver import Problem, Settings, Solution, largest_small, solves_at_once
 
 ALONE = 1200  # rows of a lone pair: past this, Python counts little, and folds gain from threads
+CONTENDING = 500  # rows: `solve` spends so much of a smaller pair in Python that threads slow it
 NO_SIGMOIDS = np.empty((0, 2))
 
 
@@ -65,7 +66,9 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
 
         together = self._batched(fit, sizes)
         tasks = list((~together).nonzero()[0][:, None])
-        at_once = self._pairs_at_once(fit, int(sizes.sum(axis=0).max())) if n_pairs > 1 else 1
+        largest = sum(sorted(map(len, members))[-2:])
+        at_once = self._pairs_at_once(fit, largest) if n_pairs > 1 else 1
+        at_once = 1 if tasks and largest < CONTENDING else at_once
         if len(small := together.nonzero()[0]):
             Cs = np.array([self.C], float)
             batch = pair_batch(fit.engine, members, Cs, settings, small, sample.weights)

@@ -66,7 +66,9 @@ def nu_svr(rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float, nu: f
 
 
 def _twins(rising: np.ndarray | float, falling: np.ndarray | float) -> np.ndarray:
-    return np.column_stack(np.broadcast_arrays(rising, falling)).ravel()
+    both = np.empty(2 * max(np.size(rising), np.size(falling)))
+    both[::2], both[1::2] = rising, falling
+    return both
 
 
 def _twin_bounds(bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

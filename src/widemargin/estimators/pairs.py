@@ -150,10 +150,8 @@ def dual_coefficients(coefficients: sp.csc_array, n_support: np.ndarray) -> np.n
     """Return LIBSVM's layout: for each support vector, one coefficient for each other class."""
     n_classes, centres = len(n_support), coefficients.indices
     out = np.zeros((n_classes - 1, coefficients.shape[0]))
-    if n_classes == 2:
-        out[0, centres] = coefficients.data
-        return out
-    own = np.repeat(np.arange(n_classes), n_support)[centres]
-    other = np.repeat(np.add(*class_pairs(n_classes)), np.diff(coefficients.indptr)) - own
+    own = np.arange(n_classes).repeat(n_support)[centres]
+    first, second = class_pairs(n_classes)
+    other = (first + second).repeat(coefficients.indptr[1:] - coefficients.indptr[:-1]) - own
     out[other - (other > own), centres] = coefficients.data
     return out

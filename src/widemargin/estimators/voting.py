@@ -108,4 +108,6 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
         )
 
     def _dual_coefficients(self, coefficients: sp.csc_array, n_support: np.ndarray) -> np.ndarray:
+        if len(n_support) == 2:
+            return super()._dual_coefficients(coefficients, n_support)
         return pairs.dual_coefficients(coefficients, n_support)

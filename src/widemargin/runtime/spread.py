@@ -65,7 +65,7 @@ def spread_map(
         return result
 
     # Inside a user's own `threadpool_limits`, only the calling thread can limit BLAS.
-    with single_threaded_blas() if len(items) > 1 else nullcontext():
+    with single_threaded_blas() if len(items) > 1 and at_once != 1 else nullcontext():
         return parallel_map(reported, range(len(items)), at_once)
 
 
