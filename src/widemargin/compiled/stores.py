@@ -128,57 +128,6 @@ def split_sparse(
         norms[row] = norm
 
 
-@loop()
-def first_copies(
-    direct: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    labels: np.ndarray,
-    table: np.ndarray,
-    first: np.ndarray,
-) -> int:
-    """Find for each row the first with the same features and label; return how many differ.
-
-    The floats come viewed as uint64. `table` is a hash table of -1, a power of two in size.
-    """
-    mixer = np.uint64(0x9E3779B97F4A7C15)
-    mask = len(table) - 1
-    distinct = 0
-    for row in range(len(first)):
-        begin, size = starts[2 * row], starts[2 * row + 2] - starts[2 * row]
-        key = labels[row]
-        for k in range(direct.shape[1]):
-            key = (key ^ (key >> np.uint64(29))) * mixer + direct[row, k]
-        for entry in range(begin, begin + size):
-            key = (key ^ (key >> np.uint64(29))) * mixer + values[entry] + columns[entry]
-        key = (key ^ (key >> np.uint64(32))) * mixer
-        slot = np.intp(key >> np.uint64(32)) & mask
-        while table[slot] >= 0:
-            other = table[slot]
-            start = starts[2 * other]
-            same = labels[other] == labels[row] and starts[2 * other + 2] - start == size
-            k = 0
-            while same and k < direct.shape[1]:
-                same = direct[other, k] == direct[row, k]
-                k += 1
-            k = 0
-            while same and k < size:
-                same = (
-                    values[start + k] == values[begin + k]
-                    and columns[start + k] == columns[begin + k]
-                )
-                k += 1
-            if same:
-                break
-            slot = (slot + 1) & mask
-        if table[slot] < 0:
-            table[slot] = row
-            distinct += 1
-        first[row] = table[slot]
-    return distinct
-
-
 @loop(nogil=False)
 def sum_rows(store: Store, rows: np.ndarray, coefficients: np.ndarray, total: np.ndarray) -> None:
     """total += coefficients @ X[rows], by place."""

@@ -14,8 +14,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from widemargin.compiled.copies import first_copies
 from widemargin.compiled.metrics import CODES
-from widemargin.compiled.stores import Plan, Store, first_copies, split_dense, split_sparse
+from widemargin.compiled.stores import Plan, Store, split_dense, split_sparse
 from widemargin.runtime import parallel_map, spans
 
 SAMPLE_ROWS = 127  # enough to find a column's usual value and to estimate its density
@@ -91,7 +92,7 @@ class Rows:
     def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
         """Return for each row the first with equal features and label, or None if all differ."""
         direct, starts, columns, values, _ = self.double
-        table = np.full(2 << len(self).bit_length(), -1)
+        table = np.full(2 << len(self).bit_length(), -1, np.int32)
         first = np.empty(len(self), np.intp)
         labels = (labels + 0.0).view(np.uint64)  # adding 0.0 also turns -0.0 into 0.0
         bits = direct.view(np.uint64), starts, columns, values.view(np.uint64)
