@@ -93,7 +93,7 @@ def push(
         v = np.uintp(chosen[at])
         velocity[at] *= share
         coef = state[COEF, v] + velocity[at]
-        place(state, v, coef, work, at)
+        place(state, np.intp(v), coef, work, np.intp(at))
         moving[n_outside] = label
         n_outside += (coef < state[LOWER, v]) | (coef > state[UPPER, v])
     for label in moving[:n_outside]:

@@ -141,7 +141,7 @@ def smo(
         work[LAST_PULLS, t] = work[PULLS, t]
 
     steps = group = settled = line_i = line_j = last_push = n - n
-    step, wait = 0.0, FEWEST_STEPS
+    step, wait = 0.0, np.intp(FEWEST_STEPS)
     while settled < n_groups and steps < max_steps:
         # Apply the last step to the pulls, and find the extremes.
         best, label, lowest, labels = barred, zero, barred, lane_numbers(work)

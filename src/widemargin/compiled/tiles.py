@@ -116,7 +116,7 @@ def fill(
         for column in range(left, left + n_panels * lanes, lanes):
             store(out, top + c, column, zero)
         if metric <= SQEUCLIDEAN:  # a known metric leaves no choice inside the loop
-            _add_rare(DOT, data, centres[c], n_panel, chunk, out[top + c, left:])
+            _add_rare(np.intp(DOT), data, centres[c], n_panel, chunk, out[top + c, left:])
         else:
             _add_rare(metric, data, centres[c], n_panel, chunk, out[top + c, left:])
     staged, minus_half = room_on_stack(panels, GROUP), np.float32(-0.5)
