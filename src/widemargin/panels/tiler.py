@@ -222,7 +222,8 @@ class Tiler:
     ) -> None:
         row_data = rows.store(precise, self.expanded)
         centre_data = centres.store(precise, self.expanded)
-        if self.layout.sparse and len(chosen) <= MOST_GATHERED and len(which) >= GATHERED_FROM:
+        scattered = self.layout.sparse and not self.layout.n_rare  # postings outweigh the reads
+        if scattered and len(chosen) <= MOST_GATHERED and len(which) >= GATHERED_FROM:
             centre_data, chosen = centre_data.take(chosen), np.arange(len(chosen))
         dtype = row_data.direct.dtype
         if self.layout.n_rare:
