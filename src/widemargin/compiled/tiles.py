@@ -24,6 +24,7 @@ from widemargin.compiled.packing import Chunk, Recipe, pack
 from widemargin.compiled.stores import Store
 from widemargin.compiled.vectors import (
     CACHE_LINE,
+    TILE_VECTORS,
     add_to,
     fma,
     lanes_of,
@@ -58,8 +59,9 @@ def _write_direct(
         sums = add_terms(metric, load(panels, base + k, 0), (z0, z1, z2, z3), sums)
     store(out, 0, 0, sums[0])
     store(out, 1, 0, sums[1])
-    store(out, 2, 0, sums[2])
-    store(out, 3, 0, sums[3])
+    if TILE_VECTORS == GROUP:  # else the last two sums are never computed
+        store(out, 2, 0, sums[2])
+        store(out, 3, 0, sums[3])
 
 
 @inline
@@ -123,7 +125,7 @@ def fill(
     for panel in range(n_panels):
         base, column = (first_panel + panel) * (n_panel + 1), left + panel * lanes
         total, row_norms = zero, load(panels, base + n_panel, 0) * splat(out, minus_half)
-        for start in range(0, len(centres), GROUP):
+        for start in range(0, len(centres), TILE_VECTORS):
             group = (
                 centres[np.uintp(start)],
                 centres[np.uintp(min(start + 1, last))],
@@ -131,7 +133,7 @@ def fill(
                 centres[np.uintp(min(start + 3, last))],
             )
             _write_direct(DOT if expanded else metric, direct, group, panels, base, staged)
-            for c in range(start, min(start + GROUP, len(centres))):
+            for c in range(start, min(start + TILE_VECTORS, len(centres))):
                 value = load(staged, c - start, 0)
                 if sparse:  # overlap − (norm + norm) / 2 is minus half of a distance
                     own = np.uintp(centres[np.uintp(c)])

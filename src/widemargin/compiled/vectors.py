@@ -18,15 +18,18 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numba.np.arrayobj import populate_array
 
 
-def _vector_bytes() -> int:
-    """Size a vector so that a tile of four fills half of the registers."""
+def _tile_shape() -> tuple[int, int]:
+    """Return the bytes of a vector, and how many vectors fill about half of the registers.
+
+    A vector takes four registers: with fewer, a chain of dependent operations leaves the CPU idle.
+    """
     features = numba.config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return 256 if "+avx512f" in features else 64
+    return (256, 4) if "+avx512f" in features else (128, 2) if "+avx2" in features else (64, 4)
 
 
-VECTOR_BYTES = _vector_bytes()
+VECTOR_BYTES, TILE_VECTORS = _tile_shape()
 CACHE_LINE = 64  # bytes
 
 
