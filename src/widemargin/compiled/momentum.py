@@ -18,8 +18,7 @@ from widemargin.compiled.jit import inner
 from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
 from widemargin.compiled.vectors import (
     fma,
-    label_of_largest,
-    lane_numbers,
+    index_of_largest,
     lanes_of,
     largest,
     load,
@@ -120,17 +119,16 @@ def _hand_over(
     excess = state[COEF, giver] - bound
     eligible = (RISES if excess > 0 else FALLS) + int(state[GROUP, giver])
     sign, size, barred = splat(work, np.sign(excess)), splat(work, abs(excess)), splat(work, BARRED)
-    best, label, labels = barred, splat(work, 0), lane_numbers(work)
+    best, start = barred, splat(work, 0)
     for t in range(0, n, lanes):
         nearness = fma(splat(work, -0.5), load(work, DIAGONAL, t), load(values, lines[i], t))
         gain = fma(size, nearness, fma(sign, load(work, PULLS, t), load(work, eligible, t)))
         gain = where_greater(load(work, MISSING, t), barred, barred, gain)
-        label, best = where_greater(gain, best, labels, label), maximum(gain, best)
-        labels = labels + splat(work, lanes)
+        start, best = where_greater(gain, best, splat(work, t), start), maximum(gain, best)
     if not largest(best) > BARRED:  # the excess is the sum's rounding
         place(state, giver, bound, work, i)
         return
-    j = label_of_largest(best, label)
+    j = index_of_largest(best, start)
     taker = chosen[j]
     limit = state[UPPER if excess > 0 else LOWER, taker]
     if abs(excess) < abs(limit - state[COEF, taker]):

@@ -22,8 +22,7 @@ from widemargin.compiled.variables import COEF, GROUP, LOWER, PULL, UPPER
 from widemargin.compiled.vectors import (
     add_to,
     fma,
-    label_of_largest,
-    lane_numbers,
+    index_of_largest,
     lanes_of,
     largest,
     load,
@@ -68,15 +67,14 @@ def _fetch(
     values, lines, _, rows, data, recipe, chunk = square
     n, lanes, barred = len(rows), lanes_of(work), splat(work, BARRED)
     work[MISSING, variable] = BARRED
-    best, label, labels = barred, barred, lane_numbers(work)
+    best = start = barred
     for t in range(0, n, lanes):
         excess = load(work, PULLS, t) - splat(work, level)
         score = maximum(
             load(work, RISES + group, t) + excess, load(work, FALLS + group, t) - excess
         )
         score = score + load(work, MISSING, t)
-        label, best = where_greater(score, best, labels, label), maximum(score, best)
-        labels = labels + splat(work, lanes)
+        start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
     count = 0
     while True:
         work[MISSING, variable] = BARRED
@@ -85,11 +83,11 @@ def _fetch(
         top = largest(best)
         if count == LINES_AT_ONCE or not top > 0:
             break
-        variable = label_of_largest(best, label)
+        variable = index_of_largest(best, start)
         best = where_greater(splat(work, top), best, best, barred)
-    n_panels, start = (n + lanes - 1) // lanes, count - count  # a typed zero: one signature
+    n_panels, left = (n + lanes - 1) // lanes, count - count  # a typed zero: one signature
     no_weights = square.diagonal[:0]
-    fill(data, wanted[:count], no_weights, recipe, chunk, start, n_panels, values, lines[n], start)
+    fill(data, wanted[:count], no_weights, recipe, chunk, left, n_panels, values, lines[n], left)
     lines[n] += count
 
 
@@ -111,7 +109,7 @@ def smo(
     """
     values, lines = square.values, square.lines
     n, lanes, velocity = len(chosen), lanes_of(work), moves[-1]
-    zero, barred, stride = splat(work, 0), splat(work, BARRED), splat(work, lanes)
+    zero, barred = splat(work, 0), splat(work, BARRED)
     resolution = 1e-7 if work.itemsize == 4 else 2e-16
     if lines[n] < n:
         pack(square.data, square.rows, n - n, n, square.recipe, square.chunk)
@@ -144,7 +142,7 @@ def smo(
     step, wait = 0.0, np.intp(FEWEST_STEPS)
     while settled < n_groups and steps < max_steps:
         # Apply the last step to the pulls, and find the extremes.
-        best, label, lowest, labels = barred, zero, barred, lane_numbers(work)
+        best, start, lowest = barred, zero, barred
         for t in range(0, n, lanes):
             pull = load(work, PULLS, t)
             if step:
@@ -153,8 +151,8 @@ def smo(
                 )
                 store(work, PULLS, t, pull)
             score = pull + load(work, RISES + group, t)
-            label, best = where_greater(score, best, labels, label), maximum(score, best)
-            lowest, labels = maximum(load(work, FALLS + group, t) - pull, lowest), labels + stride
+            start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
+            lowest = maximum(load(work, FALLS + group, t) - pull, lowest)
         top, bottom, step = largest(best), -largest(lowest), 0.0
         if not top - bottom > tol:
             settled, group = settled + 1, n_groups - 1 - group
@@ -165,25 +163,24 @@ def smo(
             wait = push(values, lines, state, chosen, work, velocity, wait)
             last_push, settled = steps, 0
             continue
-        i = label_of_largest(best, label)
+        i = index_of_largest(best, start)
         if lines[i] < 0:
             _fetch(square, work, wanted, i, group, (top + bottom) / 2)
         line_i = lines[i]
 
         flattest = resolution * abs(work[DIAGONAL, i]) + 1e-30 * (top - bottom)
         own, floor = splat(work, work[DIAGONAL, i]), splat(work, flattest)
-        best, label, labels = barred, zero, lane_numbers(work)
+        best, start = barred, zero
         for t in range(0, n, lanes):
             rise = maximum(
                 splat(work, top) - load(work, PULLS, t) + load(work, FALLS + group, t), zero
             )
             curvature = fma(splat(work, -2), load(values, line_i, t), own + load(work, DIAGONAL, t))
             gain = rise * rise / maximum(curvature, floor)
-            label, best = where_greater(gain, best, labels, label), maximum(gain, best)
-            labels = labels + stride
+            start, best = where_greater(gain, best, splat(work, t), start), maximum(gain, best)
         if not largest(best) > 0:
             break
-        j = label_of_largest(best, label)
+        j = index_of_largest(best, start)
         if lines[j] < 0:
             _fetch(square, work, wanted, j, group, (top + bottom) / 2)
         line_j = lines[j]

@@ -173,14 +173,6 @@ def splat(_: Any, like: Any, scalar: Any) -> Any:
     return vector(like, like.dtype), emit
 
 
-@intrinsic
-def lane_numbers(_: Any, like: Any) -> Any:
-    """The vector 0, 1, 2, … in the precision of the array `like`."""
-    vector = Vector(like.dtype)
-    numbers = [float(lane) for lane in range(vector.lanes)]
-    return vector(like), lambda context, *_: context.get_value_type(vector)(numbers)
-
-
 def lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, builder, __, arguments: emit(builder, *arguments)
 
@@ -231,12 +223,13 @@ def largest(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def label_of_largest(_: Any, vector: Any, labels: Any) -> Any:
-    """The label, a whole number from 0 up, in the lane where `vector` is largest."""
+def index_of_largest(_: Any, vector: Any, starts: Any) -> Any:
+    """Where the largest lane came from, given the index at which each lane's vector started."""
 
-    def emit(builder: Any, values: Any, labels: Any) -> Any:
+    def emit(builder: Any, values: Any, starts: Any) -> Any:
+        indices = builder.fadd(starts, starts.type([float(lane) for lane in range(vector.lanes)]))
         top = _broadcast(builder, _largest(builder, values), vector.lanes)
-        winners = emit_where_greater(builder, top, values, constant(values, 0.0), labels)
+        winners = emit_where_greater(builder, top, values, constant(values, 0.0), indices)
         return builder.fptosi(_largest(builder, winners), ir.IntType(64))
 
     return types.int64(vector, vector), lanewise(emit)
