@@ -7,15 +7,26 @@ fall; the *gap* is the largest such difference.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numba.extending import intrinsic
 
 from widemargin.compiled.jit import loop
+from widemargin.compiled.vectors import call, lanewise
 
 # A pull's rounding error is at most its drift times its size.
 PULL, COEF, LOWER, UPPER, GROUP, DRIFT, SIZE = range(7)
 N_FIELDS = 7
 RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
 FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
+_FAST = "nnan", "nsz"
+
+
+@intrinsic
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    """max(a, b), in a form whose running maximum LLVM vectorises."""
+    return a(a, a), lanewise(lambda builder, *pair: call(builder, "maxnum", *pair, fastmath=_FAST))
 
 
 @loop(nogil=False, reorder=True)
@@ -25,19 +36,19 @@ def survey(state: np.ndarray, group: int, doubt: float, floor: float) -> tuple[f
     Returns the top pull that can rise, the bottom pull that can fall, the number and the summed
     pull of the free variables, and the sum of the absolute coefficients, plain and times size.
     """
-    top, bottom, n_free, free_pull, total, mass = -FAR, FAR, 0.0, 0.0, 0.0, 0.0
+    top, depth, n_free, free_pull, total, mass = -FAR, -FAR, 0.0, 0.0, 0.0, 0.0
     for i in range(state.shape[1]):
         pull, coef = state[PULL, i], state[COEF, i]
         error = doubt * (state[DRIFT, i] + floor) * state[SIZE, i]
         member = state[GROUP, i] == group
         rises, falls = member & (coef < state[UPPER, i]), member & (coef > state[LOWER, i])
-        high, low = pull + error if rises else -FAR, pull - error if falls else FAR
-        top, bottom = high if high > top else top, low if low < bottom else bottom
+        top = _larger(top, pull + error if rises else -FAR)
+        depth = _larger(depth, error - pull if falls else -FAR)
         n_free += 1.0 if rises & falls else 0.0
         free_pull += pull if rises & falls else 0.0
         total += abs(coef) if member else 0.0
         mass += abs(coef) * state[SIZE, i] if member else 0.0
-    return top, bottom, n_free, free_pull, total, mass
+    return top, -depth, n_free, free_pull, total, mass
 
 
 @loop(nogil=False, reorder=True)
@@ -53,46 +64,31 @@ def slack(
         out[i] = (up if up < down else down) - doubt * state[DRIFT, i] * state[SIZE, i]
 
 
-@loop()
-def worst(
+@loop(nogil=False)
+def violators(
     state: np.ndarray,
     group: int,
     side: float,
     threshold: float,
     taken: np.ndarray,
     scores: np.ndarray,
-    heap: np.ndarray,
+    found: np.ndarray,
 ) -> int:
-    """Fill `heap` with the variables pulled hardest up (side 1) or down (-1); return how many.
+    """List the variables that are pulled up (side 1) or down (-1) past `threshold`, and how hard.
 
-    Only those past `threshold` and not yet `taken` count, and they become taken.
+    Those that are `taken` do not count. Returns how many there are.
     """
-    size, n = len(heap), state.shape[1]
-    bound = UPPER if side > 0 else LOWER
-    least = side * threshold
-    for slot in range(size):
-        scores[slot], heap[slot] = least, -1
+    bound, count = UPPER if side > 0 else LOWER, 0
     # Equal pulls, as at the start, are ordered at random: the first rows may all be alike.
     jitter = abs(threshold) * 2.0**-60
-    for i in range(n):
-        score = side * state[PULL, i] + jitter * ((i * 2654435761 >> 8) & 0xFFFFFF)
-        if (score > least) & (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group):
-            if taken[i]:
-                continue
-            slot = 0
-            while 2 * slot + 1 < size:
-                child = 2 * slot + 1
-                child += child + 1 < size and scores[child + 1] < scores[child]
-                if scores[child] >= score:
-                    break
-                scores[slot], heap[slot], slot = scores[child], heap[child], child
-            scores[slot], heap[slot] = score, i
-            least = scores[0]
-    count = 0
-    for slot in range(size):
-        if heap[slot] >= 0:
-            taken[heap[slot]], heap[count] = True, heap[slot]
-            count += 1
+    for i in range(state.shape[1]):
+        score = side * state[PULL, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
+        movable = (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group)
+        scores[i] = score if movable & (not taken[i]) else -FAR
+    for i in range(state.shape[1]):  # apart, so that the loop above is vectorised
+        score = scores[i]
+        scores[np.uintp(count)], found[np.uintp(count)] = score, i
+        count += score > side * threshold
     return count
 
 

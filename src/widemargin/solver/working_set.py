@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.compiled import variables
+from widemargin.runtime import scratch
 from widemargin.solver.level import Level, Survey
 
 CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
@@ -35,16 +36,27 @@ def choose(level: Level, survey: Survey, size: int) -> tuple[np.ndarray, float]:
 
 def _with_worst(level: Level, survey: Survey, company: np.ndarray, size: int) -> np.ndarray:
     """Fill up to `size` with the worst violators, equally from both sides of each group."""
-    chosen, count = np.empty(size, np.intp), len(company)
-    chosen[:count] = company
-    taken, scores = np.zeros(len(level), bool), np.empty(size)
-    taken[company] = True
-    share = (size - count) // (2 * level.n_groups)
+    parts, taken = [company], np.zeros(len(level), bool)
+    scores = scratch("scores", (len(level),), np.float64)
+    found = scratch("violators", (len(level),), np.intp)
+    share = (size - len(company)) // (2 * level.n_groups)
     for group in range(level.n_groups):
         for side, threshold in (1.0, survey.bottoms[group]), (-1.0, survey.tops[group]):
-            room = chosen[count : count + share]
-            count += variables.worst(level.state, group, side, threshold, taken, scores, room)
-    return chosen[:count]
+            taken[parts[-1]] = True
+            n = variables.violators(level.state, group, side, threshold, taken, scores, found)
+            parts.append(found[_largest(scores[:n], share)])
+    return np.concatenate(parts)
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the positions of up to `count` of the largest values, the same on any CPU."""
+    if len(values) <= count:
+        return np.arange(len(values))
+    edge = np.partition(values, -count)[-count]
+    chosen = (values >= edge).nonzero()[0]
+    if len(chosen) > count:
+        chosen = chosen[np.argsort(values[chosen] == edge, kind="stable")[:count]]
+    return chosen
 
 
 def _neighbours(level: Level, survey: Survey, size: int) -> np.ndarray | None:
@@ -53,7 +65,7 @@ def _neighbours(level: Level, survey: Survey, size: int) -> np.ndarray | None:
     worst = level.rows[_with_worst(level, survey, unsettled[:0], 2 * level.n_groups)]
     ones, precise = np.ones(len(worst)), level.budget.precise
     nearness = np.abs(level.engine.product(level.rows[unsettled], worst, ones, precise))
-    near = nearness[nearness > 0]  # partitioning is slow among many equal values
-    edge = np.partition(near, -size)[-size] if len(near) > size else 0.0
-    level.local = edge < WEAK * level.engine.magnitude
-    return unsettled[nearness > edge] if level.local else None
+    near = nearness.nonzero()[0]  # partitioning is slow among many equal values
+    near = near[_largest(nearness[near], size)]
+    level.local = len(near) < size or nearness[near].min() < WEAK * level.engine.magnitude
+    return unsettled[near] if level.local else None
