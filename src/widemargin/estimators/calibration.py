@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from widemargin.compiled.platt import fit_sigmoids
 from widemargin.engines import Engine
 from widemargin.estimators.formulations import Output
-from widemargin.estimators.pairs import class_members, pair_batch
+from widemargin.estimators.pairs import class_members
 from widemargin.estimators.sample import Sample
 from widemargin.runtime import parallel_map
 from widemargin.solver import Problem, Settings, Solution, Status, solve
@@ -76,33 +76,9 @@ class Folds:
                 output.status = status
 
         parallel_map(hold_out, range(N_FOLDS), at_once)
-        return self._sigmoids(rows, np.array([0, len(rows)]), decisions * signs[0])
+        return self.sigmoids(rows, np.array([0, len(rows)]), decisions * signs[0])
 
-    def batch(
-        self,
-        engine: Engine,
-        members: list[np.ndarray],
-        Cs: np.ndarray,
-        settings: Settings,
-        pairs: np.ndarray,
-    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """Return `calibrate` for small C-SVC pairs, which takes a task and its pairs' statuses.
-
-        Their folds start from zero, since they share the kernel values and cost only their steps.
-        """
-        settings = replace(settings, polish=False, watch=settings.watch.silent())
-        batch = pair_batch(engine, members, Cs, settings, pairs)
-        weights, sign = self.training[:, batch.pool.rows], -1 if len(members) == 2 else 1
-
-        def calibrate(task: np.ndarray, statuses: np.ndarray) -> np.ndarray:
-            cells = batch.solve(task, weights)
-            for status in CUT_SHORT:
-                statuses[(cells.statuses == status).any(axis=(1, 2))] = status
-            return self._sigmoids(cells.rows, cells.starts, cells.decisions[:, 0] * sign)
-
-        return calibrate
-
-    def _sigmoids(self, rows: np.ndarray, starts: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+    def sigmoids(self, rows: np.ndarray, starts: np.ndarray, decisions: np.ndarray) -> np.ndarray:
         """Fit the pairs whose rows lie between `starts`. The first class is the positive one."""
         out, room = np.empty((len(starts) - 1, 2)), np.empty((3, N_FOLDS * np.diff(starts).max()))
         fit_sigmoids(decisions, rows, starts, self.codes, self.held, room, out)

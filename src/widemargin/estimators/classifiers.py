@@ -13,7 +13,8 @@ from widemargin.estimators import calibration, formulations
 from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.pairs import class_members, class_pairs, pair_batch, rows_and_signs
+from widemargin.estimators.pairs import class_members, class_pairs, rows_and_signs
+from widemargin.estimators.small_pairs import SmallPairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
@@ -21,7 +22,6 @@ from widemargin.solver import Problem, Settings, Solution, largest_small, solves
 
 ALONE = 1200  # rows of a lone pair: past this, Python counts little, and folds gain from threads
 CONTENDING = 500  # rows: `solve` spends so much of a smaller pair in Python that threads slow it
-NO_SIGMOIDS = np.empty((0, 2))
 
 
 class _BaseSVC(PairwiseClassifier, BaseSVM):
@@ -67,21 +67,17 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         together = self._batched(fit, sizes)
         tasks = list((~together).nonzero()[0][:, None])
         largest = sum(sorted(map(len, members))[-2:])
-        at_once = self._pairs_at_once(fit, largest) if n_pairs > 1 else 1
-        at_once = 1 if tasks and largest < CONTENDING else at_once
-        if len(small := together.nonzero()[0]):
-            Cs = np.array([self.C], float)
-            batch = pair_batch(fit.engine, members, Cs, settings, small, sample.weights)
-            tasks += [small[task] for task in batch.tasks]
-            at_once = min(at_once, batch.at_once) if len(small) > 1 else at_once
-            refits = folds and folds.batch(fit.engine, members, Cs, settings, small)
+        serial = n_pairs == 1 or (tasks and largest < CONTENDING)
+        at_once = 1 if serial else self._pairs_at_once(fit, largest)
+        if len(batched := together.nonzero()[0]):
+            small = SmallPairs(fit, members, batched, float(self.C), settings, folds)
+            tasks += small.tasks
+            at_once = min(at_once, small.at_once) if len(batched) > 1 else at_once
 
-        def run(pairs: np.ndarray) -> tuple[Outputs, np.ndarray]:
-            if not together[pairs[0]]:
-                return self._solve_alone(fit, members, int(pairs[0]), settings, folds)
-            task = small.searchsorted(pairs)
-            outputs = Outputs.of_cells(batch.solve(task), float(Cs[0]))
-            return outputs, refits(task, outputs.statuses) if refits else NO_SIGMOIDS
+        def run(pairs: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
+            if together[pairs[0]]:
+                return small.solve(pairs)
+            return self._solve_alone(fit, members, int(pairs[0]), settings, folds)
 
         finished = count(1)
         solved = spread_map(
@@ -93,8 +89,9 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         )
         parts, sigmoids = zip(*solved, strict=True)
         positions = np.concatenate(tasks)
-        fitted = NO_SIGMOIDS if folds is None else np.concatenate(sigmoids)[positions.argsort()]
-        self.probA_, self.probB_ = fitted.T.copy()
+        self.probA_, self.probB_ = np.empty((2, 0))
+        if folds is not None:
+            self.probA_, self.probB_ = np.concatenate(sigmoids)[positions.argsort()].T.copy()
         return Outputs.joined(parts, positions)
 
     def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:

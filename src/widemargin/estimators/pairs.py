@@ -7,7 +7,7 @@ value speaks for the pair's first class, except with two classes, where scikit-l
 from __future__ import annotations
 
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -56,16 +56,17 @@ def class_members(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> list[n
 def pair_batch(
     engine: Engine,
     members: list[np.ndarray],
+    pairs: np.ndarray,
+    weights: np.ndarray,
     Cs: np.ndarray,
     settings: Settings,
-    pairs: np.ndarray,
-    weights: np.ndarray | None = None,
 ) -> Batch:
-    """Return C-SVC's problems for some `pairs`. `weights` has an item for each data row."""
-    rows, cuts = np.concatenate(members), np.array([0, *map(len, members)]).cumsum()
-    signs = np.full(len(rows), -1.0 if len(members) == 2 else 1.0)
-    pool = formulations.c_svc(rows, signs, 1.0 if weights is None else weights[rows], 1.0)
-    return Batch(engine, pool, Cs, settings, cuts, class_pairs(len(members)).T.take(pairs, 0))
+    """Return C-SVC's problems for some `pairs`. `weights` has shape (folds, data rows)."""
+    rows = np.concatenate(members)
+    cuts = np.array([0, *accumulate(map(len, members))])
+    sides = class_pairs(len(members)).T.take(pairs, axis=0)
+    pool = formulations.c_svc(rows, np.full(len(rows), -1.0 if len(members) == 2 else 1.0), 1, 1)
+    return Batch(engine, pool, weights.take(rows, axis=1), Cs, settings, cuts, sides)
 
 
 def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: int) -> np.ndarray:

@@ -7,8 +7,10 @@ compiled call (see `compiled.batches` for the terms). A cell that turns out to b
 
 from __future__ import annotations
 
+import math
 import sys
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -61,6 +63,8 @@ class Batch:
     ----------
     pool : Problem
         All the variables, each with one bound at 0 and its own linear term.
+    weights : ndarray of shape (n_folds, n_variables)
+        What each fold multiplies the bounds by.
     factors : ndarray of shape (n_factors,)
         Ascending multiples of the bounds. Each starts from the solution at the one before.
     cuts : ndarray of shape (n_segments + 1,), optional
@@ -79,97 +83,107 @@ class Batch:
         self,
         engine: Engine,
         pool: Problem,
+        weights: np.ndarray,
         factors: np.ndarray,
         settings: Settings,
         cuts: np.ndarray | None = None,
         sides: np.ndarray | None = None,
     ) -> None:
-        self.engine, self.pool, self.factors, self.settings = engine, pool, factors, settings
+        self.engine, self.factors, self.settings = engine, factors, settings
+        rows, self.shared_rows = pool.rows, pool.shared_rows
         if cuts is None or sides is None:
-            cuts, sides = np.array([0, len(pool.rows), len(pool.rows)]), np.array([[0, 1]])
-        self.cuts, self.sides, self.lengths = cuts, sides, cuts[1:] - cuts[:-1]
-        self.bounds = np.add(pool.lower, pool.upper)
-        self.sizes = np.ones(len(pool.rows)) if engine.sizes is None else engine.sizes[pool.rows]
-        self.diagonal = engine.diagonal(pool.rows) if len(sides) > 1 else self.sizes  # else unused
+            cuts, sides = np.array([0, len(rows), len(rows)]), np.array([[0, 1]])
+        self.sides, self.lengths = sides, cuts[1:] - cuts[:-1]
+        bounds = weights * (pool.lower + pool.upper)
+        sizes = np.ones(len(rows)) if engine.sizes is None else engine.sizes[rows]
+        diagonal = engine.diagonal(rows) if len(sides) > 1 else sizes  # a lone square has its own
+        self.pool = Pool(rows, np.asarray(pool.linear), bounds, sizes, diagonal, cuts)
         # Along several factors, rounding would add up.
         self.precise = settings.polish or len(factors) > 1 or not engine.has_float32
         if not self.precise:
-            widest = factors[0] * np.abs(self.bounds).mean() * self.sizes.mean() ** 2
+            widest = factors[0] * np.abs(bounds).mean() * sizes.mean() ** 2
             self.precise = not engine.rounding(False) * widest < SINGLE_NOISE * settings.tol
-        self.squares = Squares(engine, pool.rows, cuts, sides, settings, self.precise)
+        self.squares = Squares(engine, rows, cuts, sides, settings, self.precise)
         self.tasks, self.at_once = self.squares.tasks, self.squares.at_once
 
-    def solve(self, task: np.ndarray, weights: np.ndarray | None = None) -> Cells:
-        """Solve some problems, with the pool's bounds times each line of `weights` as a fold."""
-        bounds = np.multiply(1.0 if weights is None else weights, self.bounds[None], order="C")
-        pool = Pool(
-            self.pool.rows,
-            np.asarray(self.pool.linear),
-            bounds,
-            self.sizes,
-            self.diagonal,
-            self.cuts,
-        )
-        return _Walk(self, pool, self.sides[task]).run()
+    def solve(self, task: np.ndarray) -> Cells:
+        """Solve some of the problems, for every fold and factor."""
+        return _Walk(self, self.sides[task]).run()
+
+    def problem(self, sides: np.ndarray, fold: np.intp, factor: np.intp) -> Problem:
+        """Return one cell as `solve` takes it."""
+        pool = self.pool
+        own, mirrored = (slice(*pool.cuts[side : side + 2]) for side in sides)
+        rows = np.concatenate([pool.rows[own], pool.rows[mirrored]])
+        linear = np.concatenate([pool.linear[own], -pool.linear[mirrored]])
+        bounds = np.concatenate([pool.bounds[fold, own], -pool.bounds[fold, mirrored]])
+        bounds *= self.factors[factor]
+        lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
+        return Problem(rows, linear, lower, upper, shared_rows=self.shared_rows)
 
 
 class _Walk:
     """Goes through the cells of one task, in compiled code where it can."""
 
-    def __init__(self, batch: Batch, pool: Pool, sides: np.ndarray) -> None:
-        factors = batch.factors
-        self.batch, self.pool, self.sides, self.factors = batch, pool, sides, factors
-        self.engine, self.settings = batch.engine, batch.settings
-        lengths = batch.lengths[sides].sum(axis=1)
-        starts, self.longest = np.zeros(len(sides) + 1, np.intp), int(lengths.max())
-        lengths.cumsum(out=starts[1:])
-        self.shape = len(sides), len(pool.bounds), len(factors)
-        self.statuses = np.full(len(sides) * len(pool.bounds) * len(factors), Status.CONVERGED)
+    def __init__(self, batch: Batch, sides: np.ndarray) -> None:
+        self.batch, self.sides = batch, sides
+        self.shape = len(sides), len(batch.pool.bounds), len(batch.factors)
+        lengths = batch.lengths[sides].sum(axis=1).tolist()
+        starts = np.array([0, *accumulate(lengths)])
         coefficients, decisions = np.zeros((2, *self.shape[1:], starts[-1]))
-        rows, facts = np.zeros(starts[-1], np.intp), np.zeros((len(self.statuses), 3))
+        facts = np.zeros((math.prod(self.shape), 3))
+        rows = np.zeros(starts[-1], np.intp)
         self.results = Results(starts, rows, coefficients, decisions, facts)
-        self.small = self.longest <= largest_small(self.settings)
+        self.statuses = np.full(len(facts), Status.CONVERGED, object)
+        self.longest = max(lengths)
         self.precise = batch.precise
-        self.memory = np.empty((N_FIELDS + 1) * self.longest)
+        self.memory = np.empty((N_FIELDS + 1) * self.longest)  # the latest cell's state comes first
         self.room: tuple[Square, Stored] | None = None
         self.seed: np.ndarray | None = None  # a large problem's fold starts from the one before
         self.effort = 0.0
 
     def run(self) -> Cells:
-        cell, n_cells, n_factors = 0, len(self.statuses), len(self.factors)
-        reach, hard = n_factors, False
-        while cell < n_cells and not self.settings.watch.expired():
+        settings, n_cells, n_factors = self.batch.settings, len(self.statuses), self.shape[2]
+        small = self.longest <= largest_small(settings)
+        reach = n_factors  # the first factor at which a cell took more than `max_effort`
+        cell, hard = 0, False
+        while cell < n_cells and not settings.watch.expired():
             checkpoint()
             factor = cell % n_factors
             if factor >= reach:
-                self._skip(cell, cell - factor + n_factors)
-                cell += n_factors - factor
+                self._skip(cell, cell + 1)
+                cell += 1
                 continue
-            if compiled := self.small and not (hard and factor):
+            if compiled := small and not (hard and factor):
                 last = n_cells if reach == n_factors else cell - factor + reach
-                (cell, ending), hard = self._compiled(cell, last), False
-                if ending == SOLVED:
-                    continue
-                if ending == COARSE and not self.precise and self._float64_is_quicker():
-                    self.precise, self.room, self.results.facts[cell] = True, None, 0
+                cell, ending = self._compiled(cell, last)
+                hard = False
+                if ending == SOLVED or (ending == COARSE and self._turns_precise(cell)):
                     continue
             solution = self._solve(cell, begun=compiled)
-            if solution.effort > self.settings.max_effort:
+            if solution.effort > settings.max_effort:
                 reach = cell % n_factors
                 continue
-            hard, cell = solution.steps > EASY_STEPS * len(solution.pulls), cell + 1
+            hard = solution.steps > EASY_STEPS * len(solution.pulls)
+            cell += 1
         self._skip(cell, n_cells)
         levels, violations, steps = self.results.facts.T.reshape(3, *self.shape)
-        each = levels, violations, steps, self.statuses.reshape(self.shape)
-        return Cells(*self.results[:4], *each, self.effort)
+        statuses = self.statuses.reshape(self.shape)
+        return Cells(*self.results[:4], levels, violations, steps, statuses, self.effort)
 
-    def _float64_is_quicker(self) -> bool:
-        return self.longest < TINY or self.shape[1] > 1  # else each fold would need a check
+    def _turns_precise(self, cell: int) -> bool:
+        """Go on in float64 from this cell, unless a check of each by `solve` is quicker."""
+        if self.precise or (self.longest >= TINY and self.shape[1] == 1):
+            return False
+        self.precise, self.room = True, None
+        self.results.facts[cell] = 0
+        return True
 
     def _compiled(self, first: int, last: int) -> tuple[int, int]:
-        engine, settings, precise, n = self.engine, self.settings, self.precise, self.longest
+        batch, precise, n = self.batch, self.precise, self.longest
+        engine, settings = batch.engine, batch.settings
         if self.room is None:
-            self.room = self.batch.squares.room(self.sides, n, precise)
+            self.room = batch.squares.room(self.sides, n, precise)
         limits = Limits(
             settings.tol,
             settings.tol * (AIM if precise else SINGLE_AIM),
@@ -180,7 +194,7 @@ class _Walk:
             int(min(settings.max_steps, sys.maxsize)),
             PAUSE,
         )
-        cells = self.pool, self.sides, self.factors, first, last
+        cells = batch.pool, self.sides, batch.factors, first, last
         memory = self.memory, np.arange(n), *workspace(n, self.room[0].values.dtype, whole=True)
         cell, ending = solve_cells(*cells, *self.room, limits, *memory, self.results)
         steps = self.results.facts[first : cell + (ending != SOLVED), STEPS].sum()
@@ -189,27 +203,25 @@ class _Walk:
 
     def _solve(self, cell: int, begun: bool) -> Solution:
         """Hand one cell to `solve`; if it is `begun`, exactly as the compiled code left it."""
-        pool, results, settings = self.pool, self.results, self.settings
+        results, settings = self.results, self.batch.settings
         index, fold, factor = np.unravel_index(cell, self.shape)
-        own, mirrored = (slice(*pool.cuts[side : side + 2]) for side in self.sides[index])
-        rows = np.concatenate([pool.rows[own], pool.rows[mirrored]])
-        linear, bounds = (
-            np.concatenate([v[own], -v[mirrored]]) for v in (pool.linear, pool.bounds[fold])
-        )
-        bounds *= self.factors[factor]
-        lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
-        problem = Problem(rows, linear, lower, upper, shared_rows=self.batch.pool.shared_rows)
-        latest = self.memory[: N_FIELDS * len(rows)].reshape(N_FIELDS, -1)
+        problem = self.batch.problem(self.sides[index], fold, factor)
+        latest = self.memory[: N_FIELDS * len(problem.rows)].reshape(N_FIELDS, -1)
         state = latest if begun or factor else self.seed if fold else None
-        known, taken = None if state is None else Solution(state), results.facts[cell, STEPS]
+        known = None if state is None else Solution(state)
+        taken = results.facts[cell, STEPS]
         if settings.max_steps < np.inf:
             settings = replace(settings, max_steps=settings.max_steps - taken)
         self.room = None  # the solver takes its memory
-        solution = solve(self.engine, problem, settings, latest[COEF] if begun else None, known)
-        latest[:], self.seed = solution.state, self.seed if factor else solution.state
+        guess = latest[COEF] if begun else None
+        solution = solve(self.batch.engine, problem, settings, guess, known)
+
+        latest[:] = solution.state
+        self.seed = self.seed if factor else solution.state
         span, level = slice(*results.starts[index : index + 2]), solution.levels[0]
-        results.rows[span], results.coefficients[fold, factor, span] = rows, solution.coefficients
-        results.decisions[fold, factor, span] = level - solution.pulls - linear
+        results.rows[span] = problem.rows
+        results.coefficients[fold, factor, span] = solution.coefficients
+        results.decisions[fold, factor, span] = level - solution.pulls - problem.linear
         results.facts[cell] = level, solution.violation, taken + solution.steps
         self.statuses[cell] = solution.status
         self.effort += solution.effort
@@ -219,4 +231,4 @@ class _Walk:
         """Leave some cells with every coefficient at 0."""
         if first < last:
             self.statuses[first:last] = Status.MAX_TIME
-            self.results.facts[first:last] = 0, 2 * np.abs(self.pool.linear).max(), 0
+            self.results.facts[first:last] = 0, 2 * np.abs(self.batch.pool.linear).max(), 0

@@ -35,8 +35,8 @@ class RegressorFits:
         self.rows, y = sample.rows, sample.targets[sample.rows]
         middle = np.median(y)
         problem = formulations.epsilon_svr(self.rows, y - middle, np.ones(len(y)), 1, epsilon)
-        batch = Batch(engine, problem, Cs, settings)
-        cells = batch.solve(batch.tasks[0], weights[:, problem.rows])
+        batch = Batch(engine, problem, weights.take(problem.rows, axis=1), Cs, settings)
+        cells = batch.solve(batch.tasks[0])
         self.values = cells.decisions[..., ::2] + middle
         self.reached, self.exact, self.effort = *_progress(cells), cells.effort
 
@@ -85,14 +85,13 @@ class ClassifierFits:
         self.n_classes, self.n_steps = n_classes, len(Cs)
         members = pairs.class_members(sample.rows, self.codes, n_classes)
         self.n_pairs, self.n_cells = n_classes * (n_classes - 1) // 2, len(weights) * len(Cs)
-        batch = pairs.pair_batch(engine, members, Cs, settings, np.arange(self.n_pairs))
+        batch = pairs.pair_batch(engine, members, np.arange(self.n_pairs), weights, Cs, settings)
         self.by_class, self.tasks = batch.pool.rows, batch.tasks
         self.position = np.zeros(len(self.codes), np.intp)
         self.position[self.by_class] = np.arange(len(self.by_class))
-        weights = weights[:, self.by_class]
 
         def solve(task: np.ndarray) -> _Pairs:
-            return _Pairs(batch.solve(task, weights), self.codes, keep=n_classes == 2)
+            return _Pairs(batch.solve(task), self.codes, keep=n_classes == 2)
 
         self.parts = parallel_map(solve, self.tasks, batch.at_once)
         self.reached = min(part.reached for part in self.parts)
