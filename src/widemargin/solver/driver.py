@@ -23,7 +23,7 @@ SMALLEST_SHRUNK = 256  # variables: below, Python costs more than shrinking save
 NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of date ...
 NEST_PATIENCE = 3.0  # ... but it may go on for this many times the cost of catching up
 CRAWLING = 3  # once a third of the variables are free, a Newton step would spare products too
-COARSE_GAP = 0.05  # of the pulls' spread: a subsample's model is no more accurate than that anyway
+COARSE_GAP = 0.1  # of the pulls' spread: a subsample's model is no more accurate than that anyway
 FIRST_GAP = 3.0  # times the subsample's: the rows that it left out will undo a finer solution
 NEWTON_WAIT = 3.0  # SMO goes on for this many times a Newton step's cost before one is taken
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
@@ -108,9 +108,10 @@ class _Run:
         if len(level) < SMALLEST_SHRUNK or survey.floor == 0:
             return None
         slack, reach = level.slack(survey.middles), SHRINK_REACH * survey.gap
+        slack /= level.swings
         n_near, least = np.count_nonzero(slack <= reach), int(LEAST_SHARE * len(level))
         if n_near < least:
-            reach = min(np.partition(slack, least)[least], FAR / 2)
+            reach = min(np.partition(slack, least)[least], FAR**0.5)  # none that is held out
         active = (slack <= reach).nonzero()[0]
         return active if len(active) < SHRINK_SHARE * len(level) else None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled import variables
-from widemargin.compiled.variables import COEF, DRIFT, FAR, GROUP, PULL
+from widemargin.compiled.variables import COEF, DRIFT, FAR, GROUP, PULL, SIZE
 from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.problem import Problem
 
@@ -77,6 +77,14 @@ class Level:
         out = np.empty(len(self))
         variables.slack(self.state, levels[0], levels[-1], doubt, out)
         return out
+
+    @cached_property
+    def swings(self) -> np.ndarray | float:
+        """How far each pull moves, beside a typical one: further for a long row's dot products."""
+        sizes = self.state[SIZE]
+        if self.engine.sizes is None or not (typical := np.median(sizes[:: len(self) // 200 + 1])):
+            return 1.0
+        return 0.1 + 0.9 * sizes / typical
 
     def free(self, among: np.ndarray) -> np.ndarray:
         coef, lower, upper = self.state[COEF:GROUP].take(among, axis=1)

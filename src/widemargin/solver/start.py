@@ -21,6 +21,7 @@ RATIO = 8  # of rows to those in the subsample
 # share of all variables stay in play, within these limits.
 IN_PLAY = 2
 FEWEST, MOST = 0.02, 0.2
+NEAR = 0.3  # of the variables: those among them that start at a bound are in play too
 # If this share of the subsample's support vectors is free, a row inside its margin may well not end
 # at a bound. All such rows then start from zero, with a few more that are nearest to them.
 MOSTLY_FREE = 0.6
@@ -64,12 +65,13 @@ def from_subsample(
     else:
         distance = np.abs(excess)
         share = min(max(IN_PLAY * survey.n_free / len(coarse), FEWEST), MOST)
-    n_doubtful = min(int(share * len(root)), len(root) - 1)
-    doubtful = distance <= np.partition(distance, n_doubtful)[n_doubtful]
+    distance /= root.swings
+    ranks = [min(int(part * len(root)), len(root) - 1) for part in (share, NEAR)]
+    doubtful, near = distance <= np.partition(distance, ranks)[ranks, None]
     guess = np.where(doubtful, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
     state[COEF] = _feasible(state, guess, problem.totals)
     state[PULL], state[DRIFT] = cold, 0
-    return np.flatnonzero(doubtful | (state[COEF] != 0))
+    return np.flatnonzero(doubtful | (near & (guess != 0)) | (state[COEF] != guess))
 
 
 def from_guess(
