@@ -1,4 +1,4 @@
-"""Signs found in float32 are those of float64."""
+"""The fitted function where float32 is too coarse, and where float64 overflows."""
 
 import numpy as np
 import pytest
@@ -24,3 +24,11 @@ def test_large_coefficients_leave_few_signs_in_doubt(kernel):
     assert (np.abs(values - exact - intercept) <= errors).all()
     assert np.median(errors) < 0.5
     np.testing.assert_array_equal(expansion.not_negative(X), exact + intercept >= 0)
+
+
+def test_a_row_whose_products_overflow_is_far_from_every_centre():
+    centres = 10 * sp.random_array((200, 60), density=0.05, format="csr", random_state=0)
+    expansion = Expansion(
+        kernels.RBF(gamma=0.01), centres, sp.csc_array(np.ones((200, 1))), np.zeros(1)
+    )
+    np.testing.assert_array_equal(expansion(np.full((20, 60), 1e308)), 0)

@@ -39,11 +39,13 @@ from widemargin.compiled.workspace import (
     FALLS,
     LAST_PULLS,
     MISSING,
+    MOVING,
     PULLS,
     RISES,
     WORK_LINES,
 )
 
+_SUMMED_LINES = 8  # are read side by side, which memory serves faster than one by one
 _SNAP = 1e-14  # a step that ends this close to a bound, relatively, lands on it
 
 
@@ -201,9 +203,16 @@ def smo(
         velocity[j] -= step
         steps, settled, group = steps + 1, 0, n_groups - 1 - group
 
+    n_moved = 0
     for t in range(n):
-        moves[CHANGE, t] = change = state[COEF, chosen[t]] - moves[CHANGE, t]
-        if change and len(moves) > 2:
-            for u in range(0, n, lanes):
-                add_to(moves, EFFECT, u, splat(work, change) * load(values, lines[t], u))
+        moves[CHANGE, t] = state[COEF, chosen[t]] - moves[CHANGE, t]
+        work[MOVING, n_moved] = t
+        n_moved += moves[CHANGE, t] != 0
+    for first in range(0, n_moved if len(moves) > 2 else 0, _SUMMED_LINES):
+        for u in range(0, n, lanes):
+            total = zero
+            for k in range(first, min(first + _SUMMED_LINES, n_moved)):
+                at = np.uint32(work[MOVING, np.uintp(k)])
+                total = fma(splat(work, moves[CHANGE, at]), load(values, lines[at], u), total)
+            add_to(moves, EFFECT, u, total)
     return steps

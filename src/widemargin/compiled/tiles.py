@@ -144,7 +144,7 @@ def fill(
                         x = load(panels, base + columns[np.uintp(entry)], 0)
                         rest = add_overlap(metric, x, splat(out, values[np.uintp(entry)]), rest)
                     if expanded:
-                        value = where_greater(zero, value + rest, value + rest, zero)
+                        value = where_greater(value + rest, zero, zero, value + rest)
                     elif metric == DOT:
                         value = value + rest
                     else:
