@@ -22,7 +22,7 @@ from widemargin.panels.maps import CompiledMap
 from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room
 from widemargin.runtime import aligned, parallel_map, scratch, spans, thread_count
 
-CHUNK_BYTES = 1 << 14  # of panels that reuse a batch of centres: they stay in the first-level cache
+CHUNK_BYTES = 1 << 16  # of panels that reuse a batch of centres: well inside a second-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
 LONGEST_CHUNK = 1e8  # ns: compiled code cannot see Ctrl-C
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
