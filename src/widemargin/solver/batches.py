@@ -38,6 +38,7 @@ PATIENCE = 5e5  # ns of SMO beyond the usual steps: a Newton step from Python wo
 EASY_STEPS = 4  # per variable: once a factor needs more, the next are better off with Newton steps
 SINGLE_AIM = 0.65  # of tol: the rest usually covers the rounding of float32, and spares a check
 SINGLE_NOISE = 0.1  # of tol: float32 is tried if one coefficient's rounding is less
+SINGLE_TOTAL = 0.25  # ... and, with stored values, if that of a typical problem's is less
 PAUSE = 2 * 10**7  # steps times variables between looks at the clock and at Ctrl-C
 
 
@@ -101,10 +102,18 @@ class Batch:
         # Along several factors, rounding would add up.
         self.precise = settings.polish or len(factors) > 1 or not engine.has_float32
         if not self.precise:
-            widest = factors[0] * np.abs(bounds).mean() * sizes.mean() ** 2
-            self.precise = not engine.rounding(False) * widest < SINGLE_NOISE * settings.tol
+            widest = factors[0] * np.abs(bounds).mean()
+            noise = engine.rounding(False) * sizes.mean() ** 2 / settings.tol  # per coefficient
+            self.precise = not noise * widest < SINGLE_NOISE
         self.squares = Squares(engine, rows, cuts, sides, settings, self.precise)
         self.tasks, self.at_once = self.squares.tasks, self.squares.at_once
+        if self.squares.stored:
+            # Every task would compute its values twice to learn that float32 is too coarse. In a
+            # tiny problem, most coefficients are near 1 or at their bound.
+            length = self.lengths[sides].sum(axis=1).mean()
+            if not self.precise and length < TINY:
+                self.precise = bool(length * noise * min(widest, 1) > SINGLE_TOTAL)
+            self.squares.own_squares(self.precise)
 
     def solve(self, task: np.ndarray) -> Cells:
         """Solve some of the problems, for every fold and factor."""

@@ -45,6 +45,8 @@ class Squares:
     tasks : list of ndarray
         Runs of problems. They do not depend on the number of threads.
     at_once : int
+    stored : bool
+        Whether squares are copied from stored values.
     """
 
     def __init__(
@@ -87,7 +89,6 @@ class Squares:
             if own + 2 * each <= cache_bytes:
                 self.stored, self.lengths = True, lengths
                 self.at_once = min(self.at_once, int((cache_bytes - own) / each))
-                self._own_squares(precise)
                 return (lengths.cumsum() // height)[sides[:, 0]]
         if not lazy:
             return np.arange(len(sides))
@@ -104,7 +105,7 @@ class Squares:
             shared = self.engine.shared_square(self.rows, longest, precise)
             assert shared is not None
             return shared, _NOTHING[precise]
-        own, places = self._own_squares(precise)
+        own, places = self.own_squares(precise)
         places, firsts, seconds = places.copy(), np.unique(sides[:, 0]), np.unique(sides[:, 1])
         for column, segments in (2, firsts), (3, seconds):
             places[segments, column] = np.cumsum(self.lengths[segments]) - self.lengths[segments]
@@ -118,7 +119,7 @@ class Squares:
     def _rows_of(self, segments: np.ndarray) -> np.ndarray:
         return np.concatenate([self.rows[self.cuts[at] : self.cuts[at + 1]] for at in segments])
 
-    def _own_squares(self, precise: bool) -> tuple[np.ndarray, np.ndarray]:
+    def own_squares(self, precise: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return each segment's square, and its places. Two threads may both make the same."""
         if precise not in self._own:
             places = np.zeros((len(self.lengths), 4), np.intp)
