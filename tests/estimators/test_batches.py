@@ -58,6 +58,17 @@ def test_threads_and_probabilities_change_no_bit(C, copying, monkeypatch):
     assert_array_equal(threaded.predict_proba(X), calibrated.predict_proba(X))
 
 
+def test_a_pair_that_is_handed_over_does_not_cost_its_task_the_stored_values(monkeypatch):
+    X, y, _ = classes(MIXED, wide=True)
+    monkeypatch.setattr(squares, "COPYING", -100)
+    monkeypatch.setattr(batches, "PATIENCE", -1e9)  # every pair is hard
+    strips, values = [], squares.Squares.values
+    monkeypatch.setattr(squares.Squares, "values", lambda *a: strips.append(1) or values(*a))
+    model = svc().fit(X, y)
+    assert violation(model, X, y) <= 1e-3
+    assert 0 < len(strips) < 5
+
+
 def test_probabilities_are_those_of_pairs_one_by_one(monkeypatch):
     X, y, weights = classes(MIXED)
     together = svc(probability=True).fit(X, y, weights)

@@ -147,7 +147,8 @@ class _Walk:
         self.longest = max(lengths)
         self.precise = batch.precise
         self.memory = np.empty((N_FIELDS + 1) * self.longest)  # the latest cell's state comes first
-        self.room: tuple[Square, Stored] | None = None
+        self.room: Square | None = None
+        self.stored: Stored | None = None
         self.seed: np.ndarray | None = None  # a large problem's fold starts from the one before
         self.effort = 0.0
 
@@ -184,13 +185,15 @@ class _Walk:
         """Go on in float64 from this cell, unless a check of each by `solve` is quicker."""
         if self.precise or (self.longest >= TINY and self.shape[1] == 1):
             return False
-        self.precise, self.room = True, None
+        self.precise, self.room, self.stored = True, None, None
         self.results.facts[cell] = 0
         return True
 
     def _compiled(self, first: int, last: int) -> tuple[int, int]:
         batch, precise, n = self.batch, self.precise, self.longest
         engine, settings = batch.engine, batch.settings
+        if self.stored is None:
+            self.stored = batch.squares.values(self.sides, precise)
         if self.room is None:
             self.room = batch.squares.room(self.sides, n, precise)
         limits = Limits(
@@ -204,8 +207,8 @@ class _Walk:
             PAUSE,
         )
         cells = batch.pool, self.sides, batch.factors, first, last
-        memory = self.memory, np.arange(n), *workspace(n, self.room[0].values.dtype, whole=True)
-        cell, ending = solve_cells(*cells, *self.room, limits, *memory, self.results)
+        memory = self.memory, np.arange(n), *workspace(n, self.room.values.dtype, whole=True)
+        cell, ending = solve_cells(*cells, self.room, self.stored, limits, *memory, self.results)
         steps = self.results.facts[first : cell + (ending != SOLVED), STEPS].sum()
         self.effort += steps * step_cost(n, precise)
         return cell, ending

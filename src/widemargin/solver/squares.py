@@ -21,9 +21,9 @@ from widemargin.solver.blocks import largest_square, solves_at_once
 from widemargin.solver.problem import Settings
 
 SMALL = 2048  # variables: beyond, shrinking saves more than Python costs
-COPYING = 1.0  # ns a value that storing must save before it pays ...
-SEGMENT = 60e3  # ... and ns of Python for each segment
-SHORT = 200  # variables of a typical segment: up to here most of them need their lines
+FEWEST_LINES = 100  # a problem needs about so many of its lines, and a quarter of them more
+COPYING = 0.6  # ns to copy a value into a square
+SEGMENT = 60e3  # ns of Python to store a segment's square
 STRIP = 512  # lines: with fewer, packing the rows costs much beside the values
 TASK = 5e6  # ns: long enough to hide Python, short enough to keep the threads even
 _NOTHING = {
@@ -69,19 +69,23 @@ class Squares:
         small = sizes <= largest_small(settings)
         self.tasks = list((~small).nonzero()[0][:, None])  # the longest go first
         if len(chosen := small.nonzero()[0]):
-            marks = self._plan(sides[chosen], sizes[chosen], settings.cache_bytes, precise)
+            marks = self._plan(sides[chosen], sizes[chosen], settings, precise)
             ends = (marks[1:] != marks[:-1]).nonzero()[0] + 1
             self.tasks += [chosen[a:b] for a, b in pairwise([0, *ends.tolist(), len(chosen)])]
 
     def _plan(
-        self, sides: np.ndarray, sizes: np.ndarray, cache_bytes: float, precise: bool
+        self, sides: np.ndarray, sizes: np.ndarray, settings: Settings, precise: bool
     ) -> np.ndarray:
         """Decide whether to store values, and return a number for each problem's task."""
         engine, per_value = self.engine, self.engine.cost(1024, 1024, precise) / 1024**2
+        cache_bytes = settings.cache_bytes
         lazy = engine.shared_square(self.rows[:1], int(sizes.max()), precise) is not None
-        crowded = sizes.sum() <= 2 * SHORT * len(sizes) or engine.longest_square > 0
-        pays = (sizes @ sizes) * (per_value - COPYING) > SEGMENT * len(self.lengths)
-        if engine.portable and (not lazy or (crowded and pays and len(sides) > 3)):
+        # Among wide sparse rows, nearly all are support vectors.
+        lines = sizes if engine.longest_square else np.minimum(sizes, FEWEST_LINES + sizes / 4)
+        saved = sizes @ (lines * per_value - sizes * (per_value / 4 + COPYING))
+        if engine.portable and (
+            not lazy or (saved > SEGMENT * len(self.lengths) and len(sides) > 3)
+        ):
             lengths = self.lengths * (np.bincount(sides.ravel(), None, len(self.lengths)) > 0)
             height = max(min(STRIP, cache_bytes // (64 * lengths.sum())), 1)
             own = 12 * lengths @ (lengths + padded(1))  # bytes, should both precisions be needed
@@ -92,19 +96,26 @@ class Squares:
                 return (lengths.cumsum() // height)[sides[:, 0]]
         if not lazy:
             return np.arange(len(sides))
-        lines = np.minimum(sizes, 100 + sizes / 4)  # and about as many steps
-        costs = (lines * (150 + sizes * (0.5 + per_value))).cumsum()
+        steps = lines * (4 if settings.polish else 2)
+        costs = (steps * (100 + sizes / 4) + lines * sizes * per_value).cumsum()
         return costs // min(max(costs[-1] / 8, TASK / 8), TASK)
 
-    def room(self, sides: np.ndarray, longest: int, precise: bool) -> tuple[Square, Stored]:
-        """Return the square of a lone problem, or room for each and what to fill it from."""
+    def room(self, sides: np.ndarray, longest: int, precise: bool) -> Square:
+        """Return the square of a lone problem, or room for each of a task's."""
         if len(sides) == 1:
-            square = self.engine.square(self._rows_of(sides[0]), precise, longest)
-            return square, _NOTHING[precise]
-        if not self.stored:
-            shared = self.engine.shared_square(self.rows, longest, precise)
-            assert shared is not None
-            return shared, _NOTHING[precise]
+            return self.engine.square(self._rows_of(sides[0]), precise, longest)
+        if self.stored:
+            values = square_room(longest, precise)
+            values[:] = 0
+            return finished_square(values, np.empty(longest, np.intp))
+        shared = self.engine.shared_square(self.rows, longest, precise)
+        assert shared is not None
+        return shared
+
+    def values(self, sides: np.ndarray, precise: bool) -> Stored:
+        """Return what a task's squares are copied from, until this thread asks again."""
+        if len(sides) == 1 or not self.stored:
+            return _NOTHING[precise]
         own, places = self.own_squares(precise)
         places, firsts, seconds = places.copy(), np.unique(sides[:, 0]), np.unique(sides[:, 1])
         for column, segments in (2, firsts), (3, seconds):
@@ -112,9 +123,7 @@ class Squares:
         centres, rows = self._rows_of(firsts), self._rows_of(seconds)
         cross = scratch("strip", (len(centres), padded(len(rows)) + 16), own.dtype)
         self.engine.block(rows, centres, cross)
-        values = square_room(longest, precise)
-        values[:] = 0
-        return finished_square(values, np.empty(longest, np.intp)), Stored(own, cross, places)
+        return Stored(own, cross, places)
 
     def _rows_of(self, segments: np.ndarray) -> np.ndarray:
         return np.concatenate([self.rows[self.cuts[at] : self.cuts[at + 1]] for at in segments])
