@@ -58,6 +58,13 @@ def test_threads_and_probabilities_change_no_bit(C, copying, monkeypatch):
     assert_array_equal(threaded.predict_proba(X), calibrated.predict_proba(X))
 
 
+@pytest.mark.parametrize("size", [100, 400, 700])
+def test_probabilities_change_no_bit_of_a_lone_pair(size):
+    X, y, weights = classes([size, size])
+    plain, calibrated = (svc(C=3, probability=on).fit(X, y, weights) for on in (False, True))
+    assert_array_equal(calibrated.decision_function(X), plain.decision_function(X))
+
+
 def test_a_pair_that_is_handed_over_does_not_cost_its_task_the_stored_values(monkeypatch):
     X, y, _ = classes(MIXED, wide=True)
     monkeypatch.setattr(squares, "COPYING", -100)

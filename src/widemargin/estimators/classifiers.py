@@ -18,7 +18,7 @@ from widemargin.estimators.small_pairs import SmallPairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
-from widemargin.solver import Problem, Settings, Solution, largest_small, solves_at_once
+from widemargin.solver import SMALL_LONE, Problem, Settings, Solution, largest_small, solves_at_once
 
 ALONE = 1200  # rows of a lone pair: past this, Python counts little, and folds gain from threads
 CONTENDING = 500  # rows: `solve` spends so much of a smaller pair in Python that threads slow it
@@ -59,7 +59,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         members = class_members(sample.rows, sample.targets, n_classes)
         sizes = np.array([len(rows) for rows in members])[class_pairs(n_classes)]
         folds = None
-        if self.probability not in (False, "deprecated"):
+        if self._calibrates():
             folds = calibration.Folds(sample, self.class_weight_, self.random_state)
         watch, n_pairs = fit.settings.watch, sizes.shape[1]
         settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
@@ -93,6 +93,9 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         if folds is not None:
             self.probA_, self.probB_ = np.concatenate(sigmoids)[positions.argsort()].T.copy()
         return Outputs.joined(parts, positions)
+
+    def _calibrates(self) -> bool:
+        return self.probability not in (False, "deprecated")
 
     def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
         """Tell which pairs go into one batch of C-SVC problems, by the sizes of their classes."""
@@ -274,7 +277,9 @@ class SVC(_ExactSVC):
 
     def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
         cold = fit.previous is None and np.inf > self.C
-        most = min(largest_small(fit.settings), ALONE if len(self.classes_) == 2 else np.inf)
+        most = largest_small(fit.settings)
+        if len(self.classes_) == 2:
+            most = min(most, ALONE if self._calibrates() else SMALL_LONE)
         first, second = sizes
         return (first * second > 0) & (first + second <= most * cold)
 

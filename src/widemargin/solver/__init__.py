@@ -1,12 +1,13 @@
 """One dual problem and its solution. The solver sees neither labels nor the data."""
 
-from widemargin.solver.batches import Batch, Cells
+from widemargin.solver.batches import SMALL_LONE, Batch, Cells
 from widemargin.solver.blocks import solves_at_once
 from widemargin.solver.driver import solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 from widemargin.solver.squares import largest_small
 
 __all__ = [
+    "SMALL_LONE",
     "Batch",
     "Cells",
     "Problem",

@@ -33,6 +33,9 @@ from widemargin.solver.driver import AIM, POLISHED, solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
 from widemargin.solver.squares import Squares, largest_small
 
+# Variables of a lone cell. A larger one would spare a fifth of its time, but it needs float32 and a
+# check, and compiling all that would make a first fit too long.
+SMALL_LONE = 300
 TINY = 400  # variables: below, starting again in float64 is quicker than a check from Python
 PATIENCE = 5e5  # ns of SMO beyond the usual steps: a Newton step from Python would take as long
 EASY_STEPS = 4  # per variable: once a factor needs more, the next are better off with Newton steps
@@ -154,7 +157,8 @@ class _Walk:
 
     def run(self) -> Cells:
         settings, n_cells, n_factors = self.batch.settings, len(self.statuses), self.shape[2]
-        small = self.longest <= largest_small(settings)
+        lone = n_cells == len(self.batch.sides) == 1
+        small = self.longest <= (SMALL_LONE if lone else largest_small(settings))
         reach = n_factors  # the first factor at which a cell took more than `max_effort`
         cell, hard = 0, False
         while cell < n_cells and not settings.watch.expired():
