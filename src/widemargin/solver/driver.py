@@ -29,6 +29,7 @@ NEWTON_WAIT = 3.0  # SMO goes on for this many times a Newton step's cost before
 SETBACKS = 3  # checks in a row that may fail to halve the gap, in each precision
 CLOSING = 0.2  # of the effort so far may go into a last Newton step
 POLISHED = 1e-11
+ONE_TURN = 1e5  # ns
 
 
 def solve(
@@ -60,6 +61,9 @@ class _Run:
         """Descend, check in float64, and repeat until the check passes or stops improving."""
         setbacks, best = 0, math.inf
         survey = self.root.survey()
+        if self.budget.settings.polish:  # most tiny problems get all the way in one turn
+            target = 0.1 * POLISHED * (self.problem.unit or 1.0)
+            survey = self.descend(self.root, survey, target, math.inf, until=ONE_TURN)
         while True:
             # While the unit is still unknown, the gap is cut in stages.
             unit = self.problem.unit or max(self.unit(survey), survey.gap)
@@ -184,7 +188,7 @@ class _Run:
         """
         root, budget = self.root, self.budget
         cheap = budget.precise and self.newton.cost(root, survey.n_free) < CLOSING * budget.effort
-        if not (cheap or budget.settings.polish):
+        if not (cheap or budget.settings.polish) or self.violation(survey) < 10 * POLISHED:
             return survey
         before = root.state.copy()
         if budget.settings.polish:
