@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.smo import Square, smo
 from widemargin.compiled.variables import (
@@ -113,6 +114,7 @@ def solve_cells(
     square `room` is ready for a lone problem, and else only large enough for each. `memory` starts
     with the state of the latest cell, from which the next factor goes on.
     """
+    keep_loops_as_written()
     values, lines, diagonal, rows, data, recipe, chunk = room
     n_factors, n_cells = len(factors), len(pool.bounds) * len(factors)
     zero = spent = first - first  # a typed zero: one signature for the callees

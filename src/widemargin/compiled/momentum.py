@@ -114,6 +114,7 @@ def _hand_over(
     i: int,
 ) -> None:
     """Move what variable i has beyond its bound to another, as far as that one has room."""
+    keep_loops_as_written()
     n, lanes, giver = len(chosen), lanes_of(work), chosen[i]
     bound = min(max(state[COEF, giver], state[LOWER, giver]), state[UPPER, giver])
     excess = state[COEF, giver] - bound

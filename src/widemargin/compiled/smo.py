@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.momentum import FEWEST_STEPS, place, push
 from widemargin.compiled.packing import Chunk, Recipe, pack
@@ -66,6 +67,7 @@ def _fetch(
     square: Square, work: np.ndarray, wanted: np.ndarray, variable: int, group: int, level: float
 ) -> None:
     """Compute a variable's line and, at little extra cost, those likeliest to be needed next."""
+    keep_loops_as_written()
     values, lines, _, rows, data, recipe, chunk = square
     n, lanes, barred = len(rows), lanes_of(work), splat(work, BARRED)
     work[MISSING, variable] = BARRED
@@ -109,6 +111,7 @@ def smo(
 
     The coefficients change in `state`, and `moves` tells how. The pulls are left to the caller.
     """
+    keep_loops_as_written()
     values, lines = square.values, square.lines
     n, lanes, velocity = len(chosen), lanes_of(work), moves[-1]
     zero, barred = splat(work, 0), splat(work, BARRED)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
+from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import loop
 from widemargin.compiled.vectors import call, lanewise
 
@@ -98,6 +99,7 @@ def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
 
     That is the factor that gives the first group its total or, if that is 0, the least objective.
     """
+    keep_loops_as_written()
     have, want, most = 0.0, first_total, FAR
     for i in range(state.shape[1]):
         coef, bound = state[COEF, i], state[LOWER, i] + state[UPPER, i]

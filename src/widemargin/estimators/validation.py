@@ -155,10 +155,8 @@ def _check_vector(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
 
 def check_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
     """Return regression targets as finite floats."""
-    y = _check_vector(estimator, y, n_rows)
-    if y.dtype != np.float64 or not np.isfinite(y).all():
-        y = check_array(y.astype(np.float64), ensure_2d=False, input_name="y")
-    return y
+    y = _check_vector(estimator, y, n_rows).astype(np.float64, copy=False)
+    return y if np.isfinite(y).all() else check_array(y, ensure_2d=False, input_name="y")
 
 
 def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
