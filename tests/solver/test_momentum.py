@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+import widemargin as wm
 from widemargin.compiled.smo import smo
 from widemargin.compiled.variables import COEF
 from widemargin.panels import finished_square, padded
@@ -47,3 +48,15 @@ def test_momentum_keeps_the_constraints_and_saves_most_steps(seed):
     assert b.sum() == pytest.approx(0, abs=1e-7)
     assert pulls[b < upper].max() - pulls[b > lower].min() < 1.001e-3
     assert steps < plain_steps(K, signs, lower, upper) / 3
+
+
+@pytest.mark.parametrize("estimator", [wm.SVC, wm.NuSVC])
+def test_rounding_leaves_no_coefficient_just_off_its_bound(estimator):
+    """It would count as free, and set the intercept to one end of its interval."""
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(80, 3))
+        y = np.argsort(X[:, 0] + 0.4 * random.normal(size=80)).argsort() < 40
+        sizes = np.abs(estimator(kernel="linear").fit(X, y).dual_coef_[0])
+        assert sizes.min() > 1e-10 * sizes.max()
+        assert not ((sizes > (1 - 1e-10) * sizes.max()) & (sizes < sizes.max())).any()

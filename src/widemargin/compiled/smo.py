@@ -48,6 +48,7 @@ from widemargin.compiled.workspace import (
 
 _SUMMED_LINES = 8  # are read side by side, which memory serves faster than one by one
 _SNAP = 1e-14  # a step that ends this close to a bound, relatively, lands on it
+_DUST = 1e-13  # ... and so does a coefficient at the end, relative to the longest move
 
 
 class Square(NamedTuple):
@@ -206,11 +207,18 @@ def smo(
         velocity[j] -= step
         steps, settled, group = steps + 1, 0, n_groups - 1 - group
 
-    n_moved = 0
+    n_moved, longest = 0, 0.0
     for t in range(n):
-        moves[CHANGE, t] = state[COEF, chosen[t]] - moves[CHANGE, t]
-        work[MOVING, n_moved] = t
-        n_moved += moves[CHANGE, t] != 0
+        change = state[COEF, chosen[t]] - moves[CHANGE, t]
+        moves[CHANGE, t], work[MOVING, n_moved] = change, t
+        n_moved, longest = n_moved + (change != 0), max(longest, abs(change))
+    for label in work[MOVING, :n_moved]:  # one that rounding left free would pin the intercept
+        v = np.uintp(chosen[np.uint32(label)])
+        coef, lower, upper = state[COEF, v], state[LOWER, v], state[UPPER, v]
+        bound = lower if coef - lower < upper - coef else upper
+        if abs(bound - coef) < _DUST * longest:
+            state[COEF, v] = bound
+            moves[CHANGE, np.uint32(label)] += bound - coef
     for first in range(0, n_moved if len(moves) > 2 else 0, _SUMMED_LINES):
         for u in range(0, n, lanes):
             total = zero
