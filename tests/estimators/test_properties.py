@@ -36,6 +36,12 @@ def test_a_random_problem_passes_the_float64_check(number):
     assert stress.judge(stress.draw(seed=0, number=number, largest=400))
 
 
+@pytest.mark.parametrize("number", range(40))
+def test_a_random_problem_passes_on_the_routes_of_large_ones(number, monkeypatch):
+    stress.lower_thresholds(monkeypatch.setattr)
+    assert stress.judge(stress.draw(seed=1, number=number, largest=400))
+
+
 @each_estimator
 @pytest.mark.parametrize("fault", ["intercept_", "dual_coef_"])
 def test_the_float64_check_sees_a_wrong_model(kind, fault):
