@@ -23,6 +23,8 @@ import numba
 from numba.core import caching, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
+from widemargin.runtime import clock
+
 
 @cache
 def _sources_digest() -> str:
@@ -69,9 +71,9 @@ class _DiskCache(caching.NullCache):
 
 
 @contextlib.contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Put off full garbage collections, which would take a tenth of the compiler's time."""
-    with global_compiler_lock:
+def _compiling() -> Iterator[None]:
+    """Stop the fit's clock, and put off full garbage collections, a tenth of the time."""
+    with global_compiler_lock, clock.stopped():
         thresholds = gc.get_threshold()
         gc.set_threshold(*thresholds[:2], 2**30)
         try:
@@ -96,7 +98,7 @@ def loop(*, nogil: bool = True, reorder: bool = False) -> Callable[[Callable[...
         flags = {"reassoc", "nnan", "nsz", "contract"} if reorder else False
         dispatcher = _compile(function, nogil=nogil, fastmath=flags)
         dispatcher._cache = _DiskCache(function)
-        dispatcher.compile = _fewer_collections()(dispatcher.compile)
+        dispatcher.compile = _compiling()(dispatcher.compile)
         return dispatcher
 
     return decorate

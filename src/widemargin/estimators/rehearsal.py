@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import copy
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ from sklearn.base import is_classifier
 from widemargin.engines import Data
 from widemargin.estimators.pairs import class_members
 from widemargin.estimators.sample import Sample
-from widemargin.runtime import Watch
+from widemargin.runtime import Watch, clock
 
 FEWEST_ROWS = 2000  # of a subsample
 GROWTH = 4
@@ -44,7 +43,7 @@ class Rehearsal:
             rare = [rows[:LEAST_PER_CLASS] for rows in members]
         size = FEWEST_ROWS
         while GROWTH * size <= len(self.order):
-            model, start = copy.copy(estimator), time.monotonic()
+            model, start = copy.copy(estimator), clock()
             if hasattr(model, "random_state"):
                 model.random_state = 0  # the whole fit must draw what it would without a limit
             part = sample.part(np.concatenate([self.order[:size], *rare]))
@@ -54,7 +53,7 @@ class Rehearsal:
                 return
             if model.fit_status_:
                 return
-            self.model, self.n_rows, now = model, len(part.rows), time.monotonic()
+            self.model, self.n_rows, now = model, len(part.rows), clock()
             if (now - start) * (len(self.order) / size) ** 2 < (watch.deadline - now) / GROWTH:
                 return  # there is ample time
             size *= GROWTH

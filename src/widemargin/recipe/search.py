@@ -1,6 +1,5 @@
 """Choosing by validation: the scaling, whether text helps, class weights, and the parameters."""
 
-import time
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,7 +54,7 @@ class Plan:
 
 def time_share(clock: Watch, share: float) -> float | None:
     """That share of the seconds that are left, or None if there is no limit."""
-    left = clock.deadline - time.monotonic()
+    left = clock.left()
     return None if np.isinf(left) else max(share * left, 0.05)
 
 

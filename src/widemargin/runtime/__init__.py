@@ -11,13 +11,14 @@ from widemargin.runtime.threads import (
     thread_count,
 )
 from widemargin.runtime.undo import undone_on_failure
-from widemargin.runtime.watch import Watch
+from widemargin.runtime.watch import Watch, clock
 
 __all__ = [
     "Cargo",
     "Watch",
     "aligned",
     "checkpoint",
+    "clock",
     "parallel_map",
     "scratch",
     "single_threaded_blas",

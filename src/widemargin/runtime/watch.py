@@ -4,19 +4,47 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+
+class _Clock:
+    """Seconds that stand still while code compiles, lest a first fit spend `max_time` on that."""
+
+    def __init__(self) -> None:
+        self.lost, self.stopped_at = 0.0, math.inf
+
+    def __call__(self) -> float:
+        return min(time.monotonic() - self.lost, self.stopped_at)
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Calls may nest, but must not overlap in different threads."""
+        outer, self.stopped_at = self.stopped_at, self()
+        try:
+            yield
+        finally:
+            self.lost = time.monotonic() - self.stopped_at
+            self.stopped_at = outer
+
+
+clock = _Clock()
 
 
 class Watch:
     """Tells whether time is up and, inside a `with` block, shows progress on standard error."""
 
     def __init__(self, max_time: float | None = None, label: str | None = None) -> None:
-        self.deadline = math.inf if max_time is None else time.monotonic() + max_time
+        self.deadline = math.inf if max_time is None else clock() + max_time
         self.label = label
         self._bar: Any = None
 
     def expired(self) -> bool:
-        return time.monotonic() > self.deadline
+        return clock() > self.deadline
+
+    def left(self) -> float:
+        return self.deadline - clock()
 
     def silent(self) -> Watch:
         """Return a watch with the same deadline and no bar, for one part of the work."""
@@ -31,7 +59,7 @@ class Watch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another machine has another clock, and no part in the bar.
-        return Watch, (self.deadline - time.monotonic(),)
+        return Watch, (self.left(),)
 
     def __enter__(self) -> Watch:
         if self.label is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -106,7 +105,7 @@ class BaseSearch(BaseEstimator, ABC):
                 best = self._search(inputs, configure, watch)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
-                left = self.max_time and max(clock.deadline - time.monotonic(), 0.2 * self.max_time)
+                left = self.max_time and max(clock.left(), 0.2 * self.max_time)
                 model = clone(configure(best)).set_params(verbose=self.verbose, max_time=left)
                 try:
                     self.best_estimator_ = refit(
