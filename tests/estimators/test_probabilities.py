@@ -6,7 +6,7 @@ import sklearn.svm
 from scipy.optimize import minimize
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
@@ -14,6 +14,9 @@ from sklearn.preprocessing import scale
 import widemargin as wm
 from tests.estimators.family import each_classifier, make, problem
 from widemargin.estimators import pairs
+from widemargin.estimators.formulations import Output
+from widemargin.estimators.outputs import Outputs
+from widemargin.runtime import Watch
 
 
 def few_distinct_rows(return_X_y):
@@ -109,3 +112,23 @@ def test_calibrated_classifier_cv(n_classes):
         for library in (wm, sklearn.svm)
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "n_rows"), [(wm.SVC, 250), (wm.SVC, 1500), (wm.NuSVC, 250)])
+def test_folds_that_run_out_of_time_leave_useful_probabilities(kind, n_rows, monkeypatch):
+    X, y = problem(kind, n_rows)
+    unlimited = make(kind, probability=True).fit(X, y)
+
+    def and_run_out(read):
+        def wrapper(*arguments):
+            monkeypatch.setattr(Watch, "expired", lambda _: True)
+            return read(*arguments)
+
+        return wrapper
+
+    monkeypatch.setattr(Output, "of", and_run_out(Output.of))  # once the whole is solved
+    monkeypatch.setattr(Outputs, "of_cells", and_run_out(Outputs.of_cells))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        limited = make(kind, probability=True, max_time=1e6).fit(X, y)
+    losses = [log_loss(y, model.predict_proba(X)) for model in (limited, unlimited)]
+    assert losses[0] < 1.1 * losses[1] < 0.4

@@ -27,15 +27,19 @@ Refit = Callable[[np.ndarray], tuple[np.ndarray | float, Status]]
 def exact_refit(
     engine: Engine, build: Callable[[np.ndarray], Problem], whole: Solution, settings: Settings
 ) -> Refit:
-    """Refit from the solution on all rows. `build` makes a problem from the weights that train."""
+    """Refit from the solution on all rows. `build` makes a problem from the weights that train.
+
+    A refit that a limit cuts short is worthless, so the solution on all rows stands in for it.
+    """
     settings = replace(settings, polish=False, watch=settings.watch.silent())
 
     def refit(weights: np.ndarray) -> tuple[np.ndarray | float, Status]:
         problem = build(weights)
         solution = solve(engine, problem, settings, known=whole)
-        if solution.unit <= 0:
+        used = whole if solution.status in CUT_SHORT else solution
+        if used.unit <= 0:
             return 0.0, solution.status
-        output = Output.of(problem, solution)
+        output = Output.of(problem, used)
         return output.sums + output.intercept, solution.status
 
     return refit

@@ -41,11 +41,14 @@ class SmallPairs:
     def solve(self, pairs: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
         """Return the outputs of one task and, if there are folds, its sigmoids."""
         task = self.pairs.searchsorted(pairs)
-        outputs = Outputs.of_cells(self.whole.solve(task), self.C)
+        whole = self.whole.solve(task)
+        outputs = Outputs.of_cells(whole, self.C)
         if self.folds is None:
             return outputs, None
         cells = self.held_out.solve(task)
-        for status in CUT_SHORT:
-            outputs.statuses[(cells.statuses == status).any(axis=(1, 2))] = status
-        decisions = cells.decisions[:, 0] * self.sign
-        return outputs, self.folds.sigmoids(cells.rows, cells.starts, decisions)
+        decisions, lengths = cells.decisions[:, 0], np.diff(cells.starts)
+        for status in CUT_SHORT:  # as in `exact_refit`, the whole solution stands in
+            if (cut := cells.statuses[:, :, 0] == status).any():
+                outputs.statuses[cut.any(axis=1)] = status
+                decisions = np.where(cut.T.repeat(lengths, axis=1), whole.decisions[0], decisions)
+        return outputs, self.folds.sigmoids(whole.rows, whole.starts, decisions * self.sign)
