@@ -30,6 +30,7 @@ from widemargin.panels import Terms, padded
 BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
 ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time
 FINE = 0.25  # under this error, so few signs are in doubt that a bound for each row gains nothing
+UNDERFLOW = 1e-30  # what float32 may lose of all the coefficients that are too small for it
 SAMPLE = 64  # rows
 WORTH_BOUNDING = 1e5  # ns of a product: with less, finding the bound costs what float32 saves
 STREAMING = 4  # rows: what reading the centres from memory costs, however few rows there are
@@ -101,7 +102,7 @@ class Expansion:
         self, engine: Engine, source: Any, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return the sums in float32 with their bounds, unless too many signs would be in doubt."""
-        errors = engine.rounding(False, source) * self._masses
+        errors = engine.rounding(False, source) * self._masses + UNDERFLOW * engine.magnitude
         by_row = len(errors) == 1 and errors[0] > FINE and len(rows) > SAMPLE and self._bounds_rows
         if by_row and (found := engine.rough_sums(source, rows, self.coefficients.toarray()[:, 0])):
             return found[0][None], found[1][None]

@@ -1,5 +1,7 @@
 """Numbers that break other SVMs: offsets, wild scales, huge C, and degenerate data."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -298,3 +300,15 @@ def test_the_units_and_offset_of_the_targets_are_irrelevant(kind, scale):
     np.testing.assert_allclose(
         scaled.predict(X) / scale - 1e6, kind().fit(X, y).predict(X), atol=1e-2
     )
+
+
+@pytest.mark.parametrize(("gamma", "C"), [(1e-8, 1.49), (1e-9, 0.7), (0.5, 1e-42), (0.5, 1e-50)])
+def test_float32_changes_no_label_of_a_nearly_constant_function(gamma, C):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1000, 2)), np.arange(1000) < 400
+    X[y, 0] += 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", KernelWarning)
+        model = wm.SVC(gamma=gamma, C=C, class_weight="balanced").fit(X, y)
+    new = random.normal(size=(1000, 2))
+    np.testing.assert_array_equal(model.predict(new), model.decision_function(new) >= 0)

@@ -27,6 +27,7 @@ from widemargin.compiled.variables import (
     rescale,
     survey,
 )
+from widemargin.compiled.workspace import CHANGE, EFFECT
 
 SOLVED, HARD, COARSE = range(3)  # the last cell met tol; ran out of steps; drowned in rounding
 LEVEL, VIOLATION, STEPS = range(3)
@@ -159,16 +160,16 @@ def solve_cells(
             if not met and not aim > FINEST * limits.tol:
                 return cell, COARSE
             for i in range(n):
-                moves[1, i] = 0
+                moves[EFFECT, i] = 0
             steps += smo(
                 square, state, positions[:n], zero + 1, 0.9 * aim, most - steps, work, wanted, moves
             )
             facts[STEPS] = facts[STEPS] if met else steps  # polishing does not count
             moved = 0.0
             for i in range(n):
-                moved += abs(moves[0, i]) * state[SIZE, i]
+                moved += abs(moves[CHANGE, i]) * state[SIZE, i]
             for i in range(n):
-                state[PULL, i] -= moves[1, i]
+                state[PULL, i] -= moves[EFFECT, i]
                 state[DRIFT, i] += limits.rounding * moved
 
         ends = (top if top > -FAR else bottom) + (bottom if bottom < FAR else top)

@@ -128,11 +128,8 @@ def smo(
     for t in range(n):
         v = np.uintp(chosen[t])
         coef, group = state[COEF, v], int(state[GROUP, v])
-        rises, falls = coef < state[UPPER, v], coef > state[LOWER, v]
-        work[RISES + group, t], work[FALLS + group, t] = (
-            0 if rises else BARRED,
-            0 if falls else BARRED,
-        )
+        falls = coef > state[LOWER, v]
+        place(state, chosen[t], coef, work, t)
         work[DIAGONAL, t], work[MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
         moves[CHANGE, t], velocity[t] = coef, 0
         if falls and group:

@@ -38,7 +38,7 @@ class Store(NamedTuple):
 class Plan(NamedTuple):
     """Where the columns of a matrix go in a store."""
 
-    places: np.ndarray  # of each column if dense, else of each value; -1 counts only in the norm
+    places: np.ndarray  # if sparse, of each value; -1 counts only in the norm
     order: np.ndarray  # if dense, the column at each place, and then those with none
     shifts: np.ndarray  # by place, and last a 0 for the columns with none
     n_panel: int

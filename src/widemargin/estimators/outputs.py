@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.estimators.formulations import Output
-from widemargin.solver import Cells
+from widemargin.solver import Solutions
 
 
 class Outputs(NamedTuple):
@@ -36,7 +36,7 @@ class Outputs(NamedTuple):
         return cls(output.rows[kept], coefficients, *each)
 
     @classmethod
-    def of_cells(cls, cells: Cells, cap: float) -> Outputs:
+    def of_cells(cls, cells: Solutions, cap: float) -> Outputs:
         """Read problems that were solved for one fold and one factor."""
         coefficients, decisions = cells.coefficients[0, 0], cells.decisions[0, 0]
         kept, starts = (coefficients != 0).nonzero()[0], cells.starts[:-1]

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.near import mend
-from widemargin.panels import CompiledMap, Layout, Rows, Tiler, padded
+from widemargin.panels import CompiledMap, Layout, Rows, Tiler, padded, staggered
 from widemargin.panels.program import Program
 from widemargin.runtime import scratch
 
@@ -123,7 +123,7 @@ class KernelTiles:
         height = len(lines)
         spare = len(self.program.steps) if self.program else 0
         # Lines are staggered, lest they share cache sets.
-        shape = len(self.parts) * height + spare, padded(len(columns)) + 16
+        shape = len(self.parts) * height + spare, staggered(len(columns))
         room = scratch("kernel tiles", shape, np.float64 if precise else np.float32)
         for i, part in enumerate(self.parts):
             part.write(left[i], lines, right[i], columns, room[i * height : (i + 1) * height])

@@ -2,7 +2,7 @@
 
 from widemargin.panels.layout import Layout, Rows
 from widemargin.panels.maps import CompiledMap
-from widemargin.panels.rooms import finished_square, padded, square_room
+from widemargin.panels.rooms import finished_square, padded, square_room, staggered
 from widemargin.panels.tiler import Terms, Tiler, is_few, weighted_sums
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "is_few",
     "padded",
     "square_room",
+    "staggered",
     "weighted_sums",
 ]

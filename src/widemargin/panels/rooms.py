@@ -24,10 +24,15 @@ def padded(count: int) -> int:
     return -(-count // WIDEST) * WIDEST
 
 
+def staggered(count: int) -> int:
+    """The length of a matrix's lines: whole vectors, and a bit more lest they share cache sets."""
+    return padded(count) + 16
+
+
 def square_room(size: int, precise: bool, n_lines: int | None = None) -> np.ndarray:
-    """Return this thread's room for a square. Lines are staggered, lest they share cache sets."""
+    """Return this thread's room for a square."""
     return scratch(
-        "square", (n_lines or size, padded(size) + 16), np.float64 if precise else np.float32
+        "square", (n_lines or size, staggered(size)), np.float64 if precise else np.float32
     )
 
 

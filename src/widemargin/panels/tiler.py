@@ -19,12 +19,13 @@ from widemargin.compiled.tiles import BATCH, GROUP, Terms
 from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.panels.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
 from widemargin.panels.maps import CompiledMap
-from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room
+from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room, staggered
 from widemargin.runtime import aligned, parallel_map, scratch, spans, thread_count
 
 CHUNK_BYTES = 1 << 16  # of panels that reuse a batch of centres: well inside a second-level cache
 POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
 LONGEST_CHUNK = 1e8  # ns: compiled code cannot see Ctrl-C
+SUMMING = BATCH / 4  # roundings in a batch's sum: equal terms round alike, so they do not cancel
 EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
 EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
 FEW_ROWS = 8  # a panel of so few would be mostly padding, so the centres take the lanes
@@ -110,11 +111,11 @@ class Tiler:
                 stored = math.sqrt(-scale * length)
             else:
                 stored = -scale * math.sqrt(length * self.layout.width)
-            return unit * (6 + per_sum / 2 + 2 * stored - scale * norm * (2 + per_sum))
+            return unit * (6 + SUMMING + per_sum / 2 + 2 * stored - scale * norm * (2 + per_sum))
         size = self.magnitude(length)
         if not precise and not 1e-20 < size < 1e20:
             return math.inf
-        return unit * size * (2 + degree * per_sum)
+        return unit * size * (2 + SUMMING + degree * per_sum)
 
     @property
     def most_packed(self) -> int:
@@ -227,7 +228,7 @@ class Tiler:
             centre_data, chosen = centre_data.take(chosen), np.arange(len(chosen))
         dtype = row_data.direct.dtype
         if self.layout.n_rare:
-            capacity, tile_width = POSTED_ROWS, POSTED_ROWS + 16
+            capacity, tile_width = POSTED_ROWS, staggered(POSTED_ROWS)
         else:
             capacity = min(max(CHUNK_BYTES // dtype.itemsize // (self.layout.n_panel + 1), 1), 512)
             tile_width = VECTOR_BYTES // dtype.itemsize

@@ -1,6 +1,6 @@
 """One dual problem and its solution. The solver sees neither labels nor the data."""
 
-from widemargin.solver.batches import SMALL_LONE, Batch, Cells
+from widemargin.solver.batches import SMALL_LONE, Batch, Solutions
 from widemargin.solver.blocks import solves_at_once
 from widemargin.solver.driver import solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
@@ -9,10 +9,10 @@ from widemargin.solver.squares import largest_small
 __all__ = [
     "SMALL_LONE",
     "Batch",
-    "Cells",
     "Problem",
     "Settings",
     "Solution",
+    "Solutions",
     "Status",
     "largest_small",
     "solve",

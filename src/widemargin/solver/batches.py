@@ -40,14 +40,14 @@ TINY = 400  # variables: below, starting again in float64 is quicker than a chec
 PATIENCE = 5e5  # ns of SMO beyond the usual steps: a Newton step from Python would take as long
 EASY_STEPS = 4  # per variable: once a factor needs more, the next are better off with Newton steps
 SINGLE_AIM = 0.65  # of tol: the rest usually covers the rounding of float32, and spares a check
-SINGLE_NOISE = 0.1  # of tol: float32 is tried if one coefficient's rounding is less
+SINGLE_WORST = 0.1  # of tol: float32 is tried if one coefficient's rounding is less
 SINGLE_TOTAL = 0.25  # ... and, with stored values, if that of a typical problem's is less
 PAUSE = 2 * 10**7  # steps times variables between looks at the clock and at Ctrl-C
 
 
 @dataclass
-class Cells:
-    """Solutions. The variables of problem p are those from ``starts[p]`` to ``starts[p + 1]``."""
+class Solutions:
+    """One for each cell. Problem p has the variables from ``starts[p]`` to ``starts[p + 1]``."""
 
     starts: np.ndarray
     rows: np.ndarray
@@ -107,7 +107,7 @@ class Batch:
         if not self.precise:
             widest = factors[0] * np.abs(bounds).mean()
             noise = engine.rounding(False) * sizes.mean() ** 2 / settings.tol  # per coefficient
-            self.precise = not noise * widest < SINGLE_NOISE
+            self.precise = not noise * widest < SINGLE_WORST
         self.squares = Squares(engine, rows, cuts, sides, settings, self.precise)
         self.tasks, self.at_once = self.squares.tasks, self.squares.at_once
         if self.squares.stored:
@@ -118,7 +118,7 @@ class Batch:
                 self.precise = bool(length * noise * min(widest, 1) > SINGLE_TOTAL)
             self.squares.own_squares(self.precise)
 
-    def solve(self, task: np.ndarray) -> Cells:
+    def solve(self, task: np.ndarray) -> Solutions:
         """Solve some of the problems, for every fold and factor."""
         return _Walk(self, self.sides[task]).run()
 
@@ -155,7 +155,7 @@ class _Walk:
         self.seed: np.ndarray | None = None  # a large problem's fold starts from the one before
         self.effort = 0.0
 
-    def run(self) -> Cells:
+    def run(self) -> Solutions:
         settings, n_cells, n_factors = self.batch.settings, len(self.statuses), self.shape[2]
         lone = n_cells == len(self.batch.sides) == 1
         small = self.longest <= (SMALL_LONE if lone else largest_small(settings))
@@ -183,7 +183,7 @@ class _Walk:
         self._skip(cell, n_cells)
         levels, violations, steps = self.results.facts.T.reshape(3, *self.shape)
         statuses = self.statuses.reshape(self.shape)
-        return Cells(*self.results[:4], levels, violations, steps, statuses, self.effort)
+        return Solutions(*self.results[:4], levels, violations, steps, statuses, self.effort)
 
     def _turns_precise(self, cell: int) -> bool:
         """Go on in float64 from this cell, unless a check of each by `solve` is quicker."""

@@ -9,7 +9,7 @@ from widemargin.compiled.smo import Square, smo
 from widemargin.compiled.tiles import GROUP
 from widemargin.compiled.workspace import CHANGE, EFFECT, WORK_LINES
 from widemargin.engines import Engine
-from widemargin.panels import padded
+from widemargin.panels import padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver import working_set
 from widemargin.solver.budget import ROUND_COST, Budget
@@ -47,7 +47,7 @@ def workspace(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the last three arguments of `smo`. A `whole` level also gets its change of pulls."""
     width = padded(size)
-    work = scratch("smo", (WORK_LINES, width + 16), dtype)
+    work = scratch("smo", (WORK_LINES, staggered(size)), dtype)
     return work, np.empty(GROUP, np.intp), np.zeros((2 + whole, width))
 
 
@@ -59,8 +59,11 @@ class Blocks:
         self.longest = min(LONGEST, budget.engine.longest_square)
         self.kept: tuple[Level, bool, Square] | None = None
 
-    def optimise(self, level: Level, survey: Survey, aim: float) -> int:
-        """Work on the whole level if it is small, else on a working set; return the steps."""
+    def optimise(self, level: Level, survey: Survey, aim: float, wait: float) -> int:
+        """Work on the whole level if it is small, else on a working set; return the steps.
+
+        The turn ends by the effort `wait`, when a Newton step may be due.
+        """
         budget, precise = self.budget, self.budget.precise
         largest = self.largest if precise else min(1.4 * self.largest, WHOLE_MOST)
         whole = len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest)
@@ -73,7 +76,7 @@ class Blocks:
             tol = max(0.5 * aim, enough)
             square, self.kept = budget.engine.square(level.rows[chosen], precise), None
         n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
-        most = min(max(BLOCK_STEPS * n, 1000), LONGEST_TURN / step_cost(n, precise))
+        most = max(min(BLOCK_STEPS * n, min(wait, LONGEST_TURN) / step_cost(n, precise)), 1000)
         most = int(min(most, budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
@@ -87,7 +90,7 @@ class Blocks:
             level.update(square.rows, moves[CHANGE, :n])
         if len(square.values) < min(n, square.lines[-1] + 2 * GROUP):
             self.longest = 0  # the cache is full
-            return steps or self.optimise(level, survey, aim)
+            return steps or self.optimise(level, survey, aim, wait)
         return steps
 
     def _whole_square(self, level: Level) -> Square:

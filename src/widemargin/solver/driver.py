@@ -93,12 +93,12 @@ class _Run:
             active, settled = self.in_play(level, survey) if settled else None, True
             if active is not None:
                 settled = self.descend_part(level, active, aim)  # else it would be chosen again
-            elif budget.stepping > NEWTON_WAIT * self.newton.cost(level, survey.n_free):
+            elif budget.stepping > (wait := NEWTON_WAIT * self.newton.cost(level, survey.n_free)):
                 self.newton.step(level)
             else:
                 before = budget.effort - budget.stepping
-                if not self.blocks.optimise(level, survey, aim):  # too fine for this precision
-                    if budget.precise:
+                if not self.blocks.optimise(level, survey, aim, wait):
+                    if budget.precise:  # the aim is too fine for the precision
                         break
                     budget.precise = True
                 if len(level) < CRAWLING * survey.n_free:

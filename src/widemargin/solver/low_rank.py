@@ -46,12 +46,19 @@ def guess(problem: Problem, budget: Budget) -> np.ndarray | None:
             return None
         primal = Primal(basis, float(np.std(part.linear)) or 1.0, settings)
         solve_on_basis(primal, Subsamples(part, random))
-    budget.effort += primal.effort
-    if primal.gap > USEFUL_GAP:
-        return None
+        budget.effort += primal.effort
+        if primal.gap > USEFUL_GAP or _neglected(primal) > USEFUL_GAP * primal.objective():
+            return None
     coefficients = np.zeros(len(problem.rows))
     coefficients[kept] = primal.variables.coefficients()
     return coefficients
+
+
+def _neglected(primal: Primal) -> float:
+    """Return the part of ‖w‖² outside the basis, which loses columns far smaller than others."""
+    rows, coefficients = primal.variables.rows, primal.variables.coefficients()
+    whole = coefficients @ primal.basis.kernel_sums(rows, rows, coefficients)
+    return float(whole - primal.sums[1:] @ primal.sums[1:])
 
 
 def _spanning(engine: Engine, rows: np.ndarray, random: np.random.Generator) -> Basis | None:

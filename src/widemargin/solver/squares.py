@@ -15,7 +15,7 @@ import numpy as np
 from widemargin.compiled.batches import Stored
 from widemargin.compiled.smo import Square
 from widemargin.engines import Engine
-from widemargin.panels import finished_square, padded, square_room
+from widemargin.panels import finished_square, padded, square_room, staggered
 from widemargin.runtime import parallel_map, scratch
 from widemargin.solver.blocks import largest_square, solves_at_once
 from widemargin.solver.problem import Settings
@@ -121,7 +121,7 @@ class Squares:
         for column, segments in (2, firsts), (3, seconds):
             places[segments, column] = np.cumsum(self.lengths[segments]) - self.lengths[segments]
         centres, rows = self._rows_of(firsts), self._rows_of(seconds)
-        cross = scratch("strip", (len(centres), padded(len(rows)) + 16), own.dtype)
+        cross = scratch("strip", (len(centres), staggered(len(rows))), own.dtype)
         self.engine.block(rows, centres, cross)
         return Stored(own, cross, places)
 

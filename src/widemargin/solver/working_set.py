@@ -15,9 +15,7 @@ from widemargin.solver.level import Level, Survey
 
 CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
 NEIGHBOUR_SHARE = 0.95  # the other variables carry the sum from one region to another
-MANY_FREE = (
-    2  # times a block's size: with fewer free variables, the last block holds enough of them
-)
+MANY_FREE = 2  # times a block's size: with fewer, the last block holds enough of them
 WEAK = 0.1  # of the largest kernel value: a neighbourhood with more at its edge is cut too small
 BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
 NEIGHBOURHOOD_GAP = 0.03  # ... but little from outside undoes a neighbourhood's solution

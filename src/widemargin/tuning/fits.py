@@ -10,10 +10,10 @@ from widemargin.engines import Engine
 from widemargin.estimators import formulations, pairs
 from widemargin.estimators.sample import Sample
 from widemargin.runtime import parallel_map
-from widemargin.solver import Batch, Cells, Settings, Status
+from widemargin.solver import Batch, Settings, Solutions, Status
 
 
-def _progress(cells: Cells) -> tuple[int, np.ndarray]:
+def _progress(cells: Solutions) -> tuple[int, np.ndarray]:
     """Return how many steps every problem and fold reached, and at which all met the tolerance."""
     late = (cells.statuses == Status.MAX_TIME).any(axis=(0, 1))
     exact = (cells.statuses == Status.CONVERGED).all(axis=(0, 1))
@@ -49,7 +49,7 @@ class RegressorFits:
 class _Pairs:
     """Some pairs of classes on every fold and step, kept small: a search may have thousands."""
 
-    def __init__(self, cells: Cells, codes: np.ndarray, keep: bool) -> None:
+    def __init__(self, cells: Solutions, codes: np.ndarray, keep: bool) -> None:
         self.reached, self.exact, self.effort = *_progress(cells), cells.effort
         rows, starts = cells.rows, cells.starts
         decisions = cells.decisions.reshape(-1, len(rows))

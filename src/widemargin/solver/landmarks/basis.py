@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from widemargin.engines import Engine
-from widemargin.panels import padded
+from widemargin.panels import padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver.landmarks import dense
 
@@ -85,7 +85,7 @@ class Basis:
         self.engine.expect(rows, self.landmarks)
         for start in range(0, len(rows), TILE_ROWS):
             part = rows[start : start + TILE_ROWS]
-            values = scratch("landmark values", (len(self), padded(len(part)) + 16), np.float64)
+            values = scratch("landmark values", (len(self), staggered(len(part))), np.float64)
             features = scratch("landmark features", (len(self), len(part)), np.float64)
             self.engine.block(part, self.landmarks, values)
             dense.lower_product(self.whitener, values[:, : len(part)], features)
