@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.compiled.variables import COEF, FAR
 from widemargin.engines import Engine
 from widemargin.solver import low_rank, start
-from widemargin.solver.blocks import Blocks
+from widemargin.solver.blocks import WHOLE_MOST, Blocks
 from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.level import Level, Survey
 from widemargin.solver.newton import Newton
@@ -18,6 +18,7 @@ from widemargin.solver.problem import Problem, Settings, Solution, Status
 AIM = 0.9  # of the tolerance, leaving the rest for rounding
 SHRINK_SHARE = 0.7  # a smaller problem pays for its catching up when it is at most this share
 LEAST_SHARE = 0.3  # ... and with less, the few that come back would each time need all the rest
+ROOMY = 1.35  # times the free variables, if they are many: each that comes back unsettles them all
 SHRINK_REACH = 0.2  # of the gap: variables this close to wanting to move stay in play
 SMALLEST_SHRUNK = 256  # variables: below, Python costs more than shrinking saves
 NEST_GAP = 0.1  # of the gap: once a part is solved this far, the rest is out of date ...
@@ -114,6 +115,8 @@ class _Run:
         slack, reach = level.slack(survey.middles), SHRINK_REACH * survey.gap
         slack /= level.swings
         n_near, least = np.count_nonzero(slack <= reach), int(LEAST_SHARE * len(level))
+        if survey.n_free > WHOLE_MOST:  # too many for one block anyway
+            least = min(max(least, int(ROOMY * survey.n_free)), len(level) - 1)
         if n_near < least:
             reach = min(np.partition(slack, least)[least], FAR**0.5)  # none that is held out
         active = (slack <= reach).nonzero()[0]

@@ -14,6 +14,7 @@ from widemargin.runtime import scratch
 from widemargin.solver.level import Level, Survey
 
 CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
+NEIGHBOURHOOD = 1400  # variables: a larger square is mostly zeros, and leaves the cache
 NEIGHBOUR_SHARE = 0.95  # the other variables carry the sum from one region to another
 MANY_FREE = 2  # times a block's size: with fewer, the last block holds enough of them
 WEAK = 0.1  # of the largest kernel value: a neighbourhood with more at its edge is cut too small
@@ -25,6 +26,7 @@ def choose(level: Level, survey: Survey, size: int) -> tuple[np.ndarray, float]:
     """Return up to `size` variables, and the gap to which they are worth solving."""
     company, share = None, NEIGHBOURHOOD_GAP
     if level.local and survey.n_free > MANY_FREE * size:
+        size = min(size, NEIGHBOURHOOD) if level.engine.working_set is None else size
         company = _neighbours(level, survey, int(NEIGHBOUR_SHARE * size))
     if company is None:
         company, share = level.free(level.last_block)[-int(CARRIED_SHARE * size) :], BLOCK_GAP
