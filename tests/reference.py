@@ -78,8 +78,9 @@ def _gap(residual, coef, lower, upper):
     return max(rise - fall, rise, -fall, 0)
 
 
-def _assert_sum(coef, total):
-    assert abs(coef.sum() - total) <= 1e-9 * max(np.abs(coef).sum(), abs(total)), "the sum is off"
+def _assert_sum(coef, total, noise=0):
+    allowed = 1e-9 * max(np.abs(coef).sum(), abs(total)) + noise
+    assert abs(coef.sum() - total) <= allowed, "the sum is off"
 
 
 def violation(model, X, y=None, sample_weight=None, f=None):
@@ -119,7 +120,8 @@ def _classification(model, f, coefs, codes, weights):
 
 
 def _regression(model, errors, coef, bounds):
-    _assert_sum(coef, 0)
+    # The two halves of a ν-SVR may be far larger than their sum, and round accordingly.
+    _assert_sum(coef, 0, 0 if hasattr(model, "epsilon") else 1e-13 * bounds.sum())
     twins = np.r_[np.maximum(coef, 0), np.minimum(coef, 0)]
     lower, upper = np.r_[0 * bounds, -bounds], np.r_[bounds, 0 * bounds]
 
