@@ -26,7 +26,7 @@ from widemargin.estimators.validation import check_features, check_weights
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Linear
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
-from widemargin.solver import Problem, Settings, Solution, Status, solve
+from widemargin.solver import CUT_SHORT, Problem, Settings, Solution, Status, solve
 
 POLISHED_ROWS = 300  # up to here, reaching machine precision costs less than checking the input
 
@@ -266,7 +266,7 @@ def solve_with_penalty(
         problem = build(penalty)
         guess = fit.guess(output, problem) if solution is None else None
         solution = solve(engine, problem, settings, guess, solution)
-        if math.inf > C or solution.status in (Status.MAX_ITER, Status.MAX_TIME):
+        if math.inf > C or solution.status in CUT_SHORT:
             return problem, solution, penalty
         if not (np.abs(solution.coefficients) >= problem.upper - problem.lower).any():
             return problem, solution, penalty

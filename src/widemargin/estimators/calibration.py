@@ -15,10 +15,9 @@ from widemargin.estimators.formulations import Output
 from widemargin.estimators.pairs import class_members
 from widemargin.estimators.sample import Sample
 from widemargin.runtime import parallel_map
-from widemargin.solver import Problem, Settings, Solution, Status, solve
+from widemargin.solver import CUT_SHORT, Problem, Settings, Solution, Status, solve
 
 N_FOLDS = 5  # as in LIBSVM
-CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME
 
 # From the weights that train to the decision value of every row.
 Refit = Callable[[np.ndarray], tuple[np.ndarray | float, Status]]

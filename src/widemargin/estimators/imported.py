@@ -70,7 +70,7 @@ class LibsvmExpansion(Expansion):
         centres, width = self.centres, X.shape[1]
         if centres.ndim == 2:
             width = max(width, centres.shape[1])
-            X, centres = _widen(X, width), _widen(centres, width)
+            X, centres = widened(X, width), widened(centres, width)
         elif width <= centres.max(initial=-1):
             raise ValueError(
                 f"X has {width} columns, but the precomputed kernel needs {centres.max() + 1} "
@@ -99,7 +99,8 @@ def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pairs.pair_positions(first, second, len(order)), np.sign(second - first) * 1.0
 
 
-def _widen(matrix: Any, width: int) -> Any:
+def widened(matrix: Any, width: int) -> Any:
+    """Return a matrix with columns of zeros added, up to `width`."""
     if matrix.shape[1] == width:
         return matrix
     matrix = sp.csr_array(matrix, dtype=np.float64)  # so that the padding takes no memory

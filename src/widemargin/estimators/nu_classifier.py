@@ -10,7 +10,7 @@ from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.base import Fit
 from widemargin.estimators.classifiers import _ExactSVC
 from widemargin.estimators.pairs import class_pairs
-from widemargin.solver import Problem, Settings, Solution, Status, solve
+from widemargin.solver import CUT_SHORT, Problem, Settings, Solution, solve
 
 
 class NuSVC(_ExactSVC):
@@ -93,7 +93,7 @@ class NuSVC(_ExactSVC):
     ) -> tuple[Problem, Solution, float]:
         problem = self._problem(rows, signs, fit.sample.weights[rows], 1.0)
         solution = solve(fit.engine, problem, settings, fit.guess(pair, problem))
-        if solution.status in (Status.MAX_ITER, Status.MAX_TIME):
+        if solution.status in CUT_SHORT:
             solution.unit = abs(solution.unit) or 1.0  # the margin is not known yet
         elif not solution.violation < 1:
             raise ValueError(

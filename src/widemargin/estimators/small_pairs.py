@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.estimators.base import Fit
-from widemargin.estimators.calibration import CUT_SHORT, Folds
+from widemargin.estimators.calibration import Folds
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pairs import pair_batch
-from widemargin.solver import Settings
+from widemargin.solver import CUT_SHORT, Settings
 
 
 class SmallPairs:

@@ -54,12 +54,3 @@ def cross(left: Any, right: Any, chosen: np.ndarray) -> Any:
     for name in names:
         child[name] = right[name].array
     return child
-
-
-def widened(matrix: Any, width: int) -> Any:
-    """Return a matrix with columns of zeros added, up to `width`."""
-    if matrix.shape[1] == width:
-        return matrix
-    wide = sp.csr_array(matrix, dtype=np.float64, copy=True)
-    wide.resize(matrix.shape[0], width)
-    return wide

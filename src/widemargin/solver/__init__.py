@@ -3,10 +3,11 @@
 from widemargin.solver.batches import SMALL_LONE, Batch, Solutions
 from widemargin.solver.blocks import solves_at_once
 from widemargin.solver.driver import solve
-from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.problem import CUT_SHORT, Problem, Settings, Solution, Status
 from widemargin.solver.squares import largest_small
 
 __all__ = [
+    "CUT_SHORT",
     "SMALL_LONE",
     "Batch",
     "Problem",

@@ -55,6 +55,9 @@ class Status(Enum):
     STALLED = "stalled"  # a generous allowance of work ran out
 
 
+CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME  # by a limit that the user set
+
+
 @dataclass
 class Settings:
     """How far to solve, and within which limits."""

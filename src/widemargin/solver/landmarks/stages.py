@@ -15,7 +15,7 @@ from widemargin.solver.landmarks.primal import Primal
 from widemargin.solver.landmarks.selection import choose, draw
 from widemargin.solver.landmarks.subsamples import Subsamples, part_of
 from widemargin.solver.landmarks.task import Task
-from widemargin.solver.problem import Problem, Status
+from widemargin.solver.problem import CUT_SHORT, Problem, Status
 
 FIRST_LANDMARKS = 32  # at most; they are drawn at random
 GROWTH = 2.0  # of the landmarks, from one stage to the next
@@ -66,7 +66,7 @@ def _approach(primal: Primal, subsamples: Subsamples, n_rows: int) -> bool:
     """Fit a subsample roughly, and return whether the limits allow going on."""
     primal.load(subsamples.take(max(n_rows, FEWEST_ROWS), weighted=True))
     primal.approach(STAGE_TOL)
-    return primal.status not in (Status.MAX_ITER, Status.MAX_TIME)
+    return primal.status not in CUT_SHORT
 
 
 def refit(primal: Primal, problem: Problem) -> tuple[np.ndarray, Status]:
