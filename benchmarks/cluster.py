@@ -21,7 +21,7 @@ from distributed import Client, LocalCluster, wait
 import widemargin as wm
 from benchmarks import optimality
 from benchmarks.measure import timed, watch_memory
-from widemargin.engines.shards import Shards
+from widemargin.engines.dask.shards import Shards
 
 N_BLOCKS = 4
 N_CAUSES = 8  # hidden variables behind the features

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.compiled.tiles import Terms
 from widemargin.engines import (
     ArrayData,
     DeviceRows,
@@ -24,8 +25,8 @@ from widemargin.engines import (
     count_rows,
     take_rows,
 )
+from widemargin.engines.cpu.buffers import padded
 from widemargin.kernels import Linear
-from widemargin.panels import Terms, padded
 
 BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
 ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time

@@ -11,7 +11,7 @@ from tests import reference
 from tests.kernels.catalogue import CATALOGUE, rows
 from widemargin import kernels as k
 from widemargin.engines import LocalData
-from widemargin.panels import padded
+from widemargin.engines.cpu.buffers import padded
 
 KERNELS = {name: kernel for name, (kernel, _) in CATALOGUE.items()}
 CONVEX = {

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import widemargin as wm
 from widemargin.compiled.smo import smo
 from widemargin.compiled.variables import COEF
-from widemargin.panels import finished_square, padded
+from widemargin.engines.cpu.buffers import finished_square, padded
 from widemargin.solver import Problem
 from widemargin.solver.blocks import workspace
 

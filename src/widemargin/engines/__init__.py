@@ -1,18 +1,18 @@
 """Where kernel values are computed. Nothing above this layer reads the data itself."""
 
-from widemargin.engines.array_data import ArrayData, array_data
+from widemargin.engines.array_api.data import ArrayData, array_data
+from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.base import Engine
-from widemargin.engines.data import Data, LocalData
-from widemargin.engines.device import DeviceRows
-from widemargin.engines.given import (
+from widemargin.engines.cpu.precomputed import (
     PRECOMPUTED,
     count_rows,
     stored_bytes,
     stored_if_cheaper,
     take_rows,
 )
-from widemargin.engines.places import is_dask, is_on_device, on_host, together
-from widemargin.engines.weights import Weights
+from widemargin.engines.data import Data, LocalData
+from widemargin.engines.linear_model import Weights
+from widemargin.engines.location import is_dask, is_on_device, on_host, together
 
 __all__ = [
     "PRECOMPUTED",

@@ -19,7 +19,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compiled.smo import Square
-from widemargin.panels import Terms, finished_square, square_room
+from widemargin.compiled.tiles import Terms
+from widemargin.engines.cpu.buffers import finished_square, square_room
 from widemargin.runtime import parallel_map, single_threaded_blas
 
 TILE_ROWS, TILE_CENTRES = 512, 128  # half a megabyte: in cache, yet long enough to hide Python

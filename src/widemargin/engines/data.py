@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from widemargin.engines.base import Engine
-from widemargin.engines.cells import LocalisedEngine
-from widemargin.engines.given import (
+from widemargin.engines.cpu.composite import MappedEngine
+from widemargin.engines.cpu.fused import LinearEngine, TileEngine
+from widemargin.engines.cpu.precomputed import (
     PRECOMPUTED,
     FunctionEngine,
     MatrixEngine,
     count_rows,
     take_rows,
 )
-from widemargin.engines.mapped import MappedEngine
-from widemargin.engines.summed import SumEngine
-from widemargin.engines.tiled import LinearEngine, TileEngine
+from widemargin.engines.cpu.pruned import LocalisedEngine
+from widemargin.engines.cpu.summed import SumEngine
 from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
 
 _BLOCK_VALUES = 1 << 16  # statistics are taken a cache-sized block at a time, never on a copy of X
 

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, Data
 from widemargin.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
-from widemargin.kernels.rules import (
+from widemargin.rules import (
     DEGREE,
     FINITE,
     FRACTION,

@@ -69,7 +69,7 @@ def _check_elsewhere(estimator: Any, X: Any, kernel: Any, reset: bool) -> Data:
         else:
             validate_data(estimator, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
         return data
-    from widemargin.engines.dask_data import DaskData
+    from widemargin.engines.dask.data import DaskData
 
     if precomputed and reset:
         raise TypeError(

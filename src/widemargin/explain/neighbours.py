@@ -15,10 +15,10 @@ from sklearn.utils import check_scalar
 
 from widemargin.compiled.attribution import keep_largest
 from widemargin.engines import count_rows, take_rows
+from widemargin.engines.cpu.buffers import padded
 from widemargin.explain.rows import row_index
 from widemargin.explain.subject import Contrast, Subject
 from widemargin.kernels import Kernel, Linear
-from widemargin.panels import padded
 from widemargin.runtime import parallel_map, thread_budget
 
 TILE_VALUES = 1 << 18  # similarities held by one thread: they are read back from the cache

@@ -19,7 +19,7 @@ from widemargin.explain.players import Players
 from widemargin.explain.rows import dense
 from widemargin.explain.shares import Decay
 from widemargin.kernels import Kernel, MetricKernel
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
 
 
 class UnsupportedKernelError(ValueError):

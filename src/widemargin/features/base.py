@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.kernels import Kernel
 from widemargin.kernels.columns import canonical
-from widemargin.kernels.rules import Rule, enforce
+from widemargin.rules import Rule, enforce
 from widemargin.runtime import undone_on_failure
 
 ALWAYS_FITS = 1 << 26  # bytes that are not worth asking the system about

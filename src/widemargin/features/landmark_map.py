@@ -20,7 +20,7 @@ from widemargin.features.landmarks import (
 )
 from widemargin.kernels import RBF, Kernel
 from widemargin.kernels.columns import canonical
-from widemargin.kernels.rules import is_real, is_whole
+from widemargin.rules import is_real, is_whole
 
 SQUARES_TO_WHITEN = 4  # the matrix, its eigenvectors and LAPACK's workspace
 

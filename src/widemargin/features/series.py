@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.features import monomials
 from widemargin.features.base import FeatureMap
 from widemargin.kernels import RBF, Polynomial
-from widemargin.kernels.rules import DEGREE, NOT_NEGATIVE
+from widemargin.rules import DEGREE, NOT_NEGATIVE
 from widemargin.runtime import parallel_map
 
 BATCH_VALUES = 1 << 16  # features made at once, in cache

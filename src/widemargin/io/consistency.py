@@ -16,7 +16,7 @@ from widemargin.expansion import Expansion
 from widemargin.features import LandmarkMap, monomials
 from widemargin.features.series import SeriesMap
 from widemargin.kernels import Kernel
-from widemargin.kernels.rules import LARGEST_DEGREE
+from widemargin.rules import LARGEST_DEGREE
 
 # scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
 SCALERS = {

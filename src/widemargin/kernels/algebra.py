@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from widemargin.kernels.base import Kernel, MetricKernel
-from widemargin.kernels.rules import POSITIVE, Rule, enforce
+from widemargin.rules import POSITIVE, Rule, enforce
 
 KERNEL: Rule = lambda v: isinstance(v, Kernel), "a kernel object"
 _FACTOR: Rule = (

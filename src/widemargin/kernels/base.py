@@ -20,9 +20,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from widemargin.kernels.matrix import kernel_matrix
-from widemargin.kernels.rules import Rule, enforce, is_real
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
+from widemargin.rules import Rule, enforce, is_real
 
 
 class Kernel(BaseEstimator, ABC):
@@ -83,6 +82,9 @@ class Kernel(BaseEstimator, ABC):
         -------
         float64 ndarray of shape (n_rows_X, n_rows_Y)
         """
+        # Kernels are mathematics only. This convenience is their one call up to an engine.
+        from widemargin.engines.cpu.matrix import kernel_matrix
+
         return kernel_matrix(self, X, Y)
 
     def on(self, columns: Any) -> Kernel:

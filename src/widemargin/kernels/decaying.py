@@ -9,8 +9,8 @@ import numpy as np
 
 from widemargin.kernels.base import MetricKernel
 from widemargin.kernels.columns import has_negative, side_by_side
-from widemargin.kernels.rules import NOT_NEGATIVE, POSITIVE, InvalidParameterError, Rule, is_real
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
+from widemargin.rules import NOT_NEGATIVE, POSITIVE, InvalidParameterError, Rule, is_real
 
 _WIDTH: Rule = lambda v: is_real(v) and 1e-150 <= v <= 1e150, "a number from 1e-150 to 1e150"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from widemargin.kernels.base import MetricKernel
-from widemargin.kernels.rules import DEGREE, FINITE, NOT_NEGATIVE
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
+from widemargin.rules import DEGREE, FINITE, NOT_NEGATIVE
 
 
 class Linear(MetricKernel):

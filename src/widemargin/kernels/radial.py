@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from widemargin.kernels.base import MetricKernel
 from widemargin.kernels.bessel import matern
-from widemargin.kernels.rules import FRACTION, NOT_NEGATIVE, POSITIVE
+from widemargin.rules import FRACTION, NOT_NEGATIVE, POSITIVE
 
 
 def _power(values: Any, exponent: float, xp: Any) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 from widemargin.kernels.algebra import KERNEL, Composite
 from widemargin.kernels.base import Kernel, MetricKernel
 from widemargin.kernels.columns import choose, divide
-from widemargin.kernels.rules import Rule
-from widemargin.panels import CompiledMap
+from widemargin.kernels.maps import CompiledMap
+from widemargin.rules import Rule
 
 
 def _numbers(value: Any, kinds: str) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from widemargin.compiled.smo import Square, smo
 from widemargin.compiled.tiles import GROUP
 from widemargin.compiled.workspace import CHANGE, EFFECT, WORK_LINES
 from widemargin.engines import Engine
-from widemargin.panels import padded, staggered
+from widemargin.engines.cpu.buffers import padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver import working_set
 from widemargin.solver.budget import ROUND_COST, Budget

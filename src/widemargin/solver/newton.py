@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 
 from widemargin.compiled.newton import walk
 from widemargin.compiled.variables import COEF, GROUP, PULL
-from widemargin.panels import padded
+from widemargin.engines.cpu.buffers import padded
 from widemargin.runtime import checkpoint, single_threaded_blas
 from widemargin.solver.budget import Budget
 from widemargin.solver.level import Level

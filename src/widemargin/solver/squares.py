@@ -15,7 +15,7 @@ import numpy as np
 from widemargin.compiled.batches import Stored
 from widemargin.compiled.smo import Square
 from widemargin.engines import Engine
-from widemargin.panels import finished_square, padded, square_room, staggered
+from widemargin.engines.cpu.buffers import finished_square, padded, square_room, staggered
 from widemargin.runtime import parallel_map, scratch
 from widemargin.solver.blocks import largest_square, solves_at_once
 from widemargin.solver.problem import Settings

@@ -28,7 +28,7 @@ from widemargin.estimators.parameters import (
     resolve_kernel,
 )
 from widemargin.kernels import Kernel
-from widemargin.kernels.rules import InvalidParameterError
+from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.solver import Settings
 from widemargin.tuning import automatic

@@ -21,7 +21,7 @@ from widemargin.estimators.validation import (
     check_targets,
     check_weights,
 )
-from widemargin.kernels.rules import InvalidParameterError
+from widemargin.rules import InvalidParameterError
 from widemargin.tuning.study import Split, Study
 
 FEW_SPLITS = 20  # a subsample keeps as many rows of each side as of a rare class; past here, fewer

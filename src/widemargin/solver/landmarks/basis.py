@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from widemargin.engines import Engine
-from widemargin.panels import padded, staggered
+from widemargin.engines.cpu.buffers import padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver.landmarks import dense
 

@@ -11,9 +11,10 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 
+from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.composite_tiles import TILE_WIDTH, KernelTiles, Source, refuse_infinite
 from widemargin.kernels.columns import canonical
-from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, Source, refuse_infinite
-from widemargin.panels import CompiledMap, padded
+from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import parallel_map
 
 if TYPE_CHECKING:

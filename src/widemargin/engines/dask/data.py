@@ -29,7 +29,7 @@ class DaskData(Data):
 
     @cached_property
     def X(self) -> Any:
-        from widemargin.engines.shards import Shards  # predicting needs no `distributed`
+        from widemargin.engines.dask.shards import Shards  # predicting needs no `distributed`
 
         shards = Shards(self.array.to_delayed().ravel(), self.check, self.array.shape[1])
         if shards.shape[0] == 0:
@@ -41,7 +41,7 @@ class DaskData(Data):
         return self.X.shape[0]
 
     def engine(self, kernel: Any, shift: bool = False) -> Engine:
-        from widemargin.engines.cluster import ClusterEngine
+        from widemargin.engines.dask.engine import ClusterEngine
 
         return ClusterEngine(self.X, kernel, shift)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines.device import DeviceRows
+from widemargin.engines.array_api.device import DeviceRows
 
 _SAMPLE = 31  # centres, whose median is near enough to the middle to keep partial sums small
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from widemargin.panels import padded
-from widemargin.panels.program import Program
+from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.tracer import Program
 
 SIZES = np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 4, 2000), np.inf, np.nan]
 ARGUMENTS = np.r_[SIZES, -SIZES]

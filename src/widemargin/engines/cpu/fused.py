@@ -14,11 +14,13 @@ import numpy as np
 
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import dot_rows, sum_rows
-from widemargin.compiled.tiles import DECAY
+from widemargin.compiled.tiles import DECAY, Terms
 from widemargin.engines.base import Engine
+from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.layout import Layout, Rows
+from widemargin.engines.cpu.tiler import Tiler
 from widemargin.kernels import MetricKernel
-from widemargin.panels import CompiledMap, Layout, Rows, Terms, Tiler, padded
-from widemargin.panels.maps import MOST_DECAY_ERROR, decay_error
+from widemargin.kernels.maps import MOST_DECAY_ERROR, CompiledMap, decay_error
 
 
 class TileEngine(Engine):

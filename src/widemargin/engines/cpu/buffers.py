@@ -11,8 +11,8 @@ from widemargin.compiled.packing import Chunk, Recipe
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import Store
 from widemargin.compiled.vectors import VECTOR_BYTES
-from widemargin.panels.layout import Layout, Rows
-from widemargin.panels.maps import CompiledMap
+from widemargin.engines.cpu.layout import Layout, Rows
+from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import scratch
 
 WIDEST = VECTOR_BYTES // 4  # lanes in float32

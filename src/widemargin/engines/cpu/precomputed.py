@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.compiled.gather import gather
 from widemargin.engines.base import Engine
-from widemargin.panels import padded
+from widemargin.engines.cpu.buffers import padded
 
 PRECOMPUTED = "precomputed"
 STORED_FROM = 3.0  # ns a value: reading one back from memory takes about two

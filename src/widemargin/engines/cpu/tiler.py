@@ -17,9 +17,9 @@ from widemargin.compiled.packing import Chunk, Recipe
 from widemargin.compiled.smo import Square
 from widemargin.compiled.tiles import BATCH, GROUP, Terms
 from widemargin.compiled.vectors import VECTOR_BYTES
-from widemargin.panels.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
-from widemargin.panels.maps import CompiledMap
-from widemargin.panels.rooms import WIDEST, chunk_room, padded, square_room, staggered
+from widemargin.engines.cpu.buffers import WIDEST, chunk_room, padded, square_room, staggered
+from widemargin.engines.cpu.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
+from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import aligned, parallel_map, scratch, spans, thread_count
 
 CHUNK_BYTES = 1 << 16  # of panels that reuse a batch of centres: well inside a second-level cache

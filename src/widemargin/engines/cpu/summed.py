@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.compiled.tiles import Terms
 from widemargin.engines.base import Engine
-from widemargin.engines.mapped import common_copies
-from widemargin.engines.tiled import LinearEngine
-from widemargin.panels import Terms, padded
+from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.composite import common_copies
+from widemargin.engines.cpu.fused import LinearEngine
 from widemargin.runtime import scratch
 
 SAFE_WEIGHT = 1e12  # beyond this or its inverse, a weighted value may leave float32's range

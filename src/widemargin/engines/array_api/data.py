@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.engines.array import ArrayEngine, LinearArrayEngine
+from widemargin.engines.array_api.device import Device, DeviceRows
+from widemargin.engines.array_api.engine import ArrayEngine, LinearArrayEngine
 from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
-from widemargin.engines.device import Device, DeviceRows
 from widemargin.kernels import Kernel, Linear
 
 _BLOCK_VALUES = 1 << 24

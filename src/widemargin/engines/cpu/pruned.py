@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.engines.tiled import TileEngine
+from widemargin.engines.cpu.fused import TileEngine
 from widemargin.kernels import RBF, MetricKernel
 from widemargin.runtime import parallel_map, thread_budget
 

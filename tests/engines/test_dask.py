@@ -32,9 +32,9 @@ import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
-from widemargin.engines import shards  # noqa: E402
-from widemargin.engines.cluster import ClusterEngine  # noqa: E402
-from widemargin.engines.dask_data import DaskData  # noqa: E402
+from widemargin.engines.dask import shards  # noqa: E402
+from widemargin.engines.dask.data import DaskData  # noqa: E402
+from widemargin.engines.dask.engine import ClusterEngine  # noqa: E402
 
 
 @pytest.fixture(scope="module", autouse=True)

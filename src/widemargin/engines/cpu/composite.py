@@ -12,11 +12,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compiled.near import NEAR
+from widemargin.compiled.tiles import Terms
 from widemargin.engines.base import Engine
+from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.composite_tiles import (
+    TILE_WIDTH,
+    KernelTiles,
+    LeafTiles,
+    Source,
+    refuse_infinite,
+)
+from widemargin.engines.cpu.layout import Rows
+from widemargin.engines.cpu.tiler import is_few, weighted_sums
+from widemargin.engines.cpu.tracer import Program
 from widemargin.kernels import Kernel
-from widemargin.kernels.tiles import TILE_WIDTH, KernelTiles, LeafTiles, Source, refuse_infinite
-from widemargin.panels import Rows, Terms, is_few, padded, weighted_sums
-from widemargin.panels.program import Program
 from widemargin.runtime import checkpoint, parallel_map, spans
 
 SINGLE = 2.0**-24  # float32's relative rounding

@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 
 import widemargin as wm
 from tests.reference import violation
-from widemargin.engines import LocalData, cells
+from widemargin.engines import LocalData
+from widemargin.engines.cpu import pruned as cells
 from widemargin.kernels import RBF
 
 

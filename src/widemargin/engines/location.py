@@ -8,7 +8,7 @@ from uuid import uuid4
 import array_api_compat
 import numpy as np
 
-from widemargin.engines.device import Device
+from widemargin.engines.array_api.device import Device
 from widemargin.runtime.cluster import current_client
 
 

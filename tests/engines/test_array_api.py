@@ -19,8 +19,9 @@ from tests.engines.contract import (
     problem,
     rows_for_any_kernel,
 )
-from widemargin.engines import ArrayData, DeviceRows, array
-from widemargin.engines.device import Device
+from widemargin.engines import ArrayData, DeviceRows
+from widemargin.engines.array_api import engine as array
+from widemargin.engines.array_api.device import Device
 
 DEVICE = Device(xp, xp.Device("device1"))
 put, get = DEVICE.put, DEVICE.get

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.compiled.tiles import Terms
+from widemargin.engines.array_api.device import DeviceRows
+from widemargin.engines.array_api.leaf import Features, Leaf
 from widemargin.engines.base import Engine
-from widemargin.engines.device import DeviceRows
-from widemargin.engines.device_leaf import Features, Leaf
 from widemargin.kernels import Kernel, MetricKernel
-from widemargin.panels import Terms
 
 # With the canary's row and column these are powers of two, and a tile takes 128 MB in float64.
 TILE_ROWS, TILE_CENTRES = 8191, 2047

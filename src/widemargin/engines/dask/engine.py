@@ -18,10 +18,10 @@ from uuid import uuid4
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.compiled.tiles import Terms
 from widemargin.engines.base import Engine
+from widemargin.engines.dask.shards import Block, Selection, Shards, positions
 from widemargin.engines.data import LocalData
-from widemargin.engines.shards import Block, Selection, Shards, positions
-from widemargin.panels import Terms
 
 ROUND_TRIP = 30e6  # ns, through the scheduler and back
 FETCH_COST = 3  # ns a byte, to bring rows to the driver and lay them out

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.engines.device import Device
+from widemargin.engines.array_api.device import Device
 from widemargin.kernels import MetricKernel
 
 SAMPLE_ROWS = 127

@@ -15,8 +15,11 @@ import scipy.sparse as sp
 
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.near import mend
-from widemargin.panels import CompiledMap, Layout, Rows, Tiler, padded, staggered
-from widemargin.panels.program import Program
+from widemargin.engines.cpu.buffers import padded, staggered
+from widemargin.engines.cpu.layout import Layout, Rows
+from widemargin.engines.cpu.tiler import Tiler
+from widemargin.engines.cpu.tracer import Program
+from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import scratch
 
 if TYPE_CHECKING:

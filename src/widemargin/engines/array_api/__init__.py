@@ -1,0 +1,1 @@
+"""Kernel values on a GPU, or with any other array-API namespace."""

@@ -1,0 +1,1 @@
+"""Kernel values on this machine's cores, from dense or sparse rows."""
