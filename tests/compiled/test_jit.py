@@ -43,9 +43,10 @@ def test_a_truncated_file_is_replaced(was_cached, tmp_path, kept):
     assert [was_cached(), was_cached()] == [False, True]
 
 
-def test_a_change_to_any_compiled_source_recompiles(was_cached, monkeypatch):
+def test_a_change_to_the_source_recompiles(was_cached, tmp_path):
     was_cached()
-    monkeypatch.setattr(jit, "_sources_digest", lambda: "edited")
+    (tmp_path / "loops.py").write_text(SOURCE + "# edited")
+    jit._sources_digest.cache_clear()
     assert not was_cached()
 
 

@@ -2,7 +2,7 @@
 
 Numba's own cache misses changes to callees in other files, raises on a read-only install or a
 truncated file, and shares one index among signatures, which processes that start together
-overwrite. Here each signature has its own file, keyed by all the sources in this folder.
+overwrite. Here each signature has its own file, named after the sources that the loop can reach.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ import gc
 import hashlib
 import os
 import pickle
+import re
 import sys
-import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -21,15 +22,34 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.misc.appdirs import AppDirs
 
 from widemargin.runtime import clock
 
+_IMPORT = re.compile(r"^from (widemargin\.compiled[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
 
 @cache
-def _sources_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _sources_digest(path: Path) -> str:
+    """Return a digest of a module's source and of the compiled modules that it imports."""
+    source = path.read_text(encoding="utf-8")
+    digest = hashlib.sha256(source.encode())
+    for package, names in _IMPORT.findall(source):
+        for name in package, *(f"{package}.{name}" for name in re.findall(r"\w+", names)):
+            imported = Path(__file__).parents[2].joinpath(*name.split(".")).with_suffix(".py")
+            if name != __name__ and imported.is_file():
+                digest.update(_sources_digest(imported).encode())
+    return digest.hexdigest()
+
+
+def _folders(source: Path) -> list[Path]:
+    """Return the folders that may hold entries, in the order in which they are tried."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "widemargin")]
+    home = AppDirs(appname="numba", appauthor=False).user_cache_dir
+    return [source.parent / "__pycache__", Path(home, "widemargin")]
 
 
 @cache
@@ -41,33 +61,36 @@ def _announce_compiling() -> None:
 class _DiskCache(caching.NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.source = Path(function.__code__.co_filename)
+        self.sources_digest = _sources_digest(self.source)
 
-    def _entry(self, signature: Any, context: Any) -> tuple[Any, str, bytes]:
-        """Return Numba's serialiser, the file's name, and the stamp of a fresh file."""
-        serialiser = caching.CompileResultCacheImpl(self.function)
-        target = (str(signature), context.codegen().magic_tuple(), numba.config.BOUNDSCHECK)
-        variant = hashlib.sha256(repr(target).encode()).hexdigest()[:16]
-        stamp = f"{_sources_digest()} {numba.__version__} {sys.version}\n".encode()
-        return serialiser, f"{serialiser.filename_base}.{variant}.nbc", stamp
+    def _paths(self, signature: Any, context: Any) -> list[Path]:
+        """Return where the entry may be. Its name follows from all that decides its content."""
+        target = context.codegen().magic_tuple(), numba.config.BOUNDSCHECK
+        key = str(signature), target, self.sources_digest, numba.__version__, sys.version
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        name = f"{self.source.stem}.{self.function.__name__}.{digest}.nbc"
+        return [folder / name for folder in _folders(self.source)]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError, RuntimeError):  # no file, or no writable folder
-            serialiser, name, stamp = self._entry(signature, context)
-            content = Path(serialiser.locator.get_cache_path(), name).read_bytes()
-            checksum, payload = content[:32], content[32:]
-            if checksum == hashlib.sha256(stamp + payload).digest():
-                return serialiser.rebuild(context, pickle.loads(payload))
+        for path in self._paths(signature, context):
+            with contextlib.suppress(OSError):
+                content = path.read_bytes()
+                checksum, payload = content[:32], content[32:]
+                if checksum == hashlib.sha256(payload).digest():
+                    return CompileResult._rebuild(context, *pickle.loads(payload))
         _announce_compiling()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            serialiser, name, stamp = self._entry(signature, result.target_context)
-            folder = serialiser.locator.get_cache_path()
-            payload = serialize.dumps(serialiser.reduce(result))
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(hashlib.sha256(stamp + payload).digest() + payload)
-            os.replace(file.name, Path(folder, name))
+        payload = serialize.dumps(result._reduce())
+        for path in self._paths(signature, result.target_context):
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft = path.with_suffix(f".{uuid.uuid4().hex}")
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                os.replace(draft, path)
+                return
 
 
 @contextlib.contextmanager
