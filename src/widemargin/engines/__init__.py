@@ -2,7 +2,8 @@
 
 from widemargin.engines.array_api.data import ArrayData, array_data
 from widemargin.engines.array_api.device import DeviceRows
-from widemargin.engines.base import Engine
+from widemargin.engines.base import Coefficients, Engine
+from widemargin.engines.cpu.buffers import padded, staggered
 from widemargin.engines.cpu.precomputed import (
     PRECOMPUTED,
     count_rows,
@@ -17,6 +18,7 @@ from widemargin.engines.location import is_dask, is_on_device, on_host, together
 __all__ = [
     "PRECOMPUTED",
     "ArrayData",
+    "Coefficients",
     "Data",
     "DeviceRows",
     "Engine",
@@ -27,6 +29,8 @@ __all__ = [
     "is_dask",
     "is_on_device",
     "on_host",
+    "padded",
+    "staggered",
     "stored_bytes",
     "stored_if_cheaper",
     "take_rows",

@@ -13,18 +13,27 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.compiled.kernel_rows import RowSource
 from widemargin.compiled.smo import Square
 from widemargin.compiled.tiles import Terms
-from widemargin.engines.cpu.buffers import finished_square, square_room
+from widemargin.engines.cpu.buffers import finished_square, padded, square_room
 from widemargin.runtime import parallel_map, single_threaded_blas
 
 TILE_ROWS, TILE_CENTRES = 512, 128  # half a megabyte: in cache, yet long enough to hide Python
 _SAMPLE = 64
+
+
+class Coefficients(NamedTuple):
+    """A matrix with a row for each centre and a column for each output, in CSC form."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
 
 
 class Engine(ABC):
@@ -164,3 +173,48 @@ class Engine(ABC):
     def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
         """Return for each row the first with equal features and label, or None to merge nothing."""
         return None
+
+    # The narrow interface, to which callers are moving.
+
+    max_lazy_rows = 0
+    row_scales = property(lambda self: self.sizes)
+    thread_safe = property(lambda self: self.concurrent)
+    remote = property(lambda self: not self.portable)
+    has_rare_features = property(lambda self: self.longest_square > 0)
+
+    def submatrix(
+        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        if out is None:
+            return self.values(self.own, centres, rows)
+        assert out.shape[1] >= padded(len(centres)) or not self.max_lazy_rows
+        self.block(centres, rows, out)
+        return out[: len(rows), : len(centres)]
+
+    def matvec(
+        self, rows: np.ndarray, centres: np.ndarray, weights: np.ndarray, float64: bool = True
+    ) -> np.ndarray:
+        return self.product(rows, centres, weights, float64)
+
+    def matmat(
+        self, rows: np.ndarray, centres: np.ndarray, weights: Coefficients, float64: bool = True
+    ) -> np.ndarray:
+        return self.reduce(self.own, rows, centres, tuple(weights), float64).T
+
+    def bounded_matvec(
+        self, rows: np.ndarray, centres: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        bound = self.rounding(False) * np.abs(weights).sum()
+        return self.product(rows, centres, weights, False), np.full(len(rows), bound)
+
+    def error_bound(self, float64: bool) -> float:
+        return self.rounding(float64)
+
+    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
+        return self.first_copies(labels)
+
+    def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:
+        self.expect(rows, centres)
+
+    def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+        raise NotImplementedError

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.compiled.kernel_rows import RowSource
 from widemargin.compiled.smo import Square
 from widemargin.compiled.stores import dot_rows, sum_rows
 from widemargin.compiled.tiles import DECAY, Terms
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.buffers import padded
+from widemargin.engines.cpu.buffers import chunk_room, padded
 from widemargin.engines.cpu.layout import Layout, Rows
 from widemargin.engines.cpu.tiler import Tiler
 from widemargin.kernels import MetricKernel
@@ -37,6 +38,7 @@ class TileEngine(Engine):
         self.tiler = Tiler(self.layout, scalar_map)
         self.own: Rows = self.layout.rows
         self.longest_square = self.tiler.most_packed if self.layout.n_rare else 0
+        self.max_lazy_rows = self.tiler.most_packed
         self.sizes = self.tiler.sizes(self.own)
 
     def adopt(self, X: Any) -> Rows:
@@ -88,6 +90,10 @@ class TileEngine(Engine):
                 self.own, rows, self.diagonal(rows), precise, (lazy, len(rows))
             )
         return super().square(rows, precise)
+
+    def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+        packed = chunk_room(self.layout, self.own, rows, size, float64)
+        return RowSource(self.own.store(float64, self.tiler.expanded), self.tiler.recipe, packed)
 
     def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
         if size > self.tiler.most_packed:
