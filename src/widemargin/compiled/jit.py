@@ -18,15 +18,24 @@ import uuid
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numba
+import numpy as np
 from numba.core import caching, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import AppDirs
 
 from widemargin.runtime import clock
+
+_Item = TypeVar("_Item", bound=np.generic)
+Array1D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[_Item]], 1, "C"]
+Array2D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[_Item]], 2, "C"]
+Array3D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[_Item]], 3, "C"]
+Strided1D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[_Item]], 1, "A"]
+Strided2D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[_Item]], 2, "A"]
+Real: TypeAlias = np.floating
 
 _IMPORT = re.compile(r"^from (widemargin\.compiled[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
