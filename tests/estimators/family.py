@@ -7,6 +7,11 @@ from sklearn.base import is_classifier, is_regressor
 
 import widemargin as wm
 
+# Two fits within `tol` of one optimum may differ by many times `tol`, by an amount that depends on
+# the CPU's rounding. So a test that compares two fits solves both to TIGHT_TOL, and allows SAME.
+TIGHT_TOL = 1e-7
+SAME = 1e-4
+
 FAMILY = [wm.SVC, wm.NuSVC, wm.SVR, wm.NuSVR, wm.OneClassSVM]
 
 each_estimator = pytest.mark.parametrize("kind", FAMILY)
@@ -21,6 +26,11 @@ def make(kind, **parameters):
     parameters = {"decision_function_shape": "ovo", "random_state": 0, **parameters}
     model = kind()
     return model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+
+
+def tight(kind, **parameters):
+    """Build an estimator that solves closely enough to be compared with another."""
+    return make(kind, **{"tol": TIGHT_TOL, **parameters})
 
 
 def targets(kind, signal, n_classes=2):
@@ -45,14 +55,11 @@ def values(model, X):
     return model.predict(X) if is_regressor(model) else model.decision_function(X)
 
 
-def allowance(model):
-    """Two routes to one optimum agree within 10 × tol. A linear fit may end that far from it."""
-    return model.tol * (20 if model.kernel == "linear" else 10)
-
-
 def assert_same(first, second, X, X_second=None, atol=None):
-    atol = atol or allowance(first)
+    if atol is None:
+        assert max(first.tol, second.tol) <= TIGHT_TOL, "the fits are too loose to compare"
+        atol = SAME
     expected = values(first, X)
-    assert np.ptp(expected) > 10 * atol, "the function is too flat to compare"
+    assert np.ptp(expected) > 100 * atol, "the function is too flat to compare"
     found = values(second, X if X_second is None else X_second)
     np.testing.assert_allclose(found, expected, rtol=0, atol=atol)

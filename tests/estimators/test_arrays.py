@@ -18,6 +18,7 @@ from tests.estimators.family import (
     each_storage,
     make,
     problem,
+    tight,
     values,
 )
 
@@ -78,7 +79,7 @@ def test_storage_changes_nothing(kind, form):
     for kernel in "rbf", "linear":
         if kernel == "linear" and kind is wm.OneClassSVM:
             continue  # centred data surrounds the origin, so w = 0
-        plain, other = (make(kind, kernel=kernel, nu=0.7).fit(data, y) for data in (X, given))
+        plain, other = (tight(kind, kernel=kernel, nu=0.7).fit(data, y) for data in (X, given))
         assert_same(plain, plain, X, given, atol=1e-9)
         assert_same(plain, other, X, given)
         assert_same(other, other, given, X, atol=1e-9)
@@ -102,10 +103,10 @@ def test_memory_follows_the_entries_and_not_the_width(kind, kernel, width):
     narrow = sp.csr_array(X + (np.arange(50) == 1))
     columns = (narrow.indices.astype(np.int64) + 1) * (width // 50) - 1
     wide = sp.csr_array((narrow.data, columns, narrow.indptr), (400, width))
-    expected = make(kind, kernel=kernel, gamma=0.2).fit(narrow, y)
+    expected = tight(kind, kernel=kernel, gamma=0.2).fit(narrow, y)
     tracemalloc.start()
     try:
-        model = make(kind, kernel=kernel, gamma=0.2).fit(wide, y)
+        model = tight(kind, kernel=kernel, gamma=0.2).fit(wide, y)
         assert_same(expected, model, narrow, wide)
         assert kernel != "linear" or model.coef_.shape == (1, width)
         assert tracemalloc.get_traced_memory()[1] < 50e6
@@ -119,7 +120,7 @@ def test_memory_follows_the_entries_and_not_the_width(kind, kernel, width):
 def test_a_memory_mapped_model_has_every_method(kind, store, kernel, tmp_path):
     X, y = problem(kind, n_classes=3)
     X = rbf_kernel(X) if kernel == "precomputed" else store(X + 1)
-    model = make(kind, kernel=kernel, probability=True, warm_start=True).fit(X, y)
+    model = tight(kind, kernel=kernel, probability=True, warm_start=True).fit(X, y)
     values(model, X)  # fills the caches that must not travel
     joblib.dump(model, tmp_path / "model")
     loaded = joblib.load(tmp_path / "model", mmap_mode="r")
@@ -171,7 +172,7 @@ def test_a_callable_is_evaluated_in_blocks(kind):
         sizes.append(len(A) * len(B))
         return np.exp(A @ B.T - (A * A).sum(axis=1)[:, None] / 2 - (B * B).sum(axis=1) / 2)
 
-    assert_same(make(kind, gamma=0.5).fit(X, y), make(kind, kernel=kernel).fit(X, y), X[:200])
+    assert_same(tight(kind, gamma=0.5).fit(X, y), tight(kind, kernel=kernel).fit(X, y), X[:200])
     assert max(sizes) <= len(X) ** 2 / 20
 
 

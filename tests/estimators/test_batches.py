@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
+from tests.estimators.family import SAME, TIGHT_TOL
 from tests.reference import violation
 from widemargin.estimators import classifiers
 from widemargin.solver import batches, squares
@@ -34,13 +35,13 @@ def svc(**options):
 @pytest.mark.parametrize(("sizes", "wide"), [(POLISHED, False), (POLISHED, True), (MIXED, True)])
 def test_same_model_as_one_by_one(C, kernel, sizes, wide, monkeypatch):
     X, y, weights = classes(sizes, wide)
-    together = svc(C=C, kernel=kernel).fit(X, y, weights)
+    model = svc(C=C, kernel=kernel).fit(X, y, weights)
+    assert violation(model, X, y, weights) - 1e-9 <= model.kkt_violation_ <= model.tol
+    together = svc(C=C, kernel=kernel, tol=1e-6).fit(X, y, weights)
     monkeypatch.setattr(classifiers, "largest_small", lambda _: 0)
-    one_by_one = svc(C=C, kernel=kernel).fit(X, y, weights)
-    assert violation(together, X, y, weights) <= together.kkt_violation_ + 1e-9
-    assert together.kkt_violation_ <= 1e-3
-    assert_allclose(together.decision_function(X), one_by_one.decision_function(X), atol=2e-2)
-    assert_allclose(1 / together.margin_, 1 / one_by_one.margin_, rtol=1e-3, atol=1e-3)
+    one_by_one = svc(C=C, kernel=kernel, tol=1e-6).fit(X, y, weights)
+    assert_allclose(together.decision_function(X), one_by_one.decision_function(X), atol=SAME)
+    assert_allclose(together.margin_**-2, one_by_one.margin_**-2, rtol=SAME, atol=1e-5)
 
 
 @pytest.mark.parametrize("C", [1, 30])  # the second is too much for float32 midway
@@ -78,10 +79,10 @@ def test_a_pair_that_is_handed_over_does_not_cost_its_task_the_stored_values(mon
 
 def test_probabilities_are_those_of_pairs_one_by_one(monkeypatch):
     X, y, weights = classes(MIXED)
-    together = svc(probability=True).fit(X, y, weights)
+    together = svc(probability=True, tol=TIGHT_TOL).fit(X, y, weights)
     monkeypatch.setattr(classifiers, "largest_small", lambda _: 0)
-    one_by_one = svc(probability=True).fit(X, y, weights)
-    assert_allclose(together.predict_proba(X), one_by_one.predict_proba(X), atol=5e-3)
+    one_by_one = svc(probability=True, tol=TIGHT_TOL).fit(X, y, weights)
+    assert_allclose(together.predict_proba(X), one_by_one.predict_proba(X), atol=SAME)
 
 
 @pytest.mark.parametrize("limit", [{"max_iter": 10}, {"max_time": 1e-9}], ids=str)

@@ -13,6 +13,8 @@ import widemargin as wm
 from tests import reference
 from tests.estimators.family import (
     FAMILY,
+    SAME,
+    TIGHT_TOL,
     assert_same,
     each_classifier,
     each_estimator,
@@ -21,6 +23,7 @@ from tests.estimators.family import (
     make,
     problem,
     targets,
+    tight,
     values,
 )
 from widemargin.estimators import KernelWarning
@@ -38,8 +41,8 @@ def test_timestamps_give_the_unshifted_model(kind, store, n_rows, shift, dtype):
     X = np.random.default_rng(0).integers(65, size=(n_rows, 1)).astype(dtype)
     y = np.sin(X[:, 0] / 3) > 0
     shifted = store(X + dtype(shift))
-    model = make(kind, gamma=0.1, nu=0.2).fit(shifted, y)
-    assert_same(make(kind, gamma=0.1, nu=0.2).fit(X, y), model, X, shifted)
+    model = tight(kind, gamma=0.1, nu=0.2).fit(shifted, y)
+    assert_same(tight(kind, gamma=0.1, nu=0.2).fit(X, y), model, X, shifted)
     assert kind is not wm.SVC or model.score(shifted, y) > 0.95
 
 
@@ -62,10 +65,10 @@ def test_timestamps_that_are_zero_in_some_rows(kind, store, share):
 @pytest.mark.parametrize("shift", [1e5, 1.7e9])
 def test_a_shift_moves_only_the_linear_intercept(kind, store, n_rows, shift):
     X, y = problem(kind, n_rows, 3, n_classes=3)
-    plain = make(kind, kernel="linear").fit(X, y)
-    shifted = make(kind, kernel="linear").fit(store(X + shift), y)
+    plain = tight(kind, kernel="linear").fit(X, y)
+    shifted = tight(kind, kernel="linear").fit(store(X + shift), y)
     assert_same(plain, shifted, X, store(X + shift))
-    np.testing.assert_allclose(reference.dense(shifted.coef_), plain.coef_, atol=1e-2)
+    np.testing.assert_allclose(reference.dense(shifted.coef_), plain.coef_, atol=SAME)
 
 
 @pytest.mark.parametrize("kind", FAMILY[:4])
@@ -289,16 +292,17 @@ def test_a_nearly_constant_kernel_warns_and_names_the_column(kind, store, n_rows
 @pytest.mark.parametrize("scale", [1e-100, 1e-20, 1e20, 1e100])
 def test_gamma_scale_makes_the_units_irrelevant(kind, scale):
     X, y = problem(kind, 400)
-    assert_same(make(kind).fit(X, y), make(kind).fit(X * scale, y), X, sp.csr_array(X * scale))
+    assert_same(tight(kind).fit(X, y), tight(kind).fit(X * scale, y), X, sp.csr_array(X * scale))
 
 
 @pytest.mark.parametrize("kind", [wm.SVR, wm.NuSVR])
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_the_units_and_offset_of_the_targets_are_irrelevant(kind, scale):
     X, y = problem(kind, 400)
-    scaled = make(kind, C=scale, epsilon=0.1 * scale, tol=1e-3 * scale).fit(X, (y + 1e6) * scale)
+    scaled = make(kind, C=scale, epsilon=0.1 * scale, tol=TIGHT_TOL * scale)
+    scaled.fit(X, (y + 1e6) * scale)
     np.testing.assert_allclose(
-        scaled.predict(X) / scale - 1e6, kind().fit(X, y).predict(X), atol=1e-2
+        scaled.predict(X) / scale - 1e6, tight(kind).fit(X, y).predict(X), atol=SAME
     )
 
 

@@ -144,8 +144,8 @@ def test_sparse_and_precomputed_input(estimator, data):
 def test_with_enough_landmarks_the_model_is_exact(n_rows):
     X = labelled(n_rows)[0]
     y = X[:, 0] > 0
-    model, exact = wm.LandmarkSVC(300, C=10).fit(X, y), SVC(C=10, tol=1e-6).fit(X, y)
-    np.testing.assert_allclose(model.decision_function(X), exact.decision_function(X), atol=1e-2)
+    model, exact = wm.LandmarkSVC(300, C=10, tol=1e-6).fit(X, y), SVC(C=10, tol=1e-6).fit(X, y)
+    np.testing.assert_allclose(model.decision_function(X), exact.decision_function(X), atol=1e-3)
     assert model.kkt_violation_ <= model.tol
 
 

@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler, scale
 import widemargin as wm
 from tests import reference
 from tests.estimators.family import (
+    TIGHT_TOL,
     assert_same,
     each_classifier,
     each_estimator,
@@ -24,6 +25,7 @@ from tests.estimators.family import (
     make,
     problem,
     subset,
+    tight,
     values,
 )
 from widemargin.runtime import Watch
@@ -61,10 +63,10 @@ def test_max_time_keeps_a_model_that_a_warm_start_finishes(kind, n_looks, monkey
     with monkeypatch.context() as patch:
         patch.setattr(Watch, "expired", lambda _: next(looks, None) is None)
         with pytest.warns(ConvergenceWarning, match="max_time=60.*warm_start=True"):
-            model = make(kind, max_time=60, warm_start=True, probability=True).fit(X, y)
+            model = tight(kind, max_time=60, warm_start=True, probability=True).fit(X, y)
     assert model.fit_status_ == 1
     assert np.isfinite(values(model, X)).all()
-    assert_same(make(kind).fit(X, y), model.fit(X, y), X)
+    assert_same(tight(kind).fit(X, y), model.fit(X, y), X)
 
 
 def test_max_time_reads_the_clock():
@@ -148,7 +150,9 @@ def test_a_grid_search_over_a_pipeline_scores_as_scikit_learns(name):
     X, y = problem(getattr(wm, name))
     grid = {f"{name.lower()}__gamma": [0.03, 0.3]}
     ours, theirs = (
-        GridSearchCV(make_pipeline(StandardScaler(), getattr(library, name)()), grid, cv=3)
+        GridSearchCV(
+            make_pipeline(StandardScaler(), getattr(library, name)(tol=TIGHT_TOL)), grid, cv=3
+        )
         .fit(X * [1, 10, 100, 1000], y)
         .cv_results_["mean_test_score"]
         for library in (wm, sklearn.svm)

@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 import widemargin as wm
-from tests.estimators.family import each_classifier, make, problem
+from tests.estimators.family import SAME, each_classifier, make, problem, tight
 from widemargin.estimators import pairs
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
@@ -61,9 +61,9 @@ def test_probabilities_leave_the_model_alone_and_follow_the_seed(kind):
 
 def test_weights_that_sum_to_one_calibrate_like_no_weights():
     X, y = problem(wm.SVC, 200)
-    plain = wm.SVC(probability=True, random_state=0).fit(X, y)
-    scaled = wm.SVC(C=200, probability=True, random_state=0).fit(X, y, np.full(200, 1 / 200))
-    np.testing.assert_allclose(scaled.predict_proba(X), plain.predict_proba(X), atol=1e-2)
+    plain = tight(wm.SVC, probability=True).fit(X, y)
+    scaled = tight(wm.SVC, C=200, probability=True).fit(X, y, np.full(200, 1 / 200))
+    np.testing.assert_allclose(scaled.predict_proba(X), plain.predict_proba(X), atol=SAME)
 
 
 def test_class_weights_do_not_bias_the_probabilities():

@@ -10,13 +10,14 @@ import widemargin as wm
 from benchmarks import stress
 from tests import reference
 from tests.estimators.family import (
-    allowance,
+    SAME,
     assert_same,
     each_classifier,
     each_estimator,
     each_size,
     make,
     subset,
+    tight,
     values,
 )
 from tests.estimators.family import problem as centred_problem
@@ -102,7 +103,7 @@ class TestOneOptimum:
     @pytest.fixture
     def fitted(self, kind, kernel, n_rows):
         X, y = problem(kind, n_rows)
-        return make(kind, kernel=kernel, gamma=0.1, coef0=1).fit(X, y), X, y
+        return tight(kind, kernel=kernel, gamma=0.1, coef0=1).fit(X, y), X, y
 
     def test_row_order_changes_nothing(self, fitted):
         model, X, y = fitted
@@ -133,10 +134,8 @@ class TestOneOptimum:
 @each_size
 def test_relabelling_changes_nothing(kind, kernel, n_rows):
     X, y = problem(kind, n_rows)
-    model, renamed = (make(kind, kernel=kernel).fit(X, labels) for labels in (y, 2 - y))
-    np.testing.assert_allclose(
-        values(renamed, X), -values(model, X)[:, ::-1], atol=allowance(model)
-    )
+    model, renamed = (tight(kind, kernel=kernel).fit(X, labels) for labels in (y, 2 - y))
+    np.testing.assert_allclose(values(renamed, X), -values(model, X)[:, ::-1], atol=SAME)
 
 
 @each_estimator
@@ -144,14 +143,14 @@ def test_relabelling_changes_nothing(kind, kernel, n_rows):
 def test_a_shift_changes_no_distance_kernel(kind, n_rows):
     X, y = problem(kind, n_rows)
     moved = X + np.geomspace(1, 1e8, X.shape[1])
-    assert_same(make(kind, gamma=0.1).fit(X, y), make(kind, gamma=0.1).fit(moved, y), X, moved)
+    assert_same(tight(kind, gamma=0.1).fit(X, y), tight(kind, gamma=0.1).fit(moved, y), X, moved)
 
 
 @each_kernel
 @each_size
 def test_the_support_vectors_alone_give_the_same_model(kernel, n_rows):
     X, y = problem(wm.SVC, n_rows, n_classes=2)
-    model = wm.SVC(kernel=kernel, gamma=0.1, coef0=1).fit(X, y)
+    model = tight(wm.SVC, kernel=kernel, gamma=0.1, coef0=1).fit(X, y)
     assert len(model.support_) < 0.8 * n_rows
     assert_same(model, clone(model).fit(X[model.support_], y[model.support_]), X)
 

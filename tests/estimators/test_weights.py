@@ -17,6 +17,7 @@ from tests.estimators.family import (
     make,
     problem,
     subset,
+    tight,
     values,
 )
 
@@ -68,8 +69,8 @@ def test_rows_without_weight_are_removed(kind, n_rows, weight, kernel):
     X_kept, weights = X[30:], np.where(np.arange(n_rows) < 30, weight, 1)
     if kernel == "precomputed":
         X, X_kept = rbf_kernel(X), rbf_kernel(X_kept)
-    removed = make(kind, kernel=kernel, coef0=1).fit(X_kept, subset(y, slice(30, None)))
-    weighted = make(kind, kernel=kernel, coef0=1).fit(X, y, weights)
+    removed = tight(kind, kernel=kernel, coef0=1).fit(X_kept, subset(y, slice(30, None)))
+    weighted = tight(kind, kernel=kernel, coef0=1).fit(X, y, weights)
     assert_same(removed, weighted, X_kept, X[30:])
     assert weighted.support_.min() >= 30
     assert reference.violation(weighted, X, y, weights) <= weighted.tol
@@ -82,9 +83,9 @@ def test_rows_without_weight_are_removed(kind, n_rows, weight, kernel):
 def test_a_wild_row_without_weight_leaves_no_trace(kind, store, kernel, size):
     """Giving a sentinel value weight 0 is a usual way to leave its row out."""
     X, y = problem(kind, 400)
-    removed = make(kind, kernel=kernel, coef0=1).fit(X[1:], subset(y, slice(1, None)))
+    removed = tight(kind, kernel=kernel, coef0=1).fit(X[1:], subset(y, slice(1, None)))
     X[0] = size
-    weighted = make(kind, kernel=kernel, coef0=1).fit(store(X), y, np.arange(400) > 0)
+    weighted = tight(kind, kernel=kernel, coef0=1).fit(store(X), y, np.arange(400) > 0)
     assert_same(removed, weighted, X[1:])
 
 
@@ -96,8 +97,8 @@ def test_whole_weights_repeat_rows(kind, store, n_rows, class_weight):
     X, y = problem(kind, n_rows, n_classes=3)
     counts = np.random.default_rng(0).integers(3, size=n_rows) + (X[:, 0] > 1)
     rows = np.repeat(np.arange(n_rows), counts)
-    repeated = make(kind, class_weight=class_weight).fit(X[rows], subset(y, rows))
-    weighted = make(kind, class_weight=class_weight).fit(store(X), y, counts)
+    repeated = tight(kind, class_weight=class_weight).fit(X[rows], subset(y, rows))
+    weighted = tight(kind, class_weight=class_weight).fit(store(X), y, counts)
     assert weighted.gamma_ == pytest.approx(1 / (4 * X[rows].var()))
     assert_same(repeated, weighted, X)
     assert reference.violation(repeated, X[rows], subset(y, rows)) <= repeated.tol
@@ -106,10 +107,10 @@ def test_whole_weights_repeat_rows(kind, store, n_rows, class_weight):
 @each_classifier
 def test_class_weights_repeat_classes_but_stay_out_of_gamma(kind):
     X, y = problem(kind)
-    plain, weighted = make(kind).fit(X, y), make(kind, class_weight={1: 2}).fit(X, y)
+    plain, weighted = tight(kind).fit(X, y), tight(kind, class_weight={1: 2}).fit(X, y)
     rows = np.repeat(np.arange(len(y)), 1 + y)
     assert weighted.gamma_ == plain.gamma_
-    assert_same(make(kind, gamma=plain.gamma_).fit(X[rows], y[rows]), weighted, X)
+    assert_same(tight(kind, gamma=plain.gamma_).fit(X[rows], y[rows]), weighted, X)
     assert values(weighted, X).mean() > values(plain, X).mean() + 0.05
 
 
