@@ -28,7 +28,7 @@ from sklearn.metrics.pairwise import laplacian_kernel
 import widemargin as wm
 from tests import reference
 from widemargin.estimators import KernelWarning, classifiers
-from widemargin.solver import blocks, low_rank, start
+from widemargin.solver import low_rank, smo_rounds, start
 
 SIZES = 2, 5, 17, 60, 200, 330, 700, 1300, 2600  # on both sides of the solver's thresholds
 PATIENCE = 60  # seconds, after which a fit of this size counts as a hang
@@ -36,7 +36,7 @@ REFUSALS = re.compile("nu is infeasible|The margin between .* is zero|belong to 
 # Thresholds that send problems of a few hundred rows along the routes of large ones.
 AS_IF_LARGE = {
     classifiers: {"ALONE": 100},
-    blocks: {"BLOCK": 64, "WHOLE": 128, "WHOLE_MOST": 256},
+    smo_rounds: {"BLOCK": 64, "WHOLE": 128, "WHOLE_MOST": 256},
     low_rank: {"FEWEST_ROWS": 150, "ROWS_PER_RANK": 10},
     start: {"SUBSAMPLED": 300},
 }

@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 
 import widemargin as wm
 from widemargin.compiled.smo import smo
-from widemargin.compiled.variables import COEF
+from widemargin.compiled.state import COEF
 from widemargin.engines.cpu.buffers import finished_square, padded
 from widemargin.solver import Problem
-from widemargin.solver.blocks import workspace
+from widemargin.solver.smo_rounds import workspace
 
 N = 300
 

@@ -67,7 +67,7 @@ def test_the_violation_bounds_the_float64_gap(n_groups, n, cache_bytes, tol):
 def test_any_guess_or_known_solution_leads_to_the_optimum(n_groups):
     engine, K, problem = draw(600, n_groups)
     wider = replace(problem, lower=3 * problem.lower, upper=3 * problem.upper)
-    starts = {"guess": np.linspace(-50, 50, 600)}, {"known": solve(engine, wider, Settings())}
+    starts = {"guess": np.linspace(-50, 50, 600)}, {"warm": solve(engine, wider, Settings())}
     for start in starts:
         assert gap(K, problem, solve(engine, problem, Settings(), **start).coefficients) <= 1e-3
 
@@ -79,7 +79,7 @@ def test_variables_without_room_get_their_pulls():
         problem.lower == problem.upper,
         -(K @ solution.coefficients + problem.linear),
     )
-    np.testing.assert_allclose(solution.pulls[held_out], expected[held_out], atol=1e-3)
+    np.testing.assert_allclose(solution.neg_grad[held_out], expected[held_out], atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import pytest
 
 import widemargin as wm
 from tests.reference import violation
-from widemargin.solver import blocks, working_set
+from widemargin.solver import smo_rounds, working_set
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     for name, value in {"BLOCK": 128, "WHOLE": 128, "WHOLE_MOST": 128}.items():
-        monkeypatch.setattr(blocks, name, value)
+        monkeypatch.setattr(smo_rounds, name, value)
 
 
 @pytest.mark.parametrize("estimator", [wm.SVR, wm.NuSVR])

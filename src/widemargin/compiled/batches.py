@@ -14,15 +14,15 @@ import numpy as np
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.smo import Square, smo
-from widemargin.compiled.variables import (
+from widemargin.compiled.state import (
     COEF,
-    DRIFT,
+    ERROR,
     FAR,
     GROUP,
     LOWER,
     N_FIELDS,
-    PULL,
-    SIZE,
+    NEG_GRAD,
+    ROW_SCALE,
     UPPER,
     rescale,
     survey,
@@ -30,7 +30,7 @@ from widemargin.compiled.variables import (
 from widemargin.compiled.workspace import CHANGE, EFFECT
 
 SOLVED, HARD, COARSE = range(3)  # the last cell met tol; ran out of steps; drowned in rounding
-LEVEL, VIOLATION, STEPS = range(3)
+BIAS, VIOLATION, STEPS = range(3)
 FINEST = 0.3  # of tol: SMO makes up for rounding by going on, but no further than this
 ROUNDS = 4  # of SMO in a cell
 
@@ -132,8 +132,8 @@ def solve_cells(
             state[LOWER, i], state[UPPER, i] = min(bound, 0.0), max(bound, 0.0)
             linear[i], results.rows[start + i] = sign * pool.linear[v], pool.rows[v]
             if factor == 0:
-                state[PULL, i], state[SIZE, i] = -linear[i], pool.sizes[v]
-                state[COEF, i] = state[GROUP, i] = state[DRIFT, i] = 0.0
+                state[NEG_GRAD, i], state[ROW_SCALE, i] = -linear[i], pool.sizes[v]
+                state[COEF, i] = state[GROUP, i] = state[ERROR, i] = 0.0
             if fresh:
                 rows[i], diagonal[i] = pool.rows[v], pool.diagonal[v]
                 lines[i] = i if stored.cross.size else -1
@@ -167,16 +167,18 @@ def solve_cells(
             facts[STEPS] = facts[STEPS] if met else steps  # polishing does not count
             moved = 0.0
             for i in range(n):
-                moved += abs(moves[CHANGE, i]) * state[SIZE, i]
+                moved += abs(moves[CHANGE, i]) * state[ROW_SCALE, i]
             for i in range(n):
-                state[PULL, i] -= moves[EFFECT, i]
-                state[DRIFT, i] += limits.rounding * moved
+                state[NEG_GRAD, i] -= moves[EFFECT, i]
+                state[ERROR, i] += limits.rounding * moved
 
         ends = (top if top > -FAR else bottom) + (bottom if bottom < FAR else top)
-        facts[LEVEL], facts[VIOLATION] = free_pull / n_free if n_free else ends / 2, violation
+        facts[BIAS], facts[VIOLATION] = free_pull / n_free if n_free else ends / 2, violation
         for i in range(n):
             results.coefficients[fold, factor, start + i] = state[COEF, i]
-            results.decisions[fold, factor, start + i] = facts[LEVEL] - state[PULL, i] - linear[i]
+            results.decisions[fold, factor, start + i] = (
+                facts[BIAS] - state[NEG_GRAD, i] - linear[i]
+            )
         spent += (steps + 10) * n
         if spent > limits.pause:
             return cell + 1, SOLVED

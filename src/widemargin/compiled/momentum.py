@@ -1,7 +1,7 @@
 """Momentum for SMO.
 
 At a large C or a low rank, SMO zigzags down a long valley. The net move v of its last few steps
-points along the valley, and K v is known: it is what those steps did to the pulls. So every few
+points along the valley, and K v is warm: it is what those steps did to the neg_grad. So every few
 steps the coefficients are pushed on by a share of v, with no kernel value, and the push counts
 towards the next v. Hard problems then take a third to a tenth of the steps.
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inner
-from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
+from widemargin.compiled.state import COEF, GROUP, LOWER, UPPER
 from widemargin.compiled.vectors import (
     fma,
     index_of_largest,
@@ -30,12 +30,12 @@ from widemargin.compiled.vectors import (
 from widemargin.compiled.workspace import (
     BARRED,
     DIAGONAL,
-    FALLS,
-    LAST_PULLS,
+    I_LOW,
+    I_UP,
+    LAST_NEG_GRADS,
     MISSING,
     MOVING,
-    PULLS,
-    RISES,
+    NEG_GRADS,
 )
 
 KEPT = 0.95  # of the velocity, at most: with more, the coefficients swing
@@ -49,8 +49,8 @@ LANDING = 0.7  # of the steps: where more end at a bound, SMO is not zigzagging
 def place(state: np.ndarray, variable: int, value: float, work: np.ndarray, column: int) -> None:
     """Set a coefficient, and note in its column of `work` which ways it can move."""
     state[COEF, variable], group = value, int(state[GROUP, variable])
-    work[RISES + group, column] = 0 if value < state[UPPER, variable] else BARRED
-    work[FALLS + group, column] = 0 if value > state[LOWER, variable] else BARRED
+    work[I_UP + group, column] = 0 if value < state[UPPER, variable] else BARRED
+    work[I_LOW + group, column] = 0 if value > state[LOWER, variable] else BARRED
 
 
 @inner
@@ -75,17 +75,19 @@ def push(
     n_landed = 0
     for label in moving:
         at = np.uint32(label)
-        slope += velocity[at] * work[PULLS, at]
-        curvature += velocity[at] * (work[LAST_PULLS, at] - work[PULLS, at])
+        slope += velocity[at] * work[NEG_GRADS, at]
+        curvature += velocity[at] * (work[LAST_NEG_GRADS, at] - work[NEG_GRADS, at])
         v = np.uintp(chosen[at])
         n_landed += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
     share = 0.0
     if slope > 0 and n_landed < LANDING * n_steps:
         share = KEPT if KEPT * curvature <= OVERSHOOT * slope else OVERSHOOT * slope / curvature
     for t in range(0, n, lanes):
-        pull = load(work, PULLS, t)
-        store(work, PULLS, t, fma(splat(work, share), pull - load(work, LAST_PULLS, t), pull))
-        store(work, LAST_PULLS, t, pull)
+        pull = load(work, NEG_GRADS, t)
+        store(
+            work, NEG_GRADS, t, fma(splat(work, share), pull - load(work, LAST_NEG_GRADS, t), pull)
+        )
+        store(work, LAST_NEG_GRADS, t, pull)
     n_outside = 0
     for label in moving:
         at = np.uint32(label)
@@ -118,12 +120,12 @@ def _hand_over(
     n, lanes, giver = len(chosen), lanes_of(work), chosen[i]
     bound = min(max(state[COEF, giver], state[LOWER, giver]), state[UPPER, giver])
     excess = state[COEF, giver] - bound
-    eligible = (RISES if excess > 0 else FALLS) + int(state[GROUP, giver])
+    eligible = (I_UP if excess > 0 else I_LOW) + int(state[GROUP, giver])
     sign, size, barred = splat(work, np.sign(excess)), splat(work, abs(excess)), splat(work, BARRED)
     best, start = barred, splat(work, 0)
     for t in range(0, n, lanes):
         nearness = fma(splat(work, -0.5), load(work, DIAGONAL, t), load(values, lines[i], t))
-        gain = fma(size, nearness, fma(sign, load(work, PULLS, t), load(work, eligible, t)))
+        gain = fma(size, nearness, fma(sign, load(work, NEG_GRADS, t), load(work, eligible, t)))
         gain = where_greater(load(work, MISSING, t), barred, barred, gain)
         start, best = where_greater(gain, best, splat(work, t), start), maximum(gain, best)
     if not largest(best) > BARRED:  # the excess is the sum's rounding
@@ -142,4 +144,4 @@ def _hand_over(
     velocity[j] += moved
     for t in range(0, n, lanes):
         apart = load(values, lines[i], t) - load(values, lines[j], t)
-        store(work, PULLS, t, fma(splat(work, moved), apart, load(work, PULLS, t)))
+        store(work, NEG_GRADS, t, fma(splat(work, moved), apart, load(work, NEG_GRADS, t)))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.compiled.jit import loop
-from widemargin.compiled.variables import COEF, GROUP, LOWER, UPPER
+from widemargin.compiled.state import COEF, GROUP, LOWER, UPPER
 
 
 @loop(reorder=True)

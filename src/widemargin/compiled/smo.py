@@ -16,10 +16,10 @@ from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import inner, loop
 from widemargin.compiled.momentum import FEWEST_STEPS, place, push
 from widemargin.compiled.packing import Chunk, Recipe, pack
+from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, UPPER
 from widemargin.compiled.stores import Store
 from widemargin.compiled.tiles import GROUP as LINES_AT_ONCE
 from widemargin.compiled.tiles import fill
-from widemargin.compiled.variables import COEF, GROUP, LOWER, PULL, UPPER
 from widemargin.compiled.vectors import (
     add_to,
     fma,
@@ -37,12 +37,12 @@ from widemargin.compiled.workspace import (
     CHANGE,
     DIAGONAL,
     EFFECT,
-    FALLS,
-    LAST_PULLS,
+    I_LOW,
+    I_UP,
+    LAST_NEG_GRADS,
     MISSING,
     MOVING,
-    PULLS,
-    RISES,
+    NEG_GRADS,
     WORK_LINES,
 )
 
@@ -74,10 +74,8 @@ def _fetch(
     work[MISSING, variable] = BARRED
     best = start = barred
     for t in range(0, n, lanes):
-        excess = load(work, PULLS, t) - splat(work, level)
-        score = maximum(
-            load(work, RISES + group, t) + excess, load(work, FALLS + group, t) - excess
-        )
+        excess = load(work, NEG_GRADS, t) - splat(work, level)
+        score = maximum(load(work, I_UP + group, t) + excess, load(work, I_LOW + group, t) - excess)
         score = score + load(work, MISSING, t)
         start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
     count = 0
@@ -110,7 +108,7 @@ def smo(
 ) -> int:
     """Improve the `chosen` variables until their gap is under `tol`; return the steps taken.
 
-    The coefficients change in `state`, and `moves` tells how. The pulls are left to the caller.
+    The coefficients change in `state`, and `moves` tells how. The neg_grad are left to the caller.
     """
     keep_loops_as_written()
     values, lines = square.values, square.lines
@@ -133,29 +131,29 @@ def smo(
         work[DIAGONAL, t], work[MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
         moves[CHANGE, t], velocity[t] = coef, 0
         if falls and group:
-            second_level = min(second_level, state[PULL, v])
+            second_level = min(second_level, state[NEG_GRAD, v])
         elif falls:
-            first_level = min(first_level, state[PULL, v])
+            first_level = min(first_level, state[NEG_GRAD, v])
     for t in range(n):
         level = second_level if state[GROUP, chosen[t]] else first_level
-        work[PULLS, t] = state[PULL, chosen[t]] - (level if level < np.inf else 0.0)
-        work[LAST_PULLS, t] = work[PULLS, t]
+        work[NEG_GRADS, t] = state[NEG_GRAD, chosen[t]] - (level if level < np.inf else 0.0)
+        work[LAST_NEG_GRADS, t] = work[NEG_GRADS, t]
 
     steps = group = settled = line_i = line_j = last_push = n - n
     step, wait = 0.0, np.intp(FEWEST_STEPS)
     while settled < n_groups and steps < max_steps:
-        # Apply the last step to the pulls, and find the extremes.
+        # Apply the last step to the neg_grad, and find the extremes.
         best, start, lowest = barred, zero, barred
         for t in range(0, n, lanes):
-            pull = load(work, PULLS, t)
+            pull = load(work, NEG_GRADS, t)
             if step:
                 pull = fma(
                     splat(work, step), load(values, line_j, t) - load(values, line_i, t), pull
                 )
-                store(work, PULLS, t, pull)
-            score = pull + load(work, RISES + group, t)
+                store(work, NEG_GRADS, t, pull)
+            score = pull + load(work, I_UP + group, t)
             start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
-            lowest = maximum(load(work, FALLS + group, t) - pull, lowest)
+            lowest = maximum(load(work, I_LOW + group, t) - pull, lowest)
         top, bottom, step = largest(best), -largest(lowest), 0.0
         if not top - bottom > tol:
             settled, group = settled + 1, n_groups - 1 - group
@@ -176,7 +174,7 @@ def smo(
         best, start = barred, zero
         for t in range(0, n, lanes):
             rise = maximum(
-                splat(work, top) - load(work, PULLS, t) + load(work, FALLS + group, t), zero
+                splat(work, top) - load(work, NEG_GRADS, t) + load(work, I_LOW + group, t), zero
             )
             curvature = fma(splat(work, -2), load(values, line_i, t), own + load(work, DIAGONAL, t))
             gain = rise * rise / maximum(curvature, floor)
@@ -195,7 +193,7 @@ def smo(
             state[UPPER, up] - state[COEF, up],
             state[COEF, down] - state[LOWER, down],
         )
-        step = min((top - work[PULLS, j]) / curve, room_up, room_down)
+        step = min((top - work[NEG_GRADS, j]) / curve, room_up, room_down)
         reach = step + _SNAP * (abs(state[COEF, up]) + abs(state[COEF, down]))
         place(state, up, state[UPPER, up] if reach >= room_up else state[COEF, up] + step, work, i)
         lowered = state[LOWER, down] if reach >= room_down else state[COEF, down] - step

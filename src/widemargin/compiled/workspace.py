@@ -3,9 +3,9 @@
 import numpy as np
 
 # `work` has the square's precision. From MISSING on, lines are added to a score: 0 where a variable
-# is eligible, else BARRED. RISES and FALLS have a line for each group. MOVING is room for a list
+# is eligible, else BARRED. I_UP and I_LOW have a line for each group. MOVING is room for a list
 # of variables.
-PULLS, LAST_PULLS, DIAGONAL, MOVING, MISSING, RISES, FALLS = 0, 1, 2, 3, 4, 5, 7
+NEG_GRADS, LAST_NEG_GRADS, DIAGONAL, MOVING, MISSING, I_UP, I_LOW = 0, 1, 2, 3, 4, 5, 7
 WORK_LINES = 9
 BARRED = -np.inf
 

@@ -17,12 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, Data, Engine, together
 from widemargin.estimators import diagnosis
-from widemargin.estimators.balance import restore_zero_sums
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.rehearsal import Rehearsal
 from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
+from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Linear
 from widemargin.runtime import Watch, thread_budget, undone_on_failure

@@ -34,7 +34,7 @@ def exact_refit(
 
     def refit(weights: np.ndarray) -> tuple[np.ndarray | float, Status]:
         problem = build(weights)
-        solution = solve(engine, problem, settings, known=whole)
+        solution = solve(engine, problem, settings, warm=whole)
         used = whole if solution.status in CUT_SHORT else solution
         if used.unit <= 0:
             return 0.0, solution.status

@@ -92,10 +92,10 @@ class Output:
     def of(cls, problem: Problem, solution: Solution, cap: float = 1.0) -> Output:
         scale = 1.0 if problem.unit else 1 / solution.unit
         rows, coefficients = problem.rows, solution.coefficients * scale
-        sums = (solution.pulls + problem.linear) * -scale
+        sums = (solution.neg_grad + problem.linear) * -scale
         if problem.shared_rows:
             rows, coefficients, sums = rows[::2], coefficients[::2] + coefficients[1::2], sums[::2]
-        intercept = sum(solution.levels) / len(solution.levels) * scale
+        intercept = sum(solution.biases) / len(solution.biases) * scale
         return cls(
             rows,
             coefficients,

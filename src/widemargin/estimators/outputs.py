@@ -48,7 +48,7 @@ class Outputs(NamedTuple):
             cells.starts[1:] - starts,
             np.add.reduceat(coefficients * decisions, starts),  # Σ b = 0 cancels the level
             np.maximum.reduceat(decisions, starts) - np.minimum.reduceat(decisions, starts),
-            cells.levels.ravel(),
+            cells.biases.ravel(),
             np.full(len(starts), cap),
             cells.violations.ravel(),
             cells.steps.ravel(),

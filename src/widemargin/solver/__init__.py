@@ -1,9 +1,9 @@
 """One dual problem and its solution. The solver sees neither labels nor the data."""
 
 from widemargin.solver.batches import SMALL_LONE, Batch, Solutions
-from widemargin.solver.blocks import solves_at_once
 from widemargin.solver.driver import solve
 from widemargin.solver.problem import CUT_SHORT, Problem, Settings, Solution, Status
+from widemargin.solver.smo_rounds import solves_at_once
 from widemargin.solver.squares import largest_small
 
 __all__ = [

@@ -25,12 +25,12 @@ from widemargin.compiled.batches import (
     solve_cells,
 )
 from widemargin.compiled.smo import Square
-from widemargin.compiled.variables import COEF, N_FIELDS
+from widemargin.compiled.state import COEF, N_FIELDS
 from widemargin.engines import Engine
 from widemargin.runtime import checkpoint
-from widemargin.solver.blocks import step_cost, workspace
 from widemargin.solver.driver import AIM, POLISHED, solve
 from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.smo_rounds import step_cost, workspace
 from widemargin.solver.squares import Squares, largest_small
 
 # Variables of a lone cell. A larger one would spare a fifth of its time, but it needs float32 and a
@@ -53,7 +53,7 @@ class Solutions:
     rows: np.ndarray
     coefficients: np.ndarray  # (folds, factors, variables)
     decisions: np.ndarray  # K b plus the level, likewise
-    levels: np.ndarray  # (problems, folds, factors), like the next three
+    biases: np.ndarray  # (problems, folds, factors), like the next three
     violations: np.ndarray
     steps: np.ndarray
     statuses: np.ndarray  # MAX_TIME also where `max_effort` ran out, at this factor or a lower one
@@ -103,20 +103,20 @@ class Batch:
         diagonal = engine.diagonal(rows) if len(sides) > 1 else sizes  # a lone square has its own
         self.pool = Pool(rows, np.asarray(pool.linear), bounds, sizes, diagonal, cuts)
         # Along several factors, rounding would add up.
-        self.precise = settings.polish or len(factors) > 1 or not engine.has_float32
-        if not self.precise:
+        self.float64 = settings.polish or len(factors) > 1 or not engine.has_float32
+        if not self.float64:
             widest = factors[0] * np.abs(bounds).mean()
             noise = engine.rounding(False) * sizes.mean() ** 2 / settings.tol  # per coefficient
-            self.precise = not noise * widest < SINGLE_WORST
-        self.squares = Squares(engine, rows, cuts, sides, settings, self.precise)
+            self.float64 = not noise * widest < SINGLE_WORST
+        self.squares = Squares(engine, rows, cuts, sides, settings, self.float64)
         self.tasks, self.at_once = self.squares.tasks, self.squares.at_once
         if self.squares.stored:
             # Every task would compute its values twice to learn that float32 is too coarse. In a
             # tiny problem, most coefficients are near 1 or at their bound.
             length = self.lengths[sides].sum(axis=1).mean()
-            if not self.precise and length < TINY:
-                self.precise = bool(length * noise * min(widest, 1) > SINGLE_TOTAL)
-            self.squares.own_squares(self.precise)
+            if not self.float64 and length < TINY:
+                self.float64 = bool(length * noise * min(widest, 1) > SINGLE_TOTAL)
+            self.squares.own_squares(self.float64)
 
     def solve(self, task: np.ndarray) -> Solutions:
         """Solve some of the problems, for every fold and factor."""
@@ -148,7 +148,7 @@ class _Walk:
         self.results = Results(starts, rows, coefficients, decisions, facts)
         self.statuses = np.full(len(facts), Status.CONVERGED, object)
         self.longest = max(lengths)
-        self.precise = batch.precise
+        self.float64 = batch.float64
         self.memory = np.empty((N_FIELDS + 1) * self.longest)  # the latest cell's state comes first
         self.room: Square | None = None
         self.stored: Stored | None = None
@@ -178,35 +178,35 @@ class _Walk:
             if solution.effort > settings.max_effort:
                 reach = cell % n_factors
                 continue
-            hard = solution.steps > EASY_STEPS * len(solution.pulls)
+            hard = solution.steps > EASY_STEPS * len(solution.neg_grad)
             cell += 1
         self._skip(cell, n_cells)
-        levels, violations, steps = self.results.facts.T.reshape(3, *self.shape)
+        biases, violations, steps = self.results.facts.T.reshape(3, *self.shape)
         statuses = self.statuses.reshape(self.shape)
-        return Solutions(*self.results[:4], levels, violations, steps, statuses, self.effort)
+        return Solutions(*self.results[:4], biases, violations, steps, statuses, self.effort)
 
     def _turns_precise(self, cell: int) -> bool:
         """Go on in float64 from this cell, unless a check of each by `solve` is quicker."""
-        if self.precise or (self.longest >= TINY and self.shape[1] == 1):
+        if self.float64 or (self.longest >= TINY and self.shape[1] == 1):
             return False
-        self.precise, self.room, self.stored = True, None, None
+        self.float64, self.room, self.stored = True, None, None
         self.results.facts[cell] = 0
         return True
 
     def _compiled(self, first: int, last: int) -> tuple[int, int]:
-        batch, precise, n = self.batch, self.precise, self.longest
+        batch, float64, n = self.batch, self.float64, self.longest
         engine, settings = batch.engine, batch.settings
         if self.stored is None:
-            self.stored = batch.squares.values(self.sides, precise)
+            self.stored = batch.squares.values(self.sides, float64)
         if self.room is None:
-            self.room = batch.squares.room(self.sides, n, precise)
+            self.room = batch.squares.room(self.sides, n, float64)
         limits = Limits(
             settings.tol,
-            settings.tol * (AIM if precise else SINGLE_AIM),
+            settings.tol * (AIM if float64 else SINGLE_AIM),
             POLISHED if settings.polish else np.inf,
-            engine.rounding(precise),
+            engine.rounding(float64),
             engine.rounding(True),
-            int(PATIENCE / step_cost(n, precise)),
+            int(PATIENCE / step_cost(n, float64)),
             int(min(settings.max_steps, sys.maxsize)),
             PAUSE,
         )
@@ -214,7 +214,7 @@ class _Walk:
         memory = self.memory, np.arange(n), *workspace(n, self.room.values.dtype, whole=True)
         cell, ending = solve_cells(*cells, self.room, self.stored, limits, *memory, self.results)
         steps = self.results.facts[first : cell + (ending != SOLVED), STEPS].sum()
-        self.effort += steps * step_cost(n, precise)
+        self.effort += steps * step_cost(n, float64)
         return cell, ending
 
     def _solve(self, cell: int, begun: bool) -> Solution:
@@ -224,20 +224,20 @@ class _Walk:
         problem = self.batch.problem(self.sides[index], fold, factor)
         latest = self.memory[: N_FIELDS * len(problem.rows)].reshape(N_FIELDS, -1)
         state = latest if begun or factor else self.seed if fold else None
-        known = None if state is None else Solution(state)
+        warm = None if state is None else Solution(state)
         taken = results.facts[cell, STEPS]
         if settings.max_steps < np.inf:
             settings = replace(settings, max_steps=settings.max_steps - taken)
         self.room = None  # the solver takes its memory
         guess = latest[COEF] if begun else None
-        solution = solve(self.batch.engine, problem, settings, guess, known)
+        solution = solve(self.batch.engine, problem, settings, guess, warm)
 
         latest[:] = solution.state
         self.seed = self.seed if factor else solution.state
-        span, level = slice(*results.starts[index : index + 2]), solution.levels[0]
+        span, level = slice(*results.starts[index : index + 2]), solution.biases[0]
         results.rows[span] = problem.rows
         results.coefficients[fold, factor, span] = solution.coefficients
-        results.decisions[fold, factor, span] = level - solution.pulls - problem.linear
+        results.decisions[fold, factor, span] = level - solution.neg_grad - problem.linear
         results.facts[cell] = level, solution.violation, taken + solution.steps
         self.statuses[cell] = solution.status
         self.effort += solution.effort

@@ -16,7 +16,7 @@ from widemargin.solver.problem import Problem, Settings, Status
 
 ROUND_COST = 40e3  # ns of Python around each block
 SINGLE_FROM = 400  # variables: with fewer, the float64 check costs as much as float32 saves
-SINGLE_NOISE = 0.05  # float32 serves while one variable's error is under this share of the pulls
+SINGLE_NOISE = 0.05  # float32 serves while one variable's error is under this share of the neg_grad
 
 
 class Budget:
@@ -29,16 +29,16 @@ class Budget:
         # Far beyond what any convex problem has needed, yet seconds for a small one.
         self.allowance = min(settings.max_effort, 3e9 + 3e3 * len(problem.rows) ** 2)
         self.resolution = engine.rounding(True)
-        self.precise = settings.polish or not engine.has_float32 or len(problem.rows) < SINGLE_FROM
-        if not self.precise:
+        self.float64 = settings.polish or not engine.has_float32 or len(problem.rows) < SINGLE_FROM
+        if not self.float64:
             spread = np.abs(problem.linear).max() or 1.0
             size = 1 if engine.sizes is None else engine.sizes[problem.rows].mean()
             noise = engine.rounding(False) * np.mean(problem.upper - problem.lower) * size**2
-            self.precise = not (noise < SINGLE_NOISE * spread and 1e-8 < spread < 1e10)
+            self.float64 = not (noise < SINGLE_NOISE * spread and 1e-8 < spread < 1e10)
 
     def cost(self, n_rows: int, n_centres: int) -> float:
         """Estimate a product's effort in the current precision."""
-        return self.engine.cost(n_rows, n_centres, self.precise)
+        return self.engine.cost(n_rows, n_centres, self.float64)
 
     def spent(self) -> Status | None:
         """Return the limit that has been reached, if any."""

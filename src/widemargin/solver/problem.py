@@ -15,8 +15,10 @@ from enum import Enum
 
 import numpy as np
 
-from widemargin.compiled.variables import COEF, GROUP, LOWER, N_FIELDS, PULL, SIZE, UPPER
+from widemargin.compiled.state import COEF, GROUP, LOWER, N_FIELDS, NEG_GRAD, ROW_SCALE, UPPER
 from widemargin.runtime import Watch
+from widemargin.solver import heuristics
+from widemargin.solver.heuristics import Heuristics
 
 
 @dataclass
@@ -35,14 +37,14 @@ class Problem:
     group: np.ndarray | int = 0
     shared_rows: bool = False
     # The user's decision function is K b divided by this, or with None by half the distance
-    # between the two levels. Tolerances are meant on that function.
+    # between the two biases. Tolerances are meant on that function.
     unit: float | None = 1.0
 
     def state(self, sizes: np.ndarray | None) -> np.ndarray:
         """Return the state with every coefficient at 0, given the engine's `sizes`."""
         state = np.zeros((N_FIELDS, len(self.rows)))
-        state[PULL] -= self.linear
-        state[SIZE] = 1 if sizes is None else sizes[self.rows]
+        state[NEG_GRAD] -= self.linear
+        state[ROW_SCALE] = 1 if sizes is None else sizes[self.rows]
         state[LOWER], state[UPPER], state[GROUP] = self.lower, self.upper, self.group
         return state
 
@@ -68,6 +70,7 @@ class Settings:
     max_effort: float = math.inf  # estimated nanoseconds: counts work, and reads no clock
     polish: bool = False  # go on to near machine precision, where that is quick
     watch: Watch = field(default_factory=Watch)
+    heuristics: Heuristics = field(default_factory=heuristics.current)
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Solution:
     """Where the solver ended."""
 
     state: np.ndarray
-    levels: Sequence[float] = ()
+    biases: Sequence[float] = ()
     top: float = math.inf  # bounds the pull of each variable of the first group that can rise
     unit: float = 1.0
     violation: float = math.inf  # bounds the float64 gap, on the user's scale
@@ -88,5 +91,5 @@ class Solution:
         return self.state[COEF]
 
     @property
-    def pulls(self) -> np.ndarray:
-        return self.state[PULL]
+    def neg_grad(self) -> np.ndarray:
+        return self.state[NEG_GRAD]

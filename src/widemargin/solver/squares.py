@@ -17,8 +17,8 @@ from widemargin.compiled.smo import Square
 from widemargin.engines import Engine
 from widemargin.engines.cpu.buffers import finished_square, padded, square_room, staggered
 from widemargin.runtime import parallel_map, scratch
-from widemargin.solver.blocks import largest_square, solves_at_once
 from widemargin.solver.problem import Settings
+from widemargin.solver.smo_rounds import largest_square, solves_at_once
 
 SMALL = 2048  # variables: beyond, shrinking saves more than Python costs
 FEWEST_LINES = 100  # a problem needs about so many of its lines, and a quarter of them more
@@ -27,8 +27,8 @@ SEGMENT = 60e3  # ns of Python to store a segment's square
 STRIP = 512  # lines: with fewer, packing the rows costs much beside the values
 TASK = 5e6  # ns: long enough to hide Python, short enough to keep the threads even
 _NOTHING = {
-    precise: Stored(np.empty(0, dtype), np.empty((0, 0), dtype), np.empty((0, 4), np.intp))
-    for precise, dtype in ((True, np.float64), (False, np.float32))
+    float64: Stored(np.empty(0, dtype), np.empty((0, 0), dtype), np.empty((0, 4), np.intp))
+    for float64, dtype in ((True, np.float64), (False, np.float32))
 }
 
 
@@ -56,7 +56,7 @@ class Squares:
         cuts: np.ndarray,
         sides: np.ndarray,
         settings: Settings,
-        precise: bool,
+        float64: bool,
     ) -> None:
         self.engine, self.rows, self.cuts, self.stored = engine, rows, cuts, False
         self._own: dict[bool, tuple[np.ndarray, np.ndarray]] = {}
@@ -69,17 +69,17 @@ class Squares:
         small = sizes <= largest_small(settings)
         self.tasks = list((~small).nonzero()[0][:, None])  # the longest go first
         if len(chosen := small.nonzero()[0]):
-            marks = self._plan(sides[chosen], sizes[chosen], settings, precise)
+            marks = self._plan(sides[chosen], sizes[chosen], settings, float64)
             ends = (marks[1:] != marks[:-1]).nonzero()[0] + 1
             self.tasks += [chosen[a:b] for a, b in pairwise([0, *ends.tolist(), len(chosen)])]
 
     def _plan(
-        self, sides: np.ndarray, sizes: np.ndarray, settings: Settings, precise: bool
+        self, sides: np.ndarray, sizes: np.ndarray, settings: Settings, float64: bool
     ) -> np.ndarray:
         """Decide whether to store values, and return a number for each problem's task."""
-        engine, per_value = self.engine, self.engine.cost(1024, 1024, precise) / 1024**2
+        engine, per_value = self.engine, self.engine.cost(1024, 1024, float64) / 1024**2
         cache_bytes = settings.cache_bytes
-        lazy = engine.shared_square(self.rows[:1], int(sizes.max()), precise) is not None
+        lazy = engine.shared_square(self.rows[:1], int(sizes.max()), float64) is not None
         # Among wide sparse rows, nearly all are support vectors.
         lines = sizes if engine.longest_square else np.minimum(sizes, FEWEST_LINES + sizes / 4)
         saved = sizes @ (lines * per_value - sizes * (per_value / 4 + COPYING))
@@ -100,23 +100,23 @@ class Squares:
         costs = (steps * (100 + sizes / 4) + lines * sizes * per_value).cumsum()
         return costs // min(max(costs[-1] / 8, TASK / 8), TASK)
 
-    def room(self, sides: np.ndarray, longest: int, precise: bool) -> Square:
+    def room(self, sides: np.ndarray, longest: int, float64: bool) -> Square:
         """Return the square of a lone problem, or room for each of a task's."""
         if len(sides) == 1:
-            return self.engine.square(self._rows_of(sides[0]), precise, longest)
+            return self.engine.square(self._rows_of(sides[0]), float64, longest)
         if self.stored:
-            values = square_room(longest, precise)
+            values = square_room(longest, float64)
             values[:] = 0
             return finished_square(values, np.empty(longest, np.intp))
-        shared = self.engine.shared_square(self.rows, longest, precise)
+        shared = self.engine.shared_square(self.rows, longest, float64)
         assert shared is not None
         return shared
 
-    def values(self, sides: np.ndarray, precise: bool) -> Stored:
+    def values(self, sides: np.ndarray, float64: bool) -> Stored:
         """Return what a task's squares are copied from, until this thread asks again."""
         if len(sides) == 1 or not self.stored:
-            return _NOTHING[precise]
-        own, places = self.own_squares(precise)
+            return _NOTHING[float64]
+        own, places = self.own_squares(float64)
         places, firsts, seconds = places.copy(), np.unique(sides[:, 0]), np.unique(sides[:, 1])
         for column, segments in (2, firsts), (3, seconds):
             places[segments, column] = np.cumsum(self.lengths[segments]) - self.lengths[segments]
@@ -128,14 +128,14 @@ class Squares:
     def _rows_of(self, segments: np.ndarray) -> np.ndarray:
         return np.concatenate([self.rows[self.cuts[at] : self.cuts[at + 1]] for at in segments])
 
-    def own_squares(self, precise: bool) -> tuple[np.ndarray, np.ndarray]:
+    def own_squares(self, float64: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return each segment's square, and its places. Two threads may both make the same."""
-        if precise not in self._own:
+        if float64 not in self._own:
             places = np.zeros((len(self.lengths), 4), np.intp)
             places[:, 1] = widths = [padded(length) for length in self.lengths.tolist()]
             ends = np.cumsum(self.lengths * widths)
             places[1:, 0] = ends[:-1]
-            own = np.empty(ends[-1], np.float64 if precise else np.float32)
+            own = np.empty(ends[-1], np.float64 if float64 else np.float32)
 
             def write(at: int) -> None:
                 rows = self.rows[self.cuts[at] : self.cuts[at + 1]]
@@ -143,5 +143,5 @@ class Squares:
 
             used = np.flatnonzero(self.lengths).tolist()
             parallel_map(write, used, None if self.engine.concurrent else 1)
-            self._own[precise] = own, places
-        return self._own[precise]
+            self._own[float64] = own, places
+        return self._own[float64]

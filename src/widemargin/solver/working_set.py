@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled import variables
+from widemargin.compiled import state as variables
 from widemargin.runtime import scratch
-from widemargin.solver.level import Level, Survey
+from widemargin.solver.active_set import KKT, ActiveSet
 
 CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
 NEIGHBOURHOOD = 1400  # variables: a larger square is mostly zeros, and leaves the cache
@@ -22,7 +22,7 @@ BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest wo
 NEIGHBOURHOOD_GAP = 0.03  # ... but little from outside undoes a neighbourhood's solution
 
 
-def choose(level: Level, survey: Survey, size: int) -> tuple[np.ndarray, float]:
+def choose(level: ActiveSet, survey: KKT, size: int) -> tuple[np.ndarray, float]:
     """Return up to `size` variables, and the gap to which they are worth solving."""
     company, share = None, NEIGHBOURHOOD_GAP
     if level.local and survey.n_free > MANY_FREE * size:
@@ -34,7 +34,7 @@ def choose(level: Level, survey: Survey, size: int) -> tuple[np.ndarray, float]:
     return level.last_block, share * survey.gap
 
 
-def _with_worst(level: Level, survey: Survey, company: np.ndarray, size: int) -> np.ndarray:
+def _with_worst(level: ActiveSet, survey: KKT, company: np.ndarray, size: int) -> np.ndarray:
     """Fill up to `size` with the worst violators, equally from both sides of each group."""
     parts, taken = [company], np.zeros(len(level), bool)
     scores = scratch("scores", (len(level),), np.float64)
@@ -59,12 +59,12 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
     return chosen
 
 
-def _neighbours(level: Level, survey: Survey, size: int) -> np.ndarray | None:
+def _neighbours(level: ActiveSet, survey: KKT, size: int) -> np.ndarray | None:
     """Return the unsettled variables nearest to the very worst, or None if the kernel is wide."""
     unsettled = np.flatnonzero(level.slack(survey.middles) <= 0)
     worst = level.rows[_with_worst(level, survey, unsettled[:0], 2 * level.n_groups)]
-    ones, precise = np.ones(len(worst)), level.budget.precise
-    nearness = np.abs(level.engine.product(level.rows[unsettled], worst, ones, precise))
+    ones, float64 = np.ones(len(worst)), level.budget.float64
+    nearness = np.abs(level.engine.product(level.rows[unsettled], worst, ones, float64))
     near = nearness.nonzero()[0]  # partitioning is slow among many equal values
     near = near[_largest(nearness[near], size)]
     level.local = len(near) < size or nearness[near].min() < WEAK * level.engine.magnitude

@@ -54,7 +54,7 @@ class _Pairs:
         rows, starts = cells.rows, cells.starts
         decisions = cells.decisions.reshape(-1, len(rows))
         self.decisions = cells.decisions if keep else np.empty(0)
-        self.intercepts = cells.levels.reshape(len(starts) - 1, -1).T
+        self.intercepts = cells.biases.reshape(len(starts) - 1, -1).T
         first = codes[rows] == codes[rows[starts[:-1]]].repeat(np.diff(starts))
         cell, lost = np.divmod(np.flatnonzero(decisions * (2 * first - 1) <= 0), len(rows))
         self.losses = cell, rows[lost]

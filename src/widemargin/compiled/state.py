@@ -17,7 +17,7 @@ from widemargin.compiled.jit import loop
 from widemargin.compiled.vectors import call, lanewise
 
 # A pull's rounding error is at most its drift times its size.
-PULL, COEF, LOWER, UPPER, GROUP, DRIFT, SIZE = range(7)
+NEG_GRAD, COEF, LOWER, UPPER, GROUP, ERROR, ROW_SCALE = range(7)
 N_FIELDS = 7
 RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
 FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
@@ -39,8 +39,8 @@ def survey(state: np.ndarray, group: int, doubt: float, floor: float) -> tuple[f
     """
     top, depth, n_free, free_pull, total, mass = -FAR, -FAR, 0.0, 0.0, 0.0, 0.0
     for i in range(state.shape[1]):
-        pull, coef = state[PULL, i], state[COEF, i]
-        error = doubt * (state[DRIFT, i] + floor) * state[SIZE, i]
+        pull, coef = state[NEG_GRAD, i], state[COEF, i]
+        error = doubt * (state[ERROR, i] + floor) * state[ROW_SCALE, i]
         member = state[GROUP, i] == group
         rises, falls = member & (coef < state[UPPER, i]), member & (coef > state[LOWER, i])
         top = _larger(top, pull + error if rises else -FAR)
@@ -48,7 +48,7 @@ def survey(state: np.ndarray, group: int, doubt: float, floor: float) -> tuple[f
         n_free += 1.0 if rises & falls else 0.0
         free_pull += pull if rises & falls else 0.0
         total += abs(coef) if member else 0.0
-        mass += abs(coef) * state[SIZE, i] if member else 0.0
+        mass += abs(coef) * state[ROW_SCALE, i] if member else 0.0
     return top, -depth, n_free, free_pull, total, mass
 
 
@@ -59,10 +59,10 @@ def slack(
     """Write how far its group's level must be off for each variable to move: at most 0 if free."""
     for i in range(state.shape[1]):
         level = second_level if state[GROUP, i] else first_level
-        excess, coef = state[PULL, i] - level, state[COEF, i]
+        excess, coef = state[NEG_GRAD, i] - level, state[COEF, i]
         up = -excess if coef < state[UPPER, i] else FAR
         down = excess if coef > state[LOWER, i] else FAR
-        out[i] = (up if up < down else down) - doubt * state[DRIFT, i] * state[SIZE, i]
+        out[i] = (up if up < down else down) - doubt * state[ERROR, i] * state[ROW_SCALE, i]
 
 
 @loop(nogil=False)
@@ -80,10 +80,10 @@ def violators(
     Those that are `taken` do not count. Returns how many there are.
     """
     bound, count = UPPER if side > 0 else LOWER, 0
-    # Equal pulls, as at the start, are ordered at random: the first rows may all be alike.
+    # Equal neg_grad, as at the start, are ordered at random: the first rows may all be alike.
     jitter = abs(threshold) * 2.0**-60
     for i in range(state.shape[1]):
-        score = side * state[PULL, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
+        score = side * state[NEG_GRAD, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
         movable = (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group)
         scores[i] = score if movable & (not taken[i]) else -FAR
     for i in range(state.shape[1]):  # apart, so that the loop above is vectorised
@@ -104,7 +104,7 @@ def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
     for i in range(state.shape[1]):
         coef, bound = state[COEF, i], state[LOWER, i] + state[UPPER, i]
         if not first_total:
-            have, want = have - coef * (state[PULL, i] + linear[i]), want - coef * linear[i]
+            have, want = have - coef * (state[NEG_GRAD, i] + linear[i]), want - coef * linear[i]
         if coef * bound > 0:
             most = min(most, bound / coef)
             have += coef if first_total and state[GROUP, i] == 0 else 0.0
@@ -116,5 +116,5 @@ def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
     for i in range(state.shape[1]):
         coef, bound = factor * state[COEF, i], state[LOWER, i] + state[UPPER, i]
         state[COEF, i] = bound if abs(coef - bound) <= 1e-15 * abs(bound) else coef
-        state[PULL, i] = factor * (state[PULL, i] + linear[i]) - linear[i]
-        state[DRIFT, i] *= factor
+        state[NEG_GRAD, i] = factor * (state[NEG_GRAD, i] + linear[i]) - linear[i]
+        state[ERROR, i] *= factor

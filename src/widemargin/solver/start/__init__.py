@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.compiled.variables import COEF, DRIFT, GROUP, LOWER, PULL, UPPER, rescale
-from widemargin.solver.level import Level, Survey
+from widemargin.compiled.state import COEF, ERROR, GROUP, LOWER, NEG_GRAD, UPPER, rescale
+from widemargin.solver.active_set import KKT, ActiveSet
 from widemargin.solver.problem import Problem, Solution
 
 SUBSAMPLED = 6000  # variables, from which a subsample pays
@@ -35,13 +35,13 @@ def _scatter(positions: np.ndarray) -> np.ndarray:
     return scaled - np.floor(scaled)
 
 
-def subsample(problem: Problem, root: Level) -> Problem | None:
+def subsample(problem: Problem, root: ActiveSet) -> Problem | None:
     """Return the problem on a share of the rows, each standing for `RATIO`, if worthwhile."""
     if len(root) < SUBSAMPLED:
         return None
     positions = np.arange(len(root)) // (2 if problem.shared_rows else 1)
     chosen = np.flatnonzero(_scatter(positions) < 1 / RATIO)
-    pull, lower, upper, group = root.state.take(chosen, axis=1)[[PULL, LOWER, UPPER, GROUP]]
+    pull, lower, upper, group = root.state.take(chosen, axis=1)[[NEG_GRAD, LOWER, UPPER, GROUP]]
     if root.n_groups > 1 and group.min() == group.max():
         return None
     bounds = {"lower": RATIO * lower, "upper": RATIO * upper}
@@ -49,16 +49,16 @@ def subsample(problem: Problem, root: Level) -> Problem | None:
 
 
 def from_subsample(
-    root: Level, problem: Problem, coarse: Level, survey: Survey
+    root: ActiveSet, problem: Problem, coarse: ActiveSet, survey: KKT
 ) -> np.ndarray | None:
-    """Set feasible coefficients by the coarse model, but not their pulls. Return those in play."""
-    state, cold = root.state, root.state[PULL].copy()
+    """Set feasible coefficients by the coarse model, but no gradient. Return those in play."""
+    state, cold = root.state, root.state[NEG_GRAD].copy()
     n_support = max(int(np.count_nonzero(coarse.state[COEF])), 1)
     free = survey.n_free / n_support
     if free > ALL_FREE and n_support > CROWDED * len(coarse):
         return None
     root.update(coarse.rows, coarse.state[COEF])
-    excess = state[PULL] - np.take(survey.means, state[GROUP].astype(np.intp))
+    excess = state[NEG_GRAD] - np.take(survey.means, state[GROUP].astype(np.intp))
     if free > MOSTLY_FREE:
         distance = np.where(state[UPPER] > 0, -excess, excess)
         share = max(NEARBY * float(np.mean(distance < 0)), FEWEST_NEARBY)
@@ -70,18 +70,18 @@ def from_subsample(
     doubtful, near = distance <= np.partition(distance, ranks)[ranks, None]
     guess = np.where(doubtful, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
     state[COEF] = _feasible(state, guess, problem.totals)
-    state[PULL], state[DRIFT] = cold, 0
+    state[NEG_GRAD], state[ERROR] = cold, 0
     return np.flatnonzero(doubtful | (near & (guess != 0)) | (state[COEF] != guess))
 
 
 def from_guess(
-    root: Level, problem: Problem, guess: np.ndarray | None, known: Solution | None
+    root: ActiveSet, problem: Problem, guess: np.ndarray | None, warm: Solution | None
 ) -> None:
-    """Set feasible coefficients and their pulls, near a multiple of those given."""
+    """Set feasible coefficients and their neg_grad, near a multiple of those given."""
     state = root.state
-    if known is not None:
-        for field in PULL, COEF, DRIFT:
-            state[field] = known.state[field]
+    if warm is not None:
+        for field in NEG_GRAD, COEF, ERROR:
+            state[field] = warm.state[field]
     elif guess is not None:
         state[COEF], guess = np.where(guess * (state[LOWER] + state[UPPER]) > 0, guess, 0), None
         root.update(root.rows, state[COEF])
@@ -109,8 +109,10 @@ def _feasible(state: np.ndarray, guess: np.ndarray, totals: tuple[float, ...]) -
             continue
         bound, direction = state[UPPER if missing > 0 else LOWER], np.sign(missing)
         movable = np.flatnonzero(member & (coef != bound))
-        pulls = state[PULL, movable]
-        movable = movable[np.argsort(-direction * pulls if pulls.any() else _scatter(movable))]
+        neg_grad = state[NEG_GRAD, movable]
+        movable = movable[
+            np.argsort(-direction * neg_grad if neg_grad.any() else _scatter(movable))
+        ]
         room = np.abs(bound[movable] - coef[movable])
         n_filled = int(np.searchsorted(np.cumsum(room), abs(missing) * (1 + 1e-14), "right"))
         coef[movable[:n_filled]] = bound[movable[:n_filled]]

@@ -1,4 +1,4 @@
-"""A set of variables with their pulls: the whole problem, or the part still in play."""
+"""A set of variables with their neg_grad: the whole problem, or the part still in play."""
 
 from __future__ import annotations
 
@@ -7,31 +7,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled import variables
-from widemargin.compiled.variables import COEF, DRIFT, FAR, GROUP, PULL, SIZE
+from widemargin.compiled import state as variables
+from widemargin.compiled.state import COEF, ERROR, FAR, GROUP, NEG_GRAD, ROW_SCALE
 from widemargin.solver.budget import ROUND_COST, Budget
 from widemargin.solver.problem import Problem
 
 LONGEST_UPDATE = 3e8  # ns of a product, between looks at the deadline
 
 
-class Survey(NamedTuple):
+class KKT(NamedTuple):
     gap: float
     tops: list[float]
     bottoms: list[float]
     middles: list[float]
-    means: list[float]  # of the free variables' pulls
+    means: list[float]  # of the free variables' neg_grad
     n_free: int
     floor: float  # the drift of a pull that has just been computed in float64
     noise: float  # what that means for a typical support vector
 
     @property
-    def levels(self) -> list[float]:
+    def biases(self) -> list[float]:
         """One level is LIBSVM's. Two sit in the middle of their gaps, lest their errors add up."""
         return self.means if len(self.means) == 1 else self.middles
 
 
-class Level:
+class ActiveSet:
     """Variables, as a state and the data row of each."""
 
     def __init__(
@@ -43,18 +43,18 @@ class Level:
         self.local = True  # until the kernel turns out to reach beyond a block
 
     @classmethod
-    def of(cls, problem: Problem, budget: Budget) -> Level:
+    def of(cls, problem: Problem, budget: Budget) -> ActiveSet:
         state = problem.state(budget.engine.sizes)
         return cls(budget, state, problem.rows, len(problem.totals), problem.shared_rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def part(self, chosen: np.ndarray) -> Level:
+    def part(self, chosen: np.ndarray) -> ActiveSet:
         state = self.state.take(chosen, axis=1)
-        return Level(self.budget, state, self.rows[chosen], self.n_groups, self.shared_rows)
+        return ActiveSet(self.budget, state, self.rows[chosen], self.n_groups, self.shared_rows)
 
-    def survey(self, floor: float | None = None) -> Survey:
+    def survey(self, floor: float | None = None) -> KKT:
         """Measure the gap; given the last survey's `floor`, the worst that rounding may hide."""
         tops, bottoms, middles, means = [], [], [], []
         gap = n_free = total = mass = 0.0
@@ -70,18 +70,18 @@ class Level:
             total, mass = total + sums[0], mass + sums[1]
         floor = self.budget.resolution * mass
         noise = floor * mass / total if total else 0.0
-        return Survey(gap, tops, bottoms, middles, means, int(n_free), floor, noise)
+        return KKT(gap, tops, bottoms, middles, means, int(n_free), floor, noise)
 
-    def slack(self, levels: list[float], doubt: float = 0.0) -> np.ndarray:
+    def slack(self, biases: list[float], doubt: float = 0.0) -> np.ndarray:
         """Return how far each variable is from wanting to move."""
         out = np.empty(len(self))
-        variables.slack(self.state, levels[0], levels[-1], doubt, out)
+        variables.slack(self.state, biases[0], biases[-1], doubt, out)
         return out
 
     @cached_property
     def swings(self) -> np.ndarray | float:
         """How far each pull moves, beside a typical one: further for a long row's dot products."""
-        sizes = self.state[SIZE]
+        sizes = self.state[ROW_SCALE]
         if self.engine.sizes is None or not (typical := np.median(sizes[:: len(self) // 200 + 1])):
             return 1.0
         return 0.1 + 0.9 * sizes / typical
@@ -98,24 +98,24 @@ class Level:
         new = np.diff(self.rows, prepend=-1) != 0
         return self.engine.restrict(self.rows[new]), np.cumsum(new) - 1
 
-    def effect(self, centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
+    def effect(self, centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
         """Return K[these variables, centres] @ coefficients."""
         product, spread = self._view
-        return product(centres, coefficients, precise)[spread]
+        return product(centres, coefficients, float64)[spread]
 
     def absorb(
-        self, effect: np.ndarray, rows: np.ndarray, changes: np.ndarray, precise: bool
+        self, effect: np.ndarray, rows: np.ndarray, changes: np.ndarray, float64: bool
     ) -> None:
-        """Account in the pulls for coefficients of `rows` that changed with the given effect."""
-        self.state[PULL] -= effect
-        self.state[DRIFT] += self.engine.rounding(precise) * self._mass(rows, changes)
+        """Account in the neg_grad for coefficients of `rows` that changed with the given effect."""
+        self.state[NEG_GRAD] -= effect
+        self.state[ERROR] += self.engine.rounding(float64) * self._mass(rows, changes)
 
     def _mass(self, rows: np.ndarray, changes: np.ndarray) -> float:
         sizes = self.engine.sizes
         return np.abs(changes if sizes is None else changes * sizes[rows]).sum()
 
     def update(self, rows: np.ndarray, changes: np.ndarray) -> None:
-        """Bring the pulls up to date with changed coefficients of `rows`."""
+        """Bring the neg_grad up to date with changed coefficients of `rows`."""
         budget, moved = self.budget, changes.nonzero()[0]
         if len(moved) == 0 or len(self) == 0:
             return
@@ -125,12 +125,12 @@ class Level:
         for first in range(0, len(moved), size):
             some = moved[first : first + size]
             if cost > LONGEST_UPDATE and budget.settings.watch.expired():
-                self.state[DRIFT] += self.engine.magnitude * self._mass(rows[some], changes[some])
+                self.state[ERROR] += self.engine.magnitude * self._mass(rows[some], changes[some])
             else:
-                effect = self.effect(rows[some], changes[some], budget.precise)
-                self.absorb(effect, rows[some], changes[some], budget.precise)
+                effect = self.effect(rows[some], changes[some], budget.float64)
+                self.absorb(effect, rows[some], changes[some], budget.float64)
 
-    def merge(self, part: Level, positions: np.ndarray, changes: np.ndarray) -> None:
+    def merge(self, part: ActiveSet, positions: np.ndarray, changes: np.ndarray) -> None:
         """Take a part back, and bring the other variables up to date with `changes`."""
         rest = np.ones(len(self), bool)
         rest[positions] = False
@@ -138,16 +138,16 @@ class Level:
         others.update(self.rows, changes)
         self.budget.effort += ROUND_COST + 20 * len(self)
         self.state[COEF][positions] = part.state[COEF]
-        for field in PULL, DRIFT:
+        for field in NEG_GRAD, ERROR:
             self.state[field][positions], self.state[field][rest] = (
                 part.state[field],
                 others.state[field],
             )
 
     def recompute(self, chosen: np.ndarray, linear: np.ndarray | float) -> None:
-        """Compute some pulls of the whole problem afresh in float64, while time lasts."""
+        """Compute some neg_grad of the whole problem afresh in float64, while time lasts."""
         state, watch = self.state, self.budget.settings.watch
-        chosen, support = chosen[state[DRIFT][chosen] > 0], state[COEF].nonzero()[0]
+        chosen, support = chosen[state[ERROR][chosen] > 0], state[COEF].nonzero()[0]
         centres, coefficients = self.rows[support], state[COEF][support]
         cost = self.engine.cost(len(chosen), len(support), True)
         self.budget.effort += cost
@@ -157,5 +157,7 @@ class Level:
                 return
             some = chosen[first : first + size]
             sums = self.part(some).effect(centres, coefficients, True)
-            state[PULL][some] = -sums - (linear[some] if isinstance(linear, np.ndarray) else linear)
-            state[DRIFT][some] = 0
+            state[NEG_GRAD][some] = -sums - (
+                linear[some] if isinstance(linear, np.ndarray) else linear
+            )
+            state[ERROR][some] = 0

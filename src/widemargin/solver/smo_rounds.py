@@ -12,8 +12,8 @@ from widemargin.engines import Engine
 from widemargin.engines.cpu.buffers import padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver import working_set
+from widemargin.solver.active_set import KKT, ActiveSet
 from widemargin.solver.budget import ROUND_COST, Budget
-from widemargin.solver.level import Level, Survey
 from widemargin.solver.problem import Settings
 
 WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
@@ -37,15 +37,15 @@ def largest_square(settings: Settings) -> int:
     return max(min(int((settings.cache_bytes / 16) ** 0.5), WHOLE_MOST), BLOCK)
 
 
-def step_cost(n_variables: int, precise: bool) -> float:
-    words = n_variables * (2 if precise else 1)
+def step_cost(n_variables: int, float64: bool) -> float:
+    words = n_variables * (2 if float64 else 1)
     return 100 + words * (0.25 + words / 10_000)  # lines of large squares come from slower caches
 
 
 def workspace(
     size: int, dtype: DTypeLike, whole: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the last three arguments of `smo`. A `whole` level also gets its change of pulls."""
+    """Return the last three arguments of `smo`. A `whole` level gets its gradient too."""
     width = padded(size)
     work = scratch("smo", (WORK_LINES, staggered(size)), dtype)
     return work, np.empty(GROUP, np.intp), np.zeros((2 + whole, width))
@@ -57,35 +57,35 @@ class Blocks:
     def __init__(self, budget: Budget) -> None:
         self.budget, self.largest = budget, largest_square(budget.settings)
         self.longest = min(LONGEST, budget.engine.longest_square)
-        self.kept: tuple[Level, bool, Square] | None = None
+        self.kept: tuple[ActiveSet, bool, Square] | None = None
 
-    def optimise(self, level: Level, survey: Survey, aim: float, wait: float) -> int:
+    def optimise(self, level: ActiveSet, survey: KKT, aim: float, wait: float) -> int:
         """Work on the whole level if it is small, else on a working set; return the steps.
 
         The turn ends by the effort `wait`, when a Newton step may be due.
         """
-        budget, precise = self.budget, self.budget.precise
-        largest = self.largest if precise else min(1.4 * self.largest, WHOLE_MOST)
+        budget, float64 = self.budget, self.budget.float64
+        largest = self.largest if float64 else min(1.4 * self.largest, WHOLE_MOST)
         whole = len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest)
-        if whole := whole or (len(level) <= self.longest and not precise):
+        if whole := whole or (len(level) <= self.longest and not float64):
             chosen, tol, square = np.arange(len(level)), 0.9 * aim, self._whole_square(level)
         else:
             size = min(max(BLOCK, int(BLOCK_SHARE * survey.n_free)), WHOLE)
             size = min(max(budget.engine.working_set or 0, size), self.largest)
             chosen, enough = working_set.choose(level, survey, size)
             tol = max(0.5 * aim, enough)
-            square, self.kept = budget.engine.square(level.rows[chosen], precise), None
+            square, self.kept = budget.engine.square(level.rows[chosen], float64), None
         n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
-        most = max(min(BLOCK_STEPS * n, min(wait, LONGEST_TURN) / step_cost(n, precise)), 1000)
+        most = max(min(BLOCK_STEPS * n, min(wait, LONGEST_TURN) / step_cost(n, float64)), 1000)
         most = int(min(most, budget.settings.max_steps - budget.steps))
         n_lines = square.lines[-1] if whole else 0
         steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
         budget.steps += steps
-        effort = ROUND_COST + steps * step_cost(n, precise)
+        effort = ROUND_COST + steps * step_cost(n, float64)
         budget.stepping += effort
         budget.effort += effort + budget.cost(n, int(square.lines[-1] - n_lines))
         if whole:
-            level.absorb(moves[EFFECT, :n], level.rows, moves[CHANGE, :n], precise)
+            level.absorb(moves[EFFECT, :n], level.rows, moves[CHANGE, :n], float64)
         else:
             level.update(square.rows, moves[CHANGE, :n])
         if len(square.values) < min(n, square.lines[-1] + 2 * GROUP):
@@ -93,9 +93,9 @@ class Blocks:
             return steps or self.optimise(level, survey, aim, wait)
         return steps
 
-    def _whole_square(self, level: Level) -> Square:
-        precise = self.budget.precise
-        if self.kept is None or self.kept[0] is not level or self.kept[1] != precise:
+    def _whole_square(self, level: ActiveSet) -> Square:
+        float64 = self.budget.float64
+        if self.kept is None or self.kept[0] is not level or self.kept[1] != float64:
             n_lines = min(len(level), 2 * self.largest**2 // len(level))
-            self.kept = level, precise, self.budget.engine.square(level.rows, precise, n_lines)
+            self.kept = level, float64, self.budget.engine.square(level.rows, float64, n_lines)
         return self.kept[2]
