@@ -13,6 +13,7 @@ import typer
 
 import widemargin
 from widemargin.cli import train, use
+from widemargin.messages import command_line
 from widemargin.report.text import printable
 
 app = typer.Typer(
@@ -47,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends with one message on standard error and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="replace")
-    with warnings.catch_warnings():
+    with command_line(), warnings.catch_warnings():  # The command has the process to itself.
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="widemargin")

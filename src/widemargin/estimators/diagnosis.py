@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import traceback
-import warnings
 from itertools import takewhile
 from typing import Any
 
@@ -16,6 +15,7 @@ from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.kernels import Kernel, Sigmoid
+from widemargin.messages import warn
 from widemargin.solver import Status
 
 PROBES = 32  # rows whose kernel values stand for the rest
@@ -42,7 +42,7 @@ def _warn(message: str, category: type[Warning]) -> None:
         for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
     depth = len(list(takewhile(lambda package: package == __package__, packages)))
-    warnings.warn(message, category, stacklevel=depth + 1)
+    warn(message, category, stacklevel=depth + 1)
 
 
 def warn_if_asymmetric(engine: Engine, kernel: Any, rows: np.ndarray) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -28,6 +27,7 @@ from widemargin.estimators.parameters import (
     resolve_kernel,
 )
 from widemargin.kernels import Kernel
+from widemargin.messages import warn
 from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.solver import Settings
@@ -160,12 +160,10 @@ class BaseSearch(BaseEstimator, ABC):
         self.n_splits_ = len(grid.scores[best])
         if watch.expired():
             message = f"The search stopped at max_time={self.max_time}, unfinished."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning, stacklevel=4)
         if inexact := sorted(grid.inexact if self.Cs is not None else grid.inexact & {best}):
             message = f"{len(inexact)} cells did not reach tol, such as {inexact[0].parameters()}."
-            warnings.warn(
-                f"{message} Scale the features, or lower C.", ConvergenceWarning, stacklevel=4
-            )
+            warn(f"{message} Scale the features, or lower C.", ConvergenceWarning, stacklevel=4)
         return best
 
     def _axes(self, inputs: Inputs) -> list[Axis]:
