@@ -2,9 +2,11 @@ import ctypes
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from libsvm import svm, svmutil
+from sklearn.datasets import dump_svmlight_file
 from threadpoolctl import threadpool_limits
 
 import widemargin as wm
@@ -200,3 +202,29 @@ def test_what_libsvm_cannot_hold_is_named(path):
     with pytest.raises(ValueError, match="not fitted"):
         wm.io.write_libsvm_model(wm.SVC(), path)
     assert not path.exists()
+
+
+def test_a_model_fitted_to_a_files_matrix_keeps_the_files_indices(path, tmp_path):
+    X, y, _ = problem()
+    dump_svmlight_file(X, y, str(tmp_path / "data"), zero_based=False)
+    data, labels = wm.io.read_data(tmp_path / "data")
+    model = wm.SVC(gamma="auto").fit(data.matrix, labels)
+    assert model.gamma_ == 1 / X.shape[1]
+    wm.io.write_libsvm_model(model, path)
+    assert_agrees(model, path, X, rows(X))
+    assert_agrees(wm.io.read_libsvm_model(path), path, data.matrix, rows(X))
+
+
+@pytest.mark.parametrize("n_features", [None, 5])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array, pd.DataFrame])
+def test_a_matrix_that_may_start_at_index_zero_is_refused(storage, n_features, path, tmp_path):
+    X, y, new = problem()
+    X[:, 0] = new[:, 0] = 0  # So no support vector shows that the file counts from 0.
+    train(path, y, rows(X, first=0), "")
+    model = wm.io.read_libsvm_model(path, n_features=n_features)
+    wm.save(model, tmp_path / "model.wm")
+    for copy in (model, wm.load(tmp_path / "model.wm")):
+        with pytest.raises(ValueError, match="index 0 or index 1"):
+            copy.predict(storage(new))
+    stated = wm.io.read_libsvm_model(path, zero_based=True)
+    assert_agrees(stated, path, storage(new), rows(new, first=0))

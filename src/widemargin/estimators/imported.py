@@ -16,6 +16,9 @@ import scipy.sparse as sp
 from widemargin.estimators import pairs
 from widemargin.expansion import Expansion
 
+# If this many support vectors should have a feature, the chance that none has it is e⁻⁵ or 0.7%.
+CONVINCING_COUNT = 5
+
 
 @dataclass(frozen=True, eq=False)
 class LibsvmExpansion(Expansion):
@@ -25,8 +28,9 @@ class LibsvmExpansion(Expansion):
     ----------
     any_width : bool
         Whether rows may be narrower or wider than the centres.
-    zero_based : bool
-        Whether the first column is the file's index 0, rather than 1.
+    zero_based : bool or None
+        Whether the first column is the file's index 0, rather than 1. It is None if neither the
+        file nor the caller said. The centres then start at index 1.
     label_order : ndarray of shape (n_classes,)
         The position among the sorted classes of each of the file's labels.
     noise_model : ndarray
@@ -34,14 +38,16 @@ class LibsvmExpansion(Expansion):
     """
 
     any_width: bool
-    zero_based: bool
+    zero_based: bool | None
     label_order: np.ndarray
     noise_model: np.ndarray
 
     def columns(self, X: Any) -> Any:
         """Return the rows of a LIBSVM data file as a matrix in the model's base; other X as is."""
-        matrix: Any = getattr(X, "matrix", None)  # of `wm.io.read_data`: column j is index j
+        matrix: Any = getattr(X, "by_index", None)  # The rows that `wm.io.read_data` gives.
         if not sp.issparse(matrix):
+            if self.zero_based is None:
+                self._require_first_index_one(X)
             return X
         if self.centres.ndim == 1:  # index 0 holds the row's number
             return matrix[:, 1:].toarray()
@@ -51,6 +57,30 @@ class LibsvmExpansion(Expansion):
         at_zero = matrix.indices == 0  # a feature that the model never saw, so it goes last
         parts = matrix.data, np.where(at_zero, width, matrix.indices - 1), matrix.indptr
         return sp.csr_array(parts, (matrix.shape[0], width + int(at_zero.any())))
+
+    def _require_first_index_one(self, X: Any) -> None:
+        """Refuse a matrix that may as well start at index 0, as scikit-learn's files do.
+
+        It starts at 1 if it ends at the model's highest index. It also does if its first column
+        is so often filled that, were that index 0, several support vectors would have it.
+        """
+        shape = np.shape(X)
+        if len(shape) != 2 or 0 in shape or self._highest_index in (0, shape[1]):
+            return
+        first = sp.csr_array(X)[:, [0]].toarray() if sp.issparse(X) else np.asarray(X)[:, 0]
+        share_filled = np.count_nonzero(first) / shape[0]
+        if share_filled * self.centres.shape[0] < CONVINCING_COUNT:
+            raise ValueError(
+                f"X has {shape[1]} columns and the LIBSVM model's highest index is "
+                f"{self._highest_index}, so the first column could be index 0 or index 1. Say "
+                "which with read_libsvm_model(path, zero_based=True or False), or pass the rows "
+                "that widemargin.io.read_data gives."
+            )
+
+    @cached_property
+    def _highest_index(self) -> int:
+        """The highest index that a support vector has, or 0 if they have none."""
+        return int(self.centres.nonzero()[1].max(initial=-1)) + 1
 
     def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         expansion, X = self._matched(X, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,6 +101,9 @@ class Subject:
         if self.steps or not isinstance(expansion, LibsvmExpansion):
             return [as_table(X) for X in given]
         tables = [as_table(expansion.columns(X)) for X in given]
+        # The tables now start at the model's first index, so nothing is left to be in doubt.
+        self.model = self.machine = copy(self.machine)
+        self.machine.expansion_ = replace(expansion, zero_based=bool(expansion.zero_based))
         if not (expansion.any_width and all(map(is_table, [expansion.centres, *tables]))):
             return tables
         width = max(matrix.shape[1] for matrix in [expansion.centres, *tables])

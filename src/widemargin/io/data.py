@@ -10,9 +10,9 @@ from typing import NamedTuple
 import polars as pl
 
 from widemargin.io import tables
-from widemargin.io.libsvm_data import libsvm_batches, looks_like_libsvm, stack
 from widemargin.io.text import OPENERS, read_lines
-from widemargin.recipe.inputs import IndexedRows, take_column
+from widemargin.recipe.inputs import take_column
+from widemargin.tables.libsvm import IndexedRows, libsvm_batches, looks_like_libsvm, stack
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -60,8 +60,9 @@ def read_batches(
         with closing(read_lines(path, encoding)) as rest:
             head = list(islice(rest, HEAD_LINES))
             lines = chain(head, rest)
-            if suffix in LIBSVM or (suffix not in SEPARATORS and looks_like_libsvm(head)):
-                yield from (Batch(*batch) for batch in libsvm_batches(lines))
+            if suffix in LIBSVM or looks_like_libsvm(head):
+                for rows, labels in libsvm_batches(lines):
+                    yield Batch(rows, pl.Series("label", labels, nan_to_null=True))
             else:
                 separators = SEPARATORS.get(suffix, ANY_SEPARATOR)
                 yield from map(Batch, tables.delimited_batches(lines, separators, header))
@@ -94,7 +95,7 @@ def read_data(
     -------
     X : polars.DataFrame or IndexedRows, of n_rows rows
         What `widemargin.train` and its model take. The cells of text files and workbooks are left
-        as text for them to read. For a LIBSVM file, column j of ``X.matrix`` is index j.
+        as text for them to read. For a LIBSVM file, ``X.matrix`` starts at index 1.
     y : polars.Series of shape (n_rows,)
     """
     batches = read_batches(path, sheet=sheet, header=header, encoding=encoding)

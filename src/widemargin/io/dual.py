@@ -43,8 +43,8 @@ def fitted_machine(model: Any) -> Any:
         return machine
     if hasattr(machine, "steps") or hasattr(machine, "encoder"):
         raise TypeError(
-            "This model prepares its features, and the other format has no place for that. Convert "
-            "the estimator inside it, and give that the transformed rows."
+            "This model prepares its features, and the other format has no place for that. The "
+            "estimator inside it sees other numbers, and is not the same model."
         )
     if isinstance(machine, BaseEstimator):
         check_is_fitted(machine)

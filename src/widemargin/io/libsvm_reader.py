@@ -19,6 +19,7 @@ from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.archive import ModelFileError
 from widemargin.io.consistency import install, require
 from widemargin.io.dual import Dual
+from widemargin.tables.libsvm import libsvm_batches, stack
 
 TYPES = {
     "c_svc": estimators.SVC,
@@ -61,7 +62,9 @@ def read_libsvm_model(
         The number of columns that rows must have. The file does not say, so by default rows may
         have any width, and the features that they or the support vectors lack are zero.
     zero_based : bool or "auto", default="auto"
-        Whether the first column is index 0, rather than 1. "auto": if a support vector has index 0.
+        Whether the first column of a matrix is index 0, rather than 1. With "auto" it is 0 if a
+        support vector has that index. Otherwise a matrix is refused unless its width or its
+        values show that it starts at 1.
 
     Returns
     -------
@@ -143,8 +146,6 @@ def _read_arrays(header: Header, lines: Iterable[str], n_lines: int, classifies:
 
 def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> tuple[Any, Any]:
     """Return the coefficients, and a matrix whose column j is the file's index j."""
-    from widemargin.io.libsvm_data import libsvm_batches, stack  # loads Polars
-
     coefficients: list[np.ndarray] = []
 
     def as_data() -> Iterator[str]:
@@ -164,7 +165,7 @@ def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> t
     # The first row stands in for the header: line numbers stay right, and no file is empty.
     filler = ["0\n"] + ["\n"] * (n_before - 1)
     rows = stack([rows for rows, _ in libsvm_batches(chain(filler, as_data()))])
-    return np.reshape(coefficients, (-1, n_coefficients)).T, rows.matrix[1:]
+    return np.reshape(coefficients, (-1, n_coefficients)).T, rows.by_index[1:]
 
 
 def _serial_numbers(rows: sp.csr_array) -> np.ndarray:
@@ -189,7 +190,7 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
     else:
         has_zero = bool((rows.indices == 0).any())
         require(zero_based or not has_zero, "it uses index 0, but zero_based is False")
-        zero_based = has_zero if zero_based == "auto" else bool(zero_based)
+        zero_based = (has_zero or None) if zero_based == "auto" else bool(zero_based)
         columns = rows.indices - (not zero_based)
         needed = int(columns.max(initial=0)) + 1
         shape = rows.shape[0], max(needed, n_features or 0)

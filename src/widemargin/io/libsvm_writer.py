@@ -35,7 +35,7 @@ def write_libsvm_model(
     dual = Dual.of(model).reordered(order)
     header = _header(model, dual, order)
     if zero_based is None:
-        zero_based = getattr(expansion, "zero_based", False)
+        zero_based = bool(getattr(expansion, "zero_based", False))
     if expansion.kernel == PRECOMPUTED:
         rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
     else:

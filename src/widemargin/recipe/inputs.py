@@ -6,37 +6,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from widemargin.tables.libsvm import IndexedRows
+
 Matrix = Any  # A NumPy array or a SciPy CSR array, of shape (n_rows, n_features).
-
-
-@dataclass
-class IndexedRows:
-    """The rows of a LIBSVM file. Column j of `matrix` is the file's index j, whatever its base."""
-
-    matrix: sparse.csr_array
-
-    def __len__(self) -> int:
-        return self.matrix.shape[0]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.matrix.shape
-
-    def __getitem__(self, rows: np.ndarray) -> "IndexedRows":
-        return IndexedRows(self.matrix[rows])
-
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        raise TypeError(
-            "The rows of a LIBSVM file go to widemargin.train, or to a model that was read from "
-            "LIBSVM. For any other estimator pass X.matrix, whose column j is the file's index j."
-        )
 
 
 def as_data(X: Any) -> pl.DataFrame | IndexedRows | Matrix:

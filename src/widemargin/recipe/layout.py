@@ -174,7 +174,7 @@ class MatrixLayout:
         """The layout of a matrix or of a LIBSVM file."""
         if not isinstance(data, IndexedRows):
             return cls(data.shape[1], not sparse.issparse(data))
-        indices = np.unique(data.matrix.indices).astype(np.int64)
+        indices = np.unique(data.by_index.indices).astype(np.int64)
         if not len(indices):
             raise ValueError("The rows have labels but no features.")
         first_index = min(int(indices[0]), 1)
@@ -197,7 +197,7 @@ class MatrixLayout:
         """Check the matrix and bring it to the training data's columns and storage."""
         data = as_data(X)
         if isinstance(data, IndexedRows):
-            matrix = self._align(data.matrix, 0)
+            matrix = self._align(data.by_index, 0)
         else:
             matrix = self._as_matrix(data, first_row)
             if self.indices is not None:
