@@ -1,0 +1,124 @@
+"""Random subsamples, for every part of the package that tries a few rows before it takes all.
+
+Each row draws a key once: a uniform number divided by the row's weight. The subsample of size m is
+the m rows with the smallest keys, so a larger subsample contains every smaller one. This is
+priority sampling (Duffield, Lund and Thorup, 2007): if τ is the smallest key left out, a row was
+taken with probability min(1, weight × τ), and can stand for the inverse of that many rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.solver.problem import Problem
+
+# A subsample keeps this many rows of a rare class, enough to put several into each of five folds.
+LEAST_PER_CLASS = 40
+
+
+class Subsampler:
+    """Nested subsamples of the positions in `weights`. A position of weight 0 is never taken.
+
+    `random` is a seed, a ``Generator`` or a ``RandomState``.
+    """
+
+    def __init__(
+        self, weights: np.ndarray, random: int | np.random.Generator | np.random.RandomState = 0
+    ) -> None:
+        if isinstance(random, int | np.integer):
+            random = np.random.default_rng(random)
+        self.weights = weights
+        with np.errstate(divide="ignore"):
+            self.keys = (1 - random.random(len(weights))) / weights
+
+    def take(self, size: int, strata: Iterable[tuple[np.ndarray, int]] = ()) -> np.ndarray:
+        """Return `size` positions in ascending order, and more where a stratum would be short.
+
+        A stratum is an array of positions, and the number of them that must be taken.
+        """
+        taken = self.keys < _threshold(self.keys, size)
+        for positions, least in strata:
+            keys = self.keys[positions]
+            taken[positions[keys < _threshold(keys, least)]] = True
+        return np.flatnonzero(taken)
+
+    def take_classes(self, size: int, labels: np.ndarray) -> np.ndarray:
+        """Return `size` positions, and more where a class would have under `LEAST_PER_CLASS`."""
+        return self.take(size, class_strata(labels))
+
+    def probabilities(self, taken: np.ndarray) -> np.ndarray:
+        """Return the probability with which each position of ``take(size)`` was taken."""
+        return np.minimum(self.weights[taken] * _threshold(self.keys, len(taken)), 1)
+
+
+def class_strata(labels: np.ndarray, least: int = LEAST_PER_CLASS) -> list[tuple[np.ndarray, int]]:
+    """Return a stratum for each distinct label."""
+    order = np.argsort(labels, kind="stable")
+    starts = np.flatnonzero(labels[order[1:]] != labels[order[:-1]]) + 1
+    return [(positions, least) for positions in np.split(order, starts)]
+
+
+def _threshold(keys: np.ndarray, size: int) -> float:
+    """Return the smallest key that a subsample of `size` leaves out."""
+    return float(np.partition(keys, size)[size]) if size < len(keys) else np.inf
+
+
+class ProblemSubsampler:
+    """Nested subsamples of a dual problem. The variables of one row are taken together.
+
+    Rows are drawn evenly or, if `balanced`, in proportion to their bounds and so that both signs
+    get the same share: a rare class or a heavy row is then never missed.
+    """
+
+    def __init__(
+        self, problem: Problem, random: int | np.random.Generator = 0, balanced: bool = True
+    ) -> None:
+        self.problem = problem
+        self._row_of_variable = np.cumsum(np.diff(problem.rows, prepend=-1) != 0) - 1
+        lower, upper = (_per_variable(problem, bound) for bound in (problem.lower, problem.upper))
+        if balanced:
+            shares = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)
+            weights = np.bincount(self._row_of_variable, shares)
+        else:
+            weights = np.bincount(self._row_of_variable, upper - lower) > 0
+        self.n_rows = int(np.count_nonzero(weights))
+        self._rows = Subsampler(weights, random)
+
+    def is_whole(self, size: int) -> bool:
+        """Tell whether `size` rows are half the problem or more, and so not worth taking apart."""
+        return 2 * size >= self.n_rows
+
+    def take(self, size: int, reweighted: bool = True) -> Problem:
+        """Return the problem on `size` rows, or the problem itself if `is_whole`.
+
+        If `reweighted`, the bounds grow so that the rows taken stand for those left out.
+        """
+        if self.is_whole(size):
+            return self.problem
+        rows = self._rows.take(size)
+        factors = np.zeros(len(self._rows.keys))
+        factors[rows] = 1 / self._rows.probabilities(rows) if reweighted else 1
+        factors = factors[self._row_of_variable]
+        variables = np.flatnonzero(factors)
+        return subproblem(self.problem, variables, factors[variables])
+
+
+def subproblem(
+    problem: Problem, variables: np.ndarray, factors: np.ndarray | float = 1.0
+) -> Problem:
+    """Return the problem on some variables, with their bounds multiplied by `factors`."""
+    return replace(
+        problem,
+        rows=problem.rows[variables],
+        linear=_per_variable(problem, problem.linear)[variables],
+        lower=_per_variable(problem, problem.lower)[variables] * factors,
+        upper=_per_variable(problem, problem.upper)[variables] * factors,
+        group=_per_variable(problem, problem.group)[variables],
+    )
+
+
+def _per_variable(problem: Problem, values: np.ndarray | float) -> np.ndarray:
+    return np.broadcast_to(values, len(problem.rows))
