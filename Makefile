@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# `widemargin compile` follows, and shows its progress, which pip would hide.
+INSTALL := WIDEMARGIN_CPUS=none $(BIN)/python -m pip install -q --disable-pip-version-check -e
 
 .PHONY: demo test lint
 
 demo: .venv/core
+	$(BIN)/widemargin compile
 	$(BIN)/widemargin demo
 
 test: .venv/dev
+	$(BIN)/widemargin compile
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/dev
@@ -16,12 +20,15 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@echo "Creating a virtual environment in .venv."
+	@$(PYTHON) -m venv .venv
 
 .venv/core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
-	touch $@
+	@echo "Installing widemargin and its dependencies in .venv. This takes about a minute."
+	@$(INSTALL) .
+	@touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev]"
-	touch $@ .venv/core
+	@echo "Installing widemargin and the test tools in .venv. This takes a minute or two."
+	@$(INSTALL) ".[dev]"
+	@touch $@ .venv/core

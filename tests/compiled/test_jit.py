@@ -1,38 +1,53 @@
-"""The disk cache saves compiling, and nothing that happens to it breaks a loop."""
+"""Machine code is found on disk, and nothing that happens to it there breaks a loop."""
 
-import runpy
+import importlib
+import itertools
+import os
+import stat
+import sys
+from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 
-from widemargin.compiled import jit
+from widemargin.compiled.jit import cache, internals, levels
 
 SOURCE = """
-from widemargin.compiled.jit import loop
+from widemargin.compiled.jit import Array1D, Real, loop
 
 @loop()
-def double(value):
-    return 2 * value
+def first(values: Array1D[Real]) -> float:
+    return values[0]
 """
+NUMBERS = itertools.count()
 
 
 @pytest.fixture
 def was_cached(tmp_path, monkeypatch):
     """Return a function that starts a loop afresh, as a new process would, and runs it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    (tmp_path / "loops.py").write_text(SOURCE)
+    monkeypatch.setattr(cache, "PACKAGE_FOLDER", tmp_path / "package")
+    monkeypatch.setattr(internals, "user_cache_folder", lambda: tmp_path / "home")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+    name = f"loops{next(NUMBERS)}"
 
-    def run(value=21):
-        double = runpy.run_path(str(tmp_path / "loops.py"))["double"]
-        assert double(value) == 2 * value
-        return bool(double.stats.cache_hits)
+    def run(dtype=np.float64, source=SOURCE):
+        (tmp_path / f"{name}.py").write_text(source)
+        importlib.invalidate_caches()
+        cache._read_module.cache_clear()
+        sys.modules.pop(name, None)
+        first = importlib.import_module(name).first
+        assert first(np.array([7, 8], dtype)) == 7
+        return bool(first.stats.cache_hits)
 
     return run
 
 
 def test_each_signature_is_compiled_once(was_cached):
-    assert [was_cached(value) for value in (1, 0.25, 2, 0.5)] == [False, False, True, True]
+    dtypes = [np.float32, np.float64] * 2
+    assert [was_cached(dtype) for dtype in dtypes] == [False, False, True, True]
 
 
 @pytest.mark.parametrize("kept", [0, 20, -100])
@@ -43,30 +58,83 @@ def test_a_truncated_file_is_replaced(was_cached, tmp_path, kept):
     assert [was_cached(), was_cached()] == [False, True]
 
 
-def test_a_change_to_the_source_recompiles(was_cached, tmp_path):
+def test_versions_of_the_source_share_a_folder(was_cached):
+    sources = [SOURCE, SOURCE + "# edited"] * 2
+    assert [was_cached(source=source) for source in sources] == [False, False, True, True]
+
+
+def test_another_numba_compiles_again(was_cached, monkeypatch):
     was_cached()
-    (tmp_path / "loops.py").write_text(SOURCE + "# edited")
-    jit._sources_digest.cache_clear()
+    monkeypatch.setattr(numba, "__version__", "0.1")
     assert not was_cached()
 
 
+def test_code_for_another_cpu_is_not_loaded(was_cached, monkeypatch):
+    was_cached()
+    monkeypatch.setattr(levels, "USABLE", [levels.Target("another", "")])
+    assert not was_cached()
+
+
+def test_a_digest_follows_the_imports_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_IMPORT_ROOT", tmp_path)
+    folder = tmp_path / "widemargin" / "compiled"
+    folder.mkdir(parents=True)
+    (folder / "caller.py").write_text("from widemargin.compiled.callee import (\n    f,\n)\n")
+    (folder / "callee.py").write_text("from widemargin.compiled import constants\n")
+    digests = []
+    for edited in "constants", "unrelated", "constants":
+        (folder / f"{edited}.py").write_text(f"VALUE = {len(digests)}")
+        cache._read_module.cache_clear()
+        digests.append(cache.sources_digest(folder / "caller.py"))
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_a_read_only_install_caches_elsewhere(was_cached, tmp_path):
-    (tmp_path / "__pycache__").touch()  # unlike a permission, this stops root too
+    (tmp_path / "package").touch()  # Unlike a permission, this stops root too.
     assert [was_cached(), was_cached()] == [False, True]
 
 
-def test_loops_run_with_no_writable_folder(was_cached, tmp_path):
-    (tmp_path / "__pycache__").touch()
-    (tmp_path / "home").touch()
+def test_entries_are_read_where_nothing_can_be_written(was_cached, monkeypatch):
     was_cached()
+    monkeypatch.setattr(cache, "writable_folder", lambda: None)
+    assert was_cached()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX's")
+def test_other_users_can_read_an_entry(was_cached, tmp_path):
+    umask = os.umask(0o022)
+    try:
+        was_cached()
+    finally:
+        os.umask(umask)
+    (file,) = tmp_path.rglob("*.nbc")
+    assert file.stat().st_mode & stat.S_IROTH
+
+
+def test_a_full_disk_leaves_a_working_loop_and_no_file(was_cached, tmp_path, monkeypatch):
+    def fill_the_disk(path, _):
+        path.touch()
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    was_cached()
+    assert not list((tmp_path / "package").iterdir())
+
+
+def test_compiling_is_announced_once_and_loading_never(was_cached, capsys):
+    cache.announce_compiling.cache_clear()
+    was_cached(np.float32), was_cached(np.float64)
+    assert capsys.readouterr().err.count("The result is kept") == 1
+    cache.announce_compiling.cache_clear()
+    was_cached()
+    assert not capsys.readouterr().err
+    cache.announce_compiling()
+
+
+def test_with_no_writable_folder_loops_run_and_say_so(was_cached, tmp_path, capsys):
+    (tmp_path / "package").touch()
+    (tmp_path / "home").touch()
+    cache.announce_compiling.cache_clear()
+    was_cached()
+    assert "Every process will do so" in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.nbc"))
-
-
-@pytest.mark.parametrize("terminal", [False, True])
-def test_only_a_terminal_is_told_of_compiling_and_only_once(
-    was_cached, terminal, capsys, monkeypatch
-):
-    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
-    jit._announce_compiling.cache_clear()
-    was_cached(1), was_cached(0.5)
-    assert capsys.readouterr().err.count("compiling") == terminal

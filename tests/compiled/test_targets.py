@@ -1,4 +1,4 @@
-"""The loops are right on other CPUs. Each test compiles them in a new process, so they are few."""
+"""The best code that a CPU can run is chosen, and the loops are right on other CPUs."""
 
 import os
 import subprocess
@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from llvmlite import binding
+
+from widemargin.compiled.jit import levels
+from widemargin.compiled.jit.levels import AVX2, AVX512, BASELINE, Target
 
 ROOT = Path(__file__).parents[2]
 SPARSE_FITS = """
@@ -38,21 +40,61 @@ assert reference.violation(parallel.best_estimator_, X, y) <= 1e-3
 """
 
 
+on_x86 = pytest.mark.skipif(AVX2 not in levels.LEVELS, reason="this is not x86-64")
+
+
 def python(script, **variables):
     paths = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
     environment = {**os.environ, "PYTHONPATH": paths, **variables}
-    result = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
-    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def cpu_without(*lacking):
+    features = (f"-{name}" if name in lacking else f"+{name}" for name in AVX512.extensions)
+    return Target("some", ",".join(features))
+
+
+@on_x86
+def test_no_level_is_chosen_for_a_cpu_that_lacks_any_of_its_extensions():
+    assert levels.best_level(cpu_without()) is AVX512
+    for name in AVX512.extensions:
+        assert levels.best_level(cpu_without(name)) is (
+            BASELINE if name in AVX2.extensions else AVX2
+        )
+    assert levels.best_level(Target("unknown", "")) is BASELINE
+
+
+@on_x86
+def test_llvm_reports_on_every_extension_that_a_level_needs():
+    assert AVX512.extensions <= levels.HOST.enabled() | levels.HOST.disabled()
+
+
+def test_a_level_is_built_with_its_own_vector_width():
+    assert [levels.best_level(level.target) for level in levels.LEVELS] == list(levels.LEVELS)
+
+
+def test_a_named_target_that_this_cpu_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setattr(levels, "HOST", cpu_without("avx512f"))
+    monkeypatch.setattr(levels, "NUMBA_TARGET", AVX512.target)
+    with pytest.raises(RuntimeError, match="asks for avx512f, which this CPU lacks"):
+        levels.require_runnable_target.__wrapped__()
+
+
+def test_disabling_numba_gets_a_clear_message():
+    result = python("import widemargin.compiled.jit", NUMBA_DISABLE_JIT="1")
+    assert "ImportError: widemargin cannot run with NUMBA_DISABLE_JIT=1" in result.stderr
 
 
 def test_a_generic_cpu():
-    python(SPARSE_FITS, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    result = python(SPARSE_FITS, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="this CPU lacks AVX2")
+@pytest.mark.skipif("avx2" not in levels.HOST.enabled(), reason="this CPU lacks AVX2")
 def test_a_cold_parallel_search_with_avx2_only(tmp_path):
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    python(COLD_SEARCH, NUMBA_CACHE_DIR=str(tmp_path), **target)
+    result = python(COLD_SEARCH, NUMBA_CACHE_DIR=str(tmp_path), **target)
+    assert result.returncode == 0, result.stderr
     assert {file.suffix for file in tmp_path.rglob("*") if file.is_file()} == {".nbc"}

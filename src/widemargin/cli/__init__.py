@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli import train, use
+from widemargin.cli import compiling, train, use
 from widemargin.messages import command_line
 from widemargin.report.text import printable
 
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 for command in (train.demo, train.train, use.predict, use.evaluate, use.explain):
     app.command()(command)
+app.command("compile")(compiling.compile_loops)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from widemargin.compiled.jit.internals import emit_prefetch
 
 
 @intrinsic
@@ -31,11 +31,6 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array.flat[index]`` into the cache. The index may be out of bounds."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        options = [cgutils.int32_t(option) for option in (0, 3, 1)]  # to read, keep, as data
-        signature = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, *options])
+        emit_prefetch(context, builder, array, *arguments)
 
     return types.void(array, types.intp), emit

@@ -6,20 +6,16 @@ rare columns become *postings*: for each column, the rows of the chunk that have
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from widemargin.compiled.hints import keep_loops_as_written, prefetch
 from widemargin.compiled.jit import inner
 from widemargin.compiled.stores import Store
-from widemargin.compiled.vectors import CACHE_LINE, address_of, emit_load, lanes_of, splat, store
+from widemargin.compiled.transpose import STRIP, transpose
+from widemargin.compiled.vectors import CACHE_LINE, lanes_of, splat, store
 
-STRIP = 4  # columns that are transposed at once
 AHEAD = 16  # rows between asking memory for one and packing it
 
 
@@ -46,42 +42,6 @@ class Chunk(NamedTuple):
     values: np.ndarray
 
 
-@intrinsic
-def _transpose(
-    _: Any, source: Any, rows: Any, first: Any, column: Any, target: Any, line: Any, lane: Any
-) -> Any:
-    """``target[line + j, lane + i] = source[rows[first + i], column + j]``.
-
-    j runs over a `STRIP`, and i over a cache line of `target`.
-    """
-    height = CACHE_LINE * 8 // source.dtype.bitwidth
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        matrix, indices, first, column, out, line, lane = arguments
-        indices = context.make_array(rows)(context, builder, indices)
-
-        def strip(i: int) -> Any:
-            at, checked = [builder.add(first, first.type(i))], context.enable_boundscheck
-            row = cgutils.get_item_pointer(context, builder, rows, indices, at, boundscheck=checked)
-            return emit_load(context, builder, source, (matrix, builder.load(row), column), STRIP)
-
-        def shuffle(a: Any, b: Any, picks: range) -> Any:
-            mask = ir.VectorType(cgutils.int32_t, len(picks))([*picks])
-            return builder.shuffle_vector(a, b, mask)
-
-        parts = [strip(i) for i in range(height)]
-        while len(parts) > 2:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
-        for j in range(STRIP):
-            place = out, builder.add(line, line.type(j)), lane
-            address = address_of(context, builder, target, place, height)
-            builder.store(shuffle(parts[0], parts[1], range(j, STRIP * height, STRIP)), address, 4)
-
-    index = types.intp
-    return types.void(source, rows, index, index, target, index, index), emit
-
-
 @inner
 def pack(
     data: Store, rows: np.ndarray, first: int, count: int, recipe: Recipe, chunk: Chunk
@@ -98,7 +58,7 @@ def pack(
                 store(panels, base + place, 0, splat(panels, 0))
         transposed = n_direct // STRIP * STRIP if size == height else 0
         for place in range(0, transposed, STRIP):
-            _transpose(direct, rows, first + top, place, panels, base + place, lane)
+            transpose(direct, rows, first + top, place, panels, base + place, lane)
         for i in range(first + top, first + top + size):
             row, at = np.uintp(rows[np.uintp(i)]), np.uintp(lane + i - first - top)
             soon = rows[np.uintp(min(i + AHEAD, last))]

@@ -10,26 +10,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
 
+from widemargin.compiled.jit.internals import call_function, stack_matrix, vector_pointer
+from widemargin.compiled.jit.levels import AVX2, LEVEL
 
-def _tile_shape() -> tuple[int, int]:
-    """Return the bytes of a vector, and how many vectors fill about half of the registers.
-
-    A vector takes four registers: with fewer, a chain of dependent operations leaves the CPU idle.
-    """
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return (256, 4) if "+avx512f" in features else (128, 2) if "+avx2" in features else (64, 4)
-
-
-VECTOR_BYTES, TILE_VECTORS = _tile_shape()
+# A vector takes four registers: with fewer, a chain of dependent operations leaves the CPU idle.
+VECTOR_BYTES = 4 * LEVEL.register_bytes
+# A tile sums this many vectors at once, which fill about half of the registers.
+TILE_VECTORS = 2 if LEVEL is AVX2 else 4
 CACHE_LINE = 64  # bytes
 
 
@@ -56,9 +47,7 @@ def call(builder: Any, name: str, *operands: Any, result: Any = None, **flags: A
     kind = operands[0].type
     is_vector = isinstance(kind, ir.VectorType)
     suffix = f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
-    signature = ir.FunctionType(result or kind, [kind] * len(operands))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, operands, **flags)
+    return call_function(builder, f"llvm.{name}.{suffix}", result or kind, operands, **flags)
 
 
 def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -70,14 +59,7 @@ def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
 def address_of(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
     """Point at ``array[row, column : column + lanes]``, checked if NUMBA_BOUNDSCHECK is set."""
     value, row, column = arguments[:3]
-    struct = context.make_array(array)(context, builder, value)
-    if context.enable_boundscheck:
-        last = builder.add(column, column.type(lanes - 1))
-        cgutils.get_item_pointer(context, builder, array, struct, [row, last], boundscheck=True)
-    pointer = cgutils.get_item_pointer(context, builder, array, struct, [row, column])
-    return builder.bitcast(
-        pointer, ir.VectorType(context.get_value_type(array.dtype), lanes).as_pointer()
-    )
+    return vector_pointer(context, builder, array, value, [row, column], lanes)
 
 
 def emit_load(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
@@ -98,16 +80,7 @@ def room_on_stack(_: Any, like: Any, count: Any) -> Any:
     array, lanes = types.Array(like.dtype, 2, "C"), Vector(like.dtype).lanes
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
-        element, size = context.get_value_type(like.dtype), like.dtype.bitwidth // 8
-        data = cgutils.alloca_once(builder, element, count.literal_value * lanes)
-        data.align = CACHE_LINE
-        shape, strides = (
-            [cgutils.intp_t(n) for n in pair]
-            for pair in ((count.literal_value, lanes), (VECTOR_BYTES, size))
-        )
-        struct = context.make_array(array)(context, builder)
-        populate_array(struct, data, shape, strides, size, None)
-        return struct._getvalue()
+        return stack_matrix(context, builder, array, (count.literal_value, lanes), CACHE_LINE)
 
     return array(like, count), emit
 
