@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.datasets import make_blobs, make_moons
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -17,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import RBF, Linear, Polynomial
-from widemargin.tuning import automatic
+from widemargin.tuning import pattern_search
 
 X, LABELS = make_moons(400, noise=0.2, random_state=0)
 VALUES = np.sin(2 * X[:, 0]) + X[:, 1]
@@ -50,6 +51,44 @@ def test_the_automatic_search_follows_the_scale_of_weights_and_kernels():
     scaled = wm.SVCCV(kernel=1e-9 * RBF()).fit(X, LABELS)
     given = wm.SVCCV(kernel="precomputed").fit(1e-9 * rbf_kernel(X, gamma=4), LABELS)
     assert min(scaled.best_score_, given.best_score_) > plain - 0.006
+
+
+def f1_by_hand(weights, scores_are_weighted):
+    scores = []
+    for train, test in KFold(3).split(X):
+        model = wm.SVC(gamma=0.1).fit(X[train], LABELS[train], weights[train])
+        extra = {"sample_weight": weights[test]} if scores_are_weighted else {}
+        scores.append(get_scorer("f1")(model, X[test], LABELS[test], **extra))
+    return np.mean(scores)
+
+
+UNEVEN = np.where(X[:, 0] > 0.5, 5.0, 0.5)
+
+
+def test_a_named_scorer_gets_the_weights():
+    search = wm.SVCCV([1], [0.1], KFold(3), "f1").fit(X, LABELS, UNEVEN)
+    assert abs(f1_by_hand(UNEVEN, True) - f1_by_hand(UNEVEN, False)) > 0.03
+    assert search.best_score_ == pytest.approx(f1_by_hand(UNEVEN, True), abs=0.005)
+
+
+def test_a_metric_that_takes_no_weights_gets_none():
+    scoring = make_scorer(lambda y, predicted: np.mean(y == predicted))
+    assert wm.SVCCV([1], [1], scoring=scoring).fit(X, LABELS, UNEVEN).best_score_ > 0.8
+
+
+@pytest.mark.parametrize("requested", [False, True])
+def test_a_scorer_s_request_for_weights_is_followed(requested):
+    with config_context(enable_metadata_routing=True):
+        scoring = get_scorer("f1").set_score_request(sample_weight=requested)
+        search = wm.SVCCV([1], [0.1], KFold(3), scoring).fit(X, LABELS, UNEVEN)
+    assert search.best_score_ == pytest.approx(f1_by_hand(UNEVEN, requested), abs=0.005)
+
+
+def test_with_routing_a_scorer_must_say_whether_it_wants_weights():
+    with config_context(enable_metadata_routing=True):
+        scoring = get_scorer("f1").set_score_request(sample_weight=None)
+        with pytest.raises(UnsetMetadataPassedError):
+            wm.SVCCV([1], [1], scoring=scoring).fit(X, LABELS, UNEVEN)
 
 
 def test_targets_smaller_than_the_tolerance():
@@ -85,8 +124,8 @@ def test_fold_numbers_are_refused_with_the_remedy():
 
 
 def test_a_subsample_keeps_every_one_of_many_small_folds(monkeypatch):
-    monkeypatch.setattr(automatic, "FIRST_ROWS", 300)
-    monkeypatch.setattr(automatic, "SUBSAMPLE_ROWS", 50)
+    monkeypatch.setattr(pattern_search, "FIRST_ROWS", 300)
+    monkeypatch.setattr(pattern_search, "SUBSAMPLE_ROWS", 50)
     groups = np.r_[np.arange(380) % 21, 21 + np.arange(20)]
     search = wm.SVCCV(gammas=[2], cv=LeaveOneGroupOut()).fit(X, LABELS, groups=groups)
     assert np.isfinite(search.subsample_results_[0]["mean_test_score"]).all()

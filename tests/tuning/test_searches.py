@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from widemargin.runtime import Watch
-from widemargin.tuning import automatic
+from widemargin.tuning import pattern_search
 
 WIDE = {"Cs": 2.0 ** np.arange(-5, 14, 2), "gammas": 2.0 ** np.arange(-9, 8, 2)}
 
@@ -39,7 +39,8 @@ def test_widens_to_a_gamma_far_from_the_first_cells():
     X, y = stripes(1000, 60)
     search = wm.SVCCV().fit(X, y > 0)
     assert search.best_params_["gamma"] >= 32
-    assert search.best_score_ > 0.8
+    around = wm.SVCCV(4.0 ** np.arange(1, 4), [128, 256, 512, 1024], refit=False).fit(X, y > 0)
+    assert search.best_score_ > max(around.best_score_ - 0.01, 0.84)
 
 
 def test_regression_follows_the_scale_of_the_targets():
@@ -59,8 +60,8 @@ def test_other_kernels_need_no_grid(kernel):
 
 @pytest.mark.parametrize("precomputed", [False, True])
 def test_large_data_starts_on_a_subsample_that_keeps_rare_classes(monkeypatch, precomputed):
-    monkeypatch.setattr(automatic, "FIRST_ROWS", 300)
-    monkeypatch.setattr(automatic, "SUBSAMPLE_ROWS", 100)
+    monkeypatch.setattr(pattern_search, "FIRST_ROWS", 300)
+    monkeypatch.setattr(pattern_search, "SUBSAMPLE_ROWS", 100)
     X, y = make_moons(900, noise=0.1, random_state=0)
     X[:10], y[:10] = X[:10] / 10 + 3, 2
     X, kernel = (rbf_kernel(X, gamma=2), "precomputed") if precomputed else (X, "rbf")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import partial
 from itertools import product
 from typing import Any, Self
@@ -31,17 +30,19 @@ from widemargin.messages import warn
 from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.solver import Settings
-from widemargin.tuning import automatic
-from widemargin.tuning.automatic import Axis
+from widemargin.tuning import pattern_search
 from widemargin.tuning.grid import Cell, Grid
 from widemargin.tuning.inputs import Inputs
+from widemargin.tuning.pattern_search import Axis
 from widemargin.tuning.refit import refit
 from widemargin.tuning.results import tabulate
-from widemargin.tuning.scales import Scales, gamma_names, with_gamma
-from widemargin.tuning.scoring import Scoring
+from widemargin.tuning.scoring import HostAnswers, Scoring
+from widemargin.tuning.units import Units, gamma_names, with_gamma
 
+# A larger grid is a mistake, and would take hours.
 MOST_CELLS = 100_000
-SEARCH_SHARE = 0.8  # of `max_time`, leaving the rest for the refit
+# The search gets this share of `max_time`, and the refit the rest.
+SEARCH_SHARE = 0.8
 
 
 def refits(method: str) -> Callable[[Any], bool]:
@@ -75,7 +76,7 @@ class BaseSearch(BaseEstimator, ABC):
     _estimator: type
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, then refit the best cell on all rows. If that fails, nothing changes.
+        """Search, then refit the best candidate on all rows. If that fails, nothing changes.
 
         Parameters
         ----------
@@ -100,7 +101,7 @@ class BaseSearch(BaseEstimator, ABC):
                 thread_budget(self.n_jobs),
                 Watch(limit, "Searching" if self.verbose else None) as watch,
             ):
-                inputs = Inputs(self, X, y, sample_weight, on_host(groups))
+                inputs = Inputs(self, X, y, sample_weight, on_host(groups), self._is_automatic())
                 configure = partial(self._configure, tol=self._tolerance(inputs))
                 best = self._search(inputs, configure, watch)
             self.__dict__.pop("best_estimator_", None)
@@ -117,7 +118,7 @@ class BaseSearch(BaseEstimator, ABC):
         return self
 
     def _search(self, inputs: Inputs, configure: Callable[[Cell], Any], watch: Watch) -> Cell:
-        scoring = Scoring(self.scoring, self._template())
+        scoring = Scoring(self.scoring, self._template(), inputs.weights is not None)
         settings = Settings(self._tolerance(inputs), self.cache_size * 2**20, watch=watch)
         axes, n_rows = self._axes(inputs), inputs.n_rows
         if math.prod(len(axis.first) for axis in axes) > MOST_CELLS:
@@ -131,17 +132,18 @@ class BaseSearch(BaseEstimator, ABC):
                 studies = [study.part(rows, self.kernel == PRECOMPUTED) for study in studies]
             return Grid(studies, *options, portable=isinstance(studies[0].data, LocalData))
 
-        if all(axis.unit is None for axis in axes):
+        if not self._is_automatic():
             gammas, Cs, epsilons = (axis.first for axis in axes)
             # In GridSearchCV's order.
             cells = [Cell(g, C, e) for C, e, g in product(Cs, epsilons, gammas)]
             grids = [stage(n_rows)]
             grids[0].complete(cells)
         else:
-            sizes = automatic.stage_sizes(int(inputs.weighed.sum()))
-            grids = automatic.climb([partial(stage, size) for size in sizes], axes)
+            sizes = pattern_search.stage_sizes(int(inputs.weighed.sum()))
+            grids = pattern_search.search_stages([partial(stage, size) for size in sizes], axes)
             cells = _in_order(grids[-1]) if grids else []
-        if not grids or not grids[-1].scores:  # time ran out: the middle of the grid is all we know
+        if not grids or not grids[-1].scores:
+            # Time ran out before any score, so the middle of the grid is the best guess.
             grids, middle = [stage(n_rows)], Cell(*(a.first[len(a.first) // 2] for a in axes))
             grids[0].leave_unscored(middle)
             cells = cells or [middle]
@@ -171,11 +173,11 @@ class BaseSearch(BaseEstimator, ABC):
         template, study = self._template(), inputs.studies[0]
         template.n_features_in_ = inputs.n_features
         kernel = resolve_kernel(template, 1.0)
-        scales = Scales(study.data, study.weights, kernel)
+        units = Units(study.data, study.weights, kernel)
         if not self._has_gamma():
             gammas = Axis([None])
         elif self.gammas is None:
-            gammas = automatic.gamma_axis(*scales.gammas)
+            gammas = pattern_search.gamma_axis(*units.gammas)
         else:
             named = (
                 template.set_params(kernel="rbf", gamma=g)
@@ -183,8 +185,8 @@ class BaseSearch(BaseEstimator, ABC):
             )
             gammas = Axis([resolve_gamma(each, study.data, study.weights) for each in named])
         if self.Cs is None:
-            unit = scales.C() * inputs.spread / inputs.typical_weight()
-            Cs = Axis.around(unit, *automatic.C_POWERS)
+            unit = units.C() * inputs.spread / inputs.typical_weight()
+            Cs = Axis.around(unit, *pattern_search.C_POWERS)
         else:
             Cs = Axis([float(C) for C in self._listed("Cs", POSITIVE)])
         return [gammas, Cs, self._epsilons(inputs)]
@@ -193,6 +195,10 @@ class BaseSearch(BaseEstimator, ABC):
         """Where C follows the scale of the targets, so must `tol`: it might exceed them all."""
         shrinks = self.Cs is None and inputs.spread < 1
         return float(self.tol) * (2.0 ** round(math.log2(inputs.spread)) if shrinks else 1)
+
+    def _is_automatic(self) -> bool:
+        """Whether some parameter has no grid, so that the search must find its range."""
+        return self.Cs is None or (self.gammas is None and self._has_gamma())
 
     def _has_gamma(self) -> bool:
         return self.kernel in USES_GAMMA or bool(gamma_names(self.kernel))
@@ -254,9 +260,8 @@ class BaseSearch(BaseEstimator, ABC):
         """Score the refitted model by `scoring`, as GridSearchCV does."""
         model = self._best()
         X, y, sample_weight = together(X, y, sample_weight)
-        if self.preprocess is None and (is_dask(X) or is_on_device(X)):  # scorers need NumPy
-            model, apply = copy(model), model._apply
-            model._apply = lambda X, function: on_host(apply(X, function))
+        if is_dask(X) or is_on_device(X):
+            model = HostAnswers(model)
         extra = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}
         return self._scorer()(model, X, on_host(y), **extra)
 

@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from widemargin.engines import PRECOMPUTED, LocalData, count_rows
-from widemargin.estimators.rehearsal import LEAST_PER_CLASS
+from widemargin.engines import PRECOMPUTED, Data, LocalData, count_rows, take_rows
+from widemargin.estimators.parameters import is_function
 from widemargin.estimators.sample import overwrite_unweighted
 from widemargin.estimators.validation import (
     check_features,
@@ -22,9 +22,14 @@ from widemargin.estimators.validation import (
     check_weights,
 )
 from widemargin.rules import InvalidParameterError
+from widemargin.solver.sampling import LEAST_PER_CLASS, Subsampler, class_strata
+from widemargin.tuning.duplicates import duplicate_groups, grouped_folds
+from widemargin.tuning.pattern_search import MOST_ROWS
 from widemargin.tuning.study import Split, Study
 
-FEW_SPLITS = 20  # a subsample keeps as many rows of each side as of a rare class; past here, fewer
+# A subsample keeps as many rows of each side of a split as of a rare class. With more splits than
+# this it keeps fewer, or the extra rows would outnumber the subsample.
+FEW_SPLITS = 20
 
 
 class Inputs:
@@ -33,7 +38,10 @@ class Inputs:
     Rows of weight 0 are in no split, and no sentinel that they hold reaches the solver.
     """
 
-    def __init__(self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+    def __init__(
+        self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any, automatic: bool
+    ) -> None:
+        data = None
         if search.preprocess is None:
             data = check_features(search, X, reset=True)
             self.n_rows = data.n_rows
@@ -43,40 +51,82 @@ class Inputs:
             self.n_rows = count_rows(validate_data(search, X, skip_check_array=True))
         self.weights = weights = check_weights(sample_weight, self.n_rows)
         self.weighed = np.ones(self.n_rows, bool) if weights is None else weights > 0
-        order = check_random_state(search.random_state).permutation(self.n_rows)
-        self.order = order[np.argsort(~self.weighed[order], kind="stable")]
-        self.classes, self.spread = None, 1.0
-        if is_classifier(search):
-            self.classes, self.targets = check_labels(search, y, self.n_rows)
-            search.classes_, self.labels = self.classes, self.classes[self.targets]
-        else:
-            self.labels = check_targets(search, y, self.n_rows)
-            self.targets = np.where(self.weighed, self.labels, self.labels[self.weighed.argmax()])
-            deviations = self.targets - np.average(self.targets, weights=weights)
-            varies = np.ptp(self.targets) > 0  # the mean of equal numbers may be rounded
-            self.spread = float(np.average(deviations**2, weights=weights)) ** 0.5 * varies or 1.0
-        self.splits = self._split(search.cv, groups)
+        self._sampler = Subsampler(self.weighed, check_random_state(search.random_state))
+        self._read_targets(search, y)
+
+        cv = 5 if search.cv is None else search.cv
+        if automatic and isinstance(cv, Integral) and cv > 1:
+            cv = self._folds_without_duplicates(search, X, data, groups, int(cv)) or cv
+        self.splits = self._split(cv, groups)
+
         common = self.targets, self.classes, weights
-        if search.preprocess is None:
-            data = overwrite_unweighted(data, weights, search.kernel)
-            self.studies = [Study(data, *common, self.splits, _frame(X))]
-        else:
+        if data is None:
             self.studies = [
                 Study(self._preprocessed(search, X, *split), *common, [split])
                 for split in self.splits
             ]
+        else:
+            data = overwrite_unweighted(data, weights, search.kernel)
+            self.studies = [Study(data, *common, self.splits, _frame(X))]
         self.n_features = getattr(self.studies[0].data.X, "shape", (1,))[-1]
 
+    def _read_targets(self, search: Any, y: Any) -> None:
+        """Set the labels as given, the targets as the solver takes them, and their spread."""
+        self.classes: np.ndarray | None = None
+        self.spread = 1.0
+        if is_classifier(search):
+            self.classes, self.targets = check_labels(search, y, self.n_rows)
+            self.labels = self.classes[self.targets]
+            search.classes_ = self.classes
+            return
+        self.labels = check_targets(search, y, self.n_rows)
+        self.targets = np.where(self.weighed, self.labels, self.labels[self.weighed.argmax()])
+        # The mean of equal numbers may be rounded, so their deviations need not be 0.
+        if np.ptp(self.targets) > 0:
+            deviations = self.targets - np.average(self.targets, weights=self.weights)
+            self.spread = float(np.average(deviations**2, weights=self.weights)) ** 0.5 or 1.0
+
+    def _folds_without_duplicates(
+        self, search: Any, X: Any, data: Data | None, groups: Any, n_folds: int
+    ) -> list[Split]:
+        """Return folds that keep equal rows together, or none if the usual folds will do."""
+        # A search reads no more than MOST_ROWS from a cluster or a device.
+        elsewhere = data is not None and not isinstance(data, LocalData)
+        rows = self._sampler.take(MOST_ROWS if elsewhere else self.n_rows)
+        if data is None:
+            given = take_rows(X, rows)
+            transformed = clone(search.preprocess).fit(given, self.labels[rows]).transform(given)
+            features = check_features(search._template(), transformed, reset=True).X
+        else:
+            whole = not elsewhere and len(rows) == self.n_rows
+            features = data.X if whole else data.take(rows)
+        if is_function(search.kernel) and getattr(features, "dtype", object) != np.float64:
+            return []  # A kernel function may take any objects, which cannot be compared.
+
+        if groups is None:
+            numbers = np.arange(self.n_rows)
+        else:
+            check_consistent_length(self.labels, groups)
+            numbers = np.unique(groups, return_inverse=True)[1]
+        joined = duplicate_groups(features, numbers[rows])
+        if joined is None or len(np.unique(joined)) == len(np.unique(numbers[rows])):
+            return []
+        renumbered = np.arange(numbers.max() + 1)
+        renumbered[numbers[rows]] = len(renumbered) + joined
+        classes = None if self.classes is None else self.targets
+        return grouped_folds(renumbered[numbers], classes, n_folds)
+
     def _split(self, cv: Any, groups: Any) -> list[Split]:
-        if groups is not None and (cv is None or isinstance(cv, Integral)):
-            cv = (GroupKFold if self.classes is None else StratifiedGroupKFold)(cv or 5)
+        if groups is not None and isinstance(cv, Integral):
+            cv = (GroupKFold if self.classes is None else StratifiedGroupKFold)(cv)
         elif isinstance(cv, tuple | list | np.ndarray) and len(cv):
             if np.isscalar(first := next(iter(cv))):
                 raise InvalidParameterError(
                     "The 'cv' parameter must list (train, validation) pairs. For a fold number "
                     "for each row, use sklearn.model_selection.PredefinedSplit."
                 )
-            cv = [cv] if np.isscalar(next(iter(first), 0)) else cv  # one pair
+            is_one_pair = np.isscalar(next(iter(first), 0))
+            cv = [cv] if is_one_pair else cv
         splitter = check_cv(cv, self.labels, classifier=self.classes is not None)
         rows = np.arange(self.n_rows)
         splits = [
@@ -97,8 +147,8 @@ class Inputs:
         """
         preprocess = clone(search.preprocess)
         sides = (
-            preprocess.fit_transform(_safe_indexing(X, train), self.labels[train]),
-            preprocess.transform(_safe_indexing(X, test)),
+            preprocess.fit_transform(take_rows(X, train), self.labels[train]),
+            preprocess.transform(take_rows(X, test)),
         )
         parts = [check_features(search._template(), side, reset=True).X for side in sides]
         stacked = sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.concatenate(parts)
@@ -108,14 +158,12 @@ class Inputs:
         return LocalData(stacked[positions])
 
     def subsample(self, size: int) -> np.ndarray:
-        """Return the first `size` rows of `order`, and some of each class and split, sorted."""
-        order, rank = self.order, np.argsort(self.order)
-        n_classes = 0 if self.classes is None else len(self.classes)
+        """Return `size` rows, and some more of each class and each side of a split, sorted."""
         per_side = max(LEAST_PER_CLASS * FEW_SPLITS // max(len(self.splits), FEW_SPLITS), 2)
-        strata = [(self.targets == code, LEAST_PER_CLASS) for code in range(n_classes)]
-        strata += [(side, per_side) for split in self.splits for side in split]
-        extra = [order[np.sort(rank[rows])[:least]] for rows, least in strata]
-        return np.unique(np.concatenate([order[:size], *extra]))
+        strata = [(side, per_side) for split in self.splits for side in split]
+        if self.classes is not None:
+            strata += class_strata(self.targets)
+        return self._sampler.take(size, strata)
 
     def typical_weight(self) -> float:
         """The mean weight, which multiplies every C; or 1 if the weights may be counts of rows."""

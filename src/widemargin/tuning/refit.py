@@ -1,4 +1,4 @@
-"""Fit a search's best cell on all rows."""
+"""Fit a search's best candidate on all rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
+
+from widemargin.engines import take_rows
 
 
 def refit(
@@ -22,9 +23,10 @@ def refit(
     preprocess = clone(preprocess)
     if weighed.all():
         features = preprocess.fit_transform(X, y)
-    else:  # the others are left out, but keep their places for `support_`
+    else:
+        # Rows of weight 0 do not reach `preprocess`, but keep their places for `support_`.
         rows = np.flatnonzero(weighed)
-        features = preprocess.fit_transform(_safe_indexing(X, rows), _safe_indexing(y, rows))
-        features = _safe_indexing(features, np.maximum(np.cumsum(weighed) - 1, 0))
+        features = preprocess.fit_transform(take_rows(X, rows), take_rows(y, rows))
+        features = take_rows(features, np.maximum(np.cumsum(weighed) - 1, 0))
     model = refit(model, None, features, y, sample_weight, weighed)
     return Pipeline([("preprocess", preprocess), ("model", model)])

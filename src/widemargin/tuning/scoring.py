@@ -1,24 +1,28 @@
-"""Score one cell on one fold, with any scorer that scikit-learn accepts.
+"""Score one candidate on one fold, with any scorer that scikit-learn accepts.
 
 Scorers want an estimator. They get a stand-in that answers from the decision values at hand, and
 fits the real model only if asked for anything else, such as probabilities. The usual metrics skip
-even that, because scikit-learn's input checks take longer than solving the cell.
+even that, because scikit-learn's input checks take longer than the solve itself.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
+from widemargin.engines import on_host
 from widemargin.estimators import pairs
 
-Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]  # of truth, prediction and weights
+# A metric takes the truth, the predictions and the weights.
+Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> float:
@@ -52,7 +56,7 @@ _CLASSIFYING[None], _REGRESSING[None] = _CLASSIFYING["accuracy"], _r2
 
 
 class Answers:
-    """What one cell's model says of some rows. Each part is computed when first needed."""
+    """What one candidate's model says of some rows. Each part is computed when first needed."""
 
     def __init__(
         self,
@@ -89,7 +93,8 @@ class _StandIn:
 
     def __getattr__(self, name: str) -> Any:
         if not name.endswith("_") or name.startswith("_"):
-            getattr(self._template, name)  # asking for what no model has must not cost a fit
+            # Asking for what no model has must fail before it costs a fit.
+            getattr(self._template, name)
         return getattr(self._answers.model, name)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -104,13 +109,30 @@ class _StandIn:
         decisions, n_classes = self._answers.decisions, len(self.classes_)
         return decisions[0] if n_classes == 2 else pairs.class_scores(decisions, n_classes)
 
-    _decision_function.__name__ = "decision_function"  # scorers tell methods apart by name
+    # Scorers tell the methods apart by name.
+    _decision_function.__name__ = "decision_function"
+
+
+class HostAnswers:
+    """A model whose answers come back from a cluster or a device, since scorers need NumPy."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __sklearn_tags__(self) -> Any:
+        return self._model.__sklearn_tags__()
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._model, name)
+        if not name.startswith(("predict", "decision_function")) or not callable(found):
+            return found
+        return wraps(found)(lambda X: on_host(found(X)))
 
 
 class Scoring:
-    """One or several named scorers."""
+    """One or several named scorers. `weighted` says whether there will be sample weights."""
 
-    def __init__(self, scoring: Any, template: Any) -> None:
+    def __init__(self, scoring: Any, template: Any, weighted: bool = False) -> None:
         if isinstance(scoring, list | tuple | set):
             scoring = {
                 name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
@@ -122,6 +144,10 @@ class Scoring:
         quick = _CLASSIFYING if is_classifier(template) else _REGRESSING
         self.template, self.names = template, list(given)
         self.scorers = {name: check_scoring(template, one) for name, one in given.items()}
+        self.weighted = {
+            name: weighted and (one is None or _takes_weights(self.scorers[name]))
+            for name, one in given.items()
+        }
         self.quick = {
             name: one for name, one in given.items() if not callable(one) and one in quick
         }
@@ -135,23 +161,29 @@ class Scoring:
         classes: np.ndarray | None,
     ) -> list[float]:
         """Return each metric. The targets of a classifier are positions among `classes`."""
-        scores, quick = [], _REGRESSING if classes is None else _CLASSIFYING
+        scores = []
+        quick = _REGRESSING if classes is None else _CLASSIFYING
         for name, scorer in self.scorers.items():
+            own_weights = weights if self.weighted[name] else None
             if name in self.quick:
-                counts = np.ones(len(targets)) if weights is None else weights
+                counts = np.ones(len(targets)) if own_weights is None else own_weights
                 scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
             else:
-                rows, y = X(), targets if classes is None else classes[targets]
-                extra = (
-                    {"sample_weight": weights} if weights is not None and _weighs(scorer) else {}
-                )
+                rows = X()
+                y = targets if classes is None else classes[targets]
+                extra = {} if own_weights is None else {"sample_weight": own_weights}
                 stand_in = _StandIn(self.template, answers, rows, classes)
                 scores.append(float(scorer(stand_in, rows, y, **extra)))
         return scores
 
 
-def _weighs(scorer: Any) -> bool:
-    """Whether the scorer takes `sample_weight`; GridSearchCV gives it to those that do."""
-    if hasattr(scorer, "get_metadata_routing"):
-        return "sample_weight" in scorer.get_metadata_routing().score.requests
-    return "sample_weight" in inspect.signature(scorer).parameters
+def _takes_weights(scorer: Any) -> bool:
+    """Whether GridSearchCV would give the scorer `sample_weight`."""
+    if get_config()["enable_metadata_routing"]:
+        mapping = MethodMapping().add(caller="fit", callee="score")
+        router = MetadataRouter(owner="search").add(scorer=scorer, method_mapping=mapping)
+        request = router.route_params(caller="fit", params={"sample_weight": np.ones(1)})
+        return "sample_weight" in request["scorer"]["score"]
+    # scikit-learn's scorers all accept weights, and pass them on to a metric that may not.
+    metric = getattr(scorer, "_score_func", scorer)
+    return "sample_weight" in inspect.signature(metric).parameters

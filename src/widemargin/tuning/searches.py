@@ -10,9 +10,9 @@ from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators import SVC, SVR
 from widemargin.estimators.parameters import RULES
-from widemargin.tuning.automatic import EPSILON_POWERS, Axis
 from widemargin.tuning.base import BaseSearch, refits
 from widemargin.tuning.inputs import Inputs
+from widemargin.tuning.pattern_search import EPSILON_POWERS, Axis
 
 
 class SVCCV(ClassifierMixin, BaseSearch):
@@ -28,7 +28,8 @@ class SVCCV(ClassifierMixin, BaseSearch):
         ignores `gammas`; in a kernel object, they stand for its first parameter of that name,
         and any others keep their ratios to it.
     cv : int, splitter, iterable of splits, or one (train, validation) pair, default=5
-        As in scikit-learn. With `groups`, a count keeps each group in one fold.
+        As in scikit-learn. With `groups`, a count keeps each group in one fold. In an automatic
+        search, it also keeps equal rows together.
     scoring : str, callable, list or dict, default=None
         As in GridSearchCV. The default is accuracy.
     kernel, degree, coef0, class_weight, probability, tol, cache_size, n_jobs
@@ -36,10 +37,10 @@ class SVCCV(ClassifierMixin, BaseSearch):
     preprocess : transformer, default=None
         Fitted on the training rows of each fold, so that nothing leaks into the scores.
     refit : bool or str, default=True
-        Fit the best cell on all rows. With several metrics, the name of the one that decides.
+        Fit the best candidate on all rows. With several metrics, the name of the one that decides.
     return_train_score : bool, default=True
     max_time : float, default=None
-        Seconds after which the search warns and takes the best cell so far.
+        Seconds after which the search warns and takes the best candidate so far.
     verbose : bool, default=False
         Show a progress bar with the best score so far.
     random_state : int or RandomState, default=0
@@ -48,7 +49,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
     Attributes
     ----------
     cv_results_ : dict
-        As in GridSearchCV, without times. A cell that `max_time` cut off has NaN.
+        As in GridSearchCV, without times. A candidate that `max_time` cut off has NaN.
     best_params_ : dict
     best_score_ : float
     best_index_, n_splits_ : int
@@ -180,6 +181,6 @@ class SVRCV(RegressorMixin, BaseSearch):
     def _epsilons(self, inputs: Inputs) -> Axis:
         if self.epsilons is not None:
             return Axis([-float(value) for value in self._listed("epsilons", RULES["epsilon"])])
-        if self.Cs is not None and (self.gammas is not None or not self._has_gamma()):
+        if not self._is_automatic():
             return Axis([-SVR().epsilon])
         return Axis.around(-inputs.spread, *EPSILON_POWERS)

@@ -1,4 +1,4 @@
-"""The scales of C and gamma that some data suggests."""
+"""The units of C and gamma that some data suggests."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from sklearn.base import clone
 from widemargin.engines import PRECOMPUTED, Data, LocalData
 from widemargin.kernels import Kernel, Linear, MetricKernel
 
+# This many rows give a median distance well within the factor of 2 between candidates.
 SAMPLE_ROWS = 256
+# A gamma suits a distance if rows so far apart have this kernel value.
 TYPICAL_SIMILARITY = np.exp(-1)
+# These powers of two cover the gamma of any features that do not overflow.
 EXPONENTS = range(-200, 201)
 
 
@@ -33,7 +36,7 @@ def with_gamma(kernel: Any, gamma: float) -> Any:
     )
 
 
-class Scales:
+class Units:
     """A sample of the rows. A row of weight k counts as k rows."""
 
     def __init__(self, data: Data, weights: np.ndarray | None, kernel: Any) -> None:
@@ -51,7 +54,7 @@ class Scales:
             gamma = 1 / self._mean_square(features, shift=leaf.metric != "dot")
             return gamma, gamma
         plain, rows = LocalData(features).engine(_Metric(leaf.metric)), np.arange(len(self.weights))
-        distances = plain.values(plain.own, rows, rows)
+        distances = plain.submatrix(rows, rows)
         apart = distances > 1e-12 * distances.max()
         if not apart.any():
             return 1.0, 1.0
@@ -64,12 +67,13 @@ class Scales:
         kernel = self.kernel
         if gamma_names(kernel):
             if isinstance(kernel, MetricKernel):
-                return 1.0  # its gamma brings its values near 1
+                return 1.0  # Its gamma brings its values near 1.
             kernel = with_gamma(kernel, self.gammas[0])
         X, rows = self.data.take(self.rows), np.arange(len(self.rows))
         engine = LocalData(X[:, self.rows] if kernel == PRECOMPUTED else X).engine(kernel, True)
-        K, shares = engine.values(engine.own, rows, rows), self.weights / self.weights.sum()
-        with np.errstate(over="ignore", invalid="ignore"):  # the fit will name an overflow
+        K = engine.submatrix(rows, rows)
+        shares = self.weights / self.weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):  # The fit will name an overflow.
             variance = float(shares @ (K.diagonal() - K @ shares))
         return 1 / variance if 1e-12 * np.abs(K).max() < variance < np.inf else 1.0
 

@@ -1,0 +1,163 @@
+"""The search with no grid given: a pattern search (Hooke and Jeeves, 1961) on powers of two.
+
+It starts with a few candidates around the data's own units, moves to the best of the neighbours
+until none is better, and does so again with half the step. That widens the grid exactly where the
+best candidate lies on an edge. Large data is searched on subsamples, and only refined on more rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from widemargin.tuning.grid import TIE, Cell, Grid
+
+# Up to this many rows, the whole search is quick enough on all of them.
+FIRST_ROWS = 5000
+# Larger data starts on a subsample of this size, and each later stage has GROWTH times the rows.
+SUBSAMPLE_ROWS = 2000
+GROWTH = 5
+# More rows than this hardly move the best candidate, and the refit uses all of them anyway.
+MOST_ROWS = 25_000
+# A solve is given up once it has taken this many times the average work. Such slow solves belong
+# to a C far above the best.
+HOPELESS = 8
+# No solve is given up within this many estimated nanoseconds, since it would save too little.
+LEAST_WORK = 5e7
+# The first solves may take this much more for each pair of rows, several times the usual work.
+WORK_PER_PAIR = 30
+# With steps of a factor of 4, this many moves cross the whole range of C.
+MOST_MOVES = 12
+# A stage with more rows starts near its best candidate, so it needs few moves.
+REFINING_MOVES = 3
+# The number of moves is not known, so each takes this share of what is left of the progress bar.
+BAR_SHARE = 0.4
+
+# These are the first powers of two to try and then the limits of the search, in the data's units.
+C_POWERS = (-1, 1, 3, 5), (-11, 15)
+EPSILON_POWERS = (-3,), (-9, 0)
+
+
+@dataclass
+class Axis:
+    """The values that one parameter may take: given ones, or `unit` times powers of two."""
+
+    first: Sequence[Any]
+    unit: float | None = None
+    limits: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def around(cls, unit: float, first: Sequence[int], limits: tuple[int, int]) -> Axis:
+        """Return an axis whose unit is the power of two nearest to `unit`."""
+        unit = math.copysign(2.0 ** round(math.log2(abs(unit))), unit)
+        return cls([unit * 2.0**power for power in first], unit, limits)
+
+    def near(self, value: Any, step: int) -> Sequence[Any]:
+        """Return `value` and its neighbours, which lie `step` powers of two away."""
+        if self.unit is None:
+            return self.first
+        power = round(math.log2(value / self.unit))
+        low, high = self.limits
+        return [self.unit * 2.0**p for p in (power - step, power, power + step) if low <= p <= high]
+
+
+def gamma_axis(typical: float, nearest: float) -> Axis:
+    """Start from well below the gamma of typical distances up to just below that of neighbours.
+
+    A boundary much finer than the data's spread gives equal scores at all small gammas, so a
+    search that began there would not know which way to move.
+    """
+    top = min(round(math.log2(nearest / typical)), 20)
+    step = 2 if top < 10 else 4
+    return Axis.around(typical, (-3, -1, 1, *range(3, top, step)), (-15, top + 8))
+
+
+def stage_sizes(n_rows: int) -> list[int]:
+    """Return the number of rows of each stage."""
+    if n_rows <= FIRST_ROWS:
+        return [n_rows]
+    sizes = [SUBSAMPLE_ROWS]
+    last = min(n_rows, MOST_ROWS)
+    while 2 * GROWTH * sizes[-1] < last:
+        sizes.append(GROWTH * sizes[-1])
+    return [*sizes, last]
+
+
+def search_stages(stages: Sequence[Callable[[], Grid]], axes: Sequence[Axis]) -> list[Grid]:
+    """Search each stage from the best candidate of the last; return the grids that have scores."""
+    grids: list[Grid] = []
+    share = 1 / len(stages)
+    for index, stage in enumerate(stages):
+        grid = stage()
+        search = PatternSearch(grid, axes, index * share, share)
+        if grids:
+            search.refine(grids[-1].best())
+        else:
+            search.explore()
+        if not grid.scores:
+            break
+        grids.append(grid)
+    return grids
+
+
+class PatternSearch:
+    """A search on one set of rows. It fills `share` of the progress bar, from `done` on."""
+
+    def __init__(self, grid: Grid, axes: Sequence[Axis], done: float, share: float) -> None:
+        self.grid = grid
+        self.axes = axes
+        self.done = done
+        self.end = done + share
+        self.tried: set[Cell] = set()
+
+    def explore(self) -> None:
+        """Score every combination of the axes' first values, then move from the best."""
+        candidates = [Cell(*values) for values in product(*(axis.first for axis in self.axes))]
+        self.tried.update(candidates)
+        budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
+        while not self.grid.scores and not self.grid.settings.watch.expired():
+            self.grid.evaluate(candidates, budget, self._next_share())
+            budget *= HOPELESS
+        if self.grid.scores:
+            coarse = self._move(self.grid.best(), step=2, most=MOST_MOVES)
+            self._move(coarse, step=1, most=1)
+
+    def refine(self, start: Cell) -> None:
+        """Make a few small moves from a candidate that was best on fewer rows."""
+        self.tried.add(start)
+        self.grid.complete([start], self._next_share())
+        if self.grid.scores:
+            self._move(start, step=1, most=REFINING_MOVES)
+
+    def _move(self, current: Cell, step: int, most: int) -> Cell:
+        """Move to the best neighbour until none is better, and return where that ends."""
+        grid = self.grid
+        for _ in range(most):
+            new = [other for other in self._neighbours(current, step) if other not in self.tried]
+            if not new or grid.settings.watch.expired():
+                break
+            self.tried.update(new)
+            average_work = grid.effort / len(grid.scores) / len(grid.scores[current])
+            grid.evaluate(new, max(HOPELESS * average_work, LEAST_WORK), self._next_share())
+            best = grid.best()
+            # Following ties would cross a plateau for ever.
+            if not grid.mean(best) > grid.mean(current) + TIE * abs(grid.mean(best)):
+                return best
+            current = best
+        return current
+
+    def _neighbours(self, centre: Cell, step: int) -> list[Cell]:
+        """Gamma and C move together, since one makes up for the other. Epsilon moves alone."""
+        gammas, Cs, epsilons = (
+            axis.near(value, step) for axis, value in zip(self.axes, centre, strict=True)
+        )
+        neighbours = [Cell(gamma, C, centre.minus_epsilon) for gamma, C in product(gammas, Cs)]
+        return neighbours + [centre._replace(minus_epsilon=epsilon) for epsilon in epsilons]
+
+    def _next_share(self) -> tuple[float, float]:
+        before = self.done
+        self.done += BAR_SHARE * (self.end - self.done)
+        return before, self.done
