@@ -13,7 +13,7 @@ import pytest
 
 import widemargin as wm
 from tests.io.problems import METHODS, problem
-from widemargin.io.archive import ModelFileError
+from widemargin.io.model_file import ModelFileError
 
 FIXTURES = Path(__file__).parent / "version1"
 ROUNDS = 40  # for each file
@@ -24,6 +24,7 @@ ODD_WORDS += ["2147483647:1", "-1:1", "3:nan", "SV", "\n", "precomputed", "one_c
 
 
 def members(name):
+    """The contents of a file of format 1, or of any file whose whole path is given."""
     with zipfile.ZipFile(FIXTURES / name) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
@@ -102,8 +103,11 @@ def is_refused(read, path):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("*.wm")))
-def test_random_damage_inside_an_archive(name, tmp_path):
-    random, contents = np.random.default_rng(0), members(name)
+@pytest.mark.parametrize("version", [1, 2])
+def test_random_damage_inside_an_archive(name, version, tmp_path):
+    wm.save(wm.load(FIXTURES / name), tmp_path / "saved again")
+    contents = members(name if version == 1 else tmp_path / "saved again")
+    random = np.random.default_rng(0)
     paths = (pack(tmp_path / name, damage_archive(contents, random)) for _ in range(ROUNDS))
     assert sum(is_refused(wm.load, path) for path in paths) > ROUNDS / 4
 
@@ -157,9 +161,8 @@ def with_array(content):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (lambda: edited(b'"version": 1', b'"version": 2'), "newer format, version 2.* Upgrade"),
+        (lambda: edited(b'"version": 1', b'"version": 3'), "newer format, version 3.* Upgrade"),
         (lambda: edited(b'"SVC"', b'"os.system"'), "'os.system', which this version does not know"),
-        (lambda: edited(b'"fit_status_"', b'"__class__"'), "'__class__' is no attribute"),
         (lambda: edited(b'"n_features_in_": 5', b'"n_features_in_": 9'), "rows of 9 features"),
         (lambda: edited(b'"1.npy"', b'"0.npy"'), "missing or used twice"),
         (lambda: with_array(npy(np.array([print], object))), "neither numbers nor text"),
@@ -171,6 +174,26 @@ def with_array(content):
 def test_the_cause_is_named(contents, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         wm.load(pack(tmp_path / "model.wm", contents()))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"fit_status"', b'"__class__"', "unknown field `__class__`"),
+        (
+            b'"fit_status": 0',
+            b'"fit_status": "0"',
+            r"got `str` - at `\$.fit_status`",
+        ),
+        (b'"kind": "machine"', b'"kind": "search"', "Invalid value 'search'"),
+    ],
+)
+def test_a_field_that_breaks_the_schema_is_named(old, new, message, tmp_path):
+    wm.save(wm.load(FIXTURES / "svc.wm"), path := tmp_path / "model.wm")
+    contents = members(path)
+    contents["model.json"] = contents["model.json"].replace(old, new)
+    with pytest.raises(ValueError, match=message):
+        wm.load(pack(path, contents))
 
 
 def test_nothing_is_inflated(tmp_path):

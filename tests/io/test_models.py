@@ -16,7 +16,7 @@ import widemargin as wm
 from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
 from tests.kernels import catalogue
 from tests.reference import dense
-from widemargin.io.models import HOMES, SCALERS
+from widemargin.io.model_file.objects import CLASSES, SCALERS
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def test_a_search_with_objects_of_its_own(reload, tmp_path):
 
 
 def test_every_public_estimator_is_known():
-    assert {name for name in wm.__all__ if name[0].isupper()} <= HOMES.keys()
+    assert {name for name in wm.__all__ if name[0].isupper()} <= CLASSES.keys()
 
 
 def test_a_prepared_model(reload):

@@ -9,11 +9,11 @@ from typing import Any
 _HOMES: dict[str, str] = {
     "atomic_write": "atomic",
     "from_sklearn": "sklearn_model",
-    "load": "models",
+    "load": "model_file",
     "read_batches": "data",
     "read_data": "data",
     "read_libsvm_model": "libsvm_reader",
-    "save": "models",
+    "save": "model_file",
     "to_sklearn": "sklearn_model",
     "write_libsvm_model": "libsvm_writer",
 }

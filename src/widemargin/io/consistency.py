@@ -13,10 +13,7 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.expansion import Expansion
-from widemargin.features import LandmarkMap, monomials
-from widemargin.features.series import SeriesMap
 from widemargin.kernels import Kernel
-from widemargin.rules import LARGEST_DEGREE
 
 # scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
 SCALERS = {
@@ -26,7 +23,6 @@ SCALERS = {
     "RobustScaler": ("scale_", "center_"),
     "StandardScaler": ("scale_", "mean_"),
 }
-MOST_MONOMIALS = 10_000_000  # they are listed on loading, from a file of a few bytes
 
 
 def require(condition: Any, fault: str) -> None:
@@ -41,7 +37,7 @@ def check_array(name: str, value: Any, kinds: str, shape: tuple[int, ...]) -> No
     require(value.shape == shape, f"its {name} has shape {value.shape} where {shape} belongs")
 
 
-def _check_width(model: Any) -> int:
+def check_width(model: Any) -> int:
     """Return the number of features, which any names must match."""
     width: Any = getattr(model, "n_features_in_", None)
     require(type(width) is int and width > 0, "its number of features is missing or not above 0")
@@ -83,32 +79,6 @@ def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) 
     model._install(expansion, support, n_support)
 
 
-def restore_transformer(step: Any) -> None:
-    """Check a fitted scaler or feature map, and rebuild what follows from its attributes."""
-    width = _check_width(step)
-    if isinstance(step, LandmarkMap):
-        _check_rows("landmarks", step.landmarks_, step.kernel_, width)
-        shape = step.landmarks_.shape[0], step.n_features_out_
-        if step.whitening_ is not None:
-            check_array("whitening_", step.whitening_, "f", shape)
-        require(
-            shape[0] and (step.whitening_ is not None or shape[0] == shape[1]), "a count is off"
-        )
-    elif isinstance(step, SeriesMap):
-        degrees = step.degrees_ = range(step.degrees_[0], step.degrees_[-1] + 1)
-        require(0 <= degrees.start < degrees.stop <= LARGEST_DEGREE + 1, "its degrees are wrong")
-        require(isinstance(step.kernel_, type(step._series()[0])), "its kernel is not its map's")
-        require(step.n_features_out_ == monomials.count(width, degrees), "a count is off")
-        require(
-            monomials.count(width, range(degrees.stop)) <= MOST_MONOMIALS,
-            f"its feature map has over {MOST_MONOMIALS:,} monomials, the most that a file may have",
-        )
-    else:
-        for name in SCALERS[type(step).__name__]:
-            if getattr(step, name) is not None:
-                check_array(name, getattr(step, name), "f", (width,))
-
-
 def _check_numbers(name: str, matrix: Any) -> None:
     values = matrix.data if sp.issparse(matrix) else matrix
     require(values.dtype == np.float64, f"its {name} must be float64")
@@ -125,7 +95,8 @@ def _check_classes(model: Any) -> int:
     return len(classes)
 
 
-def _check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
+def check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
+    """Require finite rows of this width, which the kernel can take."""
     right = type(rows) in (np.ndarray, sp.csr_array) and rows.shape[1:] == (width,)
     require(right, f"its {name} are not rows of {width} features")
     _check_numbers(name, rows)
@@ -137,11 +108,11 @@ def _check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
 def _check_centres(expansion: Expansion, model: KernelMachine) -> int:
     kernel, centres = expansion.kernel, expansion.centres
     if isinstance(kernel, Kernel):
-        _check_rows("support vectors", centres, kernel, _check_width(model))
+        check_rows("support vectors", centres, kernel, check_width(model))
     elif not callable(kernel):  # only a conversion brings a callable, never a file
         require(kernel == PRECOMPUTED, "its kernel is unknown")
         check_array("support vectors' positions", centres, "i", (np.size(centres),))
-        inside = (centres >= 0) & (centres < _check_width(model))
+        inside = (centres >= 0) & (centres < check_width(model))
         require(inside.all(), "a support vector lies outside the precomputed kernel")
     return centres.shape[0] if hasattr(centres, "shape") else len(centres)
 

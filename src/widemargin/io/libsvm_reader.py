@@ -16,9 +16,9 @@ from widemargin import estimators
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters, resolve_kernel
-from widemargin.io.archive import ModelFileError
 from widemargin.io.consistency import install, require
 from widemargin.io.dual import Dual
+from widemargin.io.model_file import ModelFileError
 from widemargin.tables.libsvm import libsvm_batches, stack
 
 TYPES = {

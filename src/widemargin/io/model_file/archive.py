@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import warnings
 import zipfile
 from io import BytesIO
 from typing import Any, BinaryIO
@@ -18,10 +17,12 @@ from numpy.lib import format as npy
 
 from widemargin import __version__
 
-FORMAT, VERSION = "widemargin", 1
+FORMAT, VERSION = "widemargin", 2
 DOCUMENT = "model.json"
-ARRAY_KINDS = "biufUSMm"  # numbers, text and times; objects would need pickle
-LONGEST_HEADER = 10 + 2**16  # of a version 1.0 .npy file
+# An array holds numbers, text or times. One of objects would need pickle.
+ARRAY_KINDS = "biufUSMm"
+# The header of a version 1.0 .npy file has ten fixed bytes and a 16-bit length.
+LONGEST_HEADER = 10 + 2**16
 
 Arrays = dict[str, np.ndarray]
 
@@ -46,8 +47,8 @@ def _member(name: str) -> zipfile.ZipInfo:
     return member
 
 
-def read_archive(stream: BinaryIO) -> tuple[Any, Arrays]:
-    """Return the model's JSON value and the arrays. Damage may raise any kind of error."""
+def read_archive(stream: BinaryIO) -> tuple[int, Any, Arrays]:
+    """Return the version, the model's JSON value and the arrays. Damage may raise any error."""
     start = stream.read(8)
     if start[:2] != b"PK":
         hint = " Read it with widemargin.io.read_libsvm_model." if start == b"svm_type" else ""
@@ -63,12 +64,12 @@ def read_archive(stream: BinaryIO) -> tuple[Any, Arrays]:
             raise ValueError("its members are compressed, which a model's never are")
         if sum(max(member.file_size, member.compress_size) for member in members) > size:
             raise ValueError("its members claim more bytes than it has")
-        model = _open_document(archive.read(DOCUMENT))
+        version, model = _open_document(archive.read(DOCUMENT))
         names = {member.filename for member in members} - {DOCUMENT}
-        return model, {name: _read_array(name, archive.read(name)) for name in names}
+        return version, model, {name: _read_array(name, archive.read(name)) for name in names}
 
 
-def _open_document(text: bytes) -> Any:
+def _open_document(text: bytes) -> tuple[int, Any]:
     document = json.loads(text)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ModelFileError("is not a widemargin model file.")
@@ -80,7 +81,7 @@ def _open_document(text: bytes) -> Any:
             f"is in a newer format, version {version}, and widemargin {__version__} reads up to "
             f"version {VERSION}. Upgrade widemargin."
         )
-    return document["model"]
+    return version, document["model"]
 
 
 def _read_array(name: str, content: bytes) -> np.ndarray:
@@ -88,8 +89,7 @@ def _read_array(name: str, content: bytes) -> np.ndarray:
     header = BytesIO(content[:LONGEST_HEADER])
     if npy.read_magic(header) != (1, 0):
         raise ValueError(f"{name!r} is not a version 1.0 .npy file")
-    with warnings.catch_warnings(action="error"):
-        shape, fortran, dtype = npy.read_array_header_1_0(header)
+    shape, fortran, dtype = npy.read_array_header_1_0(header)
     if dtype.kind not in ARRAY_KINDS or dtype.itemsize == 0:
         raise ValueError(f"{name!r} holds neither numbers nor text")
     if math.prod(shape) * dtype.itemsize != len(content) - header.tell():

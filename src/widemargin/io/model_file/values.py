@@ -7,14 +7,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.io.archive import ARRAY_KINDS, Arrays
+from widemargin.io.model_file.archive import ARRAY_KINDS, Arrays
+from widemargin.records import Record
 
 Build = Callable[[Any], Any]
+
+# msgspec resolves a record's annotations anew at each call, and a table has a record a column.
+_declared_fields = cache(msgspec.structs.fields)
 
 
 def encode(value: Any, arrays: Arrays, describe: Callable[[Any], tuple[str, Any]]) -> Any:
@@ -30,14 +36,30 @@ def encode(value: Any, arrays: Arrays, describe: Callable[[Any], tuple[str, Any]
             return value
         if isinstance(value, float):
             return value if math.isfinite(value) else {"$float": repr(value)}
-        if isinstance(value, list):
+        if isinstance(value, Record):
+            return walk(_fields(value))
+        if isinstance(value, list | range):
             return [walk(item) for item in value]
+        if hasattr(value, "to_numpy"):  # A parameter may be given as a series or a data frame.
+            return walk(value.to_numpy())
         if isinstance(value, dict) and all(isinstance(k, str) and k[:1] != "$" for k in value):
             return {key: walk(item) for key, item in value.items()}
         tag, content = _describe(value, arrays) or describe(value)
         return {tag: walk(content)}
 
     return walk(value)
+
+
+def _fields(record: Record) -> dict[str, Any]:
+    """Return a record's fields under their names in the file."""
+    config = record.__struct_config__
+    plain: dict[str, Any] = {config.tag_field: config.tag} if config.tag_field else {}
+    for field in _declared_fields(type(record)):
+        value = getattr(record, field.name)
+        if value is not msgspec.UNSET:
+            # The field's type says that it is a tuple, so the file need not.
+            plain[field.encode_name] = list(value) if isinstance(value, tuple) else value
+    return plain
 
 
 def _describe(value: Any, arrays: Arrays) -> tuple[str, Any] | None:
