@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled.elementary import exp2
-from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.jit import Array1D, Array2D, Array3D, Strided2D, inner, loop
 from widemargin.compiled.metrics import add_terms
 from widemargin.compiled.vectors import (
     add_to,
@@ -38,28 +38,28 @@ ALWAYS_EXACT = 12  # players: up to here, bounding a shorter rule's error costs 
 class Factors(NamedTuple):
     """A player's factor is 2 ** Σ rate × metric(x, centre), over its run of columns."""
 
-    starts: np.ndarray
-    metrics: np.ndarray
-    rates: np.ndarray
+    starts: Array1D[np.intp]
+    metrics: Array1D[np.intp]
+    rates: Array1D[np.float64]
 
 
 class Rules(NamedTuple):
     """Quadrature rules on [0, 1], end to end and growing. The last is exact for all the players."""
 
-    starts: np.ndarray
-    nodes: np.ndarray
-    weights: np.ndarray
+    starts: Array1D[np.intp]
+    nodes: Array1D[np.float64]
+    weights: Array1D[np.float64]
     tolerance: float  # of one share, for a coefficient of 1
 
 
 class Room(NamedTuple):
     """Scratch memory: one vector a line, and a line for each player."""
 
-    at_rows: np.ndarray  # u, for each row in turn
-    shares: np.ndarray  # for each row in turn
-    at_background: np.ndarray  # v
-    work: np.ndarray  # WORK lines for each player that moves
-    moving: np.ndarray
+    at_rows: Array2D[np.float64]  # u, for each row in turn
+    shares: Array2D[np.float64]  # for each row in turn
+    at_background: Array2D[np.float64]  # v
+    work: Array2D[np.float64]  # WORK lines for each player that moves
+    moving: Array1D[np.intp]
 
 
 START, STEP, LEFT, INTEGRAL, WORK = range(5)  # v;  u − v;  the product so far;  the sum so far
@@ -132,11 +132,11 @@ def _integrate(rules: Rules, work: np.ndarray, count: int) -> None:
 def add_shares(
     factors: Factors,
     rules: Rules,
-    X: np.ndarray,
-    background: np.ndarray,
-    differs: np.ndarray,
-    centres: np.ndarray,
-    coefficients: np.ndarray,
+    X: Array2D[np.float64],
+    background: Array2D[np.float64],
+    differs: Array3D[np.bool_],
+    centres: Array2D[np.float64],
+    coefficients: Array2D[np.float64],
     room: Room,
 ) -> None:
     """Add to ``room.shares`` each row's shares, summed over the background but not over lanes.
@@ -187,12 +187,12 @@ def _replace_least(
 
 @loop()
 def keep_largest(
-    similarities: np.ndarray,
-    terms: tuple[np.ndarray, np.ndarray, np.ndarray],
-    outputs: np.ndarray,
-    totals: np.ndarray,
-    sizes: np.ndarray,
-    entries: np.ndarray,
+    similarities: Strided2D[np.float64],
+    terms: tuple[Array1D[np.intp], Array1D[np.intp], Array1D[np.float64]],
+    outputs: Array1D[np.intp],
+    totals: Array1D[np.float64],
+    sizes: Array2D[np.float64],
+    entries: Array2D[np.intp],
 ) -> None:
     """Sum each row's terms into `totals`, and keep the largest in `sizes` and `entries`.
 

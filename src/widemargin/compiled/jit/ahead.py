@@ -73,7 +73,9 @@ def compile_all(
     if jobs and cache.writable_folder() is None:
         raise _nowhere_to_write()
     with ThreadPoolExecutor(n_cores) as pool:
-        list(pool.map(lambda job: _compile_in_new_process(*job, on_entry), jobs))
+        futures = [pool.submit(_compile_in_new_process, *job, on_entry) for job in jobs]
+        for future in futures:
+            future.result()
 
     paths = []
     for loop, signature in closed_list():
