@@ -1,0 +1,150 @@
+"""What a new install waits for, and what its ready-made machine code costs in speed.
+
+    python -m benchmarks.startup ENV --install dist/widemargin-*.whl    # or a git URL
+    python -m benchmarks.startup ENV iris tour predict native
+
+The first command makes the virtual environment ENV, and the second times whole processes in it.
+Each first run has an empty cache, and each figure is a median.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+from statistics import median
+
+from llvmlite.binding import get_host_cpu_name
+
+from benchmarks.commands import write_patients
+from benchmarks.measure import timed
+from benchmarks.workloads import GENERATED
+
+ROOT = Path(__file__).parents[1]
+IMPORT_SKLEARN = "import sklearn.svm"
+LOAD_IRIS = f"""{IMPORT_SKLEARN}
+from sklearn.datasets import load_iris
+X, y = load_iris(return_X_y=True)
+"""
+FIT_IRIS = f"""{LOAD_IRIS}
+import widemargin as wm
+wm.SVC().fit(X, y).predict(X)
+"""
+TIME_FITS = """
+import sys
+import widemargin as wm
+from benchmarks.measure import best_time
+from benchmarks.workloads import WORKLOADS
+
+for name in sys.argv[2:]:
+    X, y, _, _ = WORKLOADS[name].load(sys.argv[1])
+    model = WORKLOADS[name].build(wm).fit(X, y)
+    print(best_time(lambda: model.fit(X, y), seconds=0.3))
+"""
+
+
+class Environment:
+    """A virtual environment whose processes see neither this checkout's package nor its caches."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.python = self.folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+
+    def install(self, source: str) -> None:
+        venv.create(self.folder, with_pip=True)
+        with tempfile.TemporaryDirectory() as cache:
+            print(f"Installed in {self.seconds(cache, '-m', 'pip', 'install', source):.0f} s")
+
+    def run(self, cache: str | Path, *arguments: object, **variables: str) -> str:
+        inherited = {key: value for key, value in os.environ.items() if "NUMBA" not in key}
+        variables |= {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(ROOT)}
+        command = [str(part) for part in (self.python, "-P", *arguments)]
+        return subprocess.check_output(command, env=inherited | variables, text=True)
+
+    def seconds(self, cache: str | Path, *arguments: object) -> float:
+        return timed(lambda: self.run(cache, *arguments))[0]
+
+    def first_run(self, *arguments: object) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            return self.seconds(cache, *arguments)
+
+    def beyond(self, baseline: str, arguments: list[object], repeats: int) -> str:
+        """Describe how much longer a process takes than the script `baseline`."""
+        pairs = [
+            (self.first_run("-c", baseline), self.first_run(*arguments)) for _ in range(repeats)
+        ]
+        theirs, ours = map(median, zip(*pairs, strict=True))
+        return f"{ours:.2f} s, which is {ours - theirs:.2f} s beyond importing scikit-learn"
+
+
+def iris(environment: Environment, options: argparse.Namespace) -> None:
+    print("First fit of iris:", environment.beyond(LOAD_IRIS, ["-c", FIT_IRIS], options.repeats))
+
+
+def tour(environment: Environment, options: argparse.Namespace) -> None:
+    script = ["-c", "from benchmarks.tour import tour; tour()"]
+    pairs = []
+    for _ in range(options.repeats):
+        with tempfile.TemporaryDirectory() as cache:
+            pairs.append([environment.seconds(cache, *script) for _ in ("first", "second")])
+    first, second = map(median, zip(*pairs, strict=True))
+    print(f"Tour: {first:.2f} s at first, then {second:.2f} s: {first / second:.2f} times")
+
+
+def predict(environment: Environment, options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        known = write_patients(folder / "known.csv", 1000)
+        new = write_patients(folder / "new.csv", 10)
+        model = folder / "model.wm"
+        train = ["train", known, "-C", 8, "--gamma", 0.05, "--model", model]
+        environment.run(folder, "-m", "widemargin", *train)
+        command = ["-m", "widemargin", "predict", model, new]
+        print("Predict ten rows:", environment.beyond(IMPORT_SKLEARN, command, options.repeats))
+
+
+def native(environment: Environment, options: argparse.Namespace) -> None:
+    cache = environment.folder / "native"  # It is kept, since it takes a while to fill.
+    this_cpu = {"NUMBA_CPU_NAME": get_host_cpu_name()}
+    environment.run(cache, "-m", "widemargin", "compile", **this_cpu)
+
+    def fit_times(**variables: str) -> list[float]:
+        output = environment.run(
+            cache, "-c", TIME_FITS, options.data, *options.workloads, **variables
+        )
+        return [float(line) for line in output.split()]
+
+    rounds = [(fit_times(), fit_times(**this_cpu)) for _ in range(options.repeats)]
+    for i, name in enumerate(options.workloads):
+        ratio = median(built[i] / compiled_here[i] for built, compiled_here in rounds)
+        print(f"{name}: built code takes {ratio:.3f} times as long as native code")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (iris, tour, predict, native)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("environment", type=Path, metavar="ENV")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--install", metavar="SOURCE", help="a wheel, a folder or a git URL")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--workloads", nargs="+", default=list(GENERATED), help="for native")
+    parser.add_argument("--data", default=".", metavar="DIR", help="holds the public .npz files")
+    options = parser.parse_args()
+    if not set(options.parts) <= set(parts):
+        sys.exit(f"The parts are {', '.join(parts)}.")
+
+    environment = Environment(options.environment)
+    if options.install:
+        environment.install(options.install)
+    for name in options.parts:
+        parts[name](environment, options)
+
+
+if __name__ == "__main__":
+    main()
