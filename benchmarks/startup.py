@@ -11,12 +11,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import venv
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE, Popen
 
 from llvmlite.binding import get_host_cpu_name
 
@@ -34,16 +34,18 @@ FIT_IRIS = f"""{LOAD_IRIS}
 import widemargin as wm
 wm.SVC().fit(X, y).predict(X)
 """
+# This fits a workload, and times one more fit for each line that it reads.
 TIME_FITS = """
 import sys
 import widemargin as wm
-from benchmarks.measure import best_time
+from benchmarks.measure import timed
 from benchmarks.workloads import WORKLOADS
 
-for name in sys.argv[2:]:
-    X, y, _, _ = WORKLOADS[name].load(sys.argv[1])
-    model = WORKLOADS[name].build(wm).fit(X, y)
-    print(best_time(lambda: model.fit(X, y), seconds=0.3))
+workload = WORKLOADS[sys.argv[1]]
+X, y, _, _ = workload.load(sys.argv[2])
+model = workload.build(wm).fit(X, y)
+for _ in sys.stdin:
+    print(timed(lambda: model.fit(X, y))[0], flush=True)
 """
 
 
@@ -59,11 +61,17 @@ class Environment:
         with tempfile.TemporaryDirectory() as cache:
             print(f"Installed in {self.seconds(cache, '-m', 'pip', 'install', source):.0f} s")
 
-    def run(self, cache: str | Path, *arguments: object, **variables: str) -> str:
+    def start(self, cache: str | Path, *arguments: object, **variables: str) -> Popen[str]:
         inherited = {key: value for key, value in os.environ.items() if "NUMBA" not in key}
         variables |= {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(ROOT)}
         command = [str(part) for part in (self.python, "-P", *arguments)]
-        return subprocess.check_output(command, env=inherited | variables, text=True)
+        return Popen(command, env=inherited | variables, stdin=PIPE, stdout=PIPE, text=True)
+
+    def run(self, cache: str | Path, *arguments: object, **variables: str) -> None:
+        process = self.start(cache, *arguments, **variables)
+        process.communicate()
+        if process.returncode != 0:
+            sys.exit(f"{arguments} failed")
 
     def seconds(self, cache: str | Path, *arguments: object) -> float:
         return timed(lambda: self.run(cache, *arguments))[0]
@@ -112,16 +120,19 @@ def native(environment: Environment, options: argparse.Namespace) -> None:
     this_cpu = {"NUMBA_CPU_NAME": get_host_cpu_name()}
     environment.run(cache, "-m", "widemargin", "compile", **this_cpu)
 
-    def fit_times(**variables: str) -> list[float]:
-        output = environment.run(
-            cache, "-c", TIME_FITS, options.data, *options.workloads, **variables
-        )
-        return [float(line) for line in output.split()]
+    def fit_time(process: Popen[str]) -> float:
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
 
-    rounds = [(fit_times(), fit_times(**this_cpu)) for _ in range(options.repeats)]
-    for i, name in enumerate(options.workloads):
-        ratio = median(built[i] / compiled_here[i] for built, compiled_here in rounds)
-        print(f"{name}: built code takes {ratio:.3f} times as long as native code")
+    for name in options.workloads:
+        script = "-c", TIME_FITS, name, options.data
+        with (
+            environment.start(cache, *script) as built,
+            environment.start(cache, *script, **this_cpu) as compiled_here,
+        ):
+            # The two take turns, since a shared machine's speed drifts by more than they differ.
+            ratios = [fit_time(built) / fit_time(compiled_here) for _ in range(4 * options.repeats)]
+        print(f"{name}: built code takes {median(ratios):.2f} times as long as native code")
 
 
 def main() -> None:

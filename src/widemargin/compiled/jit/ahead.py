@@ -114,7 +114,7 @@ def _compile_in_new_process(
                 on_entry()
         if process.returncode != 0:
             errors.seek(0)
-            raise ChildProcessError(f"Compiling for {target.cpu} failed.\n{errors.read()}")
+            raise RuntimeError(f"Compiling for {target.cpu} failed.\n{errors.read()}")
 
 
 def _compile_places(places: list[int]) -> None:
