@@ -3,18 +3,15 @@
 Only Typer is imported until a command runs, so that ``--help`` answers at once.
 """
 
-import io
-import os
 import sys
-import warnings
-from typing import Annotated, Any
+from contextlib import nullcontext
+from typing import Annotated
 
 import typer
 
 import widemargin
-from widemargin.cli import compiling, train, use
-from widemargin.messages import command_line
-from widemargin.report.text import printable
+from widemargin.cli import compiling, run, train, use
+from widemargin.cli.errors import plain_errors
 
 app = typer.Typer(
     help="Train, use and explain kernel support vector machines.",
@@ -27,6 +24,7 @@ app = typer.Typer(
 for command in (train.demo, train.train, use.predict, use.evaluate, use.explain):
     app.command()(command)
 app.command("compile")(compiling.compile_loops)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 def _print_version(asked: bool) -> None:
@@ -47,25 +45,7 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends with one message on standard error and status 1."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
-        sys.stdout.reconfigure(errors="replace")
-    with command_line(), warnings.catch_warnings():  # The command has the process to itself.
-        warnings.showwarning = _show_warning
-        try:
-            app(arguments, prog_name="widemargin")
-        except OSError as error:
-            where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-            _fail(where + (error.strerror or str(error)))
-        except MemoryError as error:
-            _fail(f"There is not enough memory. {error}")
-        except (ValueError, ImportError) as error:
-            _fail(str(error))
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {printable(message)}", file=sys.stderr)
-
-
-def _fail(message: str) -> None:
-    print("Error:", *map(printable, message.split("\n")), file=sys.stderr)
-    sys.exit(1)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # The errors and warnings of a user's script are its own, and are shown as Python shows them.
+    with nullcontext() if arguments[:1] == ["run"] else plain_errors():
+        app(arguments, prog_name="widemargin")

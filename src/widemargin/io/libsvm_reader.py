@@ -42,7 +42,8 @@ KEYWORDS = {
     **dict.fromkeys(("gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"), np.float64),
 }
 NOISE_KEYWORDS = {"one_class": "prob_density_marks", "epsilon_svr": "probA", "nu_svr": "probA"}
-DENSE_SHARE = 0.5  # of non-zeros, from which support vectors are held in an array
+# Past this share of non-zeros, an array takes hardly more memory than a sparse matrix does.
+DENSE_SHARE = 0.5
 
 Header = dict[str, np.ndarray]
 
@@ -85,6 +86,11 @@ def read_libsvm_model(
             fault = str(error).rstrip(".")[:300]
             raise ModelFileError(f"Cannot read {path} as a LIBSVM model: {fault}.") from None
     return model
+
+
+def dense_if_full(rows: sp.csr_array) -> Any:
+    """Return the rows as an array, if they have too few zeros to gain by being sparse."""
+    return rows.toarray() if rows.nnz > DENSE_SHARE * rows.shape[0] * rows.shape[1] else rows
 
 
 def _read_header(lines: Iterable[str]) -> tuple[Header, int]:
@@ -194,9 +200,7 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
         columns = rows.indices - (not zero_based)
         needed = int(columns.max(initial=0)) + 1
         shape = rows.shape[0], max(needed, n_features or 0)
-        dual.centres = sp.csr_array((rows.data, columns, rows.indptr), shape)
-        if rows.nnz > DENSE_SHARE * shape[0] * shape[1]:
-            dual.centres = dual.centres.toarray()
+        dual.centres = dense_if_full(sp.csr_array((rows.data, columns, rows.indptr), shape))
     model.n_features_in_ = int(n_features or needed)
     require(model.n_features_in_ >= needed, f"it has {needed} features, more than n_features")
 

@@ -39,7 +39,7 @@ def write_libsvm_model(
     if expansion.kernel == PRECOMPUTED:
         rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
     else:
-        rows = _spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1)
+        rows = spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1, "{}:{!r}", " ")
     with atomic_write(path) as stream:
         for keyword, values in header.items():
             if np.size(values):
@@ -79,8 +79,9 @@ def _spell(values: Any) -> str:
     return " ".join(map(str, np.atleast_1d(values).tolist()))
 
 
-def _spell_rows(matrix: sp.csr_array, first_index: int) -> Iterator[str]:
+def spell_rows(matrix: sp.csr_array, first_index: int, pair: str, gap: str) -> Iterator[str]:
+    """Yield each row as text: its indices and values in the format `pair`, with `gap` between."""
     for start, stop in pairwise(matrix.indptr.tolist()):
         indices = matrix.indices[start:stop] + first_index
         values = matrix.data[start:stop]
-        yield " ".join(map("{}:{!r}".format, indices.tolist(), values.tolist()))
+        yield gap.join(map(pair.format, indices.tolist(), values.tolist()))

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.svm import _classes as svm  # These stay real under `patch_sklearn`.
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin import estimators
