@@ -89,7 +89,7 @@ def test_predict_gives_a_row_for_each_row_with_its_id(run, table, trained, monke
     new.to_csv("new.csv", index=False)
     run("predict m.wm new.csv --output out.csv")
     found = pd.read_csv("out.csv", dtype=str)
-    assert list(found) == ["id", "prediction"]
+    assert list(found) == ["id", "prediction", "score"]
     assert list(found["id"]) == list(new["id"])
     assert list(found["prediction"]) == list(trained.predict(new))
     assert run("predict m.wm new.csv") == Path("out.csv").read_text()

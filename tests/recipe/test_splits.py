@@ -12,7 +12,7 @@ def every_split(splitter):
 
 
 def test_classes_keep_their_proportion():
-    train, test = Splitter(Y, True, None, None, 0).hold_out()
+    train, test = Splitter(Y, ROWS).hold_out()
     assert sorted([*train, *test]) == list(ROWS)
     assert (len(test), Y[test].sum()) == (20, 2)
 
@@ -20,14 +20,14 @@ def test_classes_keep_their_proportion():
 @pytest.mark.parametrize("stratify", [True, False])
 def test_no_group_is_on_both_sides(stratify):
     groups = ROWS // 7
-    splits = every_split(Splitter(Y, stratify, groups, None, 0))
+    splits = every_split(Splitter(Y if stratify else None, groups))
     assert len(splits) == 5
     assert not any(set(groups[train]) & set(groups[test]) for train, test in splits)
 
 
 def test_every_scored_row_is_later_than_every_training_row():
     times = np.random.default_rng(0).permutation(ROWS // 3)
-    splits = every_split(Splitter(Y, False, None, times, 0))
+    splits = every_split(Splitter(None, ROWS, times))
     assert len(splits) == 5
     assert all(times[train].max() < times[test].min() for train, test in splits)
     assert times[splits[0][1]].max() == times.max()
@@ -35,11 +35,11 @@ def test_every_scored_row_is_later_than_every_training_row():
 
 def test_the_only_row_of_a_class_is_always_trained_on():
     y = np.where(ROWS == 5, 2, Y)
-    assert all(5 in train for train, _ in every_split(Splitter(y, True, None, None, 0)))
+    assert all(5 in train for train, _ in every_split(Splitter(y, np.arange(len(y)))))
 
 
 def test_a_sample_keeps_a_rare_class():
     y = (np.arange(10_000) < 12).astype(int)
-    sample = Splitter(y, True, None, None, 0).sample(np.arange(10_000), 500)
+    sample = Splitter(y, np.arange(len(y))).sample(np.arange(10_000), 500)
     assert len(sample) < 520
     assert y[sample].sum() == 12

@@ -1,8 +1,5 @@
 """The recipe from end to end."""
 
-import copy
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +11,9 @@ from sklearn.metrics import get_scorer
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
+from widemargin.io.model_file import objects
+from widemargin.io.model_file.values import decode, encode
 from widemargin.recipe import search, training
-from widemargin.recipe.plain import from_plain, to_plain
 
 FIXED = {"C": 4.0, "gamma": 0.2, "scale": "standard"}
 
@@ -51,7 +49,9 @@ def test_the_same_seed_gives_the_same_model_on_any_threads(model):
 
 def test_the_held_out_rows_reach_neither_the_preparation_nor_the_search(model):
     X, y = patients()
-    X.loc[model.trial.positions, ["dose", "age", "ward"]] = [1e3, np.nan, "annex"]
+    held_out = model.trial.positions
+    X.loc[held_out, ["age", "ward"]] = [np.nan, "annex"]
+    X.loc[held_out, "dose"] += 1e3
     first, second = model.trial.model, wm.train(X, y).trial.model
     assert first.summary.scaling_scores == second.summary.scaling_scores
     assert first.summary.parameters == second.summary.parameters
@@ -165,9 +165,10 @@ def test_free_text_is_used_where_it_helps():
 def test_groups_stop_a_model_from_scoring_by_recognising_them():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(50), 5)
-    X = pd.DataFrame(rng.normal(size=(50, 4))[person]).assign(person=person)
+    traits = rng.normal(size=(50, 4))[person] + rng.normal(0, 0.01, (250, 4))
+    X = pd.DataFrame(traits).assign(person=person)
     y = rng.integers(2, size=50)[person]
-    assert wm.train(X, y, **FIXED).summary.scores.metrics["accuracy"] > 0.8
+    assert wm.train(X, y, split="random", **FIXED).summary.scores.metrics["accuracy"] > 0.8
     grouped = wm.train(X, y, groups="person", **FIXED)
     assert grouped.summary.scores.metrics["accuracy"] < 0.75
     assert "person" not in grouped.feature_sources
@@ -251,7 +252,7 @@ def test_when_time_runs_out_the_scored_model_is_kept(monkeypatch):
         ({"scale": "minmax"}, "scale must be one of"),
         ({"metric": "r2"}, "classification, which has no use for the metric r2"),
         ({"task": "regression"}, "row 1 has 'yes'"),
-        ({"class_weight": {"maybe": 2}}, "weights for 'maybe'"),
+        ({"class_weight": {"maybe": 2}}, "class_weight names 'maybe'"),
         ({"columns": {"dose": "float"}}, "cannot be 'float'"),
         ({"groups": "clinic"}, "no column 'clinic'"),
         ({"order": "age"}, "no date or number"),
@@ -282,13 +283,13 @@ def test_bad_data_is_named(X, y, message):
         wm.train(X, y)
 
 
-def test_plain_data_is_json_and_arrays_and_gives_the_model_back(model):
-    plain = to_plain(model)
-    json.dumps(plain, default=np.ndarray.tolist, allow_nan=False)
+def test_a_saved_model_is_the_same_estimator(model, tmp_path):
+    wm.save(model, tmp_path / "model")
+    again = wm.load(tmp_path / "model")
     X, _ = patients(seed=1)
-    again = from_plain(plain, model.estimator)
-    assert again.summary == model.summary
-    assert_array_equal(again.predict(X), model.predict(X))
+    assert (type(again), again.get_params()) == (wm.AutoSVC, model.get_params())
+    assert (again.summary, again.parts_.rule) == (model.summary, model.parts_.rule)
+    assert_array_equal(again.decision_function(X), model.decision_function(X))
 
 
 @pytest.mark.parametrize(
@@ -307,13 +308,18 @@ def test_plain_data_is_json_and_arrays_and_gives_the_model_back(model):
         (("target", "task"), "regression"),
         (("summary", "trivial"), 5.0),
         (("background", "indptr"), np.array([0, 10**6])),
+        (("rule", "costs"), [1.0, -1.0]),
+        (("rule",), None),
         (("support_rows",), np.arange(1)),
     ],
 )
-def test_damaged_plain_data_is_refused(model, path, value):
-    plain = place = copy.deepcopy(to_plain(model))
+def test_damaged_parts_are_refused(model, path, value):
+    arrays = {}
+    plain = encode(model, arrays, objects.describe)
+    place = plain["$object"]["fit"]["parts"]
     for step in path[:-1]:
         place = place[step]
-    place[path[-1]] = value
-    with pytest.raises(ValueError, match="prepared model"):
-        from_plain(plain, model.estimator)
+    assert path[-1] in place
+    place[path[-1]] = encode(value, arrays, objects.describe)
+    with pytest.raises((ValueError, TypeError)):  # `load` reports both as damage.
+        decode(plain, arrays, objects.BUILDERS)

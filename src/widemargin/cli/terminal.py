@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -50,8 +50,7 @@ def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
     _print(_text(f"Scores on {rows}", "bold"))
     heads: tuple[str, ...] = ("", "Model", wording.baseline_name(model))
     _print(_table(heads, wording.score_rows(model, scores), numbers_from=1))
-    if scores.confusion:
-        _print(_text(wording.accuracy_line(scores)))
+    _print(_text(wording.headline(scores)))
     if 0 < len(scores.labels) <= MAX_CLASSES:
         width = max(60 // (len(scores.labels) + 1), 4)
         heads = ("True \\ predicted", *(printable(label, width) for label in scores.labels))
@@ -98,13 +97,15 @@ def show_outputs(model: Path | None, report: Path | None) -> None:
     _print(_text(f"Model: {model}" if model else "The model was not saved: --model OUT saves it."))
 
 
-def training_record(model: PreparedModel) -> dict[str, Any]:
+def training_record(model: Any) -> dict[str, Any]:
     """A training run, for scripts."""
-    summary = asdict(model.summary)
+    summary = to_builtins(model.summary)
     target = model.target
     for private in ("scores", "trivial"):
         del summary[private]
     record = {"task": target.task, "target": target.name, "classes": target.classes}
+    if target.classes:
+        record |= {"positive": model.positive_, "threshold": model.threshold_}
     record |= summary | {"scaling": model.encoder.scaling.method}
     return record | scores_record(model, model.summary.scores)
 
@@ -116,7 +117,8 @@ def scores_record(model: PreparedModel, scores: Scores | None) -> dict[str, Any]
         "metric": metric,
         "score": scores and scores.metrics.get(metric),
         "baseline": scores and scores.baseline.get(metric),
-        "scores": scores and asdict(scores),
+        "interval": scores and scores.interval,
+        "scores": scores and to_builtins(scores),
     }
 
 

@@ -60,13 +60,26 @@ def train(
     time_order: Annotated[
         bool, _option("Always score on rows that are later in the file.", None, "--time-order")
     ] = False,
+    split: Annotated[
+        Literal["auto", "random"],
+        _option("auto splits by an id or a time if a random split would flatter the score."),
+    ] = "auto",
+    weights: Annotated[str | None, _option("How much each row counts.", "COLUMN")] = None,
     metric: Annotated[
         str | None,
-        _option("Aim at accuracy, balanced_accuracy, f1_macro, roc_auc; r2, rmse or mae.", "NAME"),
+        _option(
+            "Aim at accuracy, balanced_accuracy, f1_macro, roc_auc, cost; r2, rmse or mae.", "NAME"
+        ),
     ] = None,
     class_weight: Annotated[
         list[str] | None,
-        _option("auto, balanced, none, or LABEL=WEIGHT for each class. [default: auto]", "HOW"),
+        _option("What mistakes cost: auto, balanced, none, or LABEL=COST. [default: auto]", "HOW"),
+    ] = None,
+    positive: Annotated[
+        str | None, _option("The class to look for. [default: yes, 1, or the rarer]", "LABEL")
+    ] = None,
+    threshold: Annotated[
+        float | None, _option("Predict that class from this probability. [default: by cost]", "P")
     ] = None,
     probability: Annotated[
         bool, _option("Estimate each class's probability.", None, "--probability")
@@ -110,9 +123,11 @@ def train(
     fitted = wm.train(
         X,
         y,
+        sample_weight=weights,
         test=test_data,
         groups=group,
         order=time or time_order or None,
+        split=split,
         task=task,
         columns=dict(_pair(text, "--column", "NAME=KIND") for text in column or []),
         decimal=decimal,
@@ -127,6 +142,8 @@ def train(
         folds=folds,
         metric=metric,
         class_weight=_class_weight(class_weight or ["auto"]),
+        positive=positive,
+        threshold=threshold,
         probability=probability,
         landmarks=landmarks,
         n_landmarks=n_landmarks,

@@ -1,6 +1,6 @@
-"""The recipe from a table to a model: prepare, tune, score, fit."""
+"""The recipe from a typed table to a model: split, tune, set the decision rule, score, fit."""
 
+from widemargin.recipe.auto import AutoSVC, AutoSVR, train
 from widemargin.recipe.model import PreparedModel
-from widemargin.recipe.training import train
 
-__all__ = ["PreparedModel", "train"]
+__all__ = ["AutoSVC", "AutoSVR", "PreparedModel", "train"]

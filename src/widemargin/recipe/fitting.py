@@ -1,16 +1,20 @@
 """Fitting the planned estimator: exactly, or on landmarks if that would take too long."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
-from widemargin.estimators.diagnosis import KernelWarning
+from widemargin.estimators import KernelWarning
+from widemargin.messages import muted, option
 from widemargin.recipe.inputs import Matrix
+from widemargin.recipe.placement import Place
+from widemargin.recipe.plan import OutOfFold, Plan
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.search import TOLERANCE, Plan, weights_for
+from widemargin.recipe.search import TOLERANCE
+from widemargin.runtime import Watch
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.
@@ -19,22 +23,61 @@ WORK_PER_SECOND = 1e10
 PATIENCE_SECONDS = 300
 # Fits to samples of these sizes show how the support vectors grow with the rows.
 PROBE_ROWS = (2_000, 8_000)
+# No more out-of-fold decision values than this are kept, however many pairs of classes there are.
+MOST_VALUES = 20_000_000
+# A fit gets this long even when time is up, since a tiny one is over before that.
+LEAST_SECONDS = 0.05
 SHARED_OPTIONS = ("kernel", "degree", "coef0", "n_jobs")
 
 
 def fit(
-    problem: Problem, plan: Plan, features: Matrix, y: np.ndarray, max_time: float | None
+    problem: Problem,
+    plan: Plan,
+    features: Matrix,
+    rows: np.ndarray,
+    max_time: float | None = None,
+    verbose: bool = False,
 ) -> Any:
-    """An estimator with the plan's parameters, fitted to features and their rows' targets."""
-    options = problem.options
+    """An estimator with the plan's parameters, fitted to the features of `rows`."""
+    y = plan.targets(problem.y[rows])
     estimator = _estimator(problem, plan, y)
-    estimator.set_params(max_time=max_time, verbose=options.verbose)
-    if options.probability:
-        estimator.set_params(probability=True)
-    with warnings.catch_warnings():
-        if "gamma" in plan.tuned:  # Validation has judged it, and the advice is to tune it.
-            warnings.simplefilter("ignore", KernelWarning)
-        return estimator.fit(features, y)
+    estimator.set_params(max_time=max_time, verbose=verbose)
+    # Validation has judged a tuned gamma, and the warning's advice would be to tune it.
+    with muted(*[KernelWarning] * ("gamma" in plan.tuned)):
+        return estimator.fit(
+            features, y, None if problem.weights is None else problem.weights[rows]
+        )
+
+
+def out_of_fold(
+    problem: Problem, plan: Plan, rows: np.ndarray, place: Place, enough: int, watch: Watch
+) -> OutOfFold | None:
+    """Validate the plan on one fold of `rows` after another, until `enough` rows or time is up.
+
+    Returns None if the rows are too few to split.
+    """
+    folds = problem.splitter.validation_folds(rows, problem.options.folds)
+    if not folds:
+        return None
+    features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[rows])
+    placed = place(features)
+    y = plan.targets(problem.y[rows])
+    estimator = _estimator(problem, plan, y)
+    validated, values = [], []
+    for train, test in reversed(folds):  # In time order, the last fold is most like the future.
+        # The other rows get no weight rather than being taken out, so every class keeps its place.
+        weights = np.bincount(train, minlength=len(rows)) * problem.weights_of(rows)
+        if math.isfinite(watch.left()):
+            estimator.set_params(max_time=max(watch.left(), LEAST_SECONDS))
+        with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
+            expansion = estimator.fit(placed, y, weights).expansion_
+        most = MOST_VALUES // len(expansion.intercept) // len(folds)
+        test = test[:: len(test) // max(most, 1) + 1]
+        validated.append(rows[test])
+        values.append(expansion(features[test]))
+        if sum(map(len, validated)) >= enough or watch.expired():
+            break
+    return OutOfFold(np.concatenate(validated), np.concatenate(values))
 
 
 def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
@@ -60,10 +103,8 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
 
     counts = []
     for sample, features in zip(samples, matrices, strict=True):
-        y = problem.y[sample]
-        y = y if problem.target.classes else (y - y.mean()) / plan.y_scale
-        with warnings.catch_warnings(action="ignore"):  # The real fit will say the same.
-            counts.append(max(len(_estimator(problem, plan, y).fit(features, y).support_), 1))
+        with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
+            counts.append(max(len(fit(problem, plan, features, sample).support_), 1))
     growth = math.log(counts[1] / counts[0]) / math.log(len(samples[1]) / len(samples[0]))
     n_support = counts[1] * (n_rows / len(samples[1])) ** min(max(growth, 0), 1)
     seconds = n_support * seconds_each
@@ -71,7 +112,7 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
         problem.notes.append(
             f"An exact fit would have about {n_support:,.0f} support vectors and take some "
             f"{seconds:,.0f} s on two cores, so the model is approximated on landmarks. "
-            "--exact forces the exact fit."
+            f"{option('landmarks', False)} forces the exact fit."
         )
     return bool(seconds > patience)
 
@@ -86,7 +127,7 @@ def _estimator(problem: Problem, plan: Plan, y: np.ndarray) -> Any:
         settings["n_landmarks"] = options.n_landmarks
     if problem.target.classes:
         kind = wm.LandmarkSVC if plan.landmarks else wm.SVC
-        return kind(class_weight=weights_for(plan, y), **settings)
+        return kind(class_weight=plan.class_weight_for(y), **settings)
     if plan.landmarks:  # Its tolerance is relative.
         return wm.LandmarkSVR(**settings)
     return wm.SVR(tol=TOLERANCE * plan.spread, **settings)

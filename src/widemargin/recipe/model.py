@@ -1,112 +1,104 @@
-"""A fitted estimator together with the preparation of its input and output."""
+"""What the Auto estimators share: fitting to a table as it came, and answering for later ones."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
-from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import Matrix, as_data, as_labelled, as_series, find_columns
-from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
+from widemargin.recipe import output, training
+from widemargin.recipe.guides import read_weights
+from widemargin.recipe.inputs import Matrix, as_data, as_labelled, as_series
+from widemargin.recipe.layout import TableLayout
+from widemargin.recipe.options import Options
+from widemargin.recipe.parts import Parts
+from widemargin.recipe.problem import Problem
+from widemargin.recipe.reading import read_problem
 from widemargin.recipe.reasons import Reasons, find_reasons
-from widemargin.recipe.scores import Predictions, Scores
-from widemargin.recipe.summary import Summary
-from widemargin.recipe.target import Target
+from widemargin.recipe.scores import Predictions, Scores, Truth, plain_score
+from widemargin.recipe.target import Task
+from widemargin.recipe.training import Trial
+from widemargin.runtime import Watch
 
 
-@dataclass
-class Background:
-    """The features of a few training rows, as the arrays of a CSR matrix."""
-
-    data: np.ndarray
-    indices: np.ndarray
-    indptr: np.ndarray
-
-    def matrix(self, width: int) -> sparse.csr_array:
-        """The rows, of shape (n_rows, width)."""
-        arrays = (self.data, self.indices, self.indptr)
-        try:
-            matrix = sparse.csr_array(arrays, shape=(len(self.indptr) - 1, width), dtype=float)
-            matrix.check_format(full_check=True)
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"The prepared model's background is damaged: {error}") from None
-        return matrix
+def _part(name: str) -> Any:
+    """A read-only attribute that gives one of the fitted parts."""
+    return property(lambda model: getattr(model._parts, name), doc=f"The `{name}` of `parts_`.")
 
 
-@dataclass
-class Trial:
-    """The evidence behind a model's score, for the report. It is not saved with the model.
+class PreparedModel(BaseEstimator):
+    """A model that takes data as it came. `widemargin.train` returns one of its subclasses.
 
     Attributes
     ----------
-    model : PreparedModel
-        The model that was scored, which has not seen the rows below.
-    rows : Rows
-    truth, predicted : ndarray of shape (n_rows,)
-        Quantities, or positions among the scores' labels. `truth` is NaN for unlabelled rows.
-    positions : ndarray of shape (n_rows,)
-        Where the rows stand in the training or test data.
-    search : SVCCV, SVRCV or None
-    """
-
-    model: "PreparedModel"
-    rows: Rows
-    truth: np.ndarray
-    predicted: np.ndarray
-    positions: np.ndarray
-    search: Any
-
-
-@dataclass(eq=False, repr=False)
-class PreparedModel:
-    """What `widemargin.train` returns: a model that takes data as it came.
-
-    Attributes
-    ----------
-    layout : TableLayout or MatrixLayout
-        How the input's columns are read.
-    encoder : Encoder
-        How they become features.
-    target : Target
-        What is predicted.
-    estimator : estimator
-        Fitted to the features, and to the positions of the classes or the standardised quantity.
-    summary : Summary
-        What training decided, and the scores.
-    background : Background
-        A few training rows, which `explain` compares a row with.
-    support_rows : ndarray of shape (n_support,)
-        The position of each support vector in the training data.
+    parts_ : Parts
+        All that was learned. Its parts are attributes of the model too, such as `summary`.
     trial : Trial or None
         The scored rows and the search; None once the model has been saved and loaded.
     """
 
-    layout: TableLayout | MatrixLayout
-    encoder: Encoder
-    target: Target
-    estimator: Any
-    summary: Summary
-    background: Background
-    support_rows: np.ndarray
-    trial: Trial | None = None
+    task: ClassVar[Task]
+    parts_: Parts
+    _trial: Trial | None = None
 
-    def __repr__(self) -> str:
-        return f"PreparedModel({self.target.task} of {self.target.name!r} by {self.estimator!r})"
+    layout = _part("layout")
+    encoder = _part("encoder")
+    target = _part("target")
+    estimator = _part("estimator")
+    summary = _part("summary")
+    background = _part("background")
+    support_rows = _part("support_rows")
 
-    def __sklearn_tags__(self) -> Any:
-        return self.estimator.__sklearn_tags__()  # so that scorers can tell the task
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        test: Any = None,
+        groups: Any = None,
+        order: Any = None,
+    ) -> Self:
+        """Prepare the data, tune a model, score it and fit it, as `widemargin.train` describes."""
+        options = Options(task=self.task, **self.get_params(deep=False))
+        watch = Watch(options.max_time)
+        return self._fit(read_problem(X, y, sample_weight, groups, order, options), test, watch)
+
+    def _fit(self, problem: Problem, test: Any, watch: Watch) -> Self:
+        self.parts_, self._trial = training.run(problem, test, watch, self.with_parts)
+        return self
+
+    def with_parts(self, parts: Parts) -> Self:
+        """A model with the same parameters that has learned `parts`."""
+        model = copy(self)
+        model.parts_, model._trial = parts, None
+        return model
 
     @property
-    def classes_(self) -> np.ndarray:
-        """The labels, in the order of the columns of `predict_proba`."""
-        if not self.target.classes:
-            raise AttributeError("A regression model has no classes.")
-        return np.array(self.target.classes)
+    def _parts(self) -> Parts:
+        if not hasattr(self, "parts_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.parts_
+
+    @property
+    def trial(self) -> Trial | None:
+        return self._trial
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that training had, without the target."""
+        return len(self.layout.columns) or self.layout.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if they had any."""
+        if not self.layout.columns:
+            raise AttributeError("The columns of a matrix have no names.")
+        return np.array([column.name for column in self.layout.columns], dtype=object)
 
     @property
     def feature_sources(self) -> list[str]:
@@ -115,32 +107,26 @@ class PreparedModel:
 
     @property
     def has_probabilities(self) -> bool:
-        """Whether the model was trained with ``probability=True``."""
-        return hasattr(self.estimator, "predict_proba")
+        """Whether the model was asked for probabilities."""
+        return hasattr(self, "predict_proba")
 
     def transform(self, X: Any) -> Matrix:
         """The features that the estimator sees, of shape (n_rows, n_features)."""
         return self.encoder.apply(self.layout.read(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The label or quantity of each row of `X`, of shape (n_rows,).
+        """The label or quantity of each row of `X`, whose columns are matched by name."""
+        return self.spell(self._parts.predict(self.transform(X)))
 
-        Columns are matched by name. With probabilities, the label is the most probable class.
-        """
-        return self.spell(self.predict_features(self.transform(X), strength=False).values)
-
-    @available_if(lambda model: model.estimator.predict_proba)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, of shape (n_rows, n_classes). Needs `probability=True`."""
-        return self._probabilities(self.transform(X))
-
-    def evaluate(self, X: Any, y: Any) -> Scores:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
         """Score the model on labelled rows, beside the trivial baseline. `y` may name a column."""
-        return self.evaluate_batches([(X, y)])
+        return self.evaluate_batches([(X, y)], sample_weight)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, or for regression R², as scikit-learn's estimators give it."""
-        return self.evaluate(X, y).metrics.get("accuracy" if self.target.classes else "r2", np.nan)
+        data, labels = as_labelled(X, y)
+        truth = Truth(*self.target.read(labels), read_weights(data, sample_weight))
+        return plain_score(truth, self._parts.predict(self.transform(data)))
 
     def explain(self, X: Any, position: int = 0, top: int = 8, *, first_row: int = 1) -> Reasons:
         """The `top` training rows and columns that decide the row at `position` in `X`.
@@ -159,56 +145,35 @@ class PreparedModel:
             cells = dict(zip(self.layout.number_names, map("{:g}".format, numbers), strict=True))
         return find_reasons(self, self.encoder.apply(row), cells, top)
 
-    def evaluate_batches(self, batches: Iterable[tuple[Any, Any]]) -> Scores:
-        """As `evaluate`, for consecutive pairs of X and y, holding one X in memory at a time."""
-        parts = []
-        labels = []
+    def evaluate_batches(
+        self, batches: Iterable[tuple[Any, Any]], sample_weight: Any = None
+    ) -> Scores:
+        """As `evaluate`, for consecutive pairs of X and y, holding one X in memory at a time.
+
+        With several batches, `sample_weight` can only be a column's name.
+        """
+        predictions, labels, weights = [], [], []
         first_row = 1
         for X, y in batches:
             data, values = as_labelled(X, y)
-            rows = self.layout.read(data, first_row)
-            parts.append(self.predict_features(self.encoder.apply(rows)))
+            features = self.encoder.apply(self.layout.read(data, first_row))
+            predictions.append(self._parts.assess(features, probabilities=True))
             labels.append(values.to_frame())
-            first_row += len(rows)
-        truth, names = self.target.read(pl.concat(labels, how="vertical_relaxed").to_series())
-        predicted, strengths = zip(*parts, strict=True)
-        strength = None if strengths[0] is None else np.concatenate(strengths)
-        predictions = Predictions(np.concatenate(predicted), strength)
-        return Scores.measure(truth, predictions, self.summary.trivial, names)
-
-    def predict_batches(self, batches: Iterable[Any]) -> Iterator[pl.DataFrame]:
-        """For each batch of rows, a frame of its ids, `prediction`, and any probabilities."""
-        first_row = 1
-        for X in map(as_data, batches):
-            features = self.encoder.apply(self.layout.read(X, first_row))
+            weights.append(read_weights(data, sample_weight))
             first_row += features.shape[0]
-            if self.has_probabilities:
-                chances = self._probabilities(features)
-                names = (f"probability_{label}" for label in self.target.classes)
-                made = {"prediction": self.spell(chances.argmax(axis=1))}
-                made |= dict(zip(names, chances.T, strict=True))
-            else:
-                values = self.predict_features(features, strength=False).values
-                made = {"prediction": self.spell(values)}
-            ids = {f"input_{s.name}" if s.name in made else s.name: s for s in self._ids(X)}
-            yield pl.DataFrame(ids | made)
+        truth = Truth(*self.target.read(pl.concat(labels, how="vertical_relaxed").to_series()))
+        truth.weights = None if sample_weight is None else np.concatenate(weights)
+        return self._parts.measure(truth, Predictions.joined(predictions))
 
-    def predict_features(self, features: Matrix, *, strength: bool = True) -> Predictions:
-        """Predict from the output of `transform`; a class is given by its position."""
-        if not self.target.classes:
-            scaled = self.estimator.predict(features)
-            return Predictions(self.target.mean + self.target.scale * scaled)
-        binary = strength and len(self.target.classes) == 2
-        decisions = self.estimator.decision_function(features) if binary else None
-        if self.has_probabilities:
-            return Predictions(self._probabilities(features).argmax(axis=1), decisions)
-        if decisions is not None:
-            return Predictions((decisions > 0).astype(int), decisions)
-        return Predictions(self.estimator.predict(features))
+    def predict_batches(
+        self, batches: Iterable[Any], interval: float | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """For each batch of rows, the table that ``widemargin predict`` writes."""
+        return output.predict_batches(self, batches, interval)
 
     def spell(self, values: np.ndarray) -> np.ndarray:
-        """The values from `predict_features`, with labels in place of positions."""
-        return self.classes_[values] if self.target.classes else values
+        """Predictions of `parts_`, with labels in place of the positions of classes."""
+        return np.array(self.target.classes)[values] if self.target.classes else values
 
     def typed(self, X: Any) -> Any:
         """`X` as a table or matrix, with numbers that were written as text made numbers."""
@@ -227,13 +192,11 @@ class PreparedModel:
             return known, values[known]
         return known, np.array(labels, dtype=object)[values[known].astype(int)]
 
-    def _probabilities(self, features: Matrix) -> np.ndarray:
-        chances = np.zeros((features.shape[0], len(self.target.classes)))
-        chances[:, self.estimator.classes_] = self.estimator.predict_proba(features)
-        return chances
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "parts_")
 
-    def _ids(self, data: Any) -> Iterator[pl.Series]:
-        for column in self.layout.columns:
-            if column.kind == "id" and isinstance(data, pl.DataFrame):
-                with suppress(ValueError):  # The model does not need the column.
-                    yield data[find_columns([column.name], data.columns)[0]]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        accepted = tags.input_tags
+        accepted.sparse = accepted.allow_nan = accepted.string = accepted.categorical = True
+        return tags

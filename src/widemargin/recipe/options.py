@@ -1,51 +1,94 @@
-"""The choices that a caller can make about training, checked before any work is done."""
+"""The choices that a caller can make about training, checked before any work is done.
+
+Each Auto estimator takes its constructor from one of these classes, so a parameter and its default
+are written once. `widemargin.AutoSVC` and its siblings describe them.
+"""
 
 import math
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
+from widemargin.messages import option
 from widemargin.recipe.inputs import listed
 from widemargin.recipe.scaling import Method
 from widemargin.recipe.scores import METRICS
-from widemargin.recipe.target import Task
+from widemargin.recipe.target import Label, Task
+
+KernelName = Literal["rbf", "linear", "poly", "sigmoid"]
+SplitName = Literal["auto", "random"]
 
 _CHOICES = {
     "task": (None, *get_args(Task)),
-    "kernel": ("rbf", "linear", "poly", "sigmoid"),
+    "kernel": get_args(KernelName),
     "scale": ("auto", *get_args(Method)),
+    "split": get_args(SplitName),
     "metric": (None, *METRICS["classification"], *METRICS["regression"]),
     "decimal": (None, ".", ","),
 }
+_LEAST_WHOLE_NUMBERS = {"folds": 2, "degree": 1, "random_state": 0, "n_landmarks": 2}
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keyword arguments of `widemargin.train`, which describes them."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class CommonOptions:
+    """The parameters of every task."""
 
-    task: Task | None = None
     columns: dict[str, str] | None = None
-    decimal: str | None = None
+    decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
-    scale: Any = "auto"
-    kernel: str = "rbf"
-    C: float | None = None
+    scale: Method | Literal["auto"] = "auto"
     gamma: float | None = None
-    epsilon: float | None = None
-    degree: int = 3
-    coef0: float = 0.0
+    split: SplitName = "auto"
     folds: int = 5
-    metric: str | None = None
-    class_weight: Any = "auto"
-    probability: bool = False
-    landmarks: bool | None = None
-    n_landmarks: int | None = None
     device: str | None = None
     scheduler: str | None = None
     max_time: float | None = None
     n_jobs: int | None = None
     random_state: int = 0
     verbose: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SupervisedOptions(CommonOptions):
+    """The parameters of the tasks that have a target."""
+
+    kernel: KernelName = "rbf"
+    C: float | None = None
+    degree: int = 3
+    coef0: float = 0.0
+    metric: str | None = None
+    landmarks: bool | None = None
+    n_landmarks: int | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierOptions(SupervisedOptions):
+    """The parameters of `widemargin.AutoSVC`."""
+
+    class_weight: dict[Any, float] | Literal["auto", "balanced"] | None = "auto"
+    probability: bool = False
+    positive: Label | None = None
+    threshold: float | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RegressorOptions(SupervisedOptions):
+    """The parameters of `widemargin.AutoSVR`."""
+
+    epsilon: float | None = None
+
+
+_OPTIONS_OF: dict[Task, type[CommonOptions]] = {
+    "classification": ClassifierOptions,
+    "regression": RegressorOptions,
+}
+
+
+@dataclass(kw_only=True, eq=False)
+class Options(ClassifierOptions, RegressorOptions):
+    """The parameters of all the tasks, as `widemargin.train` takes them."""
+
+    task: Task | None = None
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "Options":
@@ -60,42 +103,61 @@ class Options:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
-                named = listed([choice for choice in choices if choice], 9)
-                raise ValueError(f"{name} must be one of {named}, not {getattr(self, name)!r}.")
-        for name in ("C", "gamma", "max_time", "epsilon"):
-            value = getattr(self, name)
-            if value is None or (name, value) in (("epsilon", 0), ("C", math.inf)):
-                continue
-            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise ValueError(f"{name} must be a positive number, not {value!r}.")
-        for name, least in (("folds", 2), ("degree", 1), ("random_state", 0), ("n_landmarks", 2)):
-            value = getattr(self, name)
-            if (name, value) == ("n_landmarks", None):
-                continue
-            if not (isinstance(value, Integral) and least <= int(value) < 2**32):
-                raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
-        weights = self.class_weight
-        if not isinstance(weights, dict) and weights not in ("auto", "balanced", None):
-            raise ValueError(
-                f"class_weight must be 'auto', 'balanced', None or a dict, not {weights!r}."
-            )
+                self._refuse(name, f"one of {listed([each for each in choices if each], 9)}")
+        self._check_numbers()
+        self._check_class_weight()
         if self.landmarks is False and self.n_landmarks:
             raise ValueError("An exact fit has no landmarks: ask for one or the other.")
         if self.device and self.scheduler:
             raise ValueError("Choose a device or a scheduler, not both.")
 
-    def check_task(self, task: Task, name: str) -> None:
+    def for_task(self, task: Task) -> dict[str, Any]:
+        """The parameters that the task's estimator takes."""
+        return {field.name: getattr(self, field.name) for field in fields(_OPTIONS_OF[task])}
+
+    def check_task(self, task: Task, target_name: str) -> None:
         """Refuse the choices that mean nothing for the task."""
-        if task == "regression":
-            foreign = {
-                "probabilities": self.probability,
-                "class weights": self.class_weight not in ("auto", None),
-            }
-        else:
-            foreign = {"epsilon": self.epsilon is not None}
-        foreign[f"the metric {self.metric}"] = self.metric not in (None, *METRICS[task])
-        if given := [choice for choice, is_given in foreign.items() if is_given]:
+        own = {"task", *self.for_task(task)}
+        foreign = [
+            option(field.name)
+            for field in fields(self)
+            if field.name not in own and getattr(self, field.name) not in (field.default, None)
+        ]
+        if self.metric not in (None, *METRICS[task]):
+            foreign.append(f"the metric {self.metric}")
+        if foreign:
+            advice = f" If that is the wrong task, say so with {option('task')}."
             raise ValueError(
-                f"Predicting {name!r} is {task}, which has no use for {given[0]}. "
-                "If that is the wrong task, say so with --task."
+                f"Predicting {target_name!r} is {task}, which has no use for {foreign[0]}."
+                + ("" if self.task else advice)
             )
+
+    def _check_numbers(self) -> None:
+        for name in ("C", "gamma", "max_time", "epsilon"):
+            value = getattr(self, name)
+            allowed_limit = (name, value) in (("epsilon", 0), ("C", math.inf))
+            if not (value is None or allowed_limit or _is_between(value, 0, math.inf)):
+                self._refuse(name, "a positive number")
+        if not (self.threshold is None or _is_between(self.threshold, 0, 1)):
+            self._refuse("threshold", "a probability between 0 and 1")
+        for name, least in _LEAST_WHOLE_NUMBERS.items():
+            value = getattr(self, name)
+            if (name, value) == ("n_landmarks", None):
+                continue
+            if not (isinstance(value, Integral) and least <= int(value) < 2**32):
+                self._refuse(name, f"a whole number from {least} up")
+
+    def _check_class_weight(self) -> None:
+        weights = self.class_weight
+        if not isinstance(weights, dict):
+            if weights not in ("auto", "balanced", None):
+                self._refuse("class_weight", "'auto', 'balanced', None or a dict")
+        elif not all(each == 0 or _is_between(each, 0, math.inf) for each in weights.values()):
+            self._refuse("class_weight", "a finite cost from 0 up for each class")
+
+    def _refuse(self, name: str, rule: str) -> None:
+        raise ValueError(f"{option(name)} must be {rule}, not {getattr(self, name)!r}.")
+
+
+def _is_between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high

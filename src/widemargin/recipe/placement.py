@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import joblib
+import numpy as np
 from scipy import sparse
 
 from widemargin.recipe.inputs import Matrix
@@ -56,7 +57,7 @@ def _mover(device: str) -> Place:
         return arrays.asarray(features)
 
     try:
-        move([0.0])
+        move(np.zeros(1))  # In float64, which the solver needs and Apple's mps lacks.
     except Exception as error:  # Each library and driver has its own.
         raise ValueError(f"The device {device!r} cannot be used: {error}") from None
     return move

@@ -71,6 +71,8 @@ class View:
     `widemargin.explain` and `widemargin.plot` treat it as they do the model itself.
     """
 
+    feature_names_in_ = None  # The model's own are those of another input.
+
     def __init__(self, model: Any, transform: Callable[[Any], Matrix] = lambda X: X) -> None:
         self._model, self.transform = model, transform
 
@@ -79,7 +81,7 @@ class View:
 
     def predict(self, X: Any) -> np.ndarray:
         """The label or quantity of each row."""
-        return self.spell(self.predict_features(self.transform(X), strength=False).values)
+        return self.spell(self.parts_.predict(self.transform(X)))
 
 
 def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> Reasons:

@@ -1,22 +1,19 @@
-"""Choosing by validation: the scaling, whether text helps, class weights, and the parameters."""
+"""Choosing by validation: the scaling, whether text helps, and the parameters."""
 
-import warnings
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import polars as pl
-from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
-from widemargin.recipe.inputs import Matrix, listed
+from widemargin.messages import muted
+from widemargin.recipe.inputs import Matrix
+from widemargin.recipe.plan import Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.scaling import Method, variances
 from widemargin.recipe.scores import METRICS
 from widemargin.runtime import Watch
 
-# From this share, always predicting the majority looks good by accuracy, so accuracy is no guide.
-DOMINANT_SHARE = 0.8
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
 TRIAL_CS = (1.0, 8.0, 64.0)
@@ -29,27 +26,8 @@ HARD_C = 2.0**15
 # LIBSVM's defaults. They would swamp an unscaled target that varies little, so they shrink with it.
 EPSILON = 0.1
 TOLERANCE = 1e-3
-SMALL_SPREAD = 0.25
 
 _CUT_SHORT = "The time limit cut the search short, so better parameters may exist."
-
-
-@dataclass
-class Plan:
-    """Everything that is needed to fit the model to any of the rows."""
-
-    metric: str
-    class_weight: Any
-    y_scale: float
-    spread: float = 1.0  # Of a quantity as the estimator sees it, where that is small.
-    method: Method = "standard"
-    use_text: bool = True
-    scaling_scores: dict[str, float] = field(default_factory=dict)
-    parameters: dict[str, float] = field(default_factory=dict)
-    tuned: list[str] = field(default_factory=list)
-    validation_score: float | None = None
-    search: Any = None
-    landmarks: bool = False
 
 
 def time_share(clock: Watch, share: float) -> float | None:
@@ -58,59 +36,8 @@ def time_share(clock: Watch, share: float) -> float | None:
     return None if np.isinf(left) else max(share * left, 0.05)
 
 
-def make_plan(problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
-    """Decide everything that the caller left open, looking at `rows` alone."""
-    options = problem.options
-    y = problem.y[rows]
-    if problem.target.task == "regression":
-        deviation = float(y.std()) or 1.0
-        y_scale = 1.0 if options.scale == "none" else deviation
-        spread = deviation / y_scale if deviation < SMALL_SPREAD * y_scale else 1.0
-        plan = Plan(options.metric or "r2", None, y_scale, spread)
-        return _complete(plan, problem, rows, clock)
-
-    majority = np.bincount(y).max() / len(y)
-    open_choice = options.class_weight == "auto"
-    plan = Plan(options.metric or "accuracy", None if open_choice else _weights(problem), 1.0)
-    if options.class_weight == "balanced":
-        plan.metric = options.metric or "balanced_accuracy"
-    may_balance = open_choice and options.metric != "accuracy"
-    if may_balance and (majority >= DOMINANT_SHARE or plan.metric == "balanced_accuracy"):
-        return _complete(_balanced(problem, majority), problem, rows, clock)
-    plan = _complete(plan, problem, rows, clock)
-    # With a weak signal, even a smaller majority is the most accurate guess for every row.
-    score = plan.validation_score
-    uneven = majority > 1.2 / len(problem.target.classes)
-    if may_balance and uneven and plan.metric == "accuracy" and score and score < majority + 0.01:
-        return _complete(_balanced(problem, majority), problem, rows, clock)
-    return plan
-
-
-def _balanced(problem: Problem, majority: float) -> Plan:
-    problem.notes.append(
-        f"One class has {majority:.0%} of the rows, so the classes are weighted to count equally. "
-        "For the highest plain accuracy instead, pass --class-weight none."
-    )
-    return Plan(problem.options.metric or "balanced_accuracy", "balanced", 1.0)
-
-
-def _weights(problem: Problem) -> Any:
-    """The caller's class weights, by the position of each class."""
-    weights = problem.options.class_weight
-    classes = problem.target.classes
-    if not isinstance(weights, dict):
-        return weights
-    positions, labels = problem.target.read(pl.Series([str(label) for label in weights]))
-    if labels != classes or np.isnan(positions).any():
-        raise ValueError(
-            f"There are weights for {listed(list(weights))}, but the classes are {listed(classes)}."
-        )
-    return dict(zip(positions.astype(int).tolist(), weights.values(), strict=True))
-
-
-def _complete(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
-    if plan.metric == "roc_auc" and len(problem.target.classes) > 2:
-        raise ValueError("The metric roc_auc needs two classes; try balanced_accuracy.")
+def complete(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
+    """Decide everything that the plan's aim and the caller leave open, looking at `rows` alone."""
     _choose_features(plan, problem, rows, clock)
     _choose_parameters(plan, problem, rows, clock)
     return plan
@@ -128,7 +55,7 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
     if not folds or (len(methods) == 1 and not try_text):
         return
     limit = time_share(clock, 0.2 / (len(methods) + try_text))
-    sign = -1 if METRICS[problem.target.task][plan.metric].startswith("neg_") else 1
+    sign = -1 if plan.metric in ("rmse", "mae", "cost") else 1
 
     def score(method: Method, use_text: bool) -> float:
         features = problem.encoder(sample, method, use_text).apply(problem.rows[sample])
@@ -138,7 +65,8 @@ def _choose_features(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watc
             "epsilon": [EPSILON * plan.spread],
         }
         grids |= {name: [value] for name, value in _given(plan, problem).items()}
-        return _score(plan, _search(plan, problem, features, sample, folds, grids, limit, False))
+        search = _search(plan, problem, features, sample, folds, grids, limit, False)
+        return _score(plan, problem, sample, search)
 
     with Watch(label="Comparing scalings" if options.verbose else None) as bar:
         for done, method in enumerate(methods):
@@ -157,6 +85,9 @@ def _worth_trying(problem: Problem, rows: np.ndarray) -> list[Method]:
     numbers = problem.rows.numbers
     if numbers.shape[1] == 0:
         return ["none"]
+    lengths = np.sqrt((numbers[rows] ** 2).sum(axis=1))
+    if numbers.shape[1] > 2 and lengths.any() and np.allclose(lengths[lengths != 0], 1, atol=1e-2):
+        return ["none"]  # Rows of length 1, such as tf-idf weights, have been scaled with care.
     values = numbers[rows] if isinstance(numbers, np.ndarray) else numbers[rows].data
     if np.isin(values, (0, 1)).all():  # Of indicators, the other scalings make copies of these two.
         return ["shared", "standard"]
@@ -183,7 +114,7 @@ def _choose_parameters(plan: Plan, problem: Problem, rows: np.ndarray, clock: Wa
             chosen |= search.best_params_
             if np.isfinite(search.best_score_):
                 plan.search = search
-                plan.validation_score = _score(plan, search)
+                plan.validation_score = _score(plan, problem, sample, search)
                 plan.tuned = [name for name in names if name not in given]
             if part.expired() and _CUT_SHORT not in problem.notes:
                 problem.notes.append(_CUT_SHORT)
@@ -211,13 +142,20 @@ def _search(
 ) -> Any:
     options = problem.options
     y = problem.y[rows]
+    weights = None if problem.weights is None else problem.weights[rows]
     if problem.target.task == "regression":
-        y = (y - y.mean()) / plan.y_scale
+        y = plan.targets(y)
         # A search that finds C itself shrinks the tolerance itself.
         tol = TOLERANCE * (plan.spread if "C" in grids else 1)
         search = wm.SVRCV(epsilons=grids.get("epsilon"), tol=tol)
     else:
-        search = wm.SVCCV(class_weight=weights_for(plan, y))
+        search = wm.SVCCV()
+        if plan.metric == "cost":
+            weights = plan.costs[y] * problem.weights_of(rows)
+        else:
+            search.set_params(class_weight=plan.class_weight_for(y))
+        if plan.metric == "roc_auc":  # It is not defined on one class.
+            folds = [fold for fold in folds if np.ptp(y[fold[1]]) > 0] or folds
     search.set_params(
         Cs=np.nan_to_num(grids["C"], posinf=HARD_C) if "C" in grids else None,
         gammas=None if options.kernel == "linear" else grids.get("gamma"),
@@ -232,24 +170,19 @@ def _search(
         verbose=verbose,
         random_state=options.random_state,
     )
-    with warnings.catch_warnings():
-        # A small class is absent from some folds, which the scorers remark on for every cell.
-        warnings.filterwarnings("ignore", "y_pred contains classes not in y_true|A single label")
-        warnings.simplefilter("ignore", UndefinedMetricWarning)
-        warnings.filterwarnings("ignore", "The search stopped at max_time")  # A note says so.
-        return search.fit(features, y)
+    with muted(
+        ConvergenceWarning
+    ):  # A note tells of the time limit, and the final fit of the rest.
+        return search.fit(features, y, weights)
 
 
-def weights_for(plan: Plan, y: np.ndarray) -> Any:
-    """The plan's class weights, less those of classes that `y` lacks."""
-    if not isinstance(plan.class_weight, dict):
-        return plan.class_weight
-    return {label: plan.class_weight.get(label, 1.0) for label in np.unique(y).tolist()}
-
-
-def _score(plan: Plan, search: Any) -> float:
-    """The search's best score, with errors made positive and put back in the target's units."""
+def _score(plan: Plan, problem: Problem, rows: np.ndarray, search: Any) -> float:
+    """The search's best score, as the plan's metric and in the target's units."""
     score = float(search.best_score_)
+    if plan.metric == "cost":
+        return (1 - score) * float(
+            np.average(plan.costs[problem.y[rows]], weights=problem.weights_of(rows))
+        )
     return -score * plan.y_scale if search.scoring.startswith("neg_") else score
 
 

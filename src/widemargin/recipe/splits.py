@@ -1,10 +1,11 @@
 """Dividing rows into those that teach and those that judge."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn import model_selection
+
+from widemargin.solver.sampling import Subsampler, class_strata
+from widemargin.tuning.duplicates import grouped_folds
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -15,35 +16,31 @@ FEW_ROWS = 500
 DEALS = 3
 
 
-@dataclass
+@dataclass(frozen=True)
 class Splitter:
     """Splits that keep classes in proportion, groups together, or the past before the future.
 
     Attributes
     ----------
-    y : ndarray of shape (n_rows,)
-    stratify : bool
-        Whether `y` holds classes.
-    groups, times : ndarray of shape (n_rows,) or None
+    classes : ndarray of shape (n_rows,) or None
+        The position of each row's class.
+    groups : ndarray of shape (n_rows,)
+        Rows with one number, such as duplicates or one patient's visits, are never on both sides.
+    times : ndarray of shape (n_rows,) or None
     seed : int
+    held_out_name : str
+        What the rows of `hold_out` are, in words.
     """
 
-    y: np.ndarray
-    stratify: bool
-    groups: np.ndarray | None
-    times: np.ndarray | None
-    seed: int
-
-    @property
-    def held_out_name(self) -> str:
-        """What the rows of `hold_out` are, in words."""
-        if self.times is not None:
-            return "held-out later rows"
-        return "held-out rows" if self.groups is None else "rows of held-out groups"
+    classes: np.ndarray | None
+    groups: np.ndarray
+    times: np.ndarray | None = None
+    seed: int = 0
+    held_out_name: str = "held-out rows"
 
     def hold_out(self) -> Split | None:
         """The rows to train on and the rows to score, or None if there are too few."""
-        rows = np.arange(len(self.y))
+        rows = np.arange(len(self.groups))
         if len(rows) < 2 * PARTS:
             return None
         # In time order, the first of the parts is never scored.
@@ -52,15 +49,15 @@ class Splitter:
 
     def folds(self, rows: np.ndarray, count: int) -> list[Split]:
         """Up to `count` pairs of positions in `rows`. No training part has only one class."""
-        y = self.y[rows]
-        if self.times is not None:
-            pairs = _in_time(self.times[rows], count)
+        classes = None if self.classes is None else self.classes[rows]
+        if self.times is None:
+            pairs = _at_random(self.groups[rows], classes, count, self.seed)
         else:
-            pairs = self._at_random(y, None if self.groups is None else self.groups[rows], count)
+            pairs = _in_time(self.groups[rows], self.times[rows], count)
         return [
             (train, test)
             for train, test in pairs
-            if len(train) and len(test) and (not self.stratify or np.ptp(y[train]) > 0)
+            if len(train) and len(test) and (classes is None or np.ptp(classes[train]) > 0)
         ]
 
     def validation_folds(self, rows: np.ndarray, count: int) -> list[Split]:
@@ -73,38 +70,33 @@ class Splitter:
         """About `size` of `rows`, with enough of each class to be in every fold."""
         if len(rows) <= size:
             return rows
-        shuffled = np.random.default_rng(self.seed).permutation(rows)
-        if not self.stratify:
-            return np.sort(shuffled[:size])
-        classes = [shuffled[self.y[shuffled] == label] for label in np.unique(self.y[rows])]
-        least = max(size // (10 * len(classes)), 2 * PARTS)
-        parts = [part[: max(len(part) * size // len(rows), least)] for part in classes]
-        return np.sort(np.concatenate(parts))
-
-    def _at_random(self, y: np.ndarray, groups: np.ndarray | None, count: int) -> list[Split]:
-        largest = np.bincount(y).max() if self.stratify else len(y)
-        count = min(count, largest, len(y) if groups is None else len(np.unique(groups)))
-        if count < 2:
-            return []
-        kind = {
-            (False, False): model_selection.KFold,
-            (True, False): model_selection.StratifiedKFold,
-            (False, True): model_selection.GroupKFold,
-            (True, True): model_selection.StratifiedGroupKFold,
-        }[self.stratify, groups is not None]
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of small classes.
-            pairs = list(kind(count, shuffle=True, random_state=self.seed).split(y, y, groups))
-        if not self.stratify or groups is not None:
-            return pairs
-        # The only row of a class can teach it but could never be predicted.
-        alone = np.flatnonzero(np.bincount(y)[y] == 1)
-        return [(np.union1d(train, alone), np.setdiff1d(test, alone)) for train, test in pairs]
+        subsampler = Subsampler(np.ones(len(rows)), self.seed)
+        if self.classes is None:
+            return rows[subsampler.take(size)]
+        classes = self.classes[rows]
+        least = max(size // (10 * len(np.unique(classes))), 2 * PARTS)
+        return rows[subsampler.take(size, class_strata(classes, least))]
 
 
-def _in_time(times: np.ndarray, count: int) -> list[Split]:
+def _at_random(
+    groups: np.ndarray, classes: np.ndarray | None, count: int, seed: int
+) -> list[Split]:
+    pairs = grouped_folds(groups, classes, count, seed)
+    if classes is None:
+        return pairs
+    # A class that lies within one group can be taught, but could never be predicted if held out.
+    class_of_pair = np.unique(np.column_stack([classes, groups]), axis=0)[:, 0]
+    is_confined = np.bincount(class_of_pair)[classes] == 1
+    kept = np.flatnonzero(np.isin(groups, groups[is_confined]))
+    return [(np.union1d(train, kept), np.setdiff1d(test, kept)) for train, test in pairs]
+
+
+def _in_time(groups: np.ndarray, times: np.ndarray, count: int) -> list[Split]:
     """Each fold is judged on the next stretch of time. Rows of one moment stay together."""
     starts = np.unique(np.quantile(times, np.arange(1, count + 1) / (count + 1), method="higher"))
-    return [
-        (np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < end)))
-        for start, end in zip(starts, [*starts[1:], np.inf], strict=True)
-    ]
+    pairs = []
+    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
+        is_earlier = times < start
+        is_new = ~np.isin(groups, groups[is_earlier])
+        pairs.append((np.flatnonzero(is_earlier), np.flatnonzero(is_new & (times < end))))
+    return pairs

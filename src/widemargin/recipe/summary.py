@@ -1,19 +1,17 @@
 """The record of a training run: what was decided, why, and how good the result is."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from widemargin.recipe.columns import Column
 from widemargin.recipe.encoding import Encoder
 from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.scores import Scores
+from widemargin.records import Record
 
 _DATE_PARTS = {"time": "time", "year": "season", "week": "weekday", "day": "time of day"}
 
 
-@dataclass
-class ColumnUse:
+class ColumnUse(Record):
     """What was done with one column."""
 
     name: str
@@ -21,8 +19,7 @@ class ColumnUse:
     action: str
 
 
-@dataclass
-class Summary:
+class Summary(Record):
     """What `widemargin.train` did.
 
     Attributes
@@ -47,7 +44,7 @@ class Summary:
     landmarks : bool
         Whether the model is a landmark approximation.
     trivial : float
-        What the baseline predicts: the position of the commonest class, or the mean.
+        What the baseline predicts: the position of the cheapest class to predict, or the mean.
     scores : Scores or None
         The scores on rows that neither the preparation nor the search saw, if there were enough.
     scored_on : str

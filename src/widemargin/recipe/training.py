@@ -1,150 +1,220 @@
-"""The recipe: read, hold some rows out, plan on the rest, score, and fit to everything."""
+"""The recipe: hold some rows out, plan and validate on the rest, score, and fit to everything."""
 
-import time
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from scipy import sparse
 
 from widemargin.recipe import fitting
+from widemargin.recipe.aim import make_plan
+from widemargin.recipe.calibration import Calibration, calibrate
+from widemargin.recipe.encoding import Encoder
 from widemargin.recipe.inputs import as_labelled
+from widemargin.recipe.intervals import ErrorModel
 from widemargin.recipe.layout import Rows
-from widemargin.recipe.model import Background, PreparedModel, Trial
-from widemargin.recipe.options import Options
+from widemargin.recipe.parts import Background, Parts
 from widemargin.recipe.placement import Place, workplace
+from widemargin.recipe.plan import OutOfFold, Plan
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.scores import Scores
-from widemargin.recipe.search import Plan, make_plan, time_share
+from widemargin.recipe.rule import DecisionRule, positive_class
+from widemargin.recipe.scores import Predictions, Truth
+from widemargin.recipe.search import time_share
 from widemargin.recipe.summary import Summary, column_uses
-from widemargin.recipe.target import Label
-from widemargin.runtime import Watch
-
-Judge = tuple[Rows, np.ndarray, list[Label]]  # Test rows, their targets, and their labels.
+from widemargin.runtime import Watch, clock
 
 # Shapley values compare a row with this many training rows, which the model keeps.
 BACKGROUND_ROWS = 30
+# So many validated rows fix a threshold, or an interval's coverage to half a point.
+ENOUGH_ROWS = 4_000
+# The share of the time left after the search that validating the plan may take.
+VALIDATION_SHARE = 0.3
+# The last fit has a quarter more rows than the scored one, and takes about this much longer.
+LAST_FIT_FACTOR = 1.5
 
 
-def train(
-    X: Any,
-    y: Any,
-    *,
-    test: Any = None,
-    groups: Any = None,
-    order: Any = None,
-    **options: Any,
-) -> PreparedModel:
-    """Prepare the data, tune a support vector machine, score it honestly and fit it.
+@dataclass
+class Trial:
+    """The evidence behind a model's score, for the report. It is not saved with the model.
 
-    This is what ``widemargin train`` runs. Unless `test` is given, a fifth of the rows is held
-    out from the preparation and the search to give the score, and the model is then fitted again
-    to all the rows.
-
-    Parameters
+    Attributes
     ----------
-    X : data frame, dict of columns, array or sparse matrix of shape (n_rows, n_columns)
-        A table may hold numbers, categories, dates, ids, free text and missing values.
-    y : array-like of shape (n_rows,), or str
-        Labels or quantities, or the name of the column of `X` that holds them. Rows where it is
-        missing are left out.
-    test : tuple of (X, y), or a table that has the target's column, optional
-        Rows to score on. All of `X` is then used for training.
-    groups : str or array-like of shape (n_rows,), optional
-        A column's name, or values. Rows of one group are never split between training and scoring.
-    order : str, array-like of shape (n_rows,) or True, optional
-        A column's name, or times, or True for the order of the rows. Every score then comes from
-        rows that are later than those trained on.
-    task : {"classification", "regression"}, optional
-        By default the values of `y` decide.
-    columns : dict, optional
-        The kind of some columns: "number", "category", "date", "text", "id" or "ignore".
-    decimal : {".", ","}, optional
-        The decimal mark of numbers written as text, where they do not show it.
-    day_first : bool, optional
-        Whether 03/04/2024 is in April, where the other dates do not show it.
-    scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
-        How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
-    kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
-    C, gamma : float, optional
-        For the scaled data. Each is tuned unless it is given.
-    epsilon : float, optional
-        For regression, in the units of `y`. It is tuned whenever C or gamma is.
-    degree : int, default=3
-    coef0 : float, default=0.0
-    folds : int, default=5
-    metric : str, optional
-        What the search aims at: "accuracy", "balanced_accuracy", "f1_macro" or "roc_auc"; "r2",
-        "rmse" or "mae". By default accuracy or R², and balanced accuracy if a class dominates.
-    class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" balances the classes if one dominates.
-    probability : bool, default=False
-        Whether to estimate probabilities. The predicted class is then the most probable one.
-    landmarks : bool, optional
-        Whether to approximate on landmarks. By default only if an exact fit would take too long.
-    n_landmarks : int, optional
-    device : str, optional
-        Where to fit, such as "cuda"; the search stays on the CPU. Needs CuPy or PyTorch.
-    scheduler : str, optional
-        The address of a Dask scheduler to work on.
-    max_time : float, optional
-        Seconds. The search is cut short to leave time for the fits.
-    n_jobs : int, optional
-        Threads; by default every allowed core.
-    random_state : int, default=0
-    verbose : bool, default=False
-        Whether to show progress bars.
-
-    Returns
-    -------
-    PreparedModel
-        It predicts from data like `X`; its ``summary`` says what was done and how well.
+    model : PreparedModel
+        The model that was scored, which has not seen the rows below.
+    rows : Rows
+    truth, predicted : ndarray of shape (n_rows,)
+        Quantities, or positions among the scores' labels. `truth` is NaN for unlabelled rows.
+    scores, probabilities : ndarray or None
+        As in `Predictions`. A classifier that was tuned has probabilities, asked for or not.
+    weights : ndarray of shape (n_rows,) or None
+    positions : ndarray of shape (n_rows,)
+        Where the rows stand in the training or test data.
+    search : SVCCV, SVRCV or None
     """
-    settings = Options.of(options)
-    clock = Watch(settings.max_time)
-    problem = Problem.read(X, y, groups, order, settings)
-    # The test rows are read first, so that a fault in them costs no search.
+
+    model: Any
+    rows: Rows
+    truth: np.ndarray
+    predicted: np.ndarray
+    scores: np.ndarray | None
+    probabilities: np.ndarray | None
+    weights: np.ndarray | None
+    positions: np.ndarray
+    search: Any
+
+
+@dataclass
+class Judge:
+    """The rows that give the score, where they stand in their data, and what they are called."""
+
+    rows: Rows
+    truth: Truth
+    positions: np.ndarray
+    name: str
+
+
+def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Trial | None]:
+    """Train. `wrap` makes a model of `Parts`, for the trial."""
+    options = problem.options
+    # The test rows and the device come first, so that a fault in them costs no search.
     judge = None if test is None else _read_test(problem, test)
-    with workplace(settings.device, settings.scheduler, len(problem.target.classes)) as place:
-        return _train(problem, judge, place, clock)
+    with workplace(options.device, options.scheduler, len(problem.target.classes)) as place:
+        everything = np.arange(len(problem.y))
+        split = None if judge else problem.splitter.hold_out()
+        taught, held_out = split or (everything, everything[:0])
+        judge = _held_out(problem, held_out) if split else judge
+        fitter = _Fitter(problem, taught, len(held_out), place, watch)
+
+        started = clock()
+        # An unfinished fit is of little use, so it gets half the limit even if the search overran.
+        limit = options.max_time
+        allowed = limit and max(time_share(watch, 0.5 if split else 1) or 0, limit / 2)
+        parts = scored = fitter.fit(taught, allowed)
+        seconds = clock() - started
+        if judge is None:
+            problem.notes.append("There are too few rows or groups to hold any out for a score.")
+            return parts, None
+
+        predictions = scored.assess(scored.encoder.apply(judge.rows), probabilities=True)
+        if split and (time_share(watch, 1) or math.inf) < LAST_FIT_FACTOR * seconds:
+            problem.notes.append("No time was left to fit the model again with the held-out rows.")
+        elif split:
+            parts = fitter.fit(everything, time_share(watch, 1))
+    scores = scored.measure(judge.truth, predictions)
+    summary = structs.replace(parts.summary, scores=scores, scored_on=judge.name)
+    parts = structs.replace(parts, summary=summary)
+    if split and not problem.target.classes:
+        parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values)
+    return parts, _trial(wrap(scored), judge, predictions, fitter.plan)
 
 
-def _train(problem: Problem, judge: Judge | None, place: Place, clock: Watch) -> PreparedModel:
-    everything = np.arange(len(problem.y))
-    split = None if judge else problem.splitter.hold_out()  # Rows to train on, and to score.
-    taught = split[0] if split else everything
-    plan = make_plan(problem, taught, clock)
-    plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
+class _Fitter:
+    """Plans and validates on the taught rows once, and then fits that plan to any rows."""
 
-    started = time.monotonic()
-    # An unfinished fit is of little use, so it gets half the limit even if the search overran.
-    limit = problem.options.max_time
-    allowed = limit and max(time_share(clock, 0.5 if split else 1) or 0, limit / 2)
-    model = _fit(problem, plan, taught, place, allowed)
-    fit_time = time.monotonic() - started
-    labels, scored_on = problem.target.classes, "test rows"
-    if judge:
-        rows, truth, labels = judge
-        positions = np.arange(len(truth))
-    elif split:
-        held = split[1]
-        rows = problem.rows[held]
-        truth = problem.y[held]
-        positions = problem.positions[held]
-        scored_on = problem.splitter.held_out_name
-    else:
-        problem.notes.append("There are too few rows or groups to hold any out for a score.")
-        return model
+    def __init__(
+        self, problem: Problem, taught: np.ndarray, n_held_out: int, place: Place, watch: Watch
+    ) -> None:
+        self.problem, self.place = problem, place
+        options, classes = problem.options, problem.target.classes
+        positive = positive_class(options.positive, problem.target, problem.y)
+        self.plan = plan = make_plan(problem, taught, watch)
+        plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
+        self.rule = DecisionRule.of(plan.costs, positive, options.threshold) if classes else None
+        # With its parameters given, a classifier is LIBSVM's own, unless a threshold is given too.
+        may_shift = bool(plan.tuned) or options.threshold is not None
+        # A regression's held-out rows are validated anyway, and count toward its intervals.
+        enough = ENOUGH_ROWS if classes else ENOUGH_ROWS - n_held_out
+        is_needed = (may_shift or options.probability) if classes else enough > 0
+        if is_needed and plan.out_of_fold is None:
+            part = Watch(time_share(watch, VALIDATION_SHARE))
+            plan.out_of_fold = fitting.out_of_fold(problem, plan, taught, place, enough, part)
+        self.calibration = self._calibrate(taught, may_shift) if classes and is_needed else None
 
-    predictions = model.predict_features(model.encoder.apply(rows))
-    scores = Scores.measure(truth, predictions, model.summary.trivial, labels)
-    trial = Trial(model, rows, truth, predictions.values, positions, plan.search)
-    if split and (time_share(clock, 1) or np.inf) < 1.5 * fit_time:
-        problem.notes.append("No time was left to fit the model again with the held-out rows.")
-    elif split:
-        model = _fit(problem, plan, everything, place, time_share(clock, 1))
-    summary = replace(model.summary, scores=scores, scored_on=scored_on)
-    return replace(model, summary=summary, trial=trial)
+    def fit(self, rows: np.ndarray, max_time: float | None) -> Parts:
+        """The planned model, with its encoder and its estimator fitted to `rows`."""
+        problem, plan = self.problem, self.plan
+        encoder = problem.encoder(rows, plan.method, plan.use_text)
+        features = encoder.apply(problem.rows[rows])
+        verbose = problem.options.verbose
+        estimator = fitting.fit(problem, plan, self.place(features), rows, max_time, verbose)
+        if self.rule and self.calibration:
+            self.rule.install(estimator, self.calibration)
+        shuffled = np.random.default_rng(problem.options.random_state).permutation(len(rows))
+        background = sparse.csr_array(features[shuffled[:BACKGROUND_ROWS]])
+        return Parts(
+            layout=problem.layout,
+            encoder=encoder,
+            target=replace(problem.target, mean=plan.y_mean, scale=plan.y_scale),
+            estimator=estimator,
+            summary=self._summary(rows, encoder, estimator),
+            background=Background(background.data, background.indices, background.indptr),
+            support_rows=problem.positions[rows][estimator.support_],
+            rule=self.rule,
+            errors=None if self.rule else self.error_model(encoder, rows[:0], np.empty(0)),
+        )
+
+    def error_model(
+        self, encoder: Encoder, held_out: np.ndarray, predicted: np.ndarray
+    ) -> ErrorModel | None:
+        """The model of the errors on the out-of-fold rows, and on any held-out ones."""
+        problem, plan = self.problem, self.plan
+        found = plan.out_of_fold or OutOfFold(held_out[:0], np.empty((0, 1)))
+        rows = np.append(found.rows, held_out)
+        predicted = np.append(plan.y_mean + plan.y_scale * found.values[:, 0], predicted)
+        rows, firsts = np.unique(rows, return_index=True)
+        if len(rows) < 2:
+            return None
+        features = encoder.apply(problem.rows[rows])
+        errors = problem.y[rows] - predicted[firsts]
+        return ErrorModel.fit(features, predicted[firsts], errors, problem.weights_of(rows))
+
+    def _calibrate(self, taught: np.ndarray, may_shift: bool) -> Calibration:
+        problem, plan, found = self.problem, self.plan, self.plan.out_of_fold
+        if found is None:
+            return Calibration(1.0, -np.log(plan.class_weights))
+        known = np.unique(problem.y[taught])
+        y = np.searchsorted(known, problem.y[found.rows])
+        # A row that was validated in several deals is still one row.
+        weights = problem.weights_of(found.rows) / problem.weights_of(found.rows).mean()
+        weights = weights / np.bincount(found.rows)[found.rows]
+        fitted = calibrate(found.values, y, weights, plan.class_weights[known], may_shift=may_shift)
+        biases = -np.log(plan.class_weights)
+        biases[known] = fitted.biases
+        return Calibration(fitted.slope, biases)
+
+    def _summary(self, rows: np.ndarray, encoder: Encoder, estimator: Any) -> Summary:
+        problem, plan = self.problem, self.plan
+        if problem.target.classes:
+            costs = plan.costs if plan.metric == "cost" else 1
+            trivial = np.argmax(costs * problem.class_totals(rows))
+        else:
+            trivial = np.average(problem.y[rows], weights=problem.weights_of(rows))
+        return Summary(
+            n_rows=len(rows),
+            n_features=estimator.n_features_in_,
+            columns=column_uses(problem.layout, encoder, problem.rows[rows]),
+            kernel=problem.options.kernel,
+            parameters=plan.parameters,
+            tuned=plan.tuned,
+            metric=plan.metric,
+            validation_score=plan.validation_score,
+            scaling_scores=plan.scaling_scores,
+            n_centres=len(estimator.support_),
+            landmarks=plan.landmarks,
+            trivial=float(trivial),
+            scores=None,
+            scored_on="",
+            notes=problem.notes,
+        )
+
+
+def _held_out(problem: Problem, rows: np.ndarray) -> Judge:
+    weights = None if problem.weights is None else problem.weights[rows]
+    splitter = problem.splitter
+    truth = Truth(problem.y[rows], problem.target.classes, weights, splitter.groups[rows])
+    return Judge(problem.rows[rows], truth, problem.positions[rows], splitter.held_out_name)
 
 
 def _read_test(problem: Problem, test: Any) -> Judge:
@@ -152,50 +222,15 @@ def _read_test(problem: Problem, test: Any) -> Judge:
     try:
         data, y = as_labelled(*test) if is_pair else as_labelled(test, problem.target.name)
         rows = problem.layout.read(data)
-        truth, labels = problem.target.read(y)
-        if np.isnan(truth).all():
-            raise ValueError("No row has a value for the target, so there is nothing to score.")
+        truth = Truth(*problem.target.read(y))
+        truth.known()  # It raises if there is nothing to score.
     except ValueError as error:
         raise ValueError(f"In the test data: {error}") from None
-    return rows, truth, labels
+    return Judge(rows, truth, np.arange(len(rows)), "test rows")
 
 
-def _fit(
-    problem: Problem, plan: Plan, rows: np.ndarray, place: Place, max_time: float | None
-) -> PreparedModel:
-    """The planned model, with all that it learns taken from `rows`."""
-    layout = problem.layout
-    target = problem.target
-    y = problem.y[rows]
-    encoder = problem.encoder(rows, plan.method, plan.use_text)
-    features = encoder.apply(problem.rows[rows])
-    if target.task == "regression":
-        trivial = float(y.mean())
-        target = replace(target, mean=trivial, scale=plan.y_scale)
-        y = (y - target.mean) / target.scale
-    else:
-        trivial = float(np.bincount(y).argmax())
-    estimator = fitting.fit(problem, plan, place(features), y, max_time)
-    support = estimator.support_
-    summary = Summary(
-        n_rows=len(rows),
-        n_features=features.shape[1],
-        columns=column_uses(layout, encoder, problem.rows[rows]),
-        kernel=problem.options.kernel,
-        parameters=plan.parameters,
-        tuned=plan.tuned,
-        metric=plan.metric,
-        validation_score=plan.validation_score,
-        scaling_scores=plan.scaling_scores,
-        n_centres=len(support),
-        landmarks=plan.landmarks,
-        trivial=trivial,
-        scores=None,
-        scored_on="",
-        notes=problem.notes,
+def _trial(model: Any, judge: Judge, predictions: Predictions, plan: Plan) -> Trial:
+    truth = judge.truth
+    return Trial(
+        model, judge.rows, truth.values, *predictions, truth.weights, judge.positions, plan.search
     )
-    chosen = np.random.default_rng(problem.options.random_state).permutation(len(rows))
-    kept = sparse.csr_array(features[chosen[:BACKGROUND_ROWS]])
-    background = Background(kept.data, kept.indices, kept.indptr)
-    support_rows = problem.positions[rows][support]
-    return PreparedModel(layout, encoder, target, estimator, summary, background, support_rows)

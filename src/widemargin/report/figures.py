@@ -11,9 +11,10 @@ from scipy import sparse
 
 from widemargin import explain, plot
 from widemargin.recipe.layout import Rows
-from widemargin.recipe.model import PreparedModel, Trial
+from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.reasons import View
 from widemargin.recipe.target import Label
+from widemargin.recipe.training import Trial
 from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.text import printable
 

@@ -11,8 +11,8 @@ import polars as pl
 import widemargin
 from widemargin.recipe import PreparedModel
 from widemargin.recipe.inputs import as_data
-from widemargin.recipe.model import Trial
 from widemargin.recipe.scores import Scores
+from widemargin.recipe.training import Trial
 from widemargin.report import figures, wording
 from widemargin.report.text import printable
 
@@ -55,7 +55,7 @@ def render_report(model: PreparedModel, title: str, scored: Any = None) -> str:
             "scores": wording.score_rows(model, scores),
             "scored_rows": wording.scored_rows(model),
             "baseline": wording.baseline_name(model),
-            "accuracy_line": wording.accuracy_line(scores),
+            "accuracy_line": wording.headline(scores),
             "n_labels": len(scores.labels),
             "confusion": _confusion(scores),
         }

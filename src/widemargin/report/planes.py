@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 from scipy import sparse
 
 from widemargin.recipe import PreparedModel
@@ -54,4 +55,4 @@ def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[
 def _view(model: PreparedModel, encode: Callable[[Any], Any]) -> View:
     # The labels become text, since the scored rows may have labels of another type.
     target = replace(model.target, classes=[str(label) for label in model.target.classes])
-    return View(replace(model, target=target), encode)
+    return View(model.with_parts(structs.replace(model.parts_, target=target)), encode)

@@ -9,7 +9,12 @@ METRIC_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "f1_macro": "Macro F1",
+    "precision": "Precision",
+    "recall": "Recall",
     "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "cost": "Cost per row",
     "r2": "R²",
     "rmse": "Root mean squared error",
     "mae": "Mean absolute error",
@@ -23,9 +28,9 @@ def number(value: float) -> str:
 
 def metric_value(metric: str, value: float, n_rows: int = 0) -> str:
     """A score as it is usually quoted, with more decimals where the rows can tell them apart."""
-    if metric.endswith("accuracy"):
+    if metric in ("accuracy", "balanced_accuracy", "precision", "recall"):
         return f"{100 * value:.{3 if n_rows > 1000 else 1}f}".rstrip("0").rstrip(".") + "%"
-    return number(value) if metric in ("rmse", "mae") else f"{value:.3f}"
+    return number(value) if metric in ("rmse", "mae", "cost") else f"{value:.3f}"
 
 
 def facts(model: PreparedModel) -> dict[str, str]:
@@ -46,6 +51,10 @@ def facts(model: PreparedModel) -> dict[str, str]:
         "Model": f"{summary.kernel} kernel, {parameters}; {summary.n_centres:,} "
         + ("landmarks" if summary.landmarks else "support vectors"),
     }
+    if (rule := model.parts_.rule) and rule.positive is not None and rule.threshold:
+        lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
+        if model.parts_.is_calibrated:
+            lines["Decision"] += f", and says so from a probability of {rule.threshold:.3g}"
     if summary.validation_score is not None:
         name = METRIC_NAMES.get(summary.metric, summary.metric)
         best = metric_value(summary.metric, summary.validation_score)
@@ -72,14 +81,16 @@ def score_rows(model: PreparedModel, scores: Scores) -> list[tuple[str, str, str
     ]
 
 
-def accuracy_line(scores: Scores) -> str:
-    """How many rows were right, and how far the accuracy can be trusted."""
-    if not scores.confusion:
-        return ""
-    right = sum(row[at] for at, row in enumerate(scores.confusion))
-    low, high = scores.accuracy_interval
-    interval = f"95% interval of the accuracy: {low:.1%} to {high:.1%}"
-    return f"{right:,} of {scores.n_rows:,} right; {interval}."
+def headline(scores: Scores) -> str:
+    """How many rows were right, and how far the headline metric can be trusted."""
+    said = []
+    if scores.confusion:
+        right = sum(row[at] for at, row in enumerate(scores.confusion))
+        said.append(f"{right:,} of {scores.n_rows:,} right.")
+    if scores.interval:
+        low, high = (metric_value(scores.metric, end) for end in scores.interval)
+        said.append(f"{METRIC_NAMES[scores.metric]}, 95% interval: {low} to {high}.")
+    return " ".join(said)
 
 
 def scored_rows(model: PreparedModel) -> str:

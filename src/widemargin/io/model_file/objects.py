@@ -6,7 +6,6 @@ path nor an attribute's name is part of the format.
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -23,10 +22,12 @@ from widemargin.io.model_file.values import Build, encode
 from widemargin.records import Fit, Record
 
 MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LandmarkSVC", "LandmarkSVR")
+TABLE_MODELS = ("AutoSVC", "AutoSVR")
 # For each class: the module that offers it, and the record of its fit, if it learns anything.
 CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(MACHINES, ("widemargin", fits.MachineFit)),
     **dict.fromkeys(("SVCCV", "SVRCV"), ("widemargin", fits.SearchFit)),
+    **dict.fromkeys(TABLE_MODELS, ("widemargin", None)),  # See `fit_record`.
     **dict.fromkeys(kernels.__all__, ("widemargin.kernels", None)),
     **dict.fromkeys(features.__all__, ("widemargin.features", fits.SeriesMapFit)),
     "LandmarkMap": ("widemargin.features", fits.LandmarkMapFit),
@@ -73,10 +74,6 @@ def describe(value: Any) -> tuple[str, Any]:
     kind = type(value)
     if kind is Unsaved:
         return "$unsaved", value.kind
-    if _is_prepared(value):
-        from widemargin.recipe.plain import to_plain
-
-        return "$prepared", {"estimator": value.estimator, "parts": to_plain(value)}
     if kind.__name__ in CLASSES and kind is _class_named(kind.__name__):
         return "$object", _as_record(value)
     raise TypeError(f"Cannot save {_name(value)}: {_remedy(value)}.")
@@ -98,33 +95,23 @@ def build(content: Any) -> Any:
 def fit_record(name: str) -> Any:
     """Return the record in which the class of this name keeps its fit, or None."""
     require(name in CLASSES, f"it holds a {name!r}, which this version does not know")
+    if name in TABLE_MODELS:  # Importing the recipe takes time that other models need not spend.
+        return import_module("widemargin.recipe.saved").TableFit
     return CLASSES[name][1]
 
 
 def check_model(model: Any) -> None:
     """Require a fitted model, all of whose steps are fitted too."""
-    if _is_prepared(model):
-        return check_model(model.estimator)
     is_model = isinstance(model, BaseEstimator) and not isinstance(model, kernels.Kernel)
     require(is_model, f"a {type(model).__name__} is not a model")
     for _, step in getattr(model, "steps", ()):
         if step not in (None, "passthrough"):
             check_model(step)
     check_is_fitted(model)
+    if type(model).__name__ in TABLE_MODELS:
+        check_model(model.estimator)
     if hasattr(model, "best_estimator_") or getattr(model, "refit", False):
         check_model(model.best_estimator_)
-
-
-def _is_prepared(value: Any) -> bool:
-    # Importing the recipe takes time, and without it there can be no prepared model.
-    return isinstance(value, getattr(sys.modules.get("widemargin.recipe"), "PreparedModel", ()))
-
-
-def _build_prepared(content: dict[str, Any]) -> Any:
-    from widemargin.recipe.plain import from_plain
-
-    check_model(content["estimator"])
-    return from_plain(content["parts"], content["estimator"])
 
 
 def _class_named(name: str) -> Any:
@@ -167,4 +154,4 @@ def _remedy(value: Any) -> str:
     )
 
 
-BUILDERS: dict[str, Build] = {"$object": build, "$unsaved": Unsaved, "$prepared": _build_prepared}
+BUILDERS: dict[str, Build] = {"$object": build, "$unsaved": Unsaved}

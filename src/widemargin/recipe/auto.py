@@ -1,0 +1,203 @@
+"""The estimators that take a raw table, and `train`, which picks one of them."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from widemargin.recipe.model import PreparedModel
+from widemargin.recipe.options import ClassifierOptions, Options, RegressorOptions
+from widemargin.recipe.reading import read_problem
+from widemargin.recipe.target import Task
+from widemargin.runtime import Watch
+
+
+def _wants_probabilities(model: "AutoSVC") -> bool:
+    if not model.probability and model.threshold is None:
+        raise AttributeError("predict_proba needs a model with probability=True.")
+    return True
+
+
+class AutoSVC(ClassifierMixin, PreparedModel, ClassifierOptions):
+    """A classifier that takes a table as it is, tunes itself and knows how good it is.
+
+    Parameters
+    ----------
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        What a mistake costs on a row of each class. The search and the labels aim at the least
+        cost. "balanced" makes the classes count equally, and "auto" does so if one dominates.
+    probability : bool, default=False
+        Whether to offer `predict_proba`. It changes no label.
+    positive : label, optional
+        Of two classes, the one that is looked for. By default 1, True or "yes", or else the rarer.
+    threshold : float, optional
+        The probability of the positive class from which a row gets its label. By default the
+        costs set it. Giving it turns `probability` on.
+
+    The other parameters are those of `widemargin.train`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels as the training data spells them.
+    positive_, threshold_ : label and float, or None for three classes or more
+        The positive class, and its probability at the boundary.
+    summary : Summary
+        What training decided, and the scores on held-out rows.
+    """
+
+    task = "classification"
+    score = PreparedModel.score
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.array(self.target.classes)
+
+    @property
+    def positive_(self) -> Any:
+        rule = self._parts.rule
+        return None if not rule or rule.positive is None else self.target.classes[rule.positive]
+
+    @property
+    def threshold_(self) -> float | None:
+        rule = self._parts.rule
+        return rule.threshold if rule else None
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The values whose sign, or whose largest, gives the label.
+
+        With two classes the shape is (n_rows,), and a value is positive for ``classes_[1]``. With
+        more, it is (n_rows, n_classes).
+        """
+        return self._parts.decide(self.transform(X))
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, of shape (n_rows, n_classes), whatever the costs are."""
+        probabilities = self._parts.assess(self.transform(X), probabilities=True).probabilities
+        if probabilities is None:
+            raise ValueError("This model was fitted with probability=False. Fit it again.")
+        return probabilities
+
+
+class AutoSVR(RegressorMixin, PreparedModel, RegressorOptions):
+    """A regression that takes a table as it is, tunes itself and knows how far off it may be.
+
+    Parameters
+    ----------
+    epsilon : float, optional
+        The error that costs nothing, in the units of `y`. It is tuned whenever C or gamma is.
+
+    The other parameters are those of `widemargin.train`.
+
+    Attributes
+    ----------
+    summary : Summary
+        What training decided, and the scores on held-out rows.
+    """
+
+    task = "regression"
+    score = PreparedModel.score
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """For each row, a range that holds the true value in a share `level` of such rows.
+
+        The ranges are conformal, from out-of-fold errors, and wider where the model errs more.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper end.
+        """
+        features = self.transform(X)
+        return self._parts.interval(features, self._parts.predict(features), level)
+
+
+ESTIMATORS: dict[Task, type[PreparedModel]] = {"classification": AutoSVC, "regression": AutoSVR}
+
+
+def train(
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    test: Any = None,
+    groups: Any = None,
+    order: Any = None,
+    **options: Any,
+) -> PreparedModel:
+    """Prepare the data, tune a support vector machine, score it honestly and fit it.
+
+    This is what ``widemargin train`` runs. It picks `AutoSVC` or `AutoSVR` by the target, and fits
+    it. Unless `test` is given, a fifth of the rows is held out from the preparation and the search
+    to give the score, and the model is then fitted again to all the rows.
+
+    Parameters
+    ----------
+    X : data frame, dict of columns, array or sparse matrix of shape (n_rows, n_columns)
+        A table may hold numbers, categories, dates, ids, free text and missing values.
+    y : array-like of shape (n_rows,), or str
+        Labels or quantities, or the name of the column of `X` that holds them. Rows where it is
+        missing are left out.
+    sample_weight : str or array-like of shape (n_rows,), optional
+        A column's name, or values. They weigh the search, the fits and the scores.
+    test : tuple of (X, y), or a table that has the target's column, optional
+        Rows to score on. All of `X` is then used for training.
+    groups : str or array-like of shape (n_rows,), optional
+        A column's name, or values. Rows of one group are never split between training and scoring.
+    order : str, array-like of shape (n_rows,) or True, optional
+        A column's name, or times, or True for the order of the rows. Every score then comes from
+        rows that are later than those trained on.
+    split : {"auto", "random"}, default="auto"
+        Without `groups` and `order`, "auto" looks for an id or a time that would flatter a random
+        split, and splits by that. Equal rows stay on one side either way.
+    task : {"classification", "regression"}, optional
+        By default the values of `y` decide.
+    columns : dict, optional
+        The kind of some columns: "number", "category", "date", "text", "id" or "ignore".
+    decimal : {".", ","}, optional
+        The decimal mark of numbers written as text, where they do not show it.
+    day_first : bool, optional
+        Whether 03/04/2024 is in April, where the other dates do not show it.
+    scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
+        How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
+    kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
+    C, gamma : float, optional
+        For the scaled data. Each is tuned unless it is given.
+    degree : int, default=3
+    coef0 : float, default=0.0
+    folds : int, default=5
+    metric : str, optional
+        The headline: "accuracy", "balanced_accuracy", "f1_macro", "roc_auc" or "cost"; "r2",
+        "rmse" or "mae". By default accuracy or R², balanced accuracy if a class dominates, and
+        the cost if `class_weight` is a dict.
+    class_weight, probability, positive, threshold
+        As in `AutoSVC`.
+    epsilon : float, optional
+        As in `AutoSVR`.
+    landmarks : bool, optional
+        Whether to approximate on landmarks. By default only if an exact fit would take too long.
+    n_landmarks : int, optional
+    device : str, optional
+        Where to fit, such as "cuda"; the search stays on the CPU. Needs CuPy or PyTorch.
+    scheduler : str, optional
+        The address of a Dask scheduler to work on.
+    max_time : float, optional
+        Seconds. The search is cut short to leave time for the fits.
+    n_jobs : int, optional
+        Threads; by default every allowed core.
+    random_state : int, default=0
+    verbose : bool, default=False
+        Whether to show progress bars.
+
+    Returns
+    -------
+    PreparedModel
+        It predicts from data like `X`; its ``summary`` says what was done and how well.
+    """
+    settings = Options.of(options)
+    watch = Watch(settings.max_time)
+    problem = read_problem(X, y, sample_weight, groups, order, settings)
+    task = problem.target.task
+    return ESTIMATORS[task](**settings.for_task(task))._fit(problem, test, watch)

@@ -1,0 +1,87 @@
+"""The columns that may name an entity or give the time, and are worth the test in `dependence`.
+
+Values cannot tell a patient, who will be new next time, from a town, which will not. So this goes
+by what is usual: entities are many, have few rows each, and are called by codes.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+# With fewer levels, or with more rows to a level than levels, a column is a store or a region:
+# the next rows will have the same values.
+LEAST_ENTITIES = 30
+# A study of people can be this small, and the next rows still come from other people.
+LEAST_PEOPLE = 8
+# Levels that are words are entities only if they have no more rows than this, on average.
+MOST_ROWS_A_NAME = 10
+# With a smaller share of rows in entities that repeat, a random split has little to gain.
+LEAST_REPEATED = 0.1
+# Every fold in time needs a moment of its own.
+LEAST_MOMENTS = 6
+# Each test takes a tenth of a second, so only the likeliest columns of each sort get one.
+MOST_TESTS = 3
+
+_PEOPLE = {"patient", "subject", "subj", "participant", "person", "user", "customer", "client"}
+_PEOPLE |= {"speaker", "student", "employee", "animal", "individual", "donor", "volunteer"}
+_CODES = {"id", "key", "code", "no", "nr", "uuid", "guid", "account", "serial", "unit", "device"}
+_TIMES = {"time", "timestamp", "date", "t", "year", "month", "week", "day", "period", "step"}
+_BIRTHS = {"birth", "birthday", "birthdate", "born", "dob", "built"}
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A column, and for each row its time or the number of its entity."""
+
+    name: str
+    values: np.ndarray
+    is_time: bool
+
+
+def may_be_entity(name: str, kind: str, codes: np.ndarray, *, has_digits: bool) -> bool:
+    """Whether a column of ids, categories or whole numbers may name an entity.
+
+    `codes` numbers its values, and `has_digits` says whether they all hold a digit.
+    """
+    sizes = np.unique(codes, return_counts=True)[1]
+    if sizes[sizes > 1].sum() < LEAST_REPEATED * len(codes) or 2 * sizes.max() > len(codes):
+        return False
+    words = _words(name)
+    if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "num", "name"}:
+        return len(sizes) >= LEAST_PEOPLE
+    if len(sizes) < max(LEAST_ENTITIES, np.sqrt(len(codes))):
+        return False
+    if kind == "id" or words & _CODES:
+        return True
+    if kind == "number":  # Unlike those of an age or a count, equal values then come in one run.
+        return np.count_nonzero(np.diff(codes)) < 2 * len(sizes)
+    return has_digits or sizes.mean() <= MOST_ROWS_A_NAME
+
+
+def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
+    """Whether a column of dates or numbers may say when each row happened."""
+    words = _words(name)
+    if words & _BIRTHS or np.isnan(times).mean() > LEAST_REPEATED:
+        return False
+    known = times[~np.isnan(times)]
+    if len(np.unique(known)) < LEAST_MOMENTS:
+        return False
+    if kind == "date" or words in ({"year"}, {"timestamp"}):
+        return True
+    # A duration or a day of the month has such a name too, but the file is not sorted by it.
+    steps = np.diff(known)
+    return bool(words & _TIMES) and bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def likeliest(suspects: list[Suspect]) -> list[Suspect]:
+    """The first few times, and the few entities with the most telling names."""
+    times = [suspect for suspect in suspects if suspect.is_time]
+    entities = [suspect for suspect in suspects if not suspect.is_time]
+    entities.sort(key=lambda suspect: not _words(suspect.name) & (_PEOPLE | _CODES))
+    return entities[:MOST_TESTS] + times[:MOST_TESTS]
+
+
+def _words(name: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z]{4})(?=id$))", " ", name)
+    return set(re.findall(r"[^\W\d_]+", spaced.casefold()))
