@@ -81,6 +81,10 @@ class Loop(internals.Dispatcher):
         with internals.compiler_lock, clock.stopped(), _few_collections():
             return super().compile(signature)
 
+    def __reduce__(self) -> str:
+        """Pickle a loop by its name, like a plain function, so that a worker loads its own code."""
+        return self.py_func.__qualname__
+
 
 @contextlib.contextmanager
 def _few_collections() -> Iterator[None]:

@@ -73,9 +73,8 @@ def compile_all(
     if jobs and cache.writable_folder() is None:
         raise _nowhere_to_write()
     with ThreadPoolExecutor(n_cores) as pool:
-        futures = [pool.submit(_compile_in_new_process, *job, on_entry) for job in jobs]
-        for future in futures:
-            future.result()
+        # After a failure or Ctrl-C, `map` starts no more of them.
+        list(pool.map(lambda job: _compile_in_new_process(job[0], job[1], on_entry), jobs))
 
     paths = []
     for loop, signature in closed_list():

@@ -77,7 +77,7 @@ class Cache:
     def save(self, signature: Signature, code: bytes) -> None:
         """Keep code that this process has compiled, if there is anywhere to keep it."""
         folder = writable_folder()
-        if folder is None or not self.sources:
+        if folder is None:
             return
         draft = folder / f"{uuid.uuid4().hex}.draft"
         try:
@@ -114,9 +114,9 @@ def announce_compiling() -> None:
     else:
         outlook = "The result is kept. `widemargin compile` does all of it at once."
     print(
-        f"widemargin: found no machine code for Numba {numba.__version__}, this Python and this "
-        "CPU, so its loops are compiled as they are needed. That takes about 10 s for a first fit, "
-        f"and about 30 s for all features. {outlook}",
+        f"widemargin: compiling the loops that have no machine code for Numba {numba.__version__} "
+        "and this CPU, as they are needed. On a recent CPU, that takes up to 10 s for a first fit "
+        f"and 30 s for all features. {outlook}",
         file=sys.stderr,
     )
 
@@ -124,7 +124,7 @@ def announce_compiling() -> None:
 def sources_digest(module: Path) -> str:
     """Return a digest of a module and of the compiled modules that it imports, at any depth.
 
-    It is empty if the sources cannot be read, as in a frozen application.
+    Where there are no sources to read, as in a frozen application, the version stands for them.
     """
     digests: dict[Path, bytes] = {}
     waiting = [module]
@@ -134,7 +134,7 @@ def sources_digest(module: Path) -> str:
             try:
                 digests[path], imported = _read_module(path)
             except OSError:
-                return ""
+                return sys.modules["widemargin"].__version__
             waiting += imported
     return hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
 
