@@ -55,6 +55,10 @@ class Expansion:
     coefficients: sp.csc_array
     intercept: np.ndarray
 
+    def dual_form(self) -> tuple[Any, sp.csc_array]:
+        """Return the support vectors and their dual coefficients."""
+        return self.centres, self.coefficients
+
     def __call__(self, X: Any) -> np.ndarray:
         """Return f(X) in float64, of shape (n_rows, n_outputs)."""
         return np.concatenate([self.evaluate(batch)[0].T for batch in self.batches(X)])
@@ -179,3 +183,17 @@ class Expansion:
     def __reduce__(self) -> tuple[Any, ...]:
         # What is cached is laid out for this CPU, and may come back read-only.
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class ShrunkExpansion(Expansion):
+    """A linear function of columns so large that its dual form loses the weights in float64.
+
+    Its centres are the support vectors with those columns shrunk. The dual form is only shown.
+    """
+
+    support_vectors: Any
+    dual_coefficients: sp.csc_array
+
+    def dual_form(self) -> tuple[Any, sp.csc_array]:
+        return self.support_vectors, self.dual_coefficients

@@ -85,7 +85,9 @@ def test_probabilities_are_those_of_pairs_one_by_one(monkeypatch):
     assert_allclose(together.predict_proba(X), one_by_one.predict_proba(X), atol=SAME)
 
 
-@pytest.mark.parametrize("limit", [{"max_iter": 10}, {"max_time": 1e-9}], ids=str)
+@pytest.mark.parametrize(
+    "limit", [{"max_iter": 10}, {"max_time": 1e-9, "warm_start": True}], ids=str
+)
 def test_limits_hold_and_the_violation_stays_a_bound(limit):
     X, y, _ = classes(MIXED)
     with pytest.warns(ConvergenceWarning, match=next(iter(limit))):

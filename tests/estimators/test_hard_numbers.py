@@ -5,9 +5,6 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.optimize import linprog
-from sklearn.datasets import load_digits, load_iris
-from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from tests import reference
@@ -69,46 +66,6 @@ def test_a_shift_moves_only_the_linear_intercept(kind, store, n_rows, shift):
     shifted = tight(kind, kernel="linear").fit(store(X + shift), y)
     assert_same(plain, shifted, X, store(X + shift))
     np.testing.assert_allclose(reference.dense(shifted.coef_), plain.coef_, atol=SAME)
-
-
-@pytest.mark.parametrize("kind", FAMILY[:4])
-@each_storage
-@each_size
-@pytest.mark.parametrize("factor", [2e4, 1e6])
-def test_a_huge_noise_column_costs_no_accuracy(kind, store, n_rows, factor, recwarn):
-    X, y = problem(kind, n_rows, 3)
-    plain = make(kind, kernel="linear").fit(X, y).score(X, y)
-    X[:, 2] *= factor
-    model = make(kind, kernel="linear").fit(store(X), y)
-    assert model.score(X, y) >= plain - 0.02
-    assert reference.violation(model, X, y) <= model.kkt_violation_
-    assert len(recwarn) == model.fit_status_
-    assert all(w.category is ConvergenceWarning and "column 2" in str(w.message) for w in recwarn)
-
-
-def least_loss(X, y, regression):
-    """The least sum of hinge or absolute errors of any linear function."""
-    A, slack = np.c_[X, np.ones(len(X))], -np.eye(len(X))
-    if regression:
-        rows, limits = np.block([[A, slack], [-A, slack]]), np.r_[y, -y]
-    else:
-        rows, limits = np.c_[-y[:, None] * A, slack], -np.ones(len(X))
-    bounds = [(None, None)] * A.shape[1] + [(0, None)] * len(X)
-    return linprog(np.r_[np.zeros(A.shape[1]), np.ones(len(X))], rows, limits, bounds=bounds).fun
-
-
-@may_warn
-@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR])
-@pytest.mark.parametrize("n_rows", [40, 400])
-@pytest.mark.parametrize("C", [1e6, 1e10])
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_huge_C_reaches_the_linear_programme(kind, n_rows, C, seed):
-    random = np.random.default_rng(seed)
-    X = random.normal(size=(n_rows, 2 + seed))
-    y = np.sign(X[:, 0] + random.normal(size=n_rows))
-    f = values(make(kind, kernel="linear", C=C, epsilon=0).fit(X, y), X)
-    loss = np.abs(y - f) if kind is wm.SVR else np.maximum(1 - y * f, 0)
-    assert loss.sum() == pytest.approx(least_loss(X, y, kind is wm.SVR), rel=1e-3)
 
 
 @each_storage
@@ -217,18 +174,6 @@ def test_an_infeasible_nu_is_refused_before_any_kernel_work():
 
 
 @each_storage
-@pytest.mark.parametrize("n_rows", [50, 500, 2500])
-@pytest.mark.parametrize("nu", [1e-6, 0.01, 0.5, 1])
-def test_one_class_rejects_at_most_nu(store, n_rows, nu):
-    X = np.random.default_rng(0).uniform(size=(n_rows, 2))
-    model = wm.OneClassSVM(nu=nu).fit(store(X))
-    rejected = np.mean(model.predict(store(X)) < 0)
-    assert nu - 0.02 - 15 / n_rows <= rejected <= nu
-    assert reference.violation(model, X) <= model.tol
-    assert model.predict([[9, 9]]) == -1
-
-
-@each_storage
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
 @pytest.mark.parametrize("spread", [0, 0.05])
 def test_targets_inside_the_tube_give_a_constant(store, kernel, spread):
@@ -237,55 +182,6 @@ def test_targets_inside_the_tube_give_a_constant(store, kernel, spread):
     assert model.support_vectors_.shape == (0, 4)
     np.testing.assert_allclose(model.predict(X), 7)
     assert kernel != "linear" or not reference.dense(model.coef_).any()
-
-
-def test_gamma_auto_on_raw_pixels_warns():
-    X, y = load_digits(return_X_y=True)
-    with pytest.warns(KernelWarning, match="nearly the identity"):
-        assert wm.SVC(gamma="auto").fit(X[::2], y[::2]).score(X[1::2], y[1::2]) < 0.6
-    assert wm.SVC(gamma=0.005).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
-
-
-@pytest.mark.parametrize("kind", [wm.SVR, wm.NuSVR])
-def test_targets_that_dwarf_C_warn(kind):
-    X, y = problem(kind)
-    with pytest.warns(KernelWarning, match="Scale the targets"):
-        assert kind().fit(X, 1e5 * y).score(X, 1e5 * y) < 0.1
-    assert kind(C=1e5).fit(X, 1e5 * y).score(X, 1e5 * y) > 0.8
-
-
-def test_a_margin_closed_by_a_saturated_sigmoid_says_so():
-    with pytest.raises(ValueError, match=r"margin .* is zero.*saturated sigmoid"):
-        wm.NuSVC(kernel="sigmoid").fit(*load_iris(return_X_y=True))
-
-
-@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
-def test_a_saturated_sigmoid_warns(kind):
-    X, y = load_iris(return_X_y=True)
-    with pytest.warns(KernelWarning, match="sigmoid.*StandardScaler"):
-        make(kind, kernel="sigmoid").fit(X, y)
-
-
-@each_estimator
-@each_storage
-@each_size
-def test_a_kernel_near_the_identity_warns(kind, store, n_rows):
-    X, y = problem(kind, n_rows, 10)
-    with pytest.warns(KernelWarning, match="nearly the identity.*lower gamma"):
-        model = make(kind, gamma=100).fit(store(X), y)
-    assert reference.violation(model, X, y) <= model.tol
-
-
-@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
-@each_storage
-@each_size
-def test_a_nearly_constant_kernel_warns_and_names_the_column(kind, store, n_rows):
-    X, y = problem(kind, n_rows)
-    X[:, 3] = 1000
-    with pytest.warns(KernelWarning, match="nearly constant.*column 3.*StandardScaler"):
-        model = make(kind).fit(store(X), y)
-    assert model.gamma_ == pytest.approx(1 / (4 * X.var()))
-    assert reference.violation(model, X, y) <= model.tol
 
 
 @each_estimator

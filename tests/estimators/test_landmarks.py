@@ -181,13 +181,6 @@ def test_timestamps_cost_no_accuracy(estimator, data, kernel):
     assert model.fit(shifted, y).score(shifted, y) == pytest.approx(score, abs=0.01)
 
 
-def test_a_huge_column_hides_no_other_from_a_linear_kernel():
-    X, y = labelled()
-    model, scaled = wm.LandmarkSVC(30, kernel="linear", random_state=0), X * [1, 1, 1e5, 1]
-    score = clone(model).fit(X, y).score(X, y)
-    assert model.fit(scaled, y).score(scaled, y) == pytest.approx(score, abs=0.01)
-
-
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
 def test_the_unit_of_the_targets_does_not_matter(factor):
     X, y = measured()

@@ -129,6 +129,6 @@ def test_folds_that_run_out_of_time_leave_useful_probabilities(kind, n_rows, mon
     monkeypatch.setattr(Output, "of", and_run_out(Output.of))  # once the whole is solved
     monkeypatch.setattr(Outputs, "of_cells", and_run_out(Outputs.of_cells))
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        limited = make(kind, probability=True, max_time=1e6).fit(X, y)
+        limited = make(kind, probability=True, max_time=1e6, warm_start=True).fit(X, y)
     losses = [log_loss(y, model.predict_proba(X)) for model in (limited, unlimited)]
     assert losses[0] < 1.1 * losses[1] < 0.4

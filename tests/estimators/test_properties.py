@@ -47,14 +47,14 @@ def test_a_random_problem_passes_on_the_routes_of_large_ones(number, monkeypatch
 @pytest.mark.parametrize("fault", ["intercept_", "dual_coef_"])
 def test_the_float64_check_sees_a_wrong_model(kind, fault):
     X, y = problem(kind, 100)
-    model = make(kind).fit(X, y)
+    model = tight(kind).fit(X, y)
     assert reference.violation(model, X, y) < 1e-6
     setattr(model, fault, getattr(model, fault) * 0.98 + 0.01 * (fault == "intercept_"))
     try:
         found = reference.violation(model, X, y)
     except AssertionError:  # a bound or a sum is broken
         found = np.inf
-    assert found > model.tol
+    assert found > 1e-3
 
 
 @each_estimator

@@ -61,3 +61,34 @@ def test_classes_that_a_sample_of_the_labels_misses_are_found(dtype):
     expected = np.unique(y, return_inverse=True)
     for found, wanted in zip(check_labels(wm.SVC(), y, len(y)), expected, strict=True):
         assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.fixture
+def imported(tmp_path):
+    """Return a function that fits a precomputed kernel, and reads it back from a LIBSVM file."""
+
+    def fit(K, y):
+        wm.io.write_libsvm_model(wm.SVC(kernel="precomputed").fit(K, y), tmp_path / "model")
+        return wm.io.read_libsvm_model(tmp_path / "model")
+
+    return fit
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_precomputed_matrix_with_row_numbers_is_refused(counts, imported):
+    X = np.random.default_rng(0).normal(size=(30, 4))
+    X, y = np.round(3 * X) if counts else X, (X[:, 0] > 0) * 1
+    K = X @ X.T
+    numbered, model = np.c_[1:31, K], imported(K, y)
+    with pytest.raises(ValueError, match="row numbers"):
+        wm.SVC(kernel="precomputed").fit(numbered, y)
+    for rows in [np.s_[:], np.s_[20:]] + [np.s_[::-3], np.s_[7:8]] * (not counts):
+        with pytest.raises(ValueError, match="row numbers"):
+            model.predict(numbered[rows])
+        assert np.mean(model.predict(K[rows]) == y[rows]) > 0.85
+
+
+def test_kernel_values_that_count_up_are_no_row_numbers(imported):
+    x = np.arange(1.0, 13)
+    K, y = np.outer(x, x), (x > 6) * 1
+    np.testing.assert_array_equal(imported(K, y).predict(K), y)

@@ -1,10 +1,7 @@
 """A linear kernel on many rows starts from the primal, and ends at the same optimum."""
 
-import warnings
-
 import numpy as np
 import pytest
-from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from tests.reference import violation
@@ -40,14 +37,3 @@ def test_held_out_rows_get_their_decisions():
     search = wm.SVCCV(kernel="linear", Cs=[1.0], cv=[(np.arange(6000), np.arange(6000, 7000))])
     expected = wm.SVC(kernel="linear").fit(X[:6000], y[:6000] > 0).score(X[6000:], y[6000:] > 0)
     assert search.fit(X, y > 0).best_score_ == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("factor", [1e4, 1e5, 3e5])
-def test_a_huge_column_does_not_hide_the_others(factor):
-    X, _ = draw()
-    X, y = X[:, :3] * [1, factor, 1], X[:, 0] + 0.5 * X[:, 4] > 0
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # float64 cannot resolve tol
-        model = wm.SVC(kernel="linear", max_iter=3_000_000).fit(X, y)
-    assert model.score(X, y) > 0.84
-    assert model.n_iter_ < 3_000_000

@@ -16,11 +16,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, Data, Engine, together
-from widemargin.estimators import diagnosis
+from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
-from widemargin.estimators.rehearsal import Rehearsal
 from widemargin.estimators.sample import Sample, overwrite_unweighted
+from widemargin.estimators.time_limit import SubsampleFallback
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.expansion import Expansion
@@ -35,6 +35,8 @@ POLISHED_ROWS = 300  # up to here, reaching machine precision costs less than ch
 class Fit:
     """What the problems of one fit have in common."""
 
+    data: Data
+    kernel: Any
     engine: Engine
     sample: Sample
     settings: Settings
@@ -61,10 +63,8 @@ class KernelMachine(BaseEstimator):
 
     def _install(self, expansion: Expansion, support: np.ndarray, n_support: np.ndarray) -> None:
         """Set the fitted function, and scikit-learn's attributes that describe it."""
-        centres, dual_coef = (
-            expansion.centres,
-            self._dual_coefficients(expansion.coefficients, n_support),
-        )
+        centres, coefficients = expansion.dual_form()
+        dual_coef = self._dual_coefficients(coefficients, n_support)
         if not isinstance(expansion.kernel, Kernel):
             centres = np.empty((0, 0))
         elif sp.issparse(centres):
@@ -166,25 +166,34 @@ class BaseSVM(KernelMachine, ABC):
 
         def fit(model: BaseSVM, sample: Sample, watch: Watch) -> Outputs:
             settings = model._settings(watch, polish=len(sample.rows) <= POLISHED_ROWS)
-            outputs = model._solve(Fit(engine, sample, settings, sample_weight, previous))
-            restore_zero_sums(outputs, engine, sample.weights)
-            model._collect(outputs, data, engine, sample, kernel)
-            return outputs
+            shared = Fit(data, kernel, engine, sample, settings, sample_weight, previous)
+            if isinstance(kernel, Linear) and self._sums_to_zero:
+                return large_columns.fit_linear(model, shared)
+            return model._fit_as_given(shared)
 
-        rehearsal = None  # with `warm_start`, the next fit needs what this one reaches
-        if self._rehearses and self.max_time is not None and not self.warm_start:
-            rehearsal = Rehearsal(self, sample, watch, fit)
+        fallback = None
+        # With `warm_start`, the next fit needs what this one reaches, however little that is.
+        if self.max_time is not None and not self.warm_start:
+            fallback = SubsampleFallback(self, sample, fit)
+            fallback.prepare(watch)
         outputs = fit(self, sample, watch)
         watch.show(1, f"violation {self.kkt_violation_:.2g}")
         if self.fit_status_ == 0:
-            self._diagnose(outputs, data, engine, sample)
-        elif rehearsal and watch.expired() and rehearsal.replaces(self, data):
-            diagnosis.warn_subsampled(self, rehearsal.n_rows)
+            diagnosis.warn_if_useless(self, outputs, data, engine, sample)
+        elif fallback and watch.expired() and fallback.replace_if_better(data):
+            diagnosis.warn_subsampled(self, len(fallback.rows))
         else:
             diagnosis.warn_unfinished(self, outputs, data)
 
+    def _fit_as_given(self, fit: Fit) -> Outputs:
+        """Solve on the rows of `fit`, and set the fitted attributes."""
+        outputs = self._solve(fit)
+        restore_zero_sums(outputs, fit.engine, fit.sample.weights)
+        self._collect(outputs, fit.data, fit.engine, fit.sample, fit.kernel)
+        return outputs
+
     _sums_to_zero = True  # whether the coefficients do, so that a linear kernel may be shifted
-    _rehearses = False  # whether it has `_losses`, and a fit that is cut off may be useless
+    _is_dual = True  # whether the coefficients are those of the dual problem
 
     @abstractmethod
     def _targets(
@@ -196,10 +205,8 @@ class BaseSVM(KernelMachine, ABC):
     def _solve(self, fit: Fit) -> Outputs:
         """Solve one problem for each output of the fitted function."""
 
-    def _diagnose(self, outputs: Outputs, data: Data, engine: Engine, sample: Sample) -> None:
-        diagnosis.warn_if_useless(self, outputs, data, engine, sample.rows, self._spread(sample))
-
     def _spread(self, sample: Sample) -> float:
+        """Return how much the decision function should vary."""
         return 1.0
 
     def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

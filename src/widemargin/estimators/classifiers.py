@@ -30,7 +30,6 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     probability: Any
     random_state: Any
     _one_class_note = ""
-    _rehearses = True
 
     @abstractmethod
     def _fit_pair(
@@ -127,10 +126,6 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
         return 1
 
-    def _losses(self, X: Any, codes: np.ndarray) -> np.ndarray:
-        labels = np.concatenate([self._label(batch) for batch in self.expansion_.batches(X)])
-        return labels != self.classes_[codes]
-
     def _name_pair(self, pair: int) -> str:
         first, second = (
             self.classes_.tolist()[side[pair]] for side in class_pairs(len(self.classes_))
@@ -208,8 +203,8 @@ class SVC(_ExactSVC):
     warm_start : bool, default=False
         Start from the last fit's coefficients.
     max_time : float, default=None
-        Seconds after which the fit stops, warns, and keeps the model it has reached. From 8,000
-        rows, and without `warm_start`, it keeps one fitted on a subsample if that predicts better.
+        Seconds after which the fit stops, warns, and keeps the model it has reached. Without
+        `warm_start`, it keeps one fitted on a subsample if that predicts better.
 
     Attributes
     ----------

@@ -9,25 +9,59 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
+from widemargin.estimators.sample import Sample
 from widemargin.kernels import Kernel, Sigmoid
 from widemargin.messages import warn
 from widemargin.solver import Status
+from widemargin.solver.sampling import Subsampler
 
-PROBES = 32  # rows whose kernel values stand for the rest
-FLAT_DECISION = 0.1  # a decision function that varies less, against its margin, may have no signal
-FLAT_KERNEL = 0.01  # kernel values that vary less, against their size, count as constant
-ISOLATED = 0.08  # if similarities to all other rows sum to less, the intercept decides for new rows
-MOST_PROBED = 100_000  # rows among which a probe looks for neighbours
-WIDE_TARGETS = 1000  # a spread of targets that no usual C can follow
-SATURATED = 0.99  # a typical |tanh| beyond this leaves the sigmoid kernel little to say
-HUGE = 1e8  # kernel values that leave float64 half its digits for differences of order 1
-ASYMMETRIC = 1e-3  # of the largest value: well beyond the rounding of a float32 matrix
-DOMINANT = 100  # a column this many times larger than the typical one sets the kernel's scale
+# The kernel is probed on this many rows, and their neighbours are sought among at most so many.
+PROBES = 32
+MOST_PROBED = 100_000
+# This many rows show whether a model is useless, and take little time to predict.
+SCORED_ROWS = 500
+# A decision function that varies by less than this share of its margin may have no signal.
+FLAT_DECISION = 0.1
+# A kernel counts as constant if its values vary by less than this share of their size.
+FLAT_KERNEL = 0.01
+# With gamma="scale" and centred columns, two rows' kernel value is under half a row's with itself.
+# Above this share, offsets have inflated the variance that gamma comes from.
+WIDE_KERNEL = 0.7
+# A model has collapsed if it makes at least this share of a constant's error on its training rows.
+COLLAPSED = 0.8
+# With less than this for C times the rows, a model collapses whatever its kernel.
+LEAST_TOTAL_C = 1
+# Under an identity kernel ‖w‖² = Σ b². The kernel is probed if the two agree within this share, or
+# within the second where nearly all rows are support vectors.
+LIKE_IDENTITY = 0.02
+LIKE_IDENTITY_IF_ALL_SUPPORT = 0.2
+NEARLY_ALL = 0.9
+# A row is isolated if its kernel values with all others sum to less than this share of its own.
+ISOLATED = 0.08
+# With fewer rows than this, a model's marks say nothing about its kernel.
+FEWEST_ROWS = 10
+# No usual C can follow targets that spread further than this.
+WIDE_TARGETS = 1000
+# A typical |tanh| beyond this leaves the sigmoid kernel little to say. The second limit holds if
+# the model looks wrong as well.
+SATURATED = 0.99
+NEARLY_SATURATED = 0.9
+# Kernel values beyond this leave float64 half its digits for differences of order 1.
+HUGE = 1e8
+# Kernel values beyond this overflow when they are summed with their coefficients.
+OVERFLOWING = 1e290
+# An asymmetry of this share of the largest value is well beyond the rounding of a float32 matrix.
+ASYMMETRIC = 1e-3
+# A column this many times larger than the typical one sets the kernel's scale.
+DOMINANT = 100
+# A violation under this share of the margin changes few predictions.
+HARMLESS_VIOLATION = 0.1
 _SCALE = "Scale the features, for example with StandardScaler"
 
 
@@ -50,7 +84,7 @@ def warn_if_asymmetric(engine: Engine, kernel: Any, rows: np.ndarray) -> None:
     if isinstance(kernel, Kernel):
         return
     probes = _probes(rows)
-    values = engine.values(engine.own, probes, probes)
+    values = engine.submatrix(probes, probes)
     if np.abs(values - values.T).max() > ASYMMETRIC * np.abs(values).max():
         _warn(
             "The kernel is not symmetric, so the model is not an optimum of any SVM problem. Give "
@@ -60,7 +94,7 @@ def warn_if_asymmetric(engine: Engine, kernel: Any, rows: np.ndarray) -> None:
 
 
 def refuse_overflow(engine: Engine, kernel: Any) -> None:
-    if engine.magnitude < 1e290:
+    if engine.magnitude < OVERFLOWING:
         return
     settings = kernel.get_params() if isinstance(kernel, Kernel) else {}
     named = [f"{name}={settings[name]:g}" for name in ("degree", "gamma") if settings.get(name)]
@@ -85,7 +119,8 @@ def warn_unfinished(estimator: Any, outputs: Outputs, data: Data) -> None:
     violation = outputs.violations[worst]
     remedy = f"{_dominant_column(estimator, data)}{_SCALE}"
     remedy += ", or lower C." if hasattr(estimator, "C") else "."
-    verdict = "Raise tol." if violation < 0.1 else "The model may be far from the optimum."
+    harmless = violation < HARMLESS_VIOLATION
+    verdict = "Raise tol." if harmless else "The model may be far from the optimum."
     resume = "Raise max_time, or fit again with warm_start=True to go on."
     # Users filter this warning by scikit-learn's text.
     theirs = " Consider pre-processing your data with StandardScaler or MinMaxScaler."
@@ -108,53 +143,94 @@ def warn_subsampled(estimator: Any, n_rows: int) -> None:
 
 
 def warn_if_useless(
-    estimator: Any,
-    outputs: Outputs,
-    data: Data,
-    engine: Engine,
-    rows: np.ndarray,
-    spread: float,
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, sample: Sample
 ) -> None:
-    """Look at the kernel, if the solution has the marks of a constant or an identity matrix.
+    """Warn if a finished model is unlikely to predict well, and name the cause."""
+    if is_regressor(estimator):
+        _warn_if_targets_dwarf_C(estimator, outputs, sample.targets[sample.rows])
+    if not isinstance(estimator.kernel_, Kernel) or len(sample.rows) < FEWEST_ROWS:
+        return
+    if fault := _kernel_fault(estimator, outputs, data, engine, sample):
+        cause, change = fault
+        remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change} gamma."
+        _warn(f"{cause}, so the model is unlikely to predict well. {remedy}", KernelWarning)
 
-    `spread` is how much the decision function should vary.
+
+def _kernel_fault(
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, sample: Sample
+) -> tuple[str, str] | None:
+    """Return what is wrong with the kernel, and which way gamma should go.
+
+    The kernel is probed only if the largest output has the marks of a bad one.
     """
-    if not isinstance(estimator.kernel_, Kernel) or len(rows) < 10:
-        return
     largest = int(outputs.lengths.argmax())
-    own = float(np.square(outputs.coefficients[outputs.span(largest)]).sum())
-    if own == 0:
-        return
-    norm = outputs.squared_norms[largest]
-    flat = outputs.swings[largest] < FLAT_DECISION * spread
+    sum_of_squares = float(np.square(outputs.coefficients[outputs.span(largest)]).sum())
+    if sum_of_squares == 0:
+        return None
+    squared_norm = outputs.squared_norms[largest]
+    flat = outputs.swings[largest] < FLAT_DECISION * estimator._spread(sample)
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
-    all_support = outputs.counts[largest] > 0.9 * outputs.lengths[largest]
-    if not (flat or sigmoid or abs(norm / own - 1) < (0.2 if all_support else 0.02)):
-        return
-    probes = _probes(rows)
-    values = engine.values(engine.own, probes, probes)
-    if sigmoid and np.median(np.abs(values)) > (0.9 if flat or norm < 0 else SATURATED):
-        cause, change = (
-            "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows",
-            "lower",
-        )
-    elif flat and np.ptp(values) <= FLAT_KERNEL * np.abs(values).max():
-        cause, change = "The kernel is nearly constant: all rows look alike to it", "raise"
-    elif _isolated(engine, rows[:MOST_PROBED]):
-        cause, change = "The kernel is nearly the identity: no row resembles any other", "lower"
+    scaled = estimator.gamma == "scale" and estimator.gamma_ > 0
+    all_support = outputs.counts[largest] > NEARLY_ALL * outputs.lengths[largest]
+    allowed = LIKE_IDENTITY_IF_ALL_SUPPORT if all_support else LIKE_IDENTITY
+    like_identity = abs(squared_norm / sum_of_squares - 1) < allowed
+    if not (flat or sigmoid or scaled or like_identity):
+        return None
+
+    probes = _probes(sample.rows)
+    K = engine.submatrix(probes, probes)
+    saturated = NEARLY_SATURATED if flat or squared_norm < 0 else SATURATED
+    if sigmoid and np.median(np.abs(K)) > saturated:
+        return "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows", "lower"
+    constant = flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max()
+    wide = scaled and K.sum() > WIDE_KERNEL * len(K) * K.trace()
+    if constant or (wide and _collapsed(estimator, data, sample)):
+        return "The kernel is nearly constant: all rows look alike to it", "raise"
+    if (flat or sigmoid or like_identity) and _isolated(engine, sample.rows[:MOST_PROBED]):
+        return "The kernel is nearly the identity: no row resembles any other", "lower"
+    return None
+
+
+def _collapsed(estimator: Any, data: Data, sample: Sample) -> bool:
+    """Tell whether the kernel leaves the model hardly better than a constant on its own rows."""
+    targets, weights = sample.targets[sample.rows], sample.weights[sample.rows]
+    if getattr(estimator, "C", 1) * weights.sum() < LEAST_TOTAL_C:
+        return False
+    if is_classifier(estimator):
+        constant_error = 1 - np.bincount(targets, weights).max() / weights.sum()
+    elif is_regressor(estimator):
+        constant_error = np.average(np.abs(targets - np.median(targets)), weights=weights)
     else:
-        return
-    remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change} gamma."
-    message = f"{cause}, so the model is unlikely to predict well. {remedy}"
-    _warn(message, KernelWarning)
+        return False
+    return training_error(estimator, data, sample) > COLLAPSED * constant_error
 
 
-def warn_if_targets_dwarf_C(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
+def training_error(model: Any, data: Data, sample: Sample) -> float:
+    """Estimate the share of wrong labels, or the mean absolute error, on the sample's rows.
+
+    For a one-class model, it is how far the share of rejected rows is from `nu`.
+    """
+    chances = sample.weights
+    if is_classifier(model):  # Each class gets as many of the scored rows.
+        totals = np.bincount(sample.targets, sample.weights)
+        chances = chances / np.where(totals > 0, totals, 1)[sample.targets]
+    subsampler = Subsampler(chances, random=1)
+    rows = subsampler.take(SCORED_ROWS)
+    weights = sample.weights[rows] / subsampler.probabilities(rows)
+    X, targets = data.take(rows), sample.targets[rows]
+    if is_classifier(model):
+        return float(np.average(model._label(X) != model.classes_[targets], weights=weights))
+    if is_regressor(model):
+        return float(np.average(np.abs(model._values(X) - targets), weights=weights))
+    return float(abs(np.average(model._label(X) < 0, weights=weights) - model.nu))
+
+
+def _warn_if_targets_dwarf_C(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
     """Catch regression on prices and the like, where the usual C leaves a constant."""
     if np.ptp(y) < WIDE_TARGETS:
         return
     spread = np.ptp(np.percentile(y, [25, 75]))
-    if spread > WIDE_TARGETS and outputs.swings[0] < FLAT_DECISION * spread > estimator.C:
+    if spread > WIDE_TARGETS and max(outputs.swings[0], estimator.C) < FLAT_DECISION * spread:
         _warn(
             f"The targets spread over {spread:.2g}, but at C={estimator.C:g} the model is nearly "
             "constant. Scale the targets, for example with TransformedTargetRegressor, or raise C.",
@@ -168,7 +244,7 @@ def _probes(rows: np.ndarray) -> np.ndarray:
 
 def _isolated(engine: Engine, rows: np.ndarray) -> bool:
     probes = _probes(rows)
-    totals = np.abs(engine.values(engine.own, rows, probes)).sum(axis=1)
+    totals = np.abs(engine.submatrix(probes, rows)).sum(axis=1)
     return bool(np.mean(totals < (1 + ISOLATED) * np.abs(engine.diagonal(probes))) > 0.5)
 
 

@@ -29,7 +29,7 @@ class _LandmarkSVM(BaseSVM):
     C: float
     n_landmarks: int
     random_state: Any
-    _rehearses = False  # its stages do
+    _is_dual = False
 
     def _solve(self, fit: Fit) -> Outputs:
         check_parameter(self, "C", self.C, POSITIVE)

@@ -14,6 +14,10 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.sample import Sample
 from widemargin.solver import Status, solve
 
+# Rounding a row to float32 moves its kernel sum by about 2⁻²⁴ of itself, times the row's distance
+# from the origin in kernel widths. This share of the sum allows for 64 widths.
+FLOAT32_LEEWAY = 2.0**-18
+
 
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Unsupervised outlier detection, a drop-in for `sklearn.svm.OneClassSVM`.
@@ -94,8 +98,13 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         solution = solve(fit.engine, problem, fit.settings, fit.guess(0, problem))
         output = Output.of(problem, solution)
         if solution.status is Status.CONVERGED:
-            # Any level within the gap is optimal. The highest keeps the rows on the margin inside.
+            # Any bias within the gap is optimal. The highest keeps the rows on the margin inside.
             output.intercept = max(output.intercept, solution.top)
+            # A little more, within `tol`, keeps them inside when they are rounded to float32.
+            spare = (fit.settings.tol - output.violation) * solution.unit
+            leeway = min(FLOAT32_LEEWAY * abs(output.intercept), spare / 2)
+            output.intercept += leeway
+            output.violation += leeway / solution.unit
         return Outputs.of(output)
 
     def _spread(self, sample: Sample) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from widemargin.engines import Data, Engine, on_host, together
-from widemargin.estimators import diagnosis, formulations
+from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
 from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
@@ -37,7 +37,6 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
 class _BaseSVR(KernelRegressor, BaseSVM):
     C: float
-    _rehearses = True
 
     @abstractmethod
     def _problem(
@@ -77,13 +76,6 @@ class _BaseSVR(KernelRegressor, BaseSVM):
     ) -> None:
         super()._collect(outputs, data, engine, sample, kernel)
         self.support_targets_ = sample.targets[self.support_]
-
-    def _diagnose(self, outputs: Outputs, data: Data, engine: Engine, sample: Sample) -> None:
-        diagnosis.warn_if_targets_dwarf_C(self, outputs, sample.targets[sample.rows])
-        super()._diagnose(outputs, data, engine, sample)
-
-    def _losses(self, X: Any, targets: np.ndarray) -> np.ndarray:
-        return np.abs(self._values(X) - targets)
 
     def _spread(self, sample: Sample) -> float:
         return float(np.ptp(sample.targets[sample.rows]))

@@ -53,10 +53,33 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         plain = check(X, accept_sparse="csr", dtype=list(_FLOATS))
     X = canonical(plain)
+    if precomputed and (any_width or (reset and X.shape[0] != X.shape[1])):
+        _refuse_row_numbers(X)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
     return LocalData(X)
+
+
+def _refuse_row_numbers(K: np.ndarray) -> None:
+    if K.shape[1] > 1 and _starts_with_row_numbers(K):
+        raise ValueError(
+            "The first column of the precomputed matrix holds row numbers, as in LIBSVM's files. "
+            "Pass the kernel values alone, as K[:, 1:]."
+        )
+
+
+def _starts_with_row_numbers(K: np.ndarray) -> bool:
+    """Tell whether the first column holds distinct whole numbers that are no kernel values.
+
+    A kernel of counts is whole too, and a lone row may hold 1 for its likeness to itself.
+    """
+    first, second = K[:, 0], K[:, 1]
+    if first.min() < 0 or (first % 1).any() or len(np.unique(first)) < len(first):
+        return False
+    if len(K) > 2 and (np.diff(first) == 1).all():
+        return bool(np.diff(second, 2).any())  # Evenly spaced rows make every column evenly spaced.
+    return bool(first.max() > 1 and (K[:, 1:] % 1).any(axis=0).mean() > 0.5)
 
 
 def _check_elsewhere(estimator: Any, X: Any, kernel: Any, reset: bool) -> Data:

@@ -12,8 +12,8 @@ from widemargin.estimators.base import KernelMachine
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.voting import PairwiseClassifier
-from widemargin.expansion import Expansion
-from widemargin.kernels import Kernel
+from widemargin.expansion import Expansion, ShrunkExpansion
+from widemargin.kernels import Kernel, Linear
 
 # scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
 SCALERS = {
@@ -76,7 +76,24 @@ def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) 
     if isinstance(expansion, LibsvmExpansion):
         check_array("label order", expansion.label_order, "i", (n_classes,))
         require(sorted(expansion.label_order) == list(range(n_classes)), "its label order is wrong")
+    if isinstance(expansion, ShrunkExpansion):
+        _check_dual_form(expansion, check_width(model))
     model._install(expansion, support, n_support)
+
+
+def _check_dual_form(expansion: ShrunkExpansion, width: int) -> None:
+    rows, dual = expansion.dual_form()
+    require(isinstance(expansion.kernel, Linear), "only a linear function has a dual form")
+    check_rows("support vectors", rows, expansion.kernel, width)
+    _check_numbers("dual coefficients", dual)
+    coefficients = expansion.coefficients
+    require(
+        rows.shape == expansion.centres.shape
+        and dual.shape == coefficients.shape
+        and np.array_equal(dual.indptr, coefficients.indptr)
+        and np.array_equal(dual.indices, coefficients.indices),
+        "its dual form is not laid out as its function is",
+    )
 
 
 def _check_numbers(name: str, matrix: Any) -> None:

@@ -98,7 +98,7 @@ def boundary(
     drawing = canvas.panels(ax)
     draw = _regression if is_regressor(subject.machine) else _classes
     points, handles = draw(drawing, subject, grid, fields, cut.points, labels)
-    if (ringed := _are_centres(seen, subject.expansion.centres)).any():
+    if (ringed := _are_centres(seen, subject.expansion.dual_form()[0])).any():
         drawing.artists["support_vectors"] = canvas.ring(drawing.ax, points[ringed], len(points))
         handles.append(drawing.artists["support_vectors"])
     drawing.ax.set(xlabel=text(cut.names[0]), xlim=(grid[0].min(), grid[0].max()))
@@ -251,7 +251,8 @@ def _tube_width(subject: Subject) -> float | None:
     targets = subject.labels
     if targets is None or len(targets) == 0:
         return None
-    return float(np.abs(targets - subject.expansion(subject.expansion.centres)[:, 0]).min())
+    support_vectors = subject.expansion.dual_form()[0]
+    return float(np.abs(targets - subject.expansion(support_vectors)[:, 0]).min())
 
 
 def _are_centres(features: Any, centres: Any) -> np.ndarray:

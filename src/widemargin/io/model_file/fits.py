@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType, field
 
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import RULES, check_parameter
-from widemargin.expansion import Expansion
+from widemargin.expansion import Expansion, ShrunkExpansion
 from widemargin.features import monomials
 from widemargin.io.consistency import (
     SCALERS,
@@ -45,6 +45,13 @@ class LibsvmDetails(Record):
     noise_model: np.ndarray
 
 
+class DualForm(Record):
+    """The support vectors and dual coefficients of a `ShrunkExpansion`."""
+
+    support_vectors: Any
+    coefficients: sp.csc_array
+
+
 class Function(Record):
     """The fitted function, f(x) = k(x, centres) @ coefficients + intercept."""
 
@@ -53,6 +60,7 @@ class Function(Record):
     coefficients: sp.csc_array
     intercept: np.ndarray
     libsvm: LibsvmDetails | None = None
+    dual_form: DualForm | None = None
 
     @classmethod
     def of(cls, expansion: Expansion) -> Self:
@@ -66,10 +74,14 @@ class Function(Record):
                 expansion.label_order,
                 expansion.noise_model,
             )
+        if isinstance(expansion, ShrunkExpansion):
+            record.dual_form = DualForm(*expansion.dual_form())
         return record
 
     def expansion(self) -> Expansion:
         parts = self.kernel, self.centres, self.coefficients, self.intercept
+        if (dual := self.dual_form) is not None:
+            return ShrunkExpansion(*parts, dual.support_vectors, dual.coefficients)
         if (details := self.libsvm) is None:
             return Expansion(*parts)
         return LibsvmExpansion(

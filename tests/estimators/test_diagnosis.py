@@ -1,0 +1,87 @@
+"""A model that is unlikely to predict well comes with a warning that names the cause."""
+
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_iris
+
+import widemargin as wm
+from tests import reference
+from tests.estimators.family import each_estimator, each_size, each_storage, make, problem
+from widemargin.estimators import KernelWarning
+
+
+def test_gamma_auto_on_raw_pixels_warns():
+    X, y = load_digits(return_X_y=True)
+    with pytest.warns(KernelWarning, match="nearly the identity"):
+        assert wm.SVC(gamma="auto").fit(X[::2], y[::2]).score(X[1::2], y[1::2]) < 0.6
+    assert wm.SVC(gamma=0.005).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+
+
+@pytest.mark.parametrize("kind", [wm.SVR, wm.NuSVR])
+def test_targets_that_dwarf_C_warn(kind):
+    X, y = problem(kind)
+    with pytest.warns(KernelWarning, match="Scale the targets"):
+        assert kind().fit(X, 1e5 * y).score(X, 1e5 * y) < 0.1
+    assert kind(C=1e5).fit(X, 1e5 * y).score(X, 1e5 * y) > 0.8
+
+
+def test_a_margin_closed_by_a_saturated_sigmoid_says_so():
+    with pytest.raises(ValueError, match=r"margin .* is zero.*saturated sigmoid"):
+        wm.NuSVC(kernel="sigmoid").fit(*load_iris(return_X_y=True))
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
+def test_a_saturated_sigmoid_warns(kind):
+    X, y = load_iris(return_X_y=True)
+    with pytest.warns(KernelWarning, match="sigmoid.*StandardScaler"):
+        make(kind, kernel="sigmoid").fit(X, y)
+
+
+@each_estimator
+@each_storage
+@each_size
+def test_a_kernel_near_the_identity_warns(kind, store, n_rows):
+    X, y = problem(kind, n_rows, 10)
+    with pytest.warns(KernelWarning, match="nearly the identity.*lower gamma"):
+        model = make(kind, gamma=100).fit(store(X), y)
+    assert reference.violation(model, X, y) <= model.tol
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
+@each_storage
+@each_size
+def test_a_nearly_constant_kernel_warns_and_names_the_column(kind, store, n_rows):
+    X, y = problem(kind, n_rows)
+    X[:, 3] = 1000
+    with pytest.warns(KernelWarning, match="nearly constant.*column 3.*StandardScaler"):
+        model = make(kind).fit(store(X), y)
+    assert model.gamma_ == pytest.approx(1 / (4 * X.var()))
+    assert reference.violation(model, X, y) <= model.tol
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.LandmarkSVC])
+@pytest.mark.parametrize("n_rows", [150, 900])
+@pytest.mark.parametrize("offset", [0, 3, 8, 15, 40, 2024])
+@pytest.mark.parametrize("jitter", [0, 1])
+def test_an_offset_column_warns_if_and_only_if_the_model_suffers(kind, n_rows, offset, jitter):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, 3)) * [1, 1, jitter] + [0, 0, offset]
+    y = X[:, 0] * X[:, 1]
+    y = np.tanh(3 * y) if kind is wm.SVR else y > 0
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        score = make(kind).fit(X, y).score(X, y)
+    useless, useful = (0.25, 0.6) if kind is wm.SVR else (0.6, 0.75)
+    if seen:
+        assert score < useful
+        assert "nearly constant" in str(seen[0].message)
+    else:
+        assert score > useless
+
+
+def test_noise_on_centred_columns_does_not_blame_the_kernel():
+    X, _ = problem(wm.SVC, 600)
+    y = np.random.default_rng(1).random(600) < 0.1
+    assert not wm.SVC().fit(X, y).predict(X).any()
