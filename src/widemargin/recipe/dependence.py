@@ -54,6 +54,25 @@ def find_dependence(problem: Problem, suspects: list[Suspect]) -> Suspect | None
     return max(gaps, key=lambda gap: gap.respected - gap.ignored).suspect if gaps else None
 
 
+def trend_holds(problem: Problem, time: Suspect) -> bool:
+    """Whether the time itself helps to predict later rows, as a trend does and a random walk not.
+
+    It must clearly beat the other features alone, and also each later stretch's own mean.
+    """
+    sample = problem.splitter.sample(np.arange(len(problem.y)), PROBE_ROWS)
+    folds = replace(problem.splitter, times=time.values).folds(sample, PROBE_FOLDS)
+    y = problem.y[sample]
+    features, sources = _features(problem, sample)
+    if sources == [time.name] or time.name not in sources:
+        return time.name in sources  # There is no choice.
+    # A date's first feature is the time itself, and its cycles follow.
+    others = np.delete(np.arange(len(sources)), sources.index(time.name))
+    with_time = np.nanmean(_least_losses(problem, features, y, folds))
+    without = np.nanmean(_least_losses(problem, features[:, others], y, folds))
+    own_means = 1 if problem.target.classes else np.mean([y[t].var() for _, t in folds]) / y.var()
+    return bool(with_time < min(without - LEAST_GAP, own_means))
+
+
 def _gap(problem: Problem, suspect: Suspect) -> Gap | None:
     random = np.random.default_rng(problem.options.random_state)
     splitter = control = problem.splitter
@@ -70,14 +89,19 @@ def _gap(problem: Problem, suspect: Suspect) -> Gap | None:
     y = problem.y[sample]
     if not all(folds) or np.ptp(y) == 0:
         return None
-    encoder = problem.encoder(sample, "standard", use_text=not problem.text_is_optional)
-    features = encoder.apply(problem.rows[sample])
+    features, _ = _features(problem, sample)
     losses = np.array([_least_losses(problem, features, y, each) for each in folds])
     losses = losses[:, ~np.isnan(losses).any(axis=0)]
     if losses.shape[1] < 2:
         return None
     error = np.std(losses[0] - losses[1], ddof=1) / np.sqrt(losses.shape[1])
     return Gap(suspect, losses[0].mean(), losses[1].mean(), error)
+
+
+def _features(problem: Problem, sample: np.ndarray) -> tuple[Matrix, list[str]]:
+    """The quick model's features, and the column of each."""
+    encoder = problem.encoder(sample, "standard", use_text=not problem.text_is_optional)
+    return encoder.apply(problem.rows[sample]), encoder.sources(problem.layout)
 
 
 def _whole_groups(turns: np.ndarray, entities: np.ndarray) -> np.ndarray:

@@ -70,7 +70,9 @@ def name_predictors(problem: Problem) -> None:
     names = [
         column.name
         for column, values in _column_values(problem, rows)
-        if np.ptp(y) > 0 and predicts_alone(values, y, has_classes=bool(problem.target.classes))
+        if np.ptp(y) > 0
+        and not _is_the_time(problem, rows, values)
+        and predicts_alone(values, y, has_classes=bool(problem.target.classes))
     ]
     if names := list(dict.fromkeys(names)):
         subject = listed(names) if len(names) == 1 else f"Each of {listed(names)}"
@@ -92,6 +94,12 @@ def _column_values(problem: Problem, rows: np.ndarray) -> Iterator[tuple[Column,
     for name, words in problem.rows.words.items():
         codes = level_codes(words)[rows]
         yield columns[name], np.where(codes < 0, np.nan, codes)
+
+
+def _is_the_time(problem: Problem, rows: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the splits follow this column, so that the scores already allow for it."""
+    times = problem.splitter.times
+    return times is not None and _correlation(times[rows], np.nan_to_num(values)) > SAME_QUANTITY
 
 
 def _may_be_cause(problem: Problem, column: Column) -> bool:

@@ -8,7 +8,7 @@ import polars as pl
 
 from widemargin.messages import option
 from widemargin.recipe import guides, leaks
-from widemargin.recipe.dependence import find_dependence
+from widemargin.recipe.dependence import find_dependence, trend_holds
 from widemargin.recipe.inputs import as_labelled, listed
 from widemargin.recipe.layout import MatrixLayout, TableLayout
 from widemargin.recipe.options import Options
@@ -114,15 +114,14 @@ def _respect_dependence(problem: Problem) -> None:
     found = find_dependence(problem, guides.suspects(problem))
     if found is None:
         return
-    is_only_column = [column.name for column in problem.used_columns] == [found.name]
     if found.is_time:
-        if not is_only_column:
+        if not trend_holds(problem, found):
             guides.leave_out_trend(problem, found.name)
         _set_splits(problem, None, found.values)
         finding = f"later rows by {found.name!r}"
         others = "fall within the same period"
     else:
-        if not is_only_column:
+        if [column.name for column in problem.used_columns] != [found.name]:
             guides.leave_out(problem, found.name, "it holds the groups")
         _set_splits(problem, found.values, None)
         finding = f"rows with a new {found.name!r}"

@@ -14,6 +14,8 @@ PARTS = 5
 # On so few rows a choice follows the luck of the folds, so they are dealt several times.
 FEW_ROWS = 500
 DEALS = 3
+# Neighbours in time err alike, so scored rows count as only this many independent stretches.
+STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Splitter:
         deals = DEALS if len(rows) <= FEW_ROWS and self.times is None else 1
         dealers = (replace(self, seed=(self.seed + deal) % 2**32) for deal in range(deals))
         return [fold for dealer in dealers for fold in dealer.folds(rows, count)]
+
+    def independent(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each of `rows`, such that rows with different numbers hardly share luck."""
+        if self.times is None:
+            return self.groups[rows]
+        times = self.times[rows]
+        return np.searchsorted(np.quantile(times, np.arange(1, STRETCHES) / STRETCHES), times)
 
     def sample(self, rows: np.ndarray, size: int) -> np.ndarray:
         """About `size` of `rows`, with enough of each class to be in every fold."""

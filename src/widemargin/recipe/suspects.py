@@ -18,6 +18,8 @@ LEAST_PEOPLE = 8
 MOST_ROWS_A_NAME = 10
 # With a smaller share of rows in entities that repeat, a random split has little to gain.
 LEAST_REPEATED = 0.1
+# A file is in runs, or in order, if this share of its steps from row to row say so.
+MOSTLY = 0.8
 # Every fold in time needs a moment of its own.
 LEAST_MOMENTS = 6
 # Each test takes a tenth of a second, so only the likeliest columns of each sort get one.
@@ -26,6 +28,7 @@ MOST_TESTS = 3
 _PEOPLE = {"patient", "subject", "subj", "participant", "person", "user", "customer", "client"}
 _PEOPLE |= {"speaker", "student", "employee", "animal", "individual", "donor", "volunteer"}
 _CODES = {"id", "key", "code", "no", "nr", "uuid", "guid", "account", "serial", "unit", "device"}
+_PLACES = {"zip", "zipcode", "postcode", "postal", "city", "town", "county", "state", "country"}
 _TIMES = {"time", "timestamp", "date", "t", "year", "month", "week", "day", "period", "step"}
 _BIRTHS = {"birth", "birthday", "birthdate", "born", "dob", "built"}
 
@@ -50,12 +53,12 @@ def may_be_entity(name: str, kind: str, codes: np.ndarray, *, has_digits: bool) 
     words = _words(name)
     if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "num", "name"}:
         return len(sizes) >= LEAST_PEOPLE
-    if len(sizes) < max(LEAST_ENTITIES, np.sqrt(len(codes))):
+    if words & _PLACES or len(sizes) < max(LEAST_ENTITIES, np.sqrt(len(codes))):
         return False
     if kind == "id" or words & _CODES:
         return True
     if kind == "number":  # Unlike those of an age or a count, equal values then come in one run.
-        return np.count_nonzero(np.diff(codes)) < 2 * len(sizes)
+        return np.count_nonzero(np.diff(codes) == 0) >= MOSTLY * (len(codes) - len(sizes))
     return has_digits or sizes.mean() <= MOST_ROWS_A_NAME
 
 
@@ -67,11 +70,12 @@ def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
     known = times[~np.isnan(times)]
     if len(np.unique(known)) < LEAST_MOMENTS:
         return False
-    if kind == "date" or words in ({"year"}, {"timestamp"}):
+    if kind == "date" or "timestamp" in words:
         return True
-    # A duration or a day of the month has such a name too, but the file is not sorted by it.
+    # A duration or a car's year has such a name too, but the file is not in its order.
     steps = np.diff(known)
-    return bool(words & _TIMES) and bool((steps >= 0).all() or (steps <= 0).all())
+    rising = np.mean(steps[steps != 0] > 0)
+    return bool(words & _TIMES) and bool(max(rising, 1 - rising) >= MOSTLY)
 
 
 def likeliest(suspects: list[Suspect]) -> list[Suspect]:

@@ -213,7 +213,7 @@ class _Fitter:
 def _held_out(problem: Problem, rows: np.ndarray) -> Judge:
     weights = None if problem.weights is None else problem.weights[rows]
     splitter = problem.splitter
-    truth = Truth(problem.y[rows], problem.target.classes, weights, splitter.groups[rows])
+    truth = Truth(problem.y[rows], problem.target.classes, weights, splitter.independent(rows))
     return Judge(problem.rows[rows], truth, problem.positions[rows], splitter.held_out_name)
 
 
