@@ -1,0 +1,244 @@
+"""One column of a table, with each cell in the type that its source gave it.
+
+A number from a workbook stays a number, and a cell of a text file stays text until a schema reads
+it. Whatever is worked out from a cell is worked out once for each distinct value, and kept.
+"""
+
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from widemargin.messages import option
+
+Mark = Literal[".", ","]
+Result = TypeVar("Result")
+
+# Up to this many cells, a dictionary finds the distinct ones sooner than sorting does.
+FEW_CELLS = 32
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What the user says about how cells are written. None leaves it to the cells or the schema.
+
+    Attributes
+    ----------
+    decimal : {".", ","} or None
+        The decimal mark.
+    day_first : bool or None
+        Whether 03/04/2024 is in April.
+    missing : sequence of str or None
+        The spellings of a missing value, besides an empty cell.
+    """
+
+    decimal: Mark | None = None
+    day_first: bool | None = None
+    missing: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
+        if self.missing is not None:
+            spellings = [self.missing] if np.isscalar(self.missing) else self.missing
+            object.__setattr__(self, "missing", tuple(map(as_text, spellings)))
+
+    def over(self, other: "Notation") -> "Notation":
+        """Return this notation, with the other's choice wherever this one has none."""
+        choices = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(other, **choices)
+
+
+@dataclass(eq=False, repr=False)
+class Cells:
+    """A named column. ``numpy.asarray(cells)`` and `to_list` give its values.
+
+    Attributes
+    ----------
+    name : str
+    data : ndarray or pyarrow.StringArray
+        Numbers, truth values or times in an array of that type, text as a file had it, or any
+        Python objects. An empty cell is None, NaN or NaT.
+    categorical : bool
+        Whether the source calls it a category.
+    notation : Notation
+    lines : ndarray of int or None
+        The line of the file that each cell is on.
+    """
+
+    name: str
+    data: Any
+    categorical: bool = False
+    notation: Notation = Notation()
+    lines: np.ndarray | None = None
+    _parsed: dict[Callable, Any] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        return f"Cells({self.name!r}, {len(self):,} rows, starting {self[:3].to_list()})"
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.to_list())
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Return one cell, or the column at a slice, a mask or an array of positions."""
+        rows = rows[0] if isinstance(rows, tuple) else rows  # scikit-learn asks for [rows, ...].
+        if isinstance(rows, int | np.integer):
+            return self[np.array([rows])].to_list()[0]
+        if isinstance(rows, slice) or not self._is_arrow:
+            data = self.data[rows]
+        else:
+            data = self.data.take(np.arange(len(self))[rows])
+        return replace(self, data=data, lines=None if self.lines is None else self.lines[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.to_numpy(), dtype, copy=copy or None)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        import pyarrow as pa
+
+        return pa.chunked_array([self.to_arrow()]).__arrow_c_stream__(requested_schema)
+
+    def to_numpy(self) -> np.ndarray:
+        """Return the cells as an array."""
+        return self.data.to_numpy(zero_copy_only=False) if self._is_arrow else self.data
+
+    def to_list(self) -> list[Any]:
+        """Return the cells as Python objects."""
+        return self.to_numpy().tolist()
+
+    def to_arrow(self) -> Any:
+        """Return the cells as an Arrow array, which is text if they are of several types."""
+        import pyarrow as pa
+
+        try:
+            return pa.array(self.data, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+            return pa.array([as_text(cell) or None for cell in self])
+
+    def place(self, position: int) -> str:
+        """Say where a cell is, for a message."""
+        return f"row {position + 1}" if self.lines is None else f"line {self.lines[position]}"
+
+    @property
+    def dtype_kind(self) -> str:
+        """NumPy's letter for the type of the cells, which is "O" for text and mixed types."""
+        return "O" if self._is_arrow else self.data.dtype.kind
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each cell is one plain value, rather than a list, a mapping or bytes."""
+        if self._is_arrow or self.dtype_kind != "O":
+            return True
+        nested = (list, tuple, set, dict, bytes, np.ndarray)
+        return not any(issubclass(kind, nested) for kind in set(map(type, self.data)))
+
+    @cached_property
+    def distinct(self) -> tuple[list[Any], np.ndarray]:
+        """The different cells, and the position of each row's cell among them."""
+        if self._is_arrow:
+            encoded = self.data.dictionary_encode(null_encoding="encode")
+            return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        if self.dtype_kind != "O" and len(self) > FEW_CELLS:
+            values, codes = np.unique(self.data, return_inverse=True)
+            return values.tolist(), codes
+        if not self.is_plain:
+            raise ValueError(f"Column {self.name!r} has cells that are not plain values.")
+        return factorise(self.data.tolist())
+
+    def parsed(self, parse: Callable[[Any], Result]) -> list[Result]:
+        """Return what `parse` makes of each distinct cell. It runs once for a column."""
+        if parse not in self._parsed:
+            self._parsed[parse] = [parse(cell) for cell in self.distinct[0]]
+        return self._parsed[parse]
+
+    def spread(self, results: Any, dtype: Any = None) -> np.ndarray:
+        """Turn one result for each distinct cell into one for each row."""
+        return np.asarray(results, dtype)[self.distinct[1]]
+
+    @cached_property
+    def floats(self) -> np.ndarray | None:
+        """The cells as floats if each is typed so or written as programs write, and else None."""
+        if self.dtype_kind == "M":
+            return None
+        try:
+            if self._is_arrow:
+                return self.data.cast("float64").to_numpy(zero_copy_only=False)
+            return self.data.astype(np.float64, copy=False)
+        except (ValueError, TypeError, OverflowError):
+            return None
+
+    def contains(self, character: str) -> bool:
+        """Return whether the text of any cell has this character."""
+        if self._is_arrow:
+            import pyarrow.compute as pc
+
+            return bool(pc.any(pc.match_substring(self.data, character)).as_py())
+        if self.dtype_kind != "O":
+            return False
+        return any(isinstance(cell, str) and character in cell for cell in self.data)
+
+    def among(self, texts: Collection[str]) -> np.ndarray:
+        """Return whether each cell is one of `texts`, where "" stands for an empty cell."""
+        if self._is_arrow:
+            import pyarrow as pa
+            import pyarrow.compute as pc
+
+            wanted = pa.array([*texts, None] if "" in texts else [*texts], self.data.type)
+            return pc.is_in(self.data, wanted).to_numpy(zero_copy_only=False)
+        return self.spread([text in texts for text in self.parsed(as_text)], bool)
+
+    def blanked(self, spellings: Sequence[str] | None) -> "Cells":
+        """Return the column with the cells emptied that are spelled in one of these ways."""
+        if not spellings:
+            return self
+        gaps = {*spellings, *(f"{spelling}.0" for spelling in spellings)}
+        pairs = zip(self.distinct[0], self.parsed(as_text), strict=True)
+        kept = [None if text in gaps else cell for cell, text in pairs]
+        return replace(self, data=self.spread(kept, object))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Cells"]) -> "Cells":
+        """Join consecutive parts of a column."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        if all(part._is_arrow for part in parts):
+            import pyarrow as pa
+
+            data = pa.concat_arrays([part.data.cast(pa.large_string()) for part in parts])
+        else:
+            data = np.concatenate([part.to_numpy() for part in parts])
+        lines = [part.lines for part in parts if part.lines is not None]
+        return replace(first, data=data, lines=np.concatenate(lines) if lines else None)
+
+    @property
+    def _is_arrow(self) -> bool:
+        return not isinstance(self.data, np.ndarray)
+
+
+def factorise(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """Return the different values in order of appearance, and each value's position among them."""
+    positions: dict[Any, int] = {}
+    codes = [positions.setdefault(value, len(positions)) for value in values]
+    return list(positions), np.array(codes, np.intp)
+
+
+def as_text(cell: Any) -> str:
+    """Return a cell as text with one spelling of accents and spaces, and "" if it is empty."""
+    if isinstance(cell, str):
+        if not cell.isascii():
+            cell = unicodedata.normalize("NFKC", cell)
+        return " ".join(cell.replace("\0", " ").split())
+    if isinstance(cell, float | np.floating):
+        return "" if cell != cell else str(cell).removesuffix(".0")
+    return "" if cell is None else str(cell)

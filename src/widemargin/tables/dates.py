@@ -1,0 +1,233 @@
+"""Dates, however they were written, as days since 1970 in UTC, and the features that they give.
+
+A cell's text is parsed once, into its fields. What those leave open, the order of day and month
+and the century, a `DateFormat` holds as training settled it.
+"""
+
+import math
+import re
+from datetime import UTC, date, datetime
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from widemargin.messages import option
+from widemargin.records import Record
+from widemargin.tables.cells import Cells, as_text
+from widemargin.tables.numbers import UNREADABLE
+from widemargin.tables.spelling import is_missing
+
+DatePart = Literal["time", "year", "week", "day"]
+
+CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+SECONDS_A_DAY = 86_400
+# A spreadsheet that loses a date's format shows its days since 1899-12-30, and this is 1970-01-01.
+SERIAL_OF_EPOCH = 25_569
+_ORDINAL_OF_EPOCH = date(1970, 1, 1).toordinal()
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_MONTH = r"(?P<month>[a-z]{3,9})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_TIME = (
+    r"(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+    r"(?: ?(?:z|[a-z]{3,5}))?"  # A zone's abbreviation can mean several offsets, so it is ignored.
+    r"(?: ?(?P<sign>[-+])(?P<hours_ahead>\d\d?)(?::?(?P<minutes_ahead>\d\d))?)?(?: \(?[a-z ]+\)?)?"
+)
+_DATES = (
+    r"(?P<year>[12]\d{3})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<year>[12]\d{3})-(?P<month>\d\d)",
+    r"(?P<year>(?:19|20)\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)(?:\.0)?",
+    rf"(?P<day>\d\d?)(?P<either_way>[-/.])(?P<month>\d\d?)(?P=either_way){_YEAR}",
+    rf"{_DAY}[- /]?{_MONTH},?[- /]?{_YEAR}",
+    rf"{_MONTH} {_DAY},? {_YEAR}",
+    rf"{_MONTH} (?P<year>\d{{4}})",
+)
+_SHAPES = [
+    re.compile(rf"(?:[a-z]{{3,9}},? )?{shape}(?:(?:t|,? | at ){_TIME})?", re.I | re.A)
+    for shape in _DATES
+] + [re.compile(_TIME, re.I | re.A)]
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
+_SERIAL = re.compile(r"[1-7][0-9]{4}([.,][0-9]+)?")  # These are the years 1927 to 2119.
+
+
+class Stamp(NamedTuple):
+    """The fields of a date.
+
+    The year may lack its century. `seconds` run from that day's midnight in UTC. If `either_way`,
+    `day` is merely the number that came first.
+    """
+
+    year: int
+    month: int
+    day: int
+    seconds: float = 0.0
+    either_way: bool = False
+
+
+def parse_stamp(cell: Any) -> Stamp | None:
+    """Return what a cell can mean as a date or a time of day, or None if it is neither.
+
+    Here 20240301 is a date, and so is 45352, a spreadsheet's serial number for it.
+    """
+    text = as_text(cell)
+    if _ISO.fullmatch(text):  # This is how programs write, and how a typed date prints.
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            return None
+        return Stamp(1970, 1, 1, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    if _SERIAL.fullmatch(text):
+        return Stamp(1970, 1, 1, (float(text.replace(",", ".")) - SERIAL_OF_EPOCH) * SECONDS_A_DAY)
+    match = next(filter(None, (shape.fullmatch(text) for shape in _SHAPES)), None)
+    if match is None:
+        return None
+    fields = {name: value for name, value in match.groupdict().items() if value}
+    month = _month_number(fields.get("month", "1"))
+    day = int(fields.get("day", 1))
+    either_way = "either_way" in fields
+    seconds = _seconds(fields)
+    possible = min(day, month) <= 12 if either_way else month <= 12
+    if seconds is None or not (possible and 0 < day <= 31 and 0 < month <= 31):
+        return None
+    return Stamp(int(fields.get("year", 1970)), month, day, seconds, either_way)
+
+
+class DateFormat(Record, tag="date"):
+    """How a column's dates are written.
+
+    Attributes
+    ----------
+    day_first : bool or None
+        Whether 03/04/2024 is in April, or None if training had no such dates.
+    first_year : int
+        A year of two digits is one of the hundred years that start with this one.
+    placeholders : list of str
+        The words, such as "pending", that stood among the dates in training and mean missing.
+    """
+
+    day_first: bool | None
+    first_year: int
+    placeholders: list[str] = []  # noqa: RUF012 (A record copies an empty default.)
+
+    @classmethod
+    def infer(cls, cells: Cells, placeholders: list[str] | None = None) -> "DateFormat":
+        """Learn a column's format."""
+        form = cls(None, date.today().year - 50, placeholders or [])
+        if cells.dtype_kind != "M":
+            form.day_first = form._order(cells)
+            stamps = filter(None, cells.parsed(parse_stamp))
+            if short := {stamp.year for stamp in stamps if stamp.year < 100}:
+                form.first_year = _first_of_short_years(short)
+        days = form.read(cells)
+        years = 1970 + days[np.isfinite(days)] / CYCLE_DAYS["year"]
+        if len(years):
+            # Of the years that training does not fill, two thirds lie ahead, as later rows will.
+            spare = 99 - np.ptp(years)
+            form.first_year = int(years.min() - spare / 3 if spare > 0 else years.max() - 99)
+        return form
+
+    def read(self, cells: Cells) -> np.ndarray:
+        """Return the cells as days: NaN where missing, and infinite where they are no date."""
+        if cells.dtype_kind == "M":
+            return (cells.data - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        day_first = self._order(cells)
+        pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
+        days = [self._days(stamp, day_first) if stamp else self._gap(cell) for cell, stamp in pairs]
+        return cells.spread(days, float)
+
+    def _order(self, cells: Cells) -> bool | None:
+        """Return whether the day comes first: by the user, by the cells, or as in training."""
+        if cells.notation.day_first is not None:
+            return cells.notation.day_first
+        pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
+        numeric = [(cell, stamp) for cell, stamp in pairs if stamp and stamp.either_way]
+        proved = {stamp.day > 12 for _, stamp in numeric if max(stamp.day, stamp.month) > 12}
+        if len(proved) == 1:
+            return proved.pop()
+        unclear = [cell for cell, s in numeric if s.day != s.month and max(s.day, s.month) <= 12]
+        if unclear and self.day_first is None:
+            raise ValueError(
+                f"Column {cells.name!r} holds {unclear[0]!r}, and its dates do not settle which "
+                f"number is the day. Pass {option('day_first', True)} or "
+                f"{option('day_first', False)}."
+            )
+        return self.day_first
+
+    def _days(self, stamp: Stamp, day_first: bool | None) -> float:
+        year, month, day = stamp[:3]
+        if stamp.either_way and day <= 12 and (month > 12 or not day_first):
+            month, day = day, month
+        if year < 100:
+            year = self.first_year + (year - self.first_year) % 100
+        try:
+            days = date(year, month, day).toordinal() - _ORDINAL_OF_EPOCH
+        except ValueError:
+            return UNREADABLE
+        return (days * SECONDS_A_DAY + stamp.seconds) / SECONDS_A_DAY
+
+    def _gap(self, cell: Any) -> float:
+        text = as_text(cell)
+        return math.nan if is_missing(text) or text in self.placeholders else UNREADABLE
+
+
+def useful_parts(days: np.ndarray) -> list[DatePart]:
+    """Return the time, and each cycle that the dates go round twice and stop at several places."""
+    days = days[np.isfinite(days)]
+    kept: list[DatePart] = ["time"]
+    for part in ("year", "week", "day"):
+        length = CYCLE_DAYS[part]
+        steps = np.unique(np.round(days / length % 1 * 24) % 24)
+        if len(steps) <= 2:
+            continue
+        if np.ptp(days) >= 2 * length and np.diff(np.unique(days)).min() < length:
+            kept.append(part)
+    return kept
+
+
+def expand(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
+    """Return the time itself, and a point on a circle for each cycle: December is by January."""
+    expanded = []
+    for part in parts:
+        if part == "time":
+            expanded.append(days)
+        else:
+            angle = 2 * np.pi * (days / CYCLE_DAYS[part] % 1)
+            expanded += [np.cos(angle), np.sin(angle)]
+    return expanded
+
+
+def _month_number(text: str) -> int:
+    """Return the number of a month that is given by its number or its name, or else 0."""
+    if text.isdigit():
+        return int(text)
+    return next((at for at, name in enumerate(_MONTHS, 1) if name.startswith(text.lower())), 0)
+
+
+def _seconds(fields: dict[str, str]) -> float | None:
+    hour = int(fields.get("hour", 0))
+    if hour > 23:
+        return None
+    if "half" in fields:
+        hour = hour % 12 + (12 if fields["half"].lower() == "p" else 0)
+    ahead = 60 * int(fields.get("hours_ahead", 0)) + int(fields.get("minutes_ahead", 0))
+    ahead = -ahead if fields.get("sign") == "-" else ahead
+    minutes = 60 * hour + int(fields.get("minute", 0)) - ahead
+    return 60 * minutes + float(fields.get("second", "0").replace(",", "."))
+
+
+def _first_of_short_years(short: set[int]) -> int:
+    """Return the year that starts the shortest run of years with these last two digits.
+
+    The run is put in the latest century in which at least half of it is past.
+    """
+    this_year = date.today().year
+    years = np.sort([this_year - (this_year - year) % 100 for year in short])
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    first = int(years[gaps.argmax()])
+    length = 100 - int(gaps.max())
+    return first if first + length // 2 <= this_year else first - 100

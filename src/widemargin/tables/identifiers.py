@@ -1,0 +1,69 @@
+"""Telling whole numbers that name or count the rows from those that measure something.
+
+A counter that is taken for a feature flatters the score of any sorted file, and a measurement that
+is taken for an id is lost. So the values decide, and a name such as "No" only lowers the bar.
+"""
+
+import re
+
+import numpy as np
+
+# Fewer values than this show no pattern.
+FEWEST_VALUES = 11
+# Measurements packed so closely that this many pairs should be equal do not all differ by chance.
+# The chance is exp(-pairs), and an increasing order is evidence too.
+EXPECTED_TIES = 7
+EXPECTED_TIES_IN_ORDER = 3
+# A counter that starts again in each group goes up by one in at least this share of the rows.
+STEPS_OF_ONE = 0.8
+# Account numbers have a fixed number of digits, and at least this many.
+CODE_DIGITS = 5
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)\W*$|^id[\W_])|[a-z](Id|ID)$")
+# These are what pandas and R call the index that they save with a table.
+_INDEX_NAME = re.compile(r"__index_level_\d+__|row\.?names?|unnamed\b.*", re.I)
+_COUNTER_NAME = re.compile(r"(?i:(^|[\W_])(no|nr|num|number|index|row)\W*$|^#?$)|[a-z](No|Number)$")
+
+
+def is_named_id(name: str) -> bool:
+    """Return whether a name says that its column holds identifiers, as `patient_id` does."""
+    return bool(_ID_NAME.search(name))
+
+
+def is_saved_index(name: str) -> bool:
+    """Return whether it is the name that a program gives to a table's index."""
+    return bool(_INDEX_NAME.fullmatch(name))
+
+
+def has_fixed_digits(values: np.ndarray) -> bool:
+    """Return whether the numbers are whole, long and all equally long, as codes are."""
+    if values.min() < 10 ** (CODE_DIGITS - 1) or (values != values.round()).any():
+        return False
+    return bool(np.ptp(np.floor(np.log10(values))) == 0)
+
+
+def numbers_the_rows(name: str, values: np.ndarray, first: bool) -> bool:
+    """Return whether these whole numbers are a counter. `first` says if they open the table."""
+    distinct = np.unique(values)
+    if len(distinct) < FEWEST_VALUES:
+        return False
+    hinted = bool(_COUNTER_NAME.search(name))
+    steps = np.diff(values)
+    if len(distinct) < len(values):
+        return hinted and len(distinct) > len(values) / 3 and np.mean(steps == 1) >= STEPS_OF_ONE
+    increasing = bool((steps > 0).all())
+    if hinted and (increasing or has_fixed_digits(values)):
+        return True
+    if not (hinted or first or increasing or (steps < 0).all()) or are_years(values):
+        return False
+    if np.diff(distinct).min() > 1:  # They are a grid of settings, or too far apart to judge.
+        return False
+    # This is the birthday problem. Twice the middle half's span is not swayed by a long tail.
+    span = 2 * np.ptp(np.percentile(values, [25, 75]))
+    ties = len(values) ** 2 / (2 * span)
+    return bool(ties >= (EXPECTED_TIES_IN_ORDER if increasing else EXPECTED_TIES))
+
+
+def are_years(values: np.ndarray) -> bool:
+    """Return whether the numbers could all be years of modern times."""
+    return bool(values.min() >= 1700 and values.max() <= 2100)

@@ -1,0 +1,125 @@
+"""The preparation of a table as a scikit-learn transformer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, get_args
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.tables.cells import Mark, Notation
+from widemargin.tables.encoding import Encoder
+from widemargin.tables.inputs import Matrix, as_data
+from widemargin.tables.matrices import infer_schema
+from widemargin.tables.names import listed
+from widemargin.tables.profile import Profile
+from widemargin.tables.scaling import Method
+from widemargin.tables.screening import check_rows
+from widemargin.tables.table import Table
+
+
+class TableTransformer(TransformerMixin, BaseEstimator):
+    """Turn a table as it is into features, as `widemargin.train` does.
+
+    Numbers are scaled, and their gaps filled and flagged. Categories become indicators, dates the
+    time and its cycles, and free text tf-idf weights. Ids and constant columns are left out.
+
+    Parameters
+    ----------
+    columns : dict, default=None
+        The kind of some columns: "number", "category", "date", "text", "id" or "ignore".
+    scale : {"standard", "log", "range", "shared", "none"}, default="standard"
+        How numbers are scaled. "range" is [-1, 1].
+    decimal : {".", ","}, default=None
+        The decimal mark of numbers written as text, where they do not show it.
+    day_first : bool, default=None
+        Whether 03/04/2024 is in April, where the other dates do not show it.
+    missing : list of str, default=None
+        The spellings of a missing value, in place of "NA", "null" and the like.
+    check_input : bool, default=True
+        Whether `transform` refuses a column that is mostly unlike its values in `fit`.
+
+    Attributes
+    ----------
+    schema_ : Schema or MatrixSchema
+        What each column is, in ``schema_.columns``, and how its cells are read.
+    encoder_ : Encoder
+        The scales, the stand-ins for missing numbers, the levels and the words.
+    profile_ : Profile
+        What later input is held against.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of a table's columns.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, str] | None = None,
+        *,
+        scale: Method = "standard",
+        decimal: Mark | None = None,
+        day_first: bool | None = None,
+        missing: Sequence[str] | None = None,
+        check_input: bool = True,
+    ) -> None:
+        self.columns = columns
+        self.scale = scale
+        self.decimal = decimal
+        self.day_first = day_first
+        self.missing = missing
+        self.check_input = check_input
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn what the columns of `X` are, and their scales, levels and words."""
+        if self.scale not in get_args(Method):
+            raise ValueError(
+                f"scale must be one of {listed(get_args(Method))}, not {self.scale!r}."
+            )
+        data = self._as_data(X)
+        if 0 in data.shape:
+            raise ValueError(f"X must have rows and columns, but its shape is {data.shape}.")
+        schema = infer_schema(data, self.columns)
+        rows = schema.read(data, strict=True)
+        self.encoder_ = Encoder.fit(schema, rows, self.scale, use_text=True, shift_matters=True)
+        self.profile_ = Profile.fit(schema, rows, self.encoder_)
+        self.schema_ = schema
+        return self
+
+    def transform(self, X: Any) -> Matrix:
+        """Return the features, of shape (n_rows, n_features_out).
+
+        They are sparse if `X` is, or if there are over 200 levels and words.
+        """
+        check_is_fitted(self)
+        rows = self.schema_.read(self._as_data(X))
+        if self.check_input:
+            check_rows(self.profile_, self.encoder_, rows)
+        return self.encoder_.apply(rows)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return a name for each feature, such as "age", "age missing" or "ward=north"."""
+        check_is_fitted(self)
+        return np.array(self.encoder_.names(self.schema_), dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.columns) or self.schema_.n_columns  # type: ignore[union-attr]
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.schema_.columns:
+            raise AttributeError("A matrix has no names for its columns.")
+        return np.array([column.name for column in self.schema_.columns], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        return tags
+
+    def _as_data(self, X: Any) -> Any:
+        data = as_data(X)
+        notation = Notation(self.decimal, self.day_first, self.missing)
+        return data.written_in(notation) if isinstance(data, Table) else data

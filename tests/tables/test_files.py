@@ -1,0 +1,174 @@
+"""However a table was saved, the reader gives the clean file's cells or names the cause."""
+
+import bz2
+import datetime
+import gzip
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from widemargin.tables import Table
+from widemargin.tables.files import parquet, text
+from widemargin.tables.files.reading import read_batches, read_data
+
+HEADER = ["name", "dose", "age", "cured"]
+ROWS = [
+    [f"Doe, {i}; jr", f"{i}.5", str(20 + i) if i % 5 else "", "yes" if i % 3 else "no"]
+    for i in range(1, 13)
+]
+CELLS = [tuple(cell or None for cell in row) for row in ROWS]
+
+
+def csv_text(rows=None, separator=",", end="\n"):
+    rows = [HEADER, *ROWS] if rows is None else rows
+    quoted = ([f'"{cell}"' if "," in cell else cell for cell in row] for row in rows)
+    return "".join(separator.join(row) + end for row in quoted)
+
+
+def read(tmp_path, content, name="table.csv", **options):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Table.concatenate([batch.rows for batch in read_batches(path, **options)])
+
+
+SAVED_OTHER_WAYS = {
+    "clean": csv_text(),
+    "semicolons": csv_text(separator=";"),
+    "tabs": csv_text(separator="\t"),
+    "bars": csv_text(separator="|"),
+    "spaces after separators": csv_text(separator=", "),
+    "byte-order mark": "\ufeff" + csv_text(),
+    "CRLF": csv_text(end="\r\n"),
+    "CR": csv_text(end="\r"),
+    "trailing spaces": csv_text(end=" \n"),
+    "trailing separators": csv_text(end=",\n"),
+    "no final newline": csv_text()[:-1],
+    "title": "Trial 7, second arm\n\n" + csv_text(separator=";"),
+    "padded title": "Trial 7,,,\n,,,\n" + csv_text(),
+    "export details": "Exported,2024-01-02\nRows,12\n\n" + csv_text(),
+    "separator line": "sep=;\n" + csv_text(separator=";"),
+    "group names": "Who,Treatment,,\n" + csv_text(),
+    "empty rows": csv_text([HEADER, [""] * 4, *ROWS[:5], [], ["  "], *ROWS[5:], [""] * 4]),
+    "two files joined": csv_text([HEADER, *ROWS[:5], HEADER, *ROWS[5:]]),
+    "units": csv_text([HEADER, ["", "mg", "years", ""], *ROWS]),
+    "no units": csv_text([HEADER, ["", "-", "-", "-"], *ROWS]),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_OTHER_WAYS)
+def test_a_table_saved_another_way_gives_the_same_cells(tmp_path, way):
+    table = read(tmp_path, SAVED_OTHER_WAYS[way])
+    assert table.columns == HEADER
+    assert table.rows() == CELLS
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [("T.CSV.GZ", gzip.compress), ("t.tsv.bz2", bz2.compress), ("t.txt", bytes), ("[t]", bytes)],
+)
+def test_compression_and_file_names(tmp_path, name, encode):
+    assert read(tmp_path, encode(csv_text().encode()), name).rows() == CELLS
+
+
+def test_decimal_commas_are_not_taken_for_separators(tmp_path):
+    table = read(tmp_path, "Doses, 2024\n\nx, mg;y\n" + "1,5;2,25\n3,5;4,75\n" * 5)
+    assert table.columns == ["x, mg", "y"]
+    assert table.rows()[0] == ("1,5", "2,25")
+
+
+@pytest.mark.parametrize("word", ["Total", "Mean:"])
+def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
+    with pytest.warns(UserWarning, match="Line 14 holds totals"):
+        assert read(tmp_path, csv_text() + f"{word},84,270,\n").rows() == CELLS
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "n_rows"),
+    [
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", ["column1", "column2", "column3"], 2),
+        (",x,y\n0,1.5,a\n1,2.5,b\n", ["unnamed 1", "x", "y"], 2),
+        (",y\n0,a\n1,b\n", ["unnamed 1", "y"], 2),
+        ("2019,2020,2021,y\n5,3,8,a\n1,2,2,b\n", ["2019", "2020", "2021", "y"], 2),
+        ("a,b,c\nx,,\ny,u,v\nz,u,w\n", ["a", "b", "c"], 3),
+        ("a,b,c\nNA,NA,u\n1,2,v\n3,4,w\n", ["a", "b", "c"], 3),
+        ("red,a\nblue,a\nred,b\n", ["column1", "column2"], 3),
+        ("colour,y\nred,a\ncolour,y\nred,b\n", ["colour", "y"], 2),
+        ("x\n1.5\n", ["x"], 1),
+    ],
+)
+def test_finding_the_header(tmp_path, content, names, n_rows):
+    table = read(tmp_path, content)
+    assert (table.columns, len(table)) == (names, n_rows)
+
+
+def test_the_header_can_be_denied(tmp_path):
+    assert read(tmp_path, "red,a\nblue,b\n", header=False).rows() == [("red", "a"), ("blue", "b")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,b,a\n1,2,3\n", "More than one column is called 'a'"),
+        (csv_text() + "x,1,2,yes,9\n", "Line 14 has 5 cells"),
+        (csv_text() + "x,1\n", "Line 14 has 2 cells"),
+        (csv_text() + '"x,1,2,yes\ny,1,2,no\n', "Line 14 has a quotation mark"),
+        ("a,b\ncafé,1\n".encode("cp1252"), "encoding="),
+        ("a,b\nx,1\n".encode("utf-16"), "encoding="),
+    ],
+)
+def test_a_damaged_table_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("t.csv.gz", "damaged"), ("t.xlsx", "workbook"), ("t.parquet", "Parquet")]
+)
+def test_a_truncated_binary_file_is_refused(tmp_path, name, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, gzip.compress(csv_text().encode())[:-20], name)
+
+
+def test_a_named_encoding(tmp_path):
+    assert read(tmp_path, "a,b\ncafé,1\n".encode("utf-16"), encoding="utf-16")["a"][0] == "café"
+
+
+def test_a_workbook_with_notes_a_title_and_a_margin(tmp_path):
+    path = tmp_path / "table.xlsx"
+    with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yyyy"}) as book:
+        book.add_worksheet("Notes").write_column(0, 0, ["note", "none"])
+        sheet = book.add_worksheet("Data")
+        sheet.write(0, 0, "Trial 7")
+        sheet.write_row(2, 1, ["id", "dose", "seen", "cured"])
+        for row in range(3):
+            sheet.write_row(3 + row, 1, [row, row + 0.25, datetime.date(2024, 1, 2), row > 0])
+    with pytest.warns(UserWarning, match="sheet 'Data', the largest, and not 'Notes'"):
+        X, y = read_data(path)
+    assert X.columns == ["id", "dose", "seen"]
+    assert X.rows()[1] == (1, 1.25, datetime.date(2024, 1, 2))
+    assert y.to_list() == [False, True, True]
+    assert read_data(path, sheet="Notes")[1].to_list() == ["none"]
+    with pytest.raises(ValueError, match="The sheets are 'Notes', 'Data'"):
+        read_data(path, sheet="Results")
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_batches_are_bounded_and_in_order(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(text, "BLOCK_LINES", 1)
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
+    table, path = pl.DataFrame({"x": range(250), "y": ["a", "b"] * 125}), tmp_path / name
+    table.write_csv(path) if name.endswith("csv") else table.write_parquet(path)
+    assert max(len(batch.rows) for batch in read_batches(path)) <= 100
+    assert list(map(int, read_data(path)[0]["x"])) == list(range(250))
+
+
+def test_the_target_is_found_by_name_or_a_near_name_is_offered(tmp_path):
+    read(tmp_path, csv_text())
+    X, y = read_data(tmp_path / "table.csv", "Dose")
+    assert (X.columns, y.name) == (["name", "age", "cured"], "dose")
+    with pytest.raises(ValueError, match=r"no column 'cure'\. Is it 'cured'\?"):
+        read_data(tmp_path / "table.csv", "cure")
