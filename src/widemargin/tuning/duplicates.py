@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from widemargin.engines import LocalData
 from widemargin.kernels import Linear
@@ -57,22 +56,24 @@ def grouped_folds(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return up to `n_folds` pairs of training and validation rows that split no group.
 
-    The first row of each group is dealt as KFold or, given `classes`, StratifiedKFold would deal
-    it, and the rest follow. That suits many small groups, on which StratifiedGroupKFold is slow.
-    Without a `random_state` the rows are not shuffled.
+    Every fold gets its share of the groups, and of each class if `classes` gives each row's. Given
+    no `random_state`, it takes a run of neighbouring groups, as in KFold. This suits many small
+    groups, on which StratifiedGroupKFold is slow.
     """
     _, leaders, group_of = np.unique(groups, return_index=True, return_inverse=True)
-    in_order = np.sort(leaders)
-    strata = np.zeros(len(leaders), int) if classes is None else classes[in_order]
-    n_folds = min(n_folds, np.bincount(strata).max())
+    n_folds = min(n_folds, len(leaders))
     if n_folds < 2:
         return []
-    kind = KFold if classes is None else StratifiedKFold
-    splitter = kind(n_folds, shuffle=random_state is not None, random_state=random_state)
-    folds = np.empty(len(groups), int)
-    for fold, (_, held_out) in enumerate(splitter.split(in_order, strata)):
-        folds[in_order[held_out]] = fold
-    folds = folds[leaders[group_of]]
+    if random_state is None:
+        order = np.argsort(leaders)
+    else:
+        order = np.random.default_rng(random_state).permutation(len(leaders))
+    strata = np.zeros(len(leaders), int) if classes is None else classes[leaders]
+    order = order[np.argsort(strata[order], kind="stable")]
+    turns = np.arange(len(leaders)) % n_folds
+    folds = np.empty(len(leaders), int)
+    folds[order] = turns[np.lexsort((turns, strata[order]))]
+    folds = folds[group_of]
     return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
 
 

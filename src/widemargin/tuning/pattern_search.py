@@ -33,6 +33,8 @@ WORK_PER_PAIR = 30
 MOST_MOVES = 12
 # A stage with more rows starts near its best candidate, so it needs few moves.
 REFINING_MOVES = 3
+# A quick search stops at a gain under this share of the standard deviation of the folds' scores.
+WORTHWHILE_GAIN = 0.1
 # The number of moves is not known, so each takes this share of what is left of the progress bar.
 BAR_SHARE = 0.4
 
@@ -54,6 +56,10 @@ class Axis:
         """Return an axis whose unit is the power of two nearest to `unit`."""
         unit = math.copysign(2.0 ** round(math.log2(abs(unit))), unit)
         return cls([unit * 2.0**power for power in first], unit, limits)
+
+    def at(self, power: int) -> Any:
+        """Return the unit times this power of two, or the first of the given values."""
+        return self.first[0] if self.unit is None else self.unit * 2.0**power
 
     def near(self, value: Any, step: int) -> Sequence[Any]:
         """Return `value` and its neighbours, which lie `step` powers of two away."""
@@ -115,22 +121,28 @@ class PatternSearch:
 
     def explore(self) -> None:
         """Score every combination of the axes' first values, then move from the best."""
-        candidates = [Cell(*values) for values in product(*(axis.first for axis in self.axes))]
-        self.tried.update(candidates)
-        budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
-        while not self.grid.scores and not self.grid.settings.watch.expired():
-            self.grid.evaluate(candidates, budget, self._next_share())
-            budget *= HOPELESS
+        self._score_first_values()
         if self.grid.scores:
             coarse = self._move(self.grid.best(), step=2, most=MOST_MOVES)
             self._move(coarse, step=1, most=1)
 
     def refine(self, start: Cell) -> None:
         """Make a few small moves from a candidate that was best on fewer rows."""
-        self.tried.add(start)
-        self.grid.complete([start], self._next_share())
+        self._score(start)
         if self.grid.scores:
             self._move(start, step=1, most=REFINING_MOVES)
+
+    def _score(self, candidate: Cell) -> None:
+        self.tried.add(candidate)
+        self.grid.complete([candidate], self._next_share())
+
+    def _score_first_values(self) -> None:
+        candidates = [Cell(*values) for values in product(*(axis.first for axis in self.axes))]
+        self.tried.update(candidates)
+        budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
+        while not self.grid.scores and not self.grid.settings.watch.expired():
+            self.grid.evaluate(candidates, budget, self._next_share())
+            budget *= HOPELESS
 
     def _move(self, current: Cell, step: int, most: int) -> Cell:
         """Move to the best neighbour until none is better, and return where that ends."""
@@ -143,11 +155,14 @@ class PatternSearch:
             average_work = grid.effort / len(grid.scores) / len(grid.scores[current])
             grid.evaluate(new, max(HOPELESS * average_work, LEAST_WORK), self._next_share())
             best = grid.best()
-            # Following ties would cross a plateau for ever.
-            if not grid.mean(best) > grid.mean(current) + TIE * abs(grid.mean(best)):
+            if not grid.mean(best) > grid.mean(current) + self._least_gain(best):
                 return best
             current = best
         return current
+
+    def _least_gain(self, best: Cell) -> float:
+        """Following ties would cross a plateau for ever."""
+        return TIE * abs(self.grid.mean(best))
 
     def _neighbours(self, centre: Cell, step: int) -> list[Cell]:
         """Gamma and C move together, since one makes up for the other. Epsilon moves alone."""
@@ -161,3 +176,27 @@ class PatternSearch:
         before = self.done
         self.done += BAR_SHARE * (self.end - self.done)
         return before, self.done
+
+
+class QuickSearch(PatternSearch):
+    """A search that takes fewer and larger steps, for one of many models to be compared."""
+
+    def run(self, start: Cell | None) -> None:
+        """Move from a candidate that was best for a similar model, or from the first values."""
+        if start is None:
+            self._score_first_values()
+        else:
+            self._score(start)
+        if self.grid.scores:
+            self._move(self.grid.best(), step=2, most=MOST_MOVES)
+
+    def _least_gain(self, best: Cell) -> float:
+        spread = float(self.grid.scores[best][:, 0, self.grid.metric].std())
+        return max(WORTHWHILE_GAIN * spread, super()._least_gain(best))
+
+    def _neighbours(self, centre: Cell, step: int) -> list[Cell]:
+        """The scores have a ridge along which gamma falls as C rises. Leave out steps across it."""
+        neighbours = super()._neighbours(centre, step)
+        if None in (self.axes[0].unit, self.axes[1].unit):
+            return neighbours
+        return [n for n in neighbours if (n.gamma - centre.gamma) * (n.C - centre.C) <= 0]

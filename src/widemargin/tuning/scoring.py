@@ -20,6 +20,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from widemargin.engines import on_host
 from widemargin.estimators import pairs
+from widemargin.estimators.validation import class_weights
+from widemargin.rules import InvalidParameterError
+from widemargin.tuning.log_loss import LogLoss
 
 # A metric takes the truth, the predictions and the weights.
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
@@ -130,19 +133,30 @@ class HostAnswers:
 
 
 class Scoring:
-    """One or several named scorers. `weighted` says whether there will be sample weights."""
+    """One or several named scorers, and the position of the one that decides.
 
-    def __init__(self, scoring: Any, template: Any, weighted: bool = False) -> None:
+    `refit` is the search's, and `weighted` says whether there will be sample weights. With
+    `smooth`, a classifier's default score is only reported, and the log loss decides.
+    """
+
+    def __init__(
+        self, scoring: Any, template: Any, refit: Any, *, weighted: bool, smooth: bool
+    ) -> None:
         if isinstance(scoring, list | tuple | set):
             scoring = {
                 name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
             }
-        self.several = isinstance(scoring, Mapping)
-        given = scoring if self.several else {"score": scoring}
+        several = isinstance(scoring, Mapping)
+        given = dict(scoring) if several else {"score": scoring}
         if not given:
             raise ValueError("scoring must name at least one metric.")
+        self.reported = self.decider = _refit_position(refit, list(given), several)
+        if smooth and scoring is None and is_classifier(template):
+            given["neg_calibrated_log_loss"] = LogLoss()
+            self.decider = 1
         quick = _CLASSIFYING if is_classifier(template) else _REGRESSING
-        self.template, self.names = template, list(given)
+        self.template = template
+        self.names = list(given)
         self.scorers = {name: check_scoring(template, one) for name, one in given.items()}
         self.weighted = {
             name: weighted and (one is None or _takes_weights(self.scorers[name]))
@@ -165,8 +179,12 @@ class Scoring:
         quick = _REGRESSING if classes is None else _CLASSIFYING
         for name, scorer in self.scorers.items():
             own_weights = weights if self.weighted[name] else None
-            if name in self.quick:
-                counts = np.ones(len(targets)) if own_weights is None else own_weights
+            counts = np.ones(len(targets)) if own_weights is None else own_weights
+            if isinstance(scorer, LogLoss) and classes is not None:
+                costs = class_weights(self.template.class_weight, classes, targets, counts)
+                counts = counts * costs[targets]
+                scores.append(scorer(answers.decisions.T, targets, counts, len(classes)))
+            elif name in self.quick:
                 scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
             else:
                 rows = X()
@@ -177,8 +195,20 @@ class Scoring:
         return scores
 
 
+def _refit_position(refit: Any, names: list[str], several: bool) -> int:
+    """Return the position among `names` of the score that `refit` asks for."""
+    if isinstance(refit, bool | np.bool_) and not (several and refit):
+        return 0
+    if not isinstance(refit, str) or refit not in names:
+        allowed = f"False or one of {names}" if several else "True or False"
+        raise InvalidParameterError(f"The 'refit' parameter must be {allowed}. Got {refit!r}.")
+    return names.index(refit)
+
+
 def _takes_weights(scorer: Any) -> bool:
     """Whether GridSearchCV would give the scorer `sample_weight`."""
+    if isinstance(scorer, LogLoss):
+        return True
     if get_config()["enable_metadata_routing"]:
         mapping = MethodMapping().add(caller="fit", callee="score")
         router = MetadataRouter(owner="search").add(scorer=scorer, method_mapping=mapping)

@@ -9,10 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators import SVC, SVR
-from widemargin.estimators.parameters import RULES
 from widemargin.tuning.base import BaseSearch, refits
-from widemargin.tuning.inputs import Inputs
-from widemargin.tuning.pattern_search import EPSILON_POWERS, Axis
 
 
 class SVCCV(ClassifierMixin, BaseSearch):
@@ -32,7 +29,13 @@ class SVCCV(ClassifierMixin, BaseSearch):
         search, it also keeps equal rows together.
     scoring : str, callable, list or dict, default=None
         As in GridSearchCV. The default is accuracy.
-    kernel, degree, coef0, class_weight, probability, tol, cache_size, n_jobs
+    learn_scales : bool, default=False
+        Learn a scale, and so in effect a gamma, for each feature. The scales are kept only if they
+        score better on rows that did not set them. Unless `scoring` is given, a calibrated log loss
+        then chooses, and accuracy is only reported.
+    kernel : str, kernel object or callable, default="rbf"
+        As in `SVC`, or "auto" to choose among the RBF kernel, the Laplacian kernel and their sum.
+    degree, coef0, class_weight, probability, tol, cache_size, n_jobs
         As in `SVC`.
     preprocess : transformer, default=None
         Fitted on the training rows of each fold, so that nothing leaks into the scores.
@@ -59,6 +62,15 @@ class SVCCV(ClassifierMixin, BaseSearch):
     subsample_results_ : list of dict
         The results of the earlier stages.
     classes_ : ndarray of shape (n_classes,)
+    scales_ : ndarray of shape (n_features,)
+        What the kernel multiplies each feature by; all 1 if validation refused the scales. This
+        and the next three exist with `learn_scales` or ``kernel="auto"``.
+    relevance_ : ndarray of shape (n_features,)
+        How much each feature matters: its share of the variance under the gradient's scales.
+    best_kernel_ : Kernel
+        The chosen kernel, with its gamma and the scales.
+    split_scales_ : list of ndarray
+        The scales that each split learned from its own training rows.
     """
 
     _estimator = SVC
@@ -71,6 +83,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
         cv: Any = 5,
         scoring: Any = None,
         *,
+        learn_scales: bool = False,
         kernel: Any = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
@@ -90,6 +103,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
         self.gammas = gammas
         self.cv = cv
         self.scoring = scoring
+        self.learn_scales = learn_scales
         self.kernel = kernel
         self.degree = degree
         self.coef0 = coef0
@@ -104,9 +118,6 @@ class SVCCV(ClassifierMixin, BaseSearch):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
-
-    def _epsilons(self, inputs: Inputs) -> Axis:
-        return Axis([None])
 
     @available_if(refits("decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
@@ -147,6 +158,7 @@ class SVRCV(RegressorMixin, BaseSearch):
         scoring: Any = None,
         *,
         epsilons: Any = None,
+        learn_scales: bool = False,
         kernel: Any = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
@@ -165,6 +177,7 @@ class SVRCV(RegressorMixin, BaseSearch):
         self.cv = cv
         self.scoring = scoring
         self.epsilons = epsilons
+        self.learn_scales = learn_scales
         self.kernel = kernel
         self.degree = degree
         self.coef0 = coef0
@@ -177,10 +190,3 @@ class SVRCV(RegressorMixin, BaseSearch):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
-
-    def _epsilons(self, inputs: Inputs) -> Axis:
-        if self.epsilons is not None:
-            return Axis([-float(value) for value in self._listed("epsilons", RULES["epsilon"])])
-        if not self._is_automatic():
-            return Axis([-SVR().epsilon])
-        return Axis.around(-inputs.spread, *EPSILON_POWERS)

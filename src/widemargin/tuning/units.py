@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, Data, LocalData
+from widemargin.estimators.parameters import USES_GAMMA
 from widemargin.kernels import Kernel, Linear, MetricKernel
 
 # This many rows give a median distance well within the factor of 2 between candidates.
@@ -25,6 +26,11 @@ def gamma_names(kernel: Any) -> list[str]:
     names = kernel.get_params() if isinstance(kernel, Kernel) else ()
     # A leaf's view holds the leaf's siblings too, whose parameters are not its own.
     return [name for name in names if name.rpartition("__")[2] == "gamma" and "view__" not in name]
+
+
+def has_gamma(kernel: Any) -> bool:
+    """Whether a kernel, given by name or as an object, has a gamma to search."""
+    return kernel in USES_GAMMA or bool(gamma_names(kernel))
 
 
 def with_gamma(kernel: Any, gamma: float) -> Any:

@@ -1,0 +1,122 @@
+"""A smooth score for a classifier: the log loss of its decision values, once they are calibrated.
+
+Accuracy moves in steps, and only with the few rows near the boundary, so a search that follows it
+mostly follows noise. The log loss hears from every row. With f the decision value of a row's own
+class i against a rival j, the calibration is Platt's (1999), with one slope for all pairs:
+
+    log P(i) / P(j) = slope · f + shift[i] − shift[j].
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from widemargin.estimators.pairs import pair_positions
+
+# Newton's method stops once it expects to gain less than this share of the loss.
+LOSS_TOLERANCE = 1e-6
+MOST_STEPS = 60
+# A trace of ridge gives the shifts one optimum, though only their differences count.
+RIDGE = 1e-9
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """As a search's `scoring`, minus the calibrated log loss, weighted by the class weights.
+
+    Without `may_shift`, the boundary stays where the SVM put it, so the score judges its labels as
+    well as its ranking. With it, the caller is expected to move the boundary afterwards.
+    """
+
+    may_shift: bool = False
+
+    def __call__(
+        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> float:
+        """Score decision values of shape (n_rows, n_pairs), given each row's class and weight."""
+        if not weights.any():
+            return np.nan
+        contests = Contests(decisions, y, weights, n_classes)
+        return -contests.fit(self.may_shift)[0] / len(y)
+
+
+class Contests:
+    """Each row's own class against each of its rivals. The weights are brought to a mean of 1."""
+
+    def __init__(
+        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> None:
+        self.n_classes = n_classes
+        row, self.rival = np.nonzero(y[:, None] != np.arange(n_classes))
+        self.own = y[row]
+        self.margins = margins_of(decisions, row, self.own, self.rival, n_classes)
+        self.weights = weights[row] / weights.mean()
+        # Platt's targets stop short of 1, or classes that are apart would get an infinite slope.
+        self.targets = 1 - 1 / (np.bincount(self.own)[self.own] + 2)
+
+    def fit(
+        self, may_shift: bool, shifts: np.ndarray | None = None
+    ) -> tuple[float, float, np.ndarray]:
+        """Return the least total loss, with its slope and shifts. The slope is never negative."""
+        start = np.append(0.0, np.zeros(self.n_classes) if shifts is None else shifts)
+        free = np.append(True, np.full(self.n_classes, may_shift))
+        loss, found = self._newton(start, free)
+        if found[0] < 0:
+            free[0] = False
+            loss, found = self._newton(start, free)
+        return loss, float(found[0]), found[1:]
+
+    def _newton(self, point: np.ndarray, free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Minimise over the `free` ones of the slope and the shifts, halving steps that fail."""
+        loss, logits = self._loss(point)
+        step = None
+        for _ in range(MOST_STEPS):
+            if step is None:
+                gradient, hessian = self._derivatives(logits)
+                step = np.zeros(len(point))
+                step[free] = np.linalg.solve(hessian[np.ix_(free, free)], -gradient[free])
+                if -gradient @ step <= LOSS_TOLERANCE * loss:
+                    break
+            new_loss, new_logits = self._loss(point + step)
+            if new_loss < loss:
+                point, loss, logits = point + step, new_loss, new_logits
+                step = None
+            else:
+                step = step / 2
+        return loss, point
+
+    def _loss(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        slope, shifts = point[0], point[1:]
+        logits = slope * self.margins + shifts[self.own] - shifts[self.rival]
+        softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        return float((self.weights * (softplus - self.targets * logits)).sum()), logits
+
+    def _derivatives(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n = self.n_classes
+        probabilities = expit(logits)
+        errors = self.weights * (probabilities - self.targets)
+        curvatures = self.weights * probabilities * (1 - probabilities)
+        gradient = np.append((errors * self.margins).sum(), self._by_shift(errors))
+        between = np.bincount(self.own * n + self.rival, curvatures, n * n).reshape(n, n)
+        between = between + between.T
+        hessian = np.empty((n + 1, n + 1))
+        hessian[0, 0] = (curvatures * self.margins**2).sum()
+        hessian[0, 1:] = hessian[1:, 0] = self._by_shift(curvatures * self.margins)
+        hessian[1:, 1:] = np.diag(between.sum(axis=0)) - between
+        return gradient, hessian + np.diag(RIDGE * hessian.diagonal() + RIDGE**2)
+
+    def _by_shift(self, values: np.ndarray) -> np.ndarray:
+        n = self.n_classes
+        return np.bincount(self.own, values, n) - np.bincount(self.rival, values, n)
+
+
+def margins_of(
+    decisions: np.ndarray, row: np.ndarray, own: np.ndarray, rival: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """The decision values of some rows, signed to be positive for `own` against `rival`."""
+    # A value is positive for its pair's first class, but the only pair's is for its second.
+    signs = np.where((own > rival) == (n_classes == 2), 1.0, -1.0)
+    return signs * decisions[row, pair_positions(own, rival, n_classes)]
