@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, Data, Engine, together
 from widemargin.estimators import diagnosis, large_columns
+from widemargin.estimators.onnx_hooks import OnnxHooks
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.sample import Sample, overwrite_unweighted
@@ -54,7 +55,7 @@ class Fit:
         return self.sample.merge(by_row)[problem.rows]
 
 
-class KernelMachine(BaseEstimator):
+class KernelMachine(OnnxHooks, BaseEstimator):
     """An estimator that predicts from an `Expansion`, however that was found."""
 
     kernel: Any

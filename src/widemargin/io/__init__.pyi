@@ -5,5 +5,6 @@ from .libsvm_reader import read_libsvm_model as read_libsvm_model
 from .libsvm_writer import write_libsvm_model as write_libsvm_model
 from .model_file import load as load
 from .model_file import save as save
+from .onnx import to_onnx as to_onnx
 from .sklearn_model import from_sklearn as from_sklearn
 from .sklearn_model import to_sklearn as to_sklearn

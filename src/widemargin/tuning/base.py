@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, is_dask, is_on_device, on_host, together
+from widemargin.estimators.onnx_hooks import OnnxHooks
 from widemargin.estimators.parameters import (
     RULES,
     check_parameter,
@@ -52,7 +53,7 @@ def refits(method: str) -> Callable[[Any], bool]:
     return check
 
 
-class BaseSearch(BaseEstimator):
+class BaseSearch(OnnxHooks, BaseEstimator):
     """A search over the parameters of the estimator that `_template` makes."""
 
     Cs: Any

@@ -1,0 +1,117 @@
+"""An estimator in a graph, alone, in a search, or in a pipeline after scikit-learn's scalers."""
+
+from __future__ import annotations
+
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import preprocessing
+from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from widemargin.io.dual import fitted_machine
+from widemargin.io.onnx import machines
+from widemargin.io.onnx.export import N_TRIAL_ROWS, Export, Output
+from widemargin.io.onnx.graph import Graph, Tensor, declare
+
+
+def export_estimator(model: Any, X: Any = None) -> Export:
+    """Return the graph of a model that takes a matrix, and the rows `X` to try it on."""
+    steps, machine = _unwrap(model)
+    graph = Graph()
+    width = (steps[0] if steps else machine).n_features_in_
+    names = ", ".join(getattr(model, "feature_names_in_", ()))
+    inputs = [declare("X", np.float64, ["rows", width], names)]
+    outputs = answers(model, Tensor(graph, "X"))
+    if X is None:
+        X = _trial_rows(steps, machine)
+        model = _without_names(steps, machine)
+    matrix = X.toarray() if sp.issparse(X) else np.asarray(X, np.float64)
+    methods = {"prediction": "predict", "probabilities": "predict_proba"}
+    expected = {name: getattr(model, methods.get(name, "decision_function"))(X) for name in outputs}
+    return Export(graph, inputs, outputs, {"X": matrix.astype(np.float64)}, expected)
+
+
+def answers(model: Any, X: Tensor) -> dict[str, Output]:
+    """Return what `predict`, `predict_proba` and `decision_function` do, if the model has them."""
+    steps, machine = _unwrap(model)
+    for step in steps:
+        X = _scale(step, X)
+    values = machines.decisions(machine, X)
+    if is_regressor(machine):
+        return {"prediction": Output(values.take(0))}
+    if not is_classifier(machine):
+        is_inside = (values.take(0) >= 0).astype(np.int64)
+        return {"prediction": Output.labels([-1, 1], is_inside), "score": Output(values.take(0))}
+    outputs = {"prediction": Output.labels(machine.classes_, machines.winners(machine, values))}
+    if hasattr(machine, "predict_proba"):
+        outputs["probabilities"] = Output(machines.probabilities(machine, values))
+    return outputs | {"score": Output(machines.scores(machine, values))}
+
+
+def _unwrap(model: Any) -> tuple[list[Any], Any]:
+    """Return the transformers that rows pass through, and the machine at their end."""
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Pipeline):
+        return [], fitted_machine(model)
+    steps, machine = _unwrap(model[-1])
+    before = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+    return before + steps, machine
+
+
+def _without_names(steps: list[Any], machine: Any) -> Any:
+    """Return the same model, but one that takes a plain array without a warning."""
+    parts = [*deepcopy(steps), copy(machine)]
+    for part in parts:
+        vars(part).pop("feature_names_in_", None)
+    for step in parts[:-1]:
+        step.set_output(transform="default")
+    return make_pipeline(*parts)
+
+
+def _scale(step: Any, X: Tensor) -> Tensor:
+    xp = X.graph
+    learned = {
+        name: value.astype(np.float64)
+        for name, value in getattr(step, "__dict__", {}).items()
+        if name in ("mean_", "center_", "min_", "scale_") and value is not None
+    }
+    match type(step):
+        case preprocessing.StandardScaler:
+            return (X - (learned["mean_"] if step.with_mean else 0)) / learned.get("scale_", 1)
+        case preprocessing.RobustScaler:
+            return (X - learned.get("center_", 0)) / learned.get("scale_", 1)
+        case preprocessing.MinMaxScaler:
+            scaled = X * learned["scale_"] + learned["min_"]
+            return xp.clip(scaled, *step.feature_range) if step.clip else scaled
+        case preprocessing.MaxAbsScaler:
+            scaled = X / learned["scale_"]
+            return xp.clip(scaled, -1, 1) if getattr(step, "clip", False) else scaled
+        case preprocessing.Normalizer if step.norm != "max":
+            terms = abs(X) if step.norm == "l1" else X * X
+            total = terms.sum(1, keepdims=True)
+            norms = total if step.norm == "l1" else xp.sqrt(total)
+            return X / xp.where(norms > 0, norms, 1)
+    raise ValueError(
+        f"to_onnx cannot export the step {step!r}. skl2onnx converts pipelines of most of "
+        "scikit-learn's transformers, with widemargin's estimators at their end."
+    )
+
+
+def _trial_rows(steps: list[Any], machine: Any) -> Any:
+    """Return points between the centres, where the function is neither flat nor exactly zero."""
+    random = np.random.default_rng(0)
+    centres = machine.expansion_.centres
+    if centres.ndim == 1 or centres.shape[0] == 0:
+        X = random.random((N_TRIAL_ROWS, machine.n_features_in_))
+    else:
+        # Rows are dense in a graph, so there are fewer of them when they are very wide.
+        n_rows = max(1, min(N_TRIAL_ROWS, N_TRIAL_ROWS * 10_000 // centres.shape[1]))
+        chosen = random.integers(centres.shape[0], size=(2, n_rows))
+        one, other = (sp.csr_array(centres[rows]).toarray() for rows in chosen)
+        X = 0.99 * (0.8 * one + 0.2 * other)
+    for step in reversed(steps):
+        X = step.inverse_transform(X) if hasattr(step, "inverse_transform") else X
+    return X
