@@ -13,6 +13,7 @@ import widemargin as wm
 from widemargin.kernels import Laplacian
 from widemargin.runtime import Watch
 from widemargin.tuning import selection
+from widemargin.tuning.scales import learn_scales
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1200, 12))
@@ -67,18 +68,14 @@ def test_no_score_comes_from_rows_that_set_the_scales():
     assert searcher(2).fit(wide, np.arange(150) % 2).best_score_ < 0.63
 
 
-def test_a_split_s_scales_ignore_its_validation_rows():
-    split = np.arange(200), np.arange(200, 250)
-    changed = X[TRAIN].copy()
-    changed[200:, 2:] *= -1
-    first, second = (
-        wm.SVRCV([10], [0.05], split, epsilons=[0.1], learn_scales=True, tol=1e-6).fit(
-            rows, VALUES[TRAIN]
-        )
-        for rows in (X[TRAIN], changed)
+def test_the_rounds_can_be_repeated_on_other_rows():
+    search = searcher(3).fit(X[TRAIN], targets(3)[TRAIN])
+    same, other = (
+        learn_scales(wm.SVC(), search.scale_rounds_, X[rows], targets(3)[rows], None)
+        for rows in (TRAIN, slice(250, 500))
     )
-    assert first.split_scales_[0].std() > 0.5
-    np.testing.assert_allclose(first.split_scales_[0], second.split_scales_[0], atol=0.05)
+    np.testing.assert_allclose(same, search.scales_)
+    assert other[:2].min() > 3 * other[2:].max()
 
 
 def test_scales_are_refused_where_all_features_matter_alike():

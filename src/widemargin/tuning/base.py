@@ -30,7 +30,7 @@ from widemargin.tuning.grid import Cell, Grid
 from widemargin.tuning.inputs import Inputs
 from widemargin.tuning.refit import refit
 from widemargin.tuning.results import tabulate
-from widemargin.tuning.scales import Fold
+from widemargin.tuning.scales import SCALE_ROWS, Fold
 from widemargin.tuning.scoring import HostAnswers, Scoring
 from widemargin.tuning.selection import Selection
 from widemargin.tuning.space import Space
@@ -39,7 +39,7 @@ from widemargin.tuning.units import has_gamma
 # The search gets this share of `max_time`, and the refit the rest.
 SEARCH_SHARE = 0.8
 # A search has these only if it learned scales or chose the kernel.
-SELECTION_ATTRIBUTES = "scales_", "split_scales_", "relevance_", "best_kernel_"
+SELECTION_ATTRIBUTES = "scales_", "scale_rounds_", "relevance_", "best_kernel_"
 
 
 def refits(method: str) -> Callable[[Any], bool]:
@@ -163,12 +163,11 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             model = self._report(grids, _in_order(grids[-1]), space.watch)
         else:
             model = self._search(space)
-        steps = stages[0].steps if stages else []
-        whole = Fold(space.inputs.whole(self, X, selection.n_rows))
-        self.scales_, self.relevance_ = selection.final_scales(steps, whole)
-        self.split_scales_ = stages[0].scales if stages else selection.ones
+        self.scale_rounds_ = stages[0].rounds if stages else []
+        whole = Fold(*space.inputs.whole(self, X, SCALE_ROWS))
+        self.scales_, self.relevance_ = selection.final_scales(self.scale_rounds_, whole)
         self.best_kernel_ = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
-        if steps:
+        if self.scale_rounds_:
             self.best_kernel_ = self.best_kernel_.with_length_scale(1 / self.scales_)
             model.set_params(kernel=self.best_kernel_)
         return model

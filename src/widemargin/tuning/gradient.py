@@ -23,7 +23,7 @@ BATCH_VALUES = 1 << 21
 
 
 def rms_gradient(
-    function: Expansion, X: Any, classes: np.ndarray | None, n_classes: int, weights: np.ndarray
+    function: Expansion, X: Any, classes: np.ndarray, n_classes: int, weights: np.ndarray
 ) -> np.ndarray:
     """Return the root mean square over the rows of ∂f/∂x, of shape (n_features,).
 
@@ -38,7 +38,7 @@ def rms_gradient(
         rows = X[batch]
         similarities = function.similarities(rows)
         outputs = np.zeros(rows.shape[0], int)
-        if classes is not None and n_classes > 2:
+        if n_classes > 2:
             decisions = similarities @ function.coefficients + function.intercept
             outputs = _closest_pairs(decisions, classes[batch], n_classes)
         terms = similarities * function.coefficients[:, outputs].T.toarray()

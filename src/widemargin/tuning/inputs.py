@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -158,20 +157,18 @@ class Inputs:
         positions[train] = np.arange(len(train))
         return LocalData(stacked[positions])
 
-    def whole(self, search: Any, X: Any, size: int) -> Study:
-        """Return a study that trains on all of a subsample, with the features of the refit."""
+    def whole(self, search: Any, X: Any, size: int) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        """Return a subsample's features, as the refit will have them, its labels and weights."""
         rows = self.subsample(size)
         if search.preprocess is None:
-            study = self.studies[0].part(rows, False)
+            features = self.studies[0].data.take(rows)
         else:
             weighed = np.flatnonzero(self.weighed)
             preprocess = clone(search.preprocess)
-            features = preprocess.fit_transform(take_rows(X, weighed), self.labels[weighed])
-            data = check_features(search._template(), features, reset=True)
-            weights = None if self.weights is None else self.weights[weighed]
-            study = Study(data, self.targets[weighed], self.classes, weights, [])
-            study = study.part(np.searchsorted(weighed, rows), False)
-        return replace(study, splits=[(np.arange(len(rows)), rows[:0])])
+            transformed = preprocess.fit_transform(take_rows(X, weighed), self.labels[weighed])
+            data = check_features(search._template(), transformed, reset=True)
+            features = data.take(np.searchsorted(weighed, rows))
+        return features, self.labels[rows], None if self.weights is None else self.weights[rows]
 
     def subsample(self, size: int) -> np.ndarray:
         """Return `size` rows, and some more of each class and each side of a split, sorted."""

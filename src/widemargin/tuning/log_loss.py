@@ -10,6 +10,7 @@ class i against a rival j, the calibration is Platt's (1999), with one slope for
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -25,13 +26,19 @@ RIDGE = 1e-9
 
 @dataclass(frozen=True)
 class LogLoss:
-    """As a search's `scoring`, minus the calibrated log loss, weighted by the class weights.
+    """As a search's `scoring`, minus the calibrated log loss.
 
-    Without `may_shift`, the boundary stays where the SVM put it, so the score judges its labels as
-    well as its ranking. With it, the caller is expected to move the boundary afterwards.
+    Attributes
+    ----------
+    may_shift : bool
+        Without shifts the boundary stays where the SVM put it, so the score judges its labels as
+        well as its ranking. With them, the caller is expected to move the boundary afterwards.
+    costs : dict, optional
+        What weighs each class's rows in the score; by default, the search's `class_weight`.
     """
 
     may_shift: bool = False
+    costs: dict[Any, float] | None = None
 
     def __call__(
         self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
@@ -41,6 +48,24 @@ class LogLoss:
             return np.nan
         contests = Contests(decisions, y, weights, n_classes)
         return -contests.fit(self.may_shift)[0] / len(y)
+
+
+class CalibratedAccuracy(LogLoss):
+    """The weighted share of rows whose own class, once calibrated, beats all of its rivals."""
+
+    def __call__(
+        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> float:
+        if not weights.any():
+            return np.nan
+        contests = Contests(decisions, y, weights, n_classes)
+        _, slope, shifts = contests.fit(self.may_shift)
+        logits = contests.logits(slope, shifts).reshape(len(y), -1)
+        # A tie goes to the earlier class.
+        wins = np.where(
+            (contests.own < contests.rival).reshape(logits.shape), logits >= 0, logits > 0
+        )
+        return float(np.average(wins.all(axis=1), weights=weights))
 
 
 class Contests:
@@ -69,6 +94,10 @@ class Contests:
             loss, found = self._newton(start, free)
         return loss, float(found[0]), found[1:]
 
+    def logits(self, slope: float, shifts: np.ndarray) -> np.ndarray:
+        """Return the log odds of each row's own class against each rival."""
+        return slope * self.margins + shifts[self.own] - shifts[self.rival]
+
     def _newton(self, point: np.ndarray, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Minimise over the `free` ones of the slope and the shifts, halving steps that fail."""
         loss, logits = self._loss(point)
@@ -89,8 +118,7 @@ class Contests:
         return loss, point
 
     def _loss(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        slope, shifts = point[0], point[1:]
-        logits = slope * self.margins + shifts[self.own] - shifts[self.rival]
+        logits = self.logits(point[0], point[1:])
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         return float((self.weights * (softplus - self.targets * logits)).sum()), logits
 

@@ -7,20 +7,21 @@ form of the recursive feature machine (Radhakrishnan, Beaglehole, Pandit and Bel
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import LocalData
 from widemargin.estimators.diagnosis import KernelWarning
-from widemargin.kernels.columns import divide
+from widemargin.kernels.columns import canonical, divide
 from widemargin.messages import muted
 from widemargin.runtime import single_threaded_blas
-from widemargin.solver.sampling import Subsampler
+from widemargin.solver.sampling import Subsampler, class_strata
 from widemargin.tuning.gradient import rms_gradient
 from widemargin.tuning.study import Study
 
@@ -30,20 +31,23 @@ GRADIENT_ROWS = 500
 LEAST_RANGE = 1e-4
 # A feature is out of sight if its whole range is under this share of another's standard deviation.
 DWARFED = 0.1
+# Scales are learned from at most this many rows, since that takes many fits.
+SCALE_ROWS = 5000
+
+# A round is given by its RBF model's parameters. None stands for giving all features one range.
+Round = dict[str, float] | None
 
 
 class Fold:
-    """One split of a study, whose training rows alone set its scales.
+    """Training rows, which alone set their scales.
 
     Scales keep the total variance of the features, so that a good gamma stays nearly good.
     """
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
-        ((train, _),) = study.splits
-        self.X = study.data.take(train)
-        self.targets = study.targets[train]
-        self.weights = np.ones(len(train)) if study.weights is None else study.weights[train]
+    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
+        self.X = X
+        self.y = y
+        self.weights = np.ones(len(y)) if weights is None else weights
         self.variances = _variances(self.X, self.weights)
         ranges = _ranges(self.X)
         self.varies = ranges > 0
@@ -54,31 +58,30 @@ class Fold:
         """Whether some features are too small beside others for a kernel to see them."""
         return bool(self.ranges.min() < DWARFED * np.sqrt(self.variances.max()))
 
-    def equal_ranges(self) -> np.ndarray:
-        """Return the scales that give every feature the same range."""
-        return self._normalised(1 / self.ranges)
+    def follow(self, template: Any, rounds: Sequence[Round]) -> np.ndarray:
+        """Return the scales that these rounds give, with `template` as their estimator."""
+        scales = np.ones(self.X.shape[1])
+        for parameters in rounds:
+            scales = self.next_scales(template, parameters, scales)
+        return scales
 
-    def next_scales(self, model: Any, scales: np.ndarray) -> np.ndarray:
-        """Fit the unfitted RBF `model` to the scaled rows, and return its gradient's scales."""
-        classes, y = self.study.classes, self.targets
-        if np.ptp(y) == 0 or not self.varies.any():
+    def next_scales(self, template: Any, parameters: Round, scales: np.ndarray) -> np.ndarray:
+        """Fit an RBF model to the scaled rows, and return the scales of its gradient."""
+        if parameters is None:
+            return self._normalised(1 / self.ranges)
+        labels, positions = np.unique(self.y, return_inverse=True)
+        if len(labels) < 2 or not self.varies.any():
             return scales
-        model = clone(model)
-        positions = None
-        if classes is not None:
-            present, positions = np.unique(y, return_inverse=True)
-            y = classes[y]
-            model.set_params(probability=False, class_weight=_among(model.class_weight, y))
+        model = clone(template).set_params(kernel="rbf", **parameters)
+        n_classes = len(labels) if is_classifier(model) else 0
+        if n_classes:
+            model.set_params(probability=False, class_weight=_among(model.class_weight, labels))
         X = divide(self.X, 1 / scales)
         with muted(ConvergenceWarning, KernelWarning):
-            function = model.fit(X, y, self.weights).expansion_
-        rows = Subsampler(np.ones(len(y))).take(GRADIENT_ROWS)
+            function = model.fit(X, self.y, self.weights).expansion_
+        rows = Subsampler(np.ones(len(self.y))).take(GRADIENT_ROWS)
         with single_threaded_blas():
-            if positions is None:
-                slopes = rms_gradient(function, X[rows], None, 0, self.weights[rows])
-            else:
-                labels = positions[rows]
-                slopes = rms_gradient(function, X[rows], labels, len(present), self.weights[rows])
+            slopes = rms_gradient(function, X[rows], positions[rows], n_classes, self.weights[rows])
         # By the chain rule, these are the slopes along the features as they were given.
         slopes = slopes * scales * self.varies
         widest = (slopes * self.ranges).max()
@@ -95,6 +98,24 @@ class Fold:
         return scales * np.sqrt(self.variances.sum() / (scales**2 * self.variances).sum())
 
 
+def learn_scales(
+    template: Any, rounds: Sequence[Round], X: Any, y: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """Repeat a search's `scale_rounds_` on other rows, which may have other features too."""
+    sampler = Subsampler(np.ones(len(y)) if weights is None else weights > 0)
+    rows = sampler.take(SCALE_ROWS, class_strata(y) if is_classifier(template) else ())
+    fold = Fold(canonical(X[rows]), y[rows], None if weights is None else weights[rows])
+    return fold.follow(template, rounds)
+
+
+def training_fold(study: Study) -> Fold:
+    """Return the training rows of a study that has one split."""
+    ((train, _),) = study.splits
+    targets = study.targets[train]
+    y = targets if study.classes is None else study.classes[targets]
+    return Fold(study.data.take(train), y, None if study.weights is None else study.weights[train])
+
+
 def in_memory(study: Study) -> Study:
     """Return the study with its rows on this machine's CPU."""
     if isinstance(study.data, LocalData):
@@ -107,11 +128,11 @@ def scaled(study: Study, scales: np.ndarray) -> Study:
     return replace(study, data=LocalData(divide(study.data.X, 1 / scales)), given=None)
 
 
-def _among(class_weight: Any, y: np.ndarray) -> Any:
-    """Return the class weights without those of classes that `y` lacks."""
+def _among(class_weight: Any, labels: np.ndarray) -> Any:
+    """Return the class weights without those of other classes than `labels`."""
     if not isinstance(class_weight, dict):
         return class_weight
-    return {label: class_weight.get(label, 1.0) for label in np.unique(y).tolist()}
+    return {label: class_weight.get(label, 1.0) for label in labels.tolist()}
 
 
 def _variances(X: Any, weights: np.ndarray) -> np.ndarray:

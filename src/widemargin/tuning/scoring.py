@@ -51,6 +51,7 @@ _CLASSIFYING: dict[str | None, Metric] = {
 }
 _REGRESSING: dict[str | None, Metric] = {
     "r2": _r2,
+    "explained_variance": lambda y, f, w: _r2(y, f + _mean(y - f, w), w),
     "neg_mean_absolute_error": lambda y, f, w: -_mean(np.abs(y - f), w),
     "neg_mean_squared_error": lambda y, f, w: -_mean((y - f) ** 2, w),
     "neg_root_mean_squared_error": lambda y, f, w: -(_mean((y - f) ** 2, w) ** 0.5),
@@ -181,7 +182,8 @@ class Scoring:
             own_weights = weights if self.weighted[name] else None
             counts = np.ones(len(targets)) if own_weights is None else own_weights
             if isinstance(scorer, LogLoss) and classes is not None:
-                costs = class_weights(self.template.class_weight, classes, targets, counts)
+                option = scorer.costs or self.template.class_weight
+                costs = class_weights(option, classes, targets, counts)
                 counts = counts * costs[targets]
                 scores.append(scorer(answers.decisions.T, targets, counts, len(classes)))
             elif name in self.quick:

@@ -69,8 +69,9 @@ class SVCCV(ClassifierMixin, BaseSearch):
         How much each feature matters: its share of the variance under the gradient's scales.
     best_kernel_ : Kernel
         The chosen kernel, with its gamma and the scales.
-    split_scales_ : list of ndarray
-        The scales that each split learned from its own training rows.
+    scale_rounds_ : list
+        The parameters of the RBF model of each round that led to the scales. None stands for a
+        first round that gave all features the same range.
     """
 
     _estimator = SVC

@@ -22,12 +22,10 @@ from widemargin.kernels import RBF, Laplacian
 from widemargin.runtime import parallel_map
 from widemargin.tuning.grid import Cell, Grid
 from widemargin.tuning.pattern_search import MOST_ROWS, Axis, QuickSearch
-from widemargin.tuning.scales import Fold, in_memory, scaled
+from widemargin.tuning.scales import SCALE_ROWS, Fold, Round, in_memory, scaled, training_fold
 from widemargin.tuning.space import Space
 from widemargin.tuning.study import Study
 
-# Scales and kernels are compared on at most this many rows, since there are many to compare.
-SCALE_ROWS = 5000
 # The first round may only begin to uncover a few features among many, so a second always follows.
 LEAST_ROUNDS = 2
 MOST_ROUNDS = 5
@@ -49,13 +47,12 @@ BAR_SHARE = 0.1
 class Model:
     """A kernel and the scales of each fold, with the scores of the parameters that were tried.
 
-    `steps` lists what led to the scales: None for equal ranges, and otherwise the RBF
-    estimator whose gradient was taken.
+    `rounds` lists what led to the scales, and is empty if the features are as they were given.
     """
 
     kernel: Any
     scales: list[np.ndarray]
-    steps: list[Any]
+    rounds: list[Round]
     axes: list[Axis]
     grid: Grid
 
@@ -80,76 +77,73 @@ class Selection:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.n_rows = SCALE_ROWS
-        self.studies = [in_memory(study) for study in space.studies(SCALE_ROWS)]
-        self.folds = [Fold(study) for study in _one_for_each_split(self.studies)]
-        self.ones = [np.ones(fold.X.shape[1]) for fold in self.folds]
+        self.studies = _one_for_each_split([in_memory(s) for s in space.studies(SCALE_ROWS)])
+        self.folds = [training_fold(study) for study in self.studies]
+        self.template = space.search._template().set_params(tol=space.tol)
         self.models: list[Model] = []
 
     def run(self) -> list[Model]:
         """Return the chosen model on each size of subsample, or nothing if no time was left."""
         search, kernel = self.space.search, self.space.kernel
-        plain = self._tune(kernel, self.ones, [])
+        plain = self._tune(kernel, [np.ones(fold.X.shape[1]) for fold in self.folds], [])
         if plain is None:
             return []
         best = self._learn_scales(plain) if search.learn_scales else plain
         if search.kernel == "auto":
             self._try_other_kernels(best)
-        elif kernel != "rbf" and best.steps:
-            self._tune(kernel, best.scales, best.steps)
+        elif kernel != "rbf" and best.rounds:
+            self._tune(kernel, best.scales, best.rounds)
         allowed = [m for m in self.models if search.kernel == "auto" or m.kernel == kernel]
         leader = _leader(allowed)
         chosen = next(model for model in allowed if not leader.beats(model))
         return self._refined(chosen)
 
-    def final_scales(self, steps: list[Any], whole: Fold) -> tuple[np.ndarray, np.ndarray]:
-        """Take the steps on all the rows; return the scales, and each feature's relevance."""
-        scales = np.ones(whole.X.shape[1])
-        for step in steps:
-            scales = whole.equal_ranges() if step is None else whole.next_scales(step, scales)
-        if any(step is not None for step in steps):
-            return scales, whole.shares(scales)
-        # Validation refused the gradient's scales, but they still tell which features matter.
-        first = next((m for m in self.models if m.kernel == "rbf" and m.steps == steps), None)
-        if first is None or self.space.watch.expired():
-            return scales, whole.shares(scales)
-        return scales, whole.shares(whole.next_scales(first.grid.configure(first.best), scales))
+    def final_scales(self, rounds: list[Round], whole: Fold) -> tuple[np.ndarray, np.ndarray]:
+        """Repeat the rounds on all the rows; return the scales, and each feature's relevance."""
+        scales = telling = whole.follow(self.template, rounds)
+        last = [m for m in self.models if m.kernel == "rbf" and m.rounds == rounds]
+        if last and not any(rounds) and not self.space.watch.expired():
+            # Validation refused the gradient's scales, but they still tell which features matter.
+            telling = whole.next_scales(self.template, last[0].best.parameters(), scales)
+        return scales, whole.shares(telling)
 
     def _learn_scales(self, plain: Model) -> Model:
         """Return the RBF model of the best round."""
-        current = plain if plain.kernel == "rbf" else self._tune("rbf", plain.scales, [])
-        if current is None:
+        first = plain if plain.kernel == "rbf" else self._tune("rbf", plain.scales, [])
+        if first is None:
             return plain
         if any(fold.has_dwarfed_features for fold in self.folds):
-            even = self._tune("rbf", [fold.equal_ranges() for fold in self.folds], [None])
-            current = even if even and even.beats(current) else current
-        rounds = [current]
-        while len(rounds) <= MOST_ROUNDS and (following := self._next_round(rounds[-1])):
-            paid = following.beats(_leader(rounds))
-            rounds.append(following)
-            if not paid and len(rounds) > LEAST_ROUNDS:
+            even = self._tune("rbf", self._next_scales(first, None), [None])
+            first = even if even and even.beats(first) else first
+        tried = [first]
+        while len(tried) <= MOST_ROUNDS and not self.space.watch.expired():
+            last = tried[-1]
+            parameters = last.best.parameters()
+            scales = self._next_scales(last, parameters)
+            model = self._tune("rbf", scales, [*last.rounds, parameters], last.axes, last.best)
+            if model is None:
                 break
-        return _leader(rounds)
+            pays = model.beats(_leader(tried))
+            tried.append(model)
+            if not pays and len(tried) > LEAST_ROUNDS:
+                break
+        return _leader(tried)
 
-    def _next_round(self, last: Model) -> Model | None:
-        watch = self.space.watch
-        if (left := watch.left()) <= 0:
-            return None
-        estimator = last.grid.configure(last.best)
-        limited = last.grid.configure(last.best).set_params(max_time=min(left, 1e9))
-
+    def _next_scales(self, last: Model, parameters: Round) -> list[np.ndarray]:
         def learn(index: int) -> np.ndarray:
-            return self.folds[index].next_scales(limited, last.scales[index])
+            scales = last.scales[index]
+            if self.space.watch.expired():
+                return scales
+            return self.folds[index].next_scales(self.template, parameters, scales)
 
-        scales = parallel_map(learn, range(len(self.folds)))
-        return self._tune("rbf", scales, [*last.steps, estimator], last.axes, last.best)
+        return parallel_map(learn, range(len(self.folds)))
 
     def _try_other_kernels(self, rbf: Model) -> None:
-        scales, steps = rbf.scales, rbf.steps
-        axes = self.space.axes(Laplacian(), scaled(self.folds[0].study, scales[0]))
+        scales, rounds = rbf.scales, rbf.rounds
+        axes = self.space.axes(Laplacian(), scaled(self.studies[0], scales[0]))
         gamma, C = (axis.at(power) for axis, power in zip(axes, LAPLACIAN_START, strict=False))
         start = rbf.best._replace(gamma=gamma, C=C)
-        laplacian = self._tune(Laplacian(), scales, steps, axes, start)
+        laplacian = self._tune(Laplacian(), scales, rounds, axes, start)
         if laplacian is None:
             return
         # C times a kernel acts as a prior on the function, and this is the mean of the two priors.
@@ -159,13 +153,13 @@ class Selection:
         better = _leader([rbf, laplacian]).best
         Cs = axes[1].near((smooth.C + sharp.C) / 2, 1)
         fixed = [Axis([smooth.gamma]), Axis(Cs), Axis([better.minus_epsilon])]
-        self._tune(kernel, scales, steps, fixed)
+        self._tune(kernel, scales, rounds, fixed)
 
     def _tune(
         self,
         kernel: Any,
         scales: list[np.ndarray],
-        steps: list[Any],
+        rounds: list[Round],
         axes: list[Axis] | None = None,
         start: Cell | None = None,
     ) -> Model | None:
@@ -184,7 +178,7 @@ class Selection:
             grid.complete([best], (done + BAR_SHARE,) * 2)
         if not grid.scores:
             return None
-        self.models.append(Model(kernel, scales, steps, axes, grid))
+        self.models.append(Model(kernel, scales, rounds, axes, grid))
         return self.models[-1]
 
     def _refined(self, model: Model) -> list[Model]:
@@ -219,4 +213,4 @@ def _one_for_each_split(studies: list[Study]) -> list[Study]:
 
 
 def _scaled(studies: list[Study], scales: list[np.ndarray]) -> list[Study]:
-    return [scaled(*pair) for pair in zip(_one_for_each_split(studies), scales, strict=True)]
+    return [scaled(*pair) for pair in zip(studies, scales, strict=True)]
