@@ -20,6 +20,7 @@ from .io import save as save
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR
 from .recipe import train as train
+from .tables import TableTransformer as TableTransformer
 from .tuning import SVCCV as SVCCV
 from .tuning import SVRCV as SVRCV
 

@@ -17,7 +17,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 import widemargin as wm
 from widemargin.cli import main
-from widemargin.io import grid
+from widemargin.tables.files import text
 
 FIXED = "-C 4 --gamma 0.3 --scale standard"
 
@@ -84,22 +84,23 @@ def test_the_command_is_the_python_recipe_however_the_table_is_saved(run, table)
 
 
 def test_predict_gives_a_row_for_each_row_with_its_id(run, table, trained, monkeypatch):
-    monkeypatch.setattr(grid, "BATCH_CELLS", 1)
-    new = table.drop(columns="cured").iloc[::-1, ::-1].assign(ward="annex", extra=1)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1000)
+    new = table.drop(columns="cured").iloc[::-1, ::-1].assign(extra=1)
+    new.loc[::9, "ward"] = "annex"
     new.to_csv("new.csv", index=False)
     run("predict m.wm new.csv --output out.csv")
     found = pd.read_csv("out.csv", dtype=str)
-    assert list(found) == ["id", "prediction", "score"]
+    assert list(found) == ["id", "prediction", "score", "note"]
     assert list(found["id"]) == list(new["id"])
     assert list(found["prediction"]) == list(trained.predict(new))
     assert run("predict m.wm new.csv") == Path("out.csv").read_text()
 
 
-def test_a_late_fault_is_named_by_row_and_leaves_the_old_output(run, table, trained, monkeypatch):
-    monkeypatch.setattr(grid, "BATCH_CELLS", 1)
-    table.astype({"dose": object}).replace(table.dose[240], "1O.5").to_csv("new.csv", index=False)
+def test_a_late_fault_is_named_by_line_and_leaves_the_old_output(run, table, trained, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1000)
+    Path("new.csv").write_text(table.to_csv(index=False) + "1,2\n")
     Path("out.csv").write_text("old")
-    assert "row 241 has '1O.5'" in run("predict m.wm new.csv --output out.csv", 1)
+    assert "Line 252 has 2 cells" in run("predict m.wm new.csv --output out.csv", 1)
     assert Path("out.csv").read_text() == "old"
 
 
@@ -200,7 +201,7 @@ def test_bad_input_gets_one_line_that_names_the_cause(run, trained, line, messag
 
 
 def test_explain_finds_the_row_in_a_later_batch(run, table, trained, monkeypatch):
-    monkeypatch.setattr(grid, "BATCH_CELLS", 1)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1000)
     record = json.loads(run("explain m.wm patients.csv --row 205 --json"))
     assert record["decision"] == pytest.approx(trained.explain(table, 204).decision)
     out = run("explain m.wm patients.csv --row 205")

@@ -295,9 +295,9 @@ def test_a_saved_model_is_the_same_estimator(model, tmp_path):
 @pytest.mark.parametrize(
     ("path", "value"),
     [
-        (("layout",), None),
-        (("layout", "columns", 1, "kind"), "ignore"),
-        (("layout", "columns", 3, "kind"), "colour"),
+        (("schema",), None),
+        (("schema", "columns", 1, "kind"), "ignore"),
+        (("schema", "columns", 3, "kind"), "colour"),
         (("encoder", "fill"), np.zeros(7)),
         (("encoder", "flagged"), [9]),
         (("encoder", "scaling", "factor"), np.array([1, np.nan])),

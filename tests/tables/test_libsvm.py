@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from widemargin.io import read_data
@@ -49,7 +50,7 @@ def test_a_matrix_starts_at_index_one_whatever_the_file_holds(tmp_path):
 def test_lines_without_labels(tmp_path):
     rows, labels = read(tmp_path, "# new\n\n\n1:0.5 2:1\n 2:3\n\n3:4 # last\n")
     assert rows.matrix.toarray().tolist() == [[0.5, 1, 0], [0, 3, 0], [0, 0, 4]]
-    assert labels.null_count() == 3
+    assert np.isnan(labels).tolist() == [True] * 3
 
 
 @pytest.mark.parametrize("name", ["rows.txt", "rows.csv", "rows.svm"])

@@ -5,20 +5,31 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 DataFile = Annotated[
-    Path, Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or LIBSVM file.")
+    Path, Argument(metavar="FILE", help="A CSV, TSV, ARFF, Excel, Parquet or LIBSVM file.")
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by train --model.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read. [default: largest]")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
 Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="Whether the first row holds names. [default: detected]"),
 ]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of a text file.")]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, where the file does not show it.")
+]
+DayFirst = Annotated[
+    bool | None,
+    Option("--day-first/--month-first", help="How to read 03/04/2024, where it is unclear."),
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="TEXT", help="A spelling of a missing value, in place of NA, null and so on."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 

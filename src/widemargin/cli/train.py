@@ -7,7 +7,18 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import widemargin as wm
-from widemargin.cli.files import DataFile, Encoding, Header, Json, Sheet, blame, check_outputs
+from widemargin.cli.files import (
+    DataFile,
+    DayFirst,
+    Decimal,
+    Encoding,
+    Header,
+    Json,
+    Missing,
+    Sheet,
+    blame,
+    check_outputs,
+)
 
 
 def _option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -101,25 +112,22 @@ def train(
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
-    decimal: Annotated[
-        Literal[".", ","] | None, _option("The decimal mark, where the file does not show it.")
-    ] = None,
-    day_first: Annotated[
-        bool | None,
-        _option("How to read 03/04/2024, where it is unclear.", None, "--day-first/--month-first"),
-    ] = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
 ) -> None:
     """Prepare a file, tune a model, and score it."""
     check_outputs([model, report], [file, test])
     if time and time_order:
         raise ValueError("Give --time or --time-order, not both.")
-    reading = {"sheet": sheet, "header": header, "encoding": encoding}
+    reading: dict[str, Any] = {"sheet": sheet, "header": header, "encoding": encoding}
+    reading |= {"decimal": decimal, "day_first": day_first, "missing": missing}
     with blame(file):
         X, y = wm.io.read_data(file, target, **reading)
     test_data = None
     if test:
         with blame(test):
-            test_data = wm.io.read_data(test, y.name, **reading)
+            test_data = wm.io.read_data(test, y.name, like=X, **reading)
     fitted = wm.train(
         X,
         y,
@@ -130,8 +138,6 @@ def train(
         split=split,
         task=task,
         columns=dict(_pair(text, "--column", "NAME=KIND") for text in column or []),
-        decimal=decimal,
-        day_first=day_first,
         scale=scale,
         kernel=kernel,
         C=C,

@@ -1,6 +1,7 @@
 """The commands that use a saved model."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -11,14 +12,21 @@ from typer import Option
 import widemargin as wm
 from widemargin.cli.files import (
     DataFile,
+    DayFirst,
+    Decimal,
     Encoding,
     Header,
     Json,
+    Missing,
     ModelFile,
     Sheet,
     blame,
     check_outputs,
 )
+
+CheckInput = Annotated[
+    bool, Option(help="Whether to stop if a column is mostly unlike its training values.")
+]
 
 
 def predict(
@@ -27,19 +35,26 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT.csv", help="[default: print]")
     ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="P", help="Add a range that holds this share of true values.")
+    ] = None,
+    check_input: CheckInput = True,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
 ) -> None:
     """Write a prediction for each row of a file, as CSV."""
-    from widemargin.io.csv_writer import csv_chunks
+    from widemargin.tables.files.writer import csv_chunks
 
     check_outputs([output], [model, file])
-    fitted = _load(model)
-    batches = wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding)
+    fitted = _load(model).set_params(check_input=check_input)
+    batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
     with blame(file), destination as stream:
-        stream.writelines(csv_chunks(fitted.predict_batches(batch.rows for batch in batches)))
+        stream.writelines(csv_chunks(fitted.predict_batches(batches, interval)))
         stream.flush()
 
 
@@ -49,22 +64,30 @@ def evaluate(
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The true values. [default: as in training]")
     ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="How much each row counts.")
+    ] = None,
     json: Json = False,
+    check_input: CheckInput = True,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
 ) -> None:
     """Score a model on a labelled file."""
     from widemargin.cli import terminal
 
-    fitted = _load(model)
-    batches = wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding)
+    fitted = _load(model).set_params(check_input=check_input)
+    batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
+    # A table's target has a name, and a LIBSVM line starts with its own.
+    labelled = (
+        batch.split(target or fitted.target.name if batch.labels is None else target)
+        for batch in batches
+    )
     with blame(file):
-        # A table's target has a name, and a LIBSVM line starts with its own.
-        scores = fitted.evaluate_batches(
-            batch.split(target or fitted.target.name if batch.labels is None else target)
-            for batch in batches
-        )
+        scores = fitted.evaluate_batches(labelled, weights)
     if json:
         terminal.print_json(terminal.scores_record(fitted, scores))
     else:
@@ -80,15 +103,18 @@ def explain(
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
 ) -> None:
     """Show the rows and columns that decide one prediction."""
     from widemargin.cli import terminal
 
     fitted, passed = _load(model), 0
     with blame(file):
-        for batch in wm.io.read_batches(file, sheet=sheet, header=header, encoding=encoding):
+        for batch in _read(file, fitted, sheet, header, encoding, decimal, day_first, missing):
             if row <= passed + len(batch.rows):
-                reasons = fitted.explain(batch.rows, row - 1 - passed, top, first_row=passed + 1)
+                reasons = fitted.explain(batch.rows, row - 1 - passed, top)
                 break
             passed += len(batch.rows)
         else:
@@ -97,6 +123,12 @@ def explain(
         terminal.print_json(asdict(reasons))
     else:
         terminal.show_reasons(fitted, reasons, row)
+
+
+def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
+    """Return the batches of a file for a model. The options are in every command's order."""
+    names = ("sheet", "header", "encoding", "decimal", "day_first", "missing")
+    return wm.io.read_batches(file, like=fitted, **dict(zip(names, reading, strict=True)))
 
 
 def _load(path: Path) -> Any:

@@ -48,6 +48,9 @@ class Subject:
     """
 
     def __init__(self, model: Any) -> None:
+        if "check_input" in getattr(model, "__dict__", ()):
+            # Explanations and pictures ask about rows that are unusual on purpose.
+            model = copy(model).set_params(check_input=False)
         self.model = model
         self.sources: list[Any] | None = getattr(model, "feature_sources", None)
         self.steps: list[Any] = [] if self.sources is None else [model]

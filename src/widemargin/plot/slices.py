@@ -15,6 +15,7 @@ from widemargin.explain import importance
 from widemargin.explain.players import column_names
 from widemargin.explain.rows import dense
 from widemargin.explain.subject import Subject
+from widemargin.tables import Table, as_cells
 
 RANKED_ROWS = 40  # enough to tell which two features matter most
 GRID_VALUES = 1 << 22  # in the rows that are made at one time
@@ -130,6 +131,8 @@ def _typical_position(values: np.ndarray) -> int:
 
 
 def _with_columns(rows: Any, columns: dict[int, Any]) -> Any:
+    if isinstance(rows, Table):
+        return rows.with_columns(as_cells(new, rows.columns[at]) for at, new in columns.items())
     if hasattr(rows, "with_columns"):
         import polars as pl
 

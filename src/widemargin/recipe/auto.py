@@ -9,8 +9,8 @@ from sklearn.utils.metaestimators import available_if
 from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.options import ClassifierOptions, Options, RegressorOptions
 from widemargin.recipe.reading import read_problem
-from widemargin.recipe.target import Task
 from widemargin.runtime import Watch
+from widemargin.tables import Task
 
 
 def _wants_probabilities(model: "AutoSVC") -> bool:
@@ -160,6 +160,10 @@ def train(
         The decimal mark of numbers written as text, where they do not show it.
     day_first : bool, optional
         Whether 03/04/2024 is in April, where the other dates do not show it.
+    missing : list of str, optional
+        The spellings of a missing value, in place of "NA", "null" and the like.
+    check_input : bool, default=True
+        Whether the model refuses later rows in which a column is mostly unlike its training values.
     scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
         How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
     kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"

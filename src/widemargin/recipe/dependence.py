@@ -15,12 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators import SVC, SVR, KernelWarning
 from widemargin.messages import muted
-from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
-from widemargin.recipe.scaling import variances
 from widemargin.recipe.splits import Split
 from widemargin.recipe.suspects import Suspect
+from widemargin.tables import Matrix
+from widemargin.tables.scaling import variances
 
 # The quick model sees so many rows, which keeps the test of a column to a tenth of a second.
 PROBE_ROWS = 1_200
@@ -101,7 +101,7 @@ def _gap(problem: Problem, suspect: Suspect) -> Gap | None:
 def _features(problem: Problem, sample: np.ndarray) -> tuple[Matrix, list[str]]:
     """The quick model's features, and the column of each."""
     encoder = problem.encoder(sample, "standard", use_text=not problem.text_is_optional)
-    return encoder.apply(problem.rows[sample]), encoder.sources(problem.layout)
+    return encoder.apply(problem.rows[sample]), encoder.sources(problem.schema)
 
 
 def _whole_groups(turns: np.ndarray, entities: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 import widemargin as wm
 from widemargin.estimators import KernelWarning
 from widemargin.messages import muted, option
-from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.placement import Place
 from widemargin.recipe.plan import OutOfFold, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.search import TOLERANCE
 from widemargin.runtime import Watch
+from widemargin.tables import Matrix
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.

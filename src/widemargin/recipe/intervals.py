@@ -11,9 +11,9 @@ import math
 import numpy as np
 from scipy import sparse
 
-from widemargin.recipe.inputs import Matrix
 from widemargin.records import Record
 from widemargin.runtime import single_threaded_blas
+from widemargin.tables import Matrix
 
 # The size bends at these quantiles of the prediction, and at the mean of each feature.
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)

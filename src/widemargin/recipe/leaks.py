@@ -7,13 +7,10 @@ stays, and the user is told.
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from widemargin.messages import option
-from widemargin.recipe.columns import Column
-from widemargin.recipe.guides import level_codes
-from widemargin.recipe.inputs import listed
 from widemargin.recipe.problem import Problem
+from widemargin.tables import Column, NumberFormat, listed
 
 # In fewer rows than this, a column can match the target by chance.
 LEAST_ROWS = 12
@@ -37,7 +34,7 @@ def leave_out_target(problem: Problem, *, is_named: bool) -> None:
     target = problem.target
     for column, values in list(_column_values(problem, np.arange(len(problem.y)))):
         has_its_name = is_named and column.name == target.name
-        if column.lenient or not (has_its_name or len(values) >= LEAST_ROWS):
+        if column.declared or not (has_its_name or len(values) >= LEAST_ROWS):
             continue
         if target.classes:
             is_target = recodes_classes(values, problem.y)
@@ -77,7 +74,7 @@ def name_predictors(problem: Problem) -> None:
     if names := list(dict.fromkeys(names)):
         subject = listed(names) if len(names) == 1 else f"Each of {listed(names)}"
         remedy = f"pass {option('columns', {names[0]: 'ignore'})}"
-        remedy = remedy if problem.layout.columns else "drop it"
+        remedy = remedy if problem.schema.columns else "drop it"
         problem.notes.append(
             f"{subject} alone predicts the target almost perfectly. If it is only known once the "
             f"target is, the scores mean nothing: {remedy}."
@@ -86,14 +83,16 @@ def name_predictors(problem: Problem) -> None:
 
 def _column_values(problem: Problem, rows: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
     """Each used column of a table or dense matrix, as numbers or as the codes of its levels."""
-    columns = {column.name: column for column in problem.layout.columns}
+    columns = {column.name: column for column in problem.schema.columns}
     numbers = problem.rows.numbers
     if isinstance(numbers, np.ndarray):
-        for name, values in zip(problem.layout.number_names, numbers.T, strict=True):
-            yield columns.get(name) or Column(name, "number", lenient=True), values[rows]
+        for name, values in zip(problem.schema.number_names, numbers.T, strict=True):
+            yield (
+                columns.get(name) or Column(name, "number", format=NumberFormat(), declared=True),
+                values[rows],
+            )
     for name, words in problem.rows.words.items():
-        codes = level_codes(words)[rows]
-        yield columns[name], np.where(codes < 0, np.nan, codes)
+        yield columns[name], np.where(words.missing, np.nan, words.codes)[rows]
 
 
 def _is_the_time(problem: Problem, rows: np.ndarray, values: np.ndarray) -> bool:
@@ -109,7 +108,7 @@ def _may_be_cause(problem: Problem, column: Column) -> bool:
     """
     labels = [str(label).casefold() for label in problem.target.classes]
     is_related = any(label in _TRUTH_WORDS or label in column.name.casefold() for label in labels)
-    return problem.data[column.name].dtype == pl.Boolean and not is_related
+    return problem.data[column.name].holds_booleans and not is_related
 
 
 def recodes_classes(values: np.ndarray, y: np.ndarray) -> bool:

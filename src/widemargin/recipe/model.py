@@ -5,24 +5,33 @@ from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from widemargin.recipe import output, training
 from widemargin.recipe.guides import read_weights
-from widemargin.recipe.inputs import Matrix, as_data, as_labelled, as_series
-from widemargin.recipe.layout import TableLayout
 from widemargin.recipe.options import Options
 from widemargin.recipe.parts import Parts
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.reading import read_problem
 from widemargin.recipe.reasons import Reasons, find_reasons
 from widemargin.recipe.scores import Predictions, Scores, Truth, plain_score
-from widemargin.recipe.target import Task
 from widemargin.recipe.training import Trial
 from widemargin.runtime import Watch
+from widemargin.tables import (
+    Cells,
+    Matrix,
+    Notation,
+    Schema,
+    Screen,
+    Table,
+    Task,
+    as_cells,
+    as_data,
+    as_labelled,
+    check_rows,
+)
 
 
 def _part(name: str) -> Any:
@@ -43,9 +52,14 @@ class PreparedModel(BaseEstimator):
 
     task: ClassVar[Task]
     parts_: Parts
+    # These parameters come from the subclass's options.
+    decimal: Any
+    day_first: bool | None
+    missing: list[str] | None
+    check_input: bool
     _trial: Trial | None = None
 
-    layout = _part("layout")
+    schema = _part("schema")
     encoder = _part("encoder")
     target = _part("target")
     estimator = _part("estimator")
@@ -91,19 +105,19 @@ class PreparedModel(BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         """The number of columns that training had, without the target."""
-        return len(self.layout.columns) or self.layout.n_columns
+        return len(self.schema.columns) or self.schema.n_columns
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """Their names, if they had any."""
-        if not self.layout.columns:
+        if not self.schema.columns:
             raise AttributeError("The columns of a matrix have no names.")
-        return np.array([column.name for column in self.layout.columns], dtype=object)
+        return np.array([column.name for column in self.schema.columns], dtype=object)
 
     @property
     def feature_sources(self) -> list[str]:
         """The input column that each feature comes from."""
-        return self.encoder.sources(self.layout)
+        return self.encoder.sources(self.schema)
 
     @property
     def has_probabilities(self) -> bool:
@@ -112,7 +126,17 @@ class PreparedModel(BaseEstimator):
 
     def transform(self, X: Any) -> Matrix:
         """The features that the estimator sees, of shape (n_rows, n_features)."""
-        return self.encoder.apply(self.layout.read(X))
+        rows = self.schema.read(self.as_written(X))
+        if self.check_input:
+            check_rows(self._parts.profile, self.encoder, rows)
+        return self.encoder.apply(rows)
+
+    def as_written(self, X: Any) -> Any:
+        """`X` as a table or a matrix. A table carries what the parameters say of its cells."""
+        data = as_data(X)
+        if not isinstance(data, Table):
+            return data
+        return data.written_in(Notation(self.decimal, self.day_first, self.missing))
 
     def predict(self, X: Any) -> np.ndarray:
         """The label or quantity of each row of `X`, whose columns are matched by name."""
@@ -128,21 +152,17 @@ class PreparedModel(BaseEstimator):
         truth = Truth(*self.target.read(labels), read_weights(data, sample_weight))
         return plain_score(truth, self._parts.predict(self.transform(data)))
 
-    def explain(self, X: Any, position: int = 0, top: int = 8, *, first_row: int = 1) -> Reasons:
-        """The `top` training rows and columns that decide the row at `position` in `X`.
-
-        `first_row` is the number that error messages give the first row of `X`.
-        """
-        data = as_data(X)
+    def explain(self, X: Any, position: int = 0, top: int = 8) -> Reasons:
+        """The `top` training rows and columns that decide the row at `position` in `X`."""
+        data = self.as_written(X)
         if not -data.shape[0] <= position < data.shape[0]:
             raise IndexError(f"There is no position {position:,} in {data.shape[0]:,} rows.")
-        row = self.layout.read(data, first_row)[np.array([position])]
-        if isinstance(self.layout, TableLayout) and isinstance(data, pl.DataFrame):
-            found = self.layout.find(data)
-            cells = {name: series.cast(pl.String)[position] or "" for name, series in found.items()}
-        else:
+        rows = self.schema.read(data)
+        row = rows[np.array([position])]
+        cells = {name: column.text(position) for name, column in rows.source.items()}
+        if not cells:
             numbers = sparse.csr_array(row.numbers).toarray()[0]
-            cells = dict(zip(self.layout.number_names, map("{:g}".format, numbers), strict=True))
+            cells = dict(zip(self.schema.number_names, map("{:g}".format, numbers), strict=True))
         return find_reasons(self, self.encoder.apply(row), cells, top)
 
     def evaluate_batches(
@@ -153,21 +173,23 @@ class PreparedModel(BaseEstimator):
         With several batches, `sample_weight` can only be a column's name.
         """
         predictions, labels, weights = [], [], []
-        first_row = 1
+        screen = Screen(self._parts.profile, self.encoder)
         for X, y in batches:
             data, values = as_labelled(X, y)
-            features = self.encoder.apply(self.layout.read(data, first_row))
-            predictions.append(self._parts.assess(features, probabilities=True))
-            labels.append(values.to_frame())
+            rows = self.schema.read(self.as_written(data))
+            screen.add(rows)
+            predictions.append(self._parts.assess(self.encoder.apply(rows), probabilities=True))
+            labels.append(values)
             weights.append(read_weights(data, sample_weight))
-            first_row += features.shape[0]
-        truth = Truth(*self.target.read(pl.concat(labels, how="vertical_relaxed").to_series()))
+        if self.check_input:
+            screen.judge()
+        truth = Truth(*self.target.read(Cells.concatenate(labels)))
         truth.weights = None if sample_weight is None else np.concatenate(weights)
         return self._parts.measure(truth, Predictions.joined(predictions))
 
     def predict_batches(
         self, batches: Iterable[Any], interval: float | None = None
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Table]:
         """For each batch of rows, the table that ``widemargin predict`` writes."""
         return output.predict_batches(self, batches, interval)
 
@@ -179,14 +201,14 @@ class PreparedModel(BaseEstimator):
         """`X` as a table or matrix, with numbers that were written as text made numbers."""
         if hasattr(X, "iloc") and X.ndim == 2:  # Its index names the rows of an explanation.
             return X
-        data = as_data(X)
-        if isinstance(self.layout, TableLayout) and isinstance(data, pl.DataFrame):
-            return self.layout.typed(data)
+        data = self.as_written(X)
+        if isinstance(self.schema, Schema) and isinstance(data, Table):
+            return self.schema.typed(data)
         return data
 
     def known_targets(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The positions at which `y` has a value, and those values as `predict` spells them."""
-        values, labels = self.target.read(as_series(y, self.target.name))
+        values, labels = self.target.read(as_cells(y, self.target.name))
         known = np.flatnonzero(~np.isnan(values))
         if not labels:
             return known, values[known]

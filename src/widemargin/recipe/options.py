@@ -10,16 +10,15 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from widemargin.messages import option
-from widemargin.recipe.inputs import listed
-from widemargin.recipe.scaling import Method
 from widemargin.recipe.scores import METRICS
-from widemargin.recipe.target import Label, Task
+from widemargin.tables import Label, Notation, Task, listed
+from widemargin.tables.scaling import Method
 
 KernelName = Literal["rbf", "linear", "poly", "sigmoid"]
 SplitName = Literal["auto", "random"]
 
 _CHOICES = {
-    "task": (None, *get_args(Task)),
+    "task": (None, "classification", "regression"),
     "kernel": get_args(KernelName),
     "scale": ("auto", *get_args(Method)),
     "split": get_args(SplitName),
@@ -36,6 +35,8 @@ class CommonOptions:
     columns: dict[str, str] | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
+    missing: list[str] | None = None
+    check_input: bool = True
     scale: Method | Literal["auto"] = "auto"
     gamma: float | None = None
     split: SplitName = "auto"
@@ -110,6 +111,11 @@ class Options(ClassifierOptions, RegressorOptions):
             raise ValueError("An exact fit has no landmarks: ask for one or the other.")
         if self.device and self.scheduler:
             raise ValueError("Choose a device or a scheduler, not both.")
+
+    @property
+    def notation(self) -> Notation:
+        """What the options say about how cells are written."""
+        return Notation(self.decimal, self.day_first, self.missing)
 
     def for_task(self, task: Task) -> dict[str, Any]:
         """The parameters that the task's estimator takes."""

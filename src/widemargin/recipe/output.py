@@ -1,25 +1,44 @@
 """The table that `predict` writes: one row for each row of the input."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from itertools import chain, pairwise
 from typing import Any
 
-import polars as pl
+import numpy as np
 
-from widemargin.recipe.inputs import Matrix, as_data, find_columns
+from widemargin.tables import Cells, Matrix, Screen, Table, as_cells
 
 
 def predict_batches(
     model: Any, batches: Iterable[Any], interval: float | None = None
-) -> Iterator[pl.DataFrame]:
-    """For each batch of rows, a frame of its ids and of what the model says of it."""
-    first_row = 1
-    for X in map(as_data, batches):
-        features = model.encoder.apply(model.layout.read(X, first_row))
-        first_row += features.shape[0]
-        made = answers(model, features, interval)
-        ids = {f"input_{s.name}" if s.name in made else s.name: s for s in _ids(model, X)}
-        yield pl.DataFrame(ids | made)
+) -> Iterator[Table]:
+    """For each batch of rows, a table of its ids, what the model says of it, and any note.
+
+    A batch is rows, or what `widemargin.io.read_batches` yields. The columns are judged on all the
+    rows, before the last table is given.
+    """
+    screen = Screen(model.parts_.profile, model.encoder)
+    n_rows = 0
+    for batch, following in pairwise(chain(batches, [None])):
+        data = model.as_written(batch.rows if isinstance(batch, tuple) else batch)
+        rows = model.schema.read(data)
+        screen.add(rows)
+        if following is None and model.check_input:
+            screen.check()
+        made = answers(model, model.encoder.apply(rows), interval) | {"note": screen.notes(rows)}
+        ids = model.schema.ids(data) or [_line_numbers(batch, n_rows, len(rows))]
+        columns = {
+            f"input_{cells.name}" if cells.name in made else cells.name: cells for cells in ids
+        }
+        yield Table(as_cells(values, name) for name, values in (columns | made).items())
+        n_rows += len(rows)
+
+
+def _line_numbers(batch: Any, n_before: int, n_rows: int) -> Cells:
+    lines = getattr(batch, "lines", None)
+    return Cells(
+        "line", lines if isinstance(lines, np.ndarray) else n_before + 1 + np.arange(n_rows)
+    )
 
 
 def answers(model: Any, features: Matrix, interval: float | None) -> dict[str, Any]:
@@ -36,10 +55,3 @@ def answers(model: Any, features: Matrix, interval: float | None) -> dict[str, A
             features, predictions.values, interval
         ).T
     return columns
-
-
-def _ids(model: Any, data: Any) -> Iterator[pl.Series]:
-    for column in model.layout.columns:
-        if column.kind == "id" and isinstance(data, pl.DataFrame):
-            with suppress(ValueError):  # The model does not need the column.
-                yield data[find_columns([column.name], data.columns)[0]]

@@ -8,15 +8,12 @@ from scipy import sparse
 
 from widemargin.estimators import pairs
 from widemargin.recipe.calibration import margins_of
-from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.intervals import ErrorModel
-from widemargin.recipe.layout import MatrixLayout, TableLayout
 from widemargin.recipe.rule import DecisionRule, put_first
 from widemargin.recipe.scores import Predictions, Scores, Truth, measure
 from widemargin.recipe.summary import Summary
-from widemargin.recipe.target import Target
 from widemargin.records import Record
+from widemargin.tables import AnySchema, Encoder, Matrix, Profile, Target
 
 
 class Background(Record):
@@ -42,7 +39,7 @@ class Parts(Record):
 
     Attributes
     ----------
-    layout : TableLayout or MatrixLayout
+    schema : Schema or MatrixSchema
         How the input's columns are read.
     encoder : Encoder
         How they become features.
@@ -61,9 +58,11 @@ class Parts(Record):
         For classification.
     errors : ErrorModel or None
         For regression, if there were rows enough to validate.
+    profile : Profile or None
+        What later input is held against. A model from a file of format 1 has none.
     """
 
-    layout: TableLayout | MatrixLayout
+    schema: AnySchema
     encoder: Encoder
     target: Target
     estimator: Any
@@ -72,6 +71,7 @@ class Parts(Record):
     support_rows: np.ndarray
     rule: DecisionRule | None = None
     errors: ErrorModel | None = None
+    profile: Profile | None = None
 
     def __post_init__(self) -> None:
         if fault := self._disagreement():
@@ -150,15 +150,17 @@ class Parts(Record):
         return Predictions(known[winners], scores, probabilities)
 
     def _disagreement(self) -> str | None:
-        layout, estimator, classes = self.layout, self.estimator, self.target.classes
-        if layout.width != len(self.encoder.fill):
+        schema, estimator, classes = self.schema, self.estimator, self.target.classes
+        if schema.width != len(self.encoder.fill):
             return "its columns do not give the numbers that it scales"
-        if len(self.encoder.sources(layout)) != estimator.n_features_in_:
+        if len(self.encoder.sources(schema)) != estimator.n_features_in_:
             return "its columns do not give the features that its estimator takes"
-        kinds = {column.name: column.kind for column in layout.columns}
+        kinds = {column.name: column.kind for column in schema.columns}
         for words in self.encoder.vocabularies:
             if kinds.get(words.column) != ("text" if words.is_text else "category"):
                 return "it has words for a column that holds none"
+        if self.profile and not self.profile.fits(self.encoder):
+            return "its profile is of other columns"
         known = getattr(estimator, "classes_", np.empty(0, dtype=int))
         if not (bool(classes) == bool(len(known)) == (self.target.task == "classification")):
             return "its task is not its estimator's"

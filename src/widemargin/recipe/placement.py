@@ -11,8 +11,8 @@ import joblib
 import numpy as np
 from scipy import sparse
 
-from widemargin.recipe.inputs import Matrix
 from widemargin.runtime.cluster import large_graphs
+from widemargin.tables import Matrix
 
 Place = Callable[[Matrix], Any]
 

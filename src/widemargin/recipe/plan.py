@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.recipe.scaling import Method
+from widemargin.tables.scaling import Method
 
 
 @dataclass

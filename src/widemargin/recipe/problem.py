@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.recipe.columns import Column
-from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.options import Options
-from widemargin.recipe.scaling import Method
 from widemargin.recipe.splits import Splitter
-from widemargin.recipe.target import Target
+from widemargin.tables import AnySchema, Column, Encoder, Rows, Target
+from widemargin.tables.scaling import Method
 from widemargin.tuning.duplicates import duplicate_groups
 
 
@@ -24,7 +21,7 @@ class Problem:
     ----------
     data : table or matrix
         The caller's, whole.
-    layout : TableLayout or MatrixLayout
+    schema : Schema or MatrixSchema
     target : Target
     y : ndarray of shape (n_rows,)
         Each row's quantity, or the position of its class.
@@ -39,7 +36,7 @@ class Problem:
     """
 
     data: Any
-    layout: TableLayout | MatrixLayout
+    schema: AnySchema
     target: Target
     y: np.ndarray
     weights: np.ndarray | None
@@ -50,13 +47,13 @@ class Problem:
     splitter: Splitter = field(init=False)
 
     def read_rows(self) -> None:
-        """Set `rows`, from the columns that the layout uses now."""
-        self.rows = self.layout.read(self.data)[self.positions]
+        """Set `rows`, from the columns that the schema uses now."""
+        self.rows = self.schema.read(self.data, strict=True)[self.positions]
 
     @property
     def used_columns(self) -> list[Column]:
         """The columns of a table that give features."""
-        columns = self.layout.columns
+        columns = self.schema.columns
         return [each for each in columns if each.width or each.kind in ("category", "text")]
 
     @property
@@ -76,7 +73,7 @@ class Problem:
         """A number for each row, which it shares with its duplicates and with its group."""
         cells = self.rows.numbers
         if not sparse.issparse(cells):
-            codes = [words.rank("dense").to_numpy() for words in self.rows.words.values()]
+            codes = [words.codes for words in self.rows.words.values()]
             cells = np.column_stack([cells, *codes]).astype(float)
             cells = np.where(np.isnan(cells), np.nanmin(cells, initial=0) - 1, cells)
         joined = duplicate_groups(cells, groups)
@@ -86,7 +83,7 @@ class Problem:
         """An encoder fitted to some of the rows."""
         shift_matters = self.options.kernel in ("poly", "sigmoid")
         encoder = Encoder.fit(
-            self.layout, self.rows[rows], method, use_text=use_text, shift_matters=shift_matters
+            self.schema, self.rows[rows], method, use_text=use_text, shift_matters=shift_matters
         )
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
             raise ValueError("There is nothing to learn from: no two rows share a word or a level.")

@@ -4,17 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from widemargin.messages import option
 from widemargin.recipe import guides, leaks
 from widemargin.recipe.dependence import find_dependence, trend_holds
-from widemargin.recipe.inputs import as_labelled, listed
-from widemargin.recipe.layout import MatrixLayout, TableLayout
 from widemargin.recipe.options import Options
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.splits import Splitter
-from widemargin.recipe.target import Target
+from widemargin.tables import (
+    AnySchema,
+    Target,
+    as_labelled,
+    infer_schema,
+    listed,
+)
 
 # A smaller share of duplicates changes no score enough to be worth a note.
 NOTED_DUPLICATES = 0.05
@@ -24,17 +27,17 @@ def read_problem(
     X: Any, y: Any, sample_weight: Any, groups: Any, order: Any, options: Options
 ) -> Problem:
     """Type the columns and the target, leave out what gives the target away, and set the splits."""
-    data, labels = as_labelled(X, y)
+    data, labels = as_labelled(X, y, options.notation)
     order = None if order is False else order
     if data.shape[0] == 0:
         raise ValueError("There are no rows to learn from.")
     if groups is not None and order is not None:
         raise ValueError("Folds can keep groups together or follow time, but not both.")
-    layout = _layout(data, options)
-    target = Target.infer(labels, options.task, layout.decimal)
+    schema = infer_schema(data, options.columns)
+    target = Target.infer(labels, options.task, schema.decimal)
     options.check_task(target.task, target.name)
     weights = guides.read_weights(data, sample_weight)
-    problem = _labelled(data, layout, target, target.read(labels)[0], weights, options)
+    problem = _labelled(data, schema, target, target.read(labels)[0], weights, options)
 
     groups_of_rows = None if groups is None else guides.read_groups(problem, groups)
     times = None if order is None else guides.read_times(problem, order)
@@ -54,17 +57,9 @@ def read_problem(
     return problem
 
 
-def _layout(data: Any, options: Options) -> TableLayout | MatrixLayout:
-    if isinstance(data, pl.DataFrame):
-        return TableLayout.infer(data, options.columns or {}, options.decimal, options.day_first)
-    if options.columns:
-        raise ValueError("Only a table has columns that can be named.")
-    return MatrixLayout.infer(data)
-
-
 def _labelled(
     data: Any,
-    layout: TableLayout | MatrixLayout,
+    schema: AnySchema,
     target: Target,
     values: np.ndarray,
     weights: np.ndarray | None,
@@ -83,11 +78,11 @@ def _labelled(
         raise ValueError(f"The target {target.name!r} has {value} in every {rows}.")
     y = values[kept].astype(int if target.classes else float)
     weights = None if weights is None else weights[kept]
-    return Problem(data, layout, target, y, weights, kept, options, notes)
+    return Problem(data, schema, target, y, weights, kept, options, notes)
 
 
 def _check_some_use(problem: Problem) -> None:
-    columns = problem.layout.columns
+    columns = problem.schema.columns
     if columns and not problem.used_columns:
         reasons = [f"{column.name}: {column.note}" for column in columns]
         raise ValueError(

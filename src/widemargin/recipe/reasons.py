@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.recipe.inputs import Matrix
-from widemargin.recipe.target import Label
+from widemargin.tables import Label, Matrix
 
 # Without Shapley values each column costs a prediction of the background, so wide data has none.
 MAX_SWAPPED_COLUMNS = 1_000

@@ -9,14 +9,12 @@ and whatever predicts, explains, draws or exports the estimator follows it with 
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from widemargin.estimators.pairs import class_pairs
 from widemargin.messages import option
 from widemargin.recipe.calibration import Calibration
-from widemargin.recipe.inputs import listed
-from widemargin.recipe.target import Label, Target
 from widemargin.records import Record
+from widemargin.tables import Label, Target, as_cells, listed
 
 # A class whose mistakes cost nothing gets this share of the largest cost, to have a logarithm.
 LEAST_COST = 1e-9
@@ -124,7 +122,7 @@ def positive_class(asked: Label | None, target: Target, y: np.ndarray) -> int | 
 
 
 def _position(label: Any, target: Target, name: str) -> int:
-    (position,), _ = target.read(pl.Series([str(label)]))
+    (position,), _ = target.read(as_cells([label], name))
     if not position < len(target.classes):
         raise ValueError(
             f"{option(name)} names {label!r}, but the classes are {listed(target.classes)}."

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn import metrics
 
 from widemargin.recipe.rule import DecisionRule
-from widemargin.recipe.target import Label, Task
 from widemargin.recipe.uncertainty import jackknife_interval, wilson_interval
 from widemargin.records import Record
+from widemargin.tables import Label, Task
 
 # Each metric that can be the headline, and scikit-learn's name for the scorer that aims at it.
 # The cost is aimed at as an accuracy in which each row counts by its class's cost.

@@ -7,12 +7,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from widemargin.messages import muted
-from widemargin.recipe.inputs import Matrix
 from widemargin.recipe.plan import Plan
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.scaling import Method, variances
 from widemargin.recipe.scores import METRICS
 from widemargin.runtime import Watch
+from widemargin.tables import Matrix
+from widemargin.tables.scaling import Method, variances
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from widemargin.recipe.columns import Column
-from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.layout import MatrixLayout, Rows, TableLayout
 from widemargin.recipe.scores import Scores
 from widemargin.records import Record
+from widemargin.tables import AnySchema, Column, Encoder, MatrixSchema, Rows
 
 _DATE_PARTS = {"time": "time", "year": "season", "week": "weekday", "day": "time of day"}
 
@@ -70,16 +68,14 @@ class Summary(Record):
     notes: list[str]
 
 
-def column_uses(
-    layout: TableLayout | MatrixLayout, encoder: Encoder, rows: Rows
-) -> list[ColumnUse]:
+def column_uses(schema: AnySchema, encoder: Encoder, rows: Rows) -> list[ColumnUse]:
     """Say in words what became of each column of a table."""
-    if isinstance(layout, MatrixLayout):
+    if isinstance(schema, MatrixSchema):
         return []
-    gaps = dict(zip(layout.number_names, np.isnan(rows.numbers).sum(axis=0), strict=True))
+    gaps = dict(zip(schema.number_names, np.isnan(rows.numbers).sum(axis=0), strict=True))
     terms = {words.column: words.terms for words in encoder.vocabularies}
     uses = []
-    for column in layout.columns:
+    for column in schema.columns:
         said = [_action(column, terms.get(column.name)), column.note]
         if gaps.get(column.name):
             said.append(f"{gaps[column.name]:,} missing, set to the median and flagged")

@@ -1,7 +1,7 @@
 """The recipe: hold some rows out, plan and validate on the rest, score, and fit to everything."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,7 @@ from scipy import sparse
 from widemargin.recipe import fitting
 from widemargin.recipe.aim import make_plan
 from widemargin.recipe.calibration import Calibration, calibrate
-from widemargin.recipe.encoding import Encoder
-from widemargin.recipe.inputs import as_labelled
 from widemargin.recipe.intervals import ErrorModel
-from widemargin.recipe.layout import Rows
 from widemargin.recipe.parts import Background, Parts
 from widemargin.recipe.placement import Place, workplace
 from widemargin.recipe.plan import OutOfFold, Plan
@@ -24,6 +21,7 @@ from widemargin.recipe.scores import Predictions, Truth
 from widemargin.recipe.search import time_share
 from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Watch, clock
+from widemargin.tables import Encoder, Profile, Rows, as_labelled
 
 # Shapley values compare a row with this many training rows, which the model keeps.
 BACKGROUND_ROWS = 30
@@ -143,16 +141,18 @@ class _Fitter:
             self.rule.install(estimator, self.calibration)
         shuffled = np.random.default_rng(problem.options.random_state).permutation(len(rows))
         background = sparse.csr_array(features[shuffled[:BACKGROUND_ROWS]])
+        times = None if problem.splitter.times is None else problem.splitter.times[rows]
         return Parts(
-            layout=problem.layout,
+            schema=problem.schema,
             encoder=encoder,
-            target=replace(problem.target, mean=plan.y_mean, scale=plan.y_scale),
+            target=structs.replace(problem.target, mean=plan.y_mean, scale=plan.y_scale),
             estimator=estimator,
             summary=self._summary(rows, encoder, estimator),
             background=Background(background.data, background.indices, background.indptr),
             support_rows=problem.positions[rows][estimator.support_],
             rule=self.rule,
             errors=None if self.rule else self.error_model(encoder, rows[:0], np.empty(0)),
+            profile=Profile.fit(problem.schema, problem.rows[rows], encoder, times),
         )
 
     def error_model(
@@ -194,7 +194,7 @@ class _Fitter:
         return Summary(
             n_rows=len(rows),
             n_features=estimator.n_features_in_,
-            columns=column_uses(problem.layout, encoder, problem.rows[rows]),
+            columns=column_uses(problem.schema, encoder, problem.rows[rows]),
             kernel=problem.options.kernel,
             parameters=plan.parameters,
             tuned=plan.tuned,
@@ -220,8 +220,9 @@ def _held_out(problem: Problem, rows: np.ndarray) -> Judge:
 def _read_test(problem: Problem, test: Any) -> Judge:
     is_pair = isinstance(test, tuple | list) and len(test) == 2 and not isinstance(test[1], dict)
     try:
-        data, y = as_labelled(*test) if is_pair else as_labelled(test, problem.target.name)
-        rows = problem.layout.read(data)
+        X, y = test if is_pair else (test, problem.target.name)
+        data, y = as_labelled(X, y, problem.options.notation)
+        rows = problem.schema.read(data, strict=True)
         truth = Truth(*problem.target.read(y))
         truth.known()  # It raises if there is nothing to score.
     except ValueError as error:

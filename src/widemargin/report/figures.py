@@ -10,13 +10,12 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from widemargin import explain, plot
-from widemargin.recipe.layout import Rows
 from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.reasons import View
-from widemargin.recipe.target import Label
 from widemargin.recipe.training import Trial
 from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.text import printable
+from widemargin.tables import Label, Rows
 
 # Rows × centres × columns that the importance may cost: about a second.
 IMPORTANCE_WORK = 2e7
@@ -86,7 +85,7 @@ def _boundary(
     model: PreparedModel, rows: Rows, truth: np.ndarray, importance: dict[str, float]
 ) -> Iterator[Picture]:
     """A slice along two columns of numbers if they carry the model, and else along two blends."""
-    names = model.layout.number_names
+    names = model.schema.number_names
     position = {name: at for at, name in reversed(list(enumerate(names)))}
     leading = [name for name in importance if name in position][:2]
     carried = sum(importance[name] for name in leading) >= sum(importance.values()) / 2

@@ -6,15 +6,14 @@ from typing import Any
 
 import jinja2
 import numpy as np
-import polars as pl
 
 import widemargin
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.inputs import as_data
 from widemargin.recipe.scores import Scores
 from widemargin.recipe.training import Trial
 from widemargin.report import figures, wording
 from widemargin.report.text import printable
+from widemargin.tables import Table, as_data
 
 MAX_MISTAKES = 20
 MAX_MISTAKE_COLUMNS = 7
@@ -123,10 +122,12 @@ def _mistakes(trial: Trial, scores: Scores, scored: Any, ranking: list[str]) -> 
         ("Predicted", map(spell, trial.predicted[wrong])),
     ]
     table = None if scored is None else as_data(scored)
-    if isinstance(table, pl.DataFrame):
+    if isinstance(table, Table):
         ids = [use.name for use in trial.model.summary.columns if use.kind == "id"]
-        for name in [name for name in ids[:1] + ranking if name in table][:MAX_MISTAKE_COLUMNS]:
-            cells = table[name][trial.positions[wrong]].cast(pl.String).fill_null("")
+        for name in [name for name in ids[:1] + ranking if name in table.columns][
+            :MAX_MISTAKE_COLUMNS
+        ]:
+            cells = map(table[name].text, trial.positions[wrong])
             shown.append((printable(name, 20), [printable(cell, 30) for cell in cells]))
     heads, columns = zip(*shown, strict=True)
     return {"caption": caption, "heads": heads, "rows": list(zip(*columns, strict=True))}

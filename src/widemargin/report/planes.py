@@ -5,27 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 from msgspec import structs
 from scipy import sparse
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.layout import Rows
 from widemargin.recipe.reasons import View
+from widemargin.tables import Rows
 
 PLANE_ROWS = 1_000
 
 
 def on_numbers(model: PreparedModel, rows: Rows) -> View:
     """The model as a function of the unscaled numbers, with each category at its mode."""
-    typical = {
-        words.column: None if words.is_text else rows.words[words.column].mode().sort()[0]
-        for words in model.encoder.vocabularies
-    }
+    typical = {name: np.bincount(words.codes).argmax() for name, words in rows.words.items()}
 
     def encode(numbers: Any) -> Any:
-        count = numbers.shape[0]
-        words = {name: pl.Series([cell] * count, dtype=pl.String) for name, cell in typical.items()}
+        words = {
+            name: replace(rows.words[name], codes=np.full(numbers.shape[0], code))
+            for name, code in typical.items()
+        }
         return model.encoder.apply(Rows(numbers, words))
 
     return _view(model, encode)
@@ -54,5 +52,5 @@ def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[
 
 def _view(model: PreparedModel, encode: Callable[[Any], Any]) -> View:
     # The labels become text, since the scored rows may have labels of another type.
-    target = replace(model.target, classes=[str(label) for label in model.target.classes])
+    target = structs.replace(model.target, classes=[str(label) for label in model.target.classes])
     return View(model.with_parts(structs.replace(model.parts_, target=target)), encode)

@@ -1,9 +1,9 @@
 """The sentences and small tables that the terminal and the page both show."""
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.scaling import DESCRIPTIONS
 from widemargin.recipe.scores import Scores
 from widemargin.report.text import printable
+from widemargin.tables.scaling import DESCRIPTIONS
 
 METRIC_NAMES = {
     "accuracy": "Accuracy",

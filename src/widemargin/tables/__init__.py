@@ -11,12 +11,13 @@ The readers of files are in `widemargin.tables.files`, which predicting from Pyt
 from widemargin.tables.cells import Cells, Notation
 from widemargin.tables.columns import Column, Kind
 from widemargin.tables.encoding import Encoder
-from widemargin.tables.guides import level_codes, read_times
+from widemargin.tables.guides import all_have_digits, level_codes, read_numbers, read_times
 from widemargin.tables.identifiers import is_named_id
 from widemargin.tables.inputs import Matrix, as_cells, as_data, as_labelled, as_table, as_values
 from widemargin.tables.libsvm import IndexedRows
 from widemargin.tables.matrices import AnySchema, MatrixSchema, infer_schema
 from widemargin.tables.names import find_columns, listed
+from widemargin.tables.numbers import NumberFormat
 from widemargin.tables.profile import Profile
 from widemargin.tables.rows import Rows, Words
 from widemargin.tables.schema import Schema
@@ -41,6 +42,7 @@ __all__ = [
     "Matrix",
     "MatrixSchema",
     "Notation",
+    "NumberFormat",
     "Profile",
     "Rows",
     "Schema",
@@ -52,6 +54,7 @@ __all__ = [
     "UnfamiliarInputError",
     "UnfamiliarInputWarning",
     "Words",
+    "all_have_digits",
     "as_cells",
     "as_data",
     "as_labelled",
@@ -63,5 +66,6 @@ __all__ = [
     "is_named_id",
     "level_codes",
     "listed",
+    "read_numbers",
     "read_times",
 ]

@@ -125,6 +125,10 @@ class Cells:
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
             return pa.array([as_text(cell) or None for cell in self])
 
+    def text(self, position: int) -> str:
+        """Return one cell as text, and "" if it is empty."""
+        return as_text(self[position])
+
     def place(self, position: int) -> str:
         """Say where a cell is, for a message."""
         return f"row {position + 1}" if self.lines is None else f"line {self.lines[position]}"
@@ -141,6 +145,14 @@ class Cells:
             return True
         nested = (list, tuple, set, dict, bytes, np.ndarray)
         return not any(issubclass(kind, nested) for kind in set(map(type, self.data)))
+
+    @property
+    def holds_booleans(self) -> bool:
+        """Whether the cells are typed as truth values."""
+        if self._is_arrow or self.dtype_kind != "O":
+            return self.dtype_kind == "b"
+        first = next((cell for cell in self.data if cell is not None), None)
+        return isinstance(first, bool | np.bool_)
 
     @cached_property
     def distinct(self) -> tuple[list[Any], np.ndarray]:

@@ -1,8 +1,8 @@
-"""Any column read as groups or as times, which is what a split of the rows can follow."""
+"""Any column read as groups, times or weights, which guide training without being features."""
 
 import numpy as np
 
-from widemargin.tables.cells import Cells, Mark
+from widemargin.tables.cells import Cells, Mark, as_text
 from widemargin.tables.dates import DateFormat
 from widemargin.tables.inference import holds_dates
 from widemargin.tables.numbers import NumberFormat
@@ -23,8 +23,21 @@ def level_codes(cells: Cells) -> np.ndarray:
 
 def read_times(cells: Cells, mark: Mark | None = None) -> np.ndarray:
     """Return dates as days or numbers as they are, and NaN for any other cell."""
+    if cells.floats is not None or not holds_dates(cells):
+        return read_numbers(cells, mark)
+    days = DateFormat.infer(cells).read(cells)
+    return np.where(np.isinf(days), np.nan, days)
+
+
+def read_numbers(cells: Cells, mark: Mark | None = None) -> np.ndarray:
+    """Return the numbers, and NaN for any other cell. `mark` is that of the other columns."""
     cells = cells.blanked(cells.notation.missing)
-    is_date = cells.floats is None and holds_dates(cells)
-    form = DateFormat.infer(cells) if is_date else NumberFormat.infer(cells, mark)
-    values = form.read(cells)
+    values = NumberFormat.infer(cells, mark).read(cells)
     return np.where(np.isinf(values), np.nan, values)
+
+
+def all_have_digits(cells: Cells) -> bool:
+    """Return whether each cell that is not empty has a digit, as codes do and words do not."""
+    if cells.dtype_kind in "iuf":
+        return True
+    return all(any(map(str.isdigit, text)) for text in cells.parsed(as_text) if text)

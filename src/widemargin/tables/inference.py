@@ -103,10 +103,9 @@ def _declared(cells: Cells, kind: Kind, mark: Mark | None) -> Column:
 
 def _are_plain_numbers(cells: Cells) -> bool:
     """Return whether the cells are numbers as programs write them, which is quick to see."""
-    if cells.categorical or _DATE_NAME.search(cells.name) or cells.floats is None:
+    if cells.categorical or cells.holds_booleans or _DATE_NAME.search(cells.name):
         return False
-    filled = np.flatnonzero(~np.isnan(cells.floats))
-    return not (len(filled) and isinstance(cells[filled[0]], bool | np.bool_))
+    return cells.floats is not None
 
 
 def _describe_numbers(cells: Cells, first: bool, mark: Mark | None) -> Column:

@@ -21,7 +21,7 @@ BATCH_LINES = 20_000
 WORDS_SEEN = 12
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_PAIR = re.compile(r"(\d+|qid):[-+]?[\d.,]+([eE][-+]?\d+)?")
+_PAIR = re.compile(r"(\d+|qid):[-+]?([\d.,]+([eE][-+]?\d+)?|nan|inf)", re.I)
 _CLOCK_TIME = re.compile(r"\d\d?:[0-5]\d([.,].*)?")
 _DECIMAL_COMMA = re.compile(r"\d+:[-+]?\d*,\d+.*")
 

@@ -13,7 +13,7 @@ from widemargin.tables.inputs import Matrix, as_data, as_table
 from widemargin.tables.libsvm import IndexedRows
 from widemargin.tables.names import unnamed
 from widemargin.tables.rows import Rows
-from widemargin.tables.schema import Schema, read_numbers
+from widemargin.tables.schema import Schema, read_as_matrix
 from widemargin.tables.table import Table
 
 # A LIBSVM file with no more features than this is held dense, which allows centring its columns.
@@ -121,7 +121,7 @@ class MatrixSchema(Record, tag="matrix"):
                 f"The model was trained on {source} with {self.n_columns} features, but these "
                 f"rows have {data.shape[1]} columns."
             )
-        return read_numbers(data, strict=True).numbers if isinstance(data, Table) else data
+        return read_as_matrix(data).numbers if isinstance(data, Table) else data
 
     def _align(self, matrix: sparse.csr_array, offset: int) -> sparse.csr_array:
         if self.indices is None:

@@ -88,8 +88,13 @@ class Profile(Record):
     words: list[WordProfile]
 
     @classmethod
-    def fit(cls, schema: AnySchema, rows: Rows, encoder: Encoder) -> "Profile":
-        """Summarise the rows that `encoder` was fitted to. A sparse matrix has no profile."""
+    def fit(
+        cls, schema: AnySchema, rows: Rows, encoder: Encoder, times: np.ndarray | None = None
+    ) -> "Profile":
+        """Summarise the rows that `encoder` was fitted to. A sparse matrix has no profile.
+
+        A column that holds the rows' `times` is expected to grow, as a date is.
+        """
         if sparse.issparse(rows.numbers):
             return cls([], [])
         names = schema.number_names
@@ -97,18 +102,19 @@ class Profile(Record):
             names.pop()  # That column is for features that training never saw.
         positions = {name: at for at, name in reversed(list(enumerate(names)))}
         dates = {column.name for column in schema.columns if column.kind == "date"}
-        numbers = [
-            _number_profile(name, positions[name], rows.numbers[:, positions[name]], name in dates)
-            for name in dict.fromkeys(names)
-        ]
+        numbers = []
+        for name in dict.fromkeys(names):
+            values = rows.numbers[:, positions[name]]
+            is_time = times is not None and np.mean(values == times) > 0.5
+            numbers.append(_number_profile(name, positions[name], values, is_time or name in dates))
         words = []
         for vocabulary in encoder.vocabularies:
             column = rows.words[vocabulary.column]
             counts = np.bincount(column.codes, minlength=len(column.levels))
-            gaps = counts[[not level for level in column.levels]].sum()
             # A level that one row had would have been new without that row (Good and Turing).
             new = (vocabulary.locate(column) < 0) | (counts[column.codes] == 1)
-            words.append(WordProfile(vocabulary.column, float(new.mean()), float(gaps / len(rows))))
+            gaps = float(column.missing.mean())
+            words.append(WordProfile(vocabulary.column, float(new.mean()), gaps))
         return cls(numbers, words)
 
     def fits(self, encoder: Encoder) -> bool:
@@ -128,11 +134,11 @@ class Profile(Record):
         return Bounds(positions, least - margin, greatest + margin, small, large)
 
 
-def _number_profile(name: str, position: int, values: np.ndarray, is_date: bool) -> NumberProfile:
+def _number_profile(name: str, position: int, values: np.ndarray, is_time: bool) -> NumberProfile:
     present = values[~np.isnan(values)]
     gaps = 1 - len(present) / len(values)
     profile = NumberProfile(name, position, -np.inf, np.inf, 0.0, np.inf, gaps)
-    if is_date or not len(present):
+    if is_time or not len(present):
         return profile
     profile.least = float(present.min())
     if not _grows_with_time(present):

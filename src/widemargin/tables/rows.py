@@ -45,6 +45,11 @@ class Words:
     def __getitem__(self, rows: np.ndarray) -> "Words":
         return Words(self.levels, self.codes[rows], self.texts)
 
+    @property
+    def missing(self) -> np.ndarray:
+        """Whether each row's cell is missing."""
+        return np.array([not level for level in self.levels], bool)[self.codes]
+
     def to_list(self) -> list[str]:
         """Return each row's level."""
         return [self.levels[code] for code in self.codes]

@@ -142,11 +142,11 @@ class Schema(Record, tag="table"):
         return table
 
 
-def read_numbers(table: Table, strict: bool) -> Rows:
+def read_as_matrix(table: Table) -> Rows:
     """Read every column of a table as numbers, as they stand."""
     mark = _table_mark(table)
     columns = [Column(name, "number", format=NumberFormat(mark)) for name in table.columns]
-    return Schema(columns).read(table, strict)
+    return Schema(columns).read(table, strict=True)
 
 
 def _declared_kinds(kinds: Mapping[str, Any], table: Table) -> dict[str, Kind]:
@@ -173,6 +173,6 @@ def _read_text(cells: Cells) -> Words:
 def _stray_cell(column: Column, cells: Cells, position: int) -> ValueError:
     return ValueError(
         f"Column {column.name!r} holds {column.kind}s, but {cells.place(position)} has "
-        f"{quoted(as_text(cells[position]))}. Correct or empty the cell, or pass "
+        f"{quoted(cells.text(position))}. Correct or empty the cell, or pass "
         f"{option('columns', {column.name: column.kind})} to count such cells as missing."
     )

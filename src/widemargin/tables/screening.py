@@ -13,7 +13,6 @@ from typing import Literal
 import numpy as np
 
 from widemargin.messages import option, warn
-from widemargin.tables.cells import as_text
 from widemargin.tables.encoding import Encoder
 from widemargin.tables.names import quoted
 from widemargin.tables.profile import NumberProfile, Profile, WordProfile
@@ -64,11 +63,6 @@ class Screen:
         self._tallies: dict[tuple[str, Fault], _Tally] = {}
         self._latest: list[tuple[str, Fault, np.ndarray]] = []
 
-    @property
-    def found_any(self) -> bool:
-        """Whether any cell so far was unfamiliar."""
-        return bool(self._tallies)
-
     def add(self, rows: Rows) -> None:
         """Count the unfamiliar cells of the next batch."""
         self._n_rows += len(rows)
@@ -107,11 +101,17 @@ class Screen:
                 f"data, or pass {option('check_input', False)} to score it anyway."
             )
 
-    def warn(self) -> None:
-        """Warn of cells that cannot be read, and of too few rows to stop for that are far out."""
+    def judge(self) -> None:
+        """As `check`, for a caller who gets no notes, and so is warned of the worst cells.
+
+        Nothing is said of rows that one of scikit-learn's tools made.
+        """
+        if not self._tallies or _called_by_a_tool():
+            return
+        self.check()
         for (name, fault), tally in self._tallies.items():
             if fault == "unreadable" or (fault == "far" and 2 * tally.count > self._n_rows):
-                warn(self._describe(name, fault, tally.count), UnfamiliarInputWarning, 4)
+                warn(self._describe(name, fault, tally.count), UnfamiliarInputWarning, 5)
 
     def _faults(self, rows: Rows) -> Iterator[tuple]:
         """Yield a column's name and profile, a fault, and which of the rows have it."""
@@ -122,7 +122,7 @@ class Screen:
         vocabularies = self._encoder.vocabularies
         for profile, vocabulary in zip(self._profile.words, vocabularies, strict=False):
             words = rows.words[profile.column]
-            missing = np.array([not level for level in words.levels], bool)[words.codes]
+            missing = words.missing
             yield profile.column, profile, "missing", missing
             if not vocabulary.is_text:
                 yield profile.column, profile, "new", (vocabulary.locate(words) < 0) & ~missing
@@ -181,12 +181,10 @@ _REMARKS: dict[Fault, str] = {
 
 
 def check_rows(profile: Profile | None, encoder: Encoder, rows: Rows) -> None:
-    """Raise or warn if the rows are unlike those of training, unless scikit-learn made them so."""
+    """Raise or warn if the rows are unlike those of training."""
     screen = Screen(profile, encoder)
     screen.add(rows)
-    if screen.found_any and not _called_by_a_tool():
-        screen.check()
-        screen.warn()
+    screen.judge()
 
 
 def _called_by_a_tool() -> bool:
@@ -223,7 +221,7 @@ def _cell(
     """Return a cell as the user wrote it, and where it is."""
     if name in rows.source:
         cells = rows.source[name]
-        return quoted(as_text(cells[position])), cells.place(position)
+        return quoted(cells.text(position)), cells.place(position)
     if isinstance(profile, NumberProfile):
         return f"{rows.numbers[position, profile.position]:g}", f"row {position + 1}"
     return quoted(rows.words[name].to_list()[position]), f"row {position + 1}"

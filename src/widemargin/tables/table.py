@@ -13,8 +13,8 @@ from widemargin.tables.names import check_width, find_columns, listed, repeated
 class Table:
     """Named columns, whose cells have the types that their source gave them.
 
-    ``table[name]`` is a column and ``table[rows]`` a table of some rows. For a data frame, use
-    ``polars.DataFrame(table)``, ``pyarrow.table(table)`` or ``table.to_pandas()``.
+    ``table[name]`` is a column, and ``table[names]`` and ``table[rows]`` are tables. For a data
+    frame, use ``polars.DataFrame(table)``, ``pyarrow.table(table)`` or ``table.to_pandas()``.
 
     Attributes
     ----------
@@ -54,6 +54,9 @@ class Table:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self._by_name[key]
+        if isinstance(key, list) and key and isinstance(key[0], str):
+            return Table(self._by_name[name] for name in key)
+        key = key[0] if isinstance(key, tuple) else key  # scikit-learn asks for [rows, ...].
         if isinstance(key, int | np.integer):
             key = [key]
         lines = None if self.lines is None else self.lines[key]

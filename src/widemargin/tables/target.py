@@ -119,7 +119,7 @@ class Target(Record):
             row = int(np.isinf(values).argmax())
             raise ValueError(
                 f"The target {self.name!r} is a quantity, but {y.place(row)} has "
-                f"{quoted(as_text(y[row]))}. Correct or empty the cell, or pass "
+                f"{quoted(y.text(row))}. Correct or empty the cell, or pass "
                 f"{option('task', 'classification')}."
             )
         return values

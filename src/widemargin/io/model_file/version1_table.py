@@ -9,6 +9,8 @@ from widemargin.io.model_file import objects
 
 def table_model(content: dict[str, Any]) -> Any:
     """Return the Auto estimator that gives the answers of a "$prepared" value."""
+    from widemargin.tables.version1 import from_version1  # Other models need not wait for it.
+
     estimator, parts = content["estimator"], content["parts"]
     objects.check_model(estimator)
     summary, classes = parts["summary"], parts["target"]["classes"]
@@ -26,6 +28,7 @@ def table_model(content: dict[str, Any]) -> Any:
         is_accuracy = summary["metric"] == "accuracy"
         interval = scores["accuracy_interval"] if is_accuracy else []
         summary = summary | {"scores": scores | {"metric": summary["metric"], "interval": interval}}
-    parts = parts | {"estimator": estimator, "summary": summary, "rule": rule, "errors": None}
+    kept = {name: parts[name] for name in ("background", "support_rows")}
+    parts = from_version1(parts) | kept | {"estimator": estimator, "summary": summary, "rule": rule}
     name = "AutoSVC" if classes else "AutoSVR"
     return objects.build({"class": name, "parameters": parameters, "fit": {"parts": parts}})

@@ -18,6 +18,7 @@ from widemargin.tables.files.delimited import SEPARATORS, SPACES, delimited_batc
 from widemargin.tables.files.header import Expected
 from widemargin.tables.files.text import OPENERS, check_size, read_blocks, split_lines
 from widemargin.tables.libsvm import IndexedRows, libsvm_batches, looks_like_libsvm, stack
+from widemargin.tables.schema import Schema
 from widemargin.tables.table import Table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -60,11 +61,11 @@ def read_batches(
     decimal: Mark | None = None,
     day_first: bool | None = None,
     missing: Sequence[str] | None = None,
-    model: Any = None,
+    like: Any = None,
 ) -> Iterator[Batch]:
     """Read a data file in batches of bounded size. The parameters are those of `read_data`."""
     notation = Notation(decimal, day_first, missing)
-    return _batches(Path(path), sheet, header, encoding, notation, model, whole=False)
+    return _batches(Path(path), sheet, header, encoding, notation, like, whole=False)
 
 
 def read_data(
@@ -77,7 +78,7 @@ def read_data(
     decimal: Mark | None = None,
     day_first: bool | None = None,
     missing: Sequence[str] | None = None,
-    model: Any = None,
+    like: Any = None,
 ) -> tuple[Table | IndexedRows, Cells]:
     """Read a CSV, TSV, ARFF, Excel, Parquet or LIBSVM file as the command line does.
 
@@ -99,9 +100,9 @@ def read_data(
         Whether 03/04/2024 is in April, where the other dates do not show it.
     missing : list of str, optional
         The spellings of a missing value, in place of "NA", "null" and the like.
-    model : PreparedModel, optional
-        The model that the rows are for. Its column names then tell the header and the sheet, and
-        empty rows inside the table are kept.
+    like : PreparedModel or Table, optional
+        The model that the rows are for, or its training table. Its column names then tell the
+        header and the sheet, and empty rows inside the table are kept.
 
     Returns
     -------
@@ -111,7 +112,7 @@ def read_data(
     y : Cells of shape (n_rows,)
     """
     notation = Notation(decimal, day_first, missing)
-    batches = _batches(Path(path), sheet, header, encoding, notation, model, whole=True)
+    batches = _batches(Path(path), sheet, header, encoding, notation, like, whole=True)
     parts, labels = zip(*(batch.split(target) for batch in batches), strict=True)
     X = stack(parts) if isinstance(parts[0], IndexedRows) else Table.concatenate(parts)
     return X, Cells.concatenate(labels)
@@ -123,10 +124,10 @@ def _batches(
     header: bool | None,
     encoding: str,
     notation: Notation,
-    model: Any,
+    like: Any,
     whole: bool,
 ) -> Iterator[Batch]:
-    expected = None if model is None else _expected(model)
+    expected = None if like is None else _expected(like)
     suffix = (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
     if suffix in PARQUET:
         from widemargin.tables.files.parquet import parquet_batches
@@ -148,9 +149,11 @@ def _batches(
             yield Batch(batch.rows, replace(batch.labels, notation=notation))
 
 
-def _expected(model: Any) -> Expected:
-    names = [column.name for column in model.schema.columns]
-    return Expected(names, model.schema.units if names else ())
+def _expected(like: Any) -> Expected:
+    if isinstance(like, Table):
+        return Expected(like.columns, like.units)
+    schema = getattr(like, "schema", None)
+    return Expected(schema.names, schema.units) if isinstance(schema, Schema) else Expected()
 
 
 def _text_batches(
