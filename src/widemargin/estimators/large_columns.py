@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 BUDGET = 1e8
 BUDGET_PER_TOL = 1e11
 LEAST_BUDGET = 1e6
-# A column dwarfs the others if its spread is this many times the lower quartile of all spreads.
+# A column dwarfs the others if its spread is this many times the typical one.
 DWARFING = 100
 # Columns are shrunk once s² Σ|b| may be this many times BUDGET, where the dual starts to fail.
 EXCESS = 30
@@ -66,6 +66,15 @@ class Shrinking:
 
     matrix: sp.csr_array
     columns: np.ndarray
+
+    @classmethod
+    def of(cls, block: Any, columns: np.ndarray, width: int) -> Shrinking:
+        """Return the identity matrix with `block` in place of some rows and columns."""
+        block = sp.coo_array(block)
+        others = np.setdiff1d(np.arange(width), columns)
+        entries = np.append(block.data, np.ones(len(others)))
+        places = np.append(columns[block.row], others), np.append(columns[block.col], others)
+        return cls(sp.csr_array((entries, places), (width, width)), columns)
 
     def apply(self, X: Any, transposed: bool = False) -> Any:
         product = X @ (self.matrix.T if transposed else self.matrix)
@@ -100,6 +109,15 @@ def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -
     return engine
 
 
+def evened(X: Any) -> Any:
+    """Return a few rows, with each spread cut to `KEPT_RATIO` times the typical one."""
+    columns, spreads = _column_spreads(X)
+    if len(columns) == 0 or X.shape[1] > MOST_COLUMNS:
+        return X
+    factors = np.minimum(KEPT_RATIO * _typical(spreads) / spreads, 1)
+    return Shrinking.of(sp.diags_array(factors), columns, X.shape[1]).apply(X)
+
+
 def _shrinking(
     data: Data, engine: Engine, total: float, unit: float, tol: float
 ) -> Shrinking | None:
@@ -112,10 +130,10 @@ def _shrinking(
     if not engine.magnitude * total > EXCESS * BUDGET * unit:
         return None
     sample = data.take(Subsampler(np.ones(data.n_rows)).take(SAMPLE_ROWS))
-    columns, spreads = column_spreads(sample)
+    columns, spreads = _column_spreads(sample)
     if len(columns) == 0:
         return None
-    typical = np.quantile(spreads, 0.25, method="lower")
+    typical = _typical(spreads)
     if total == np.inf:
         total = unit * data.n_rows / typical**2
     excess = EXCESS if spreads.max() > DWARFING * typical else EVEN_EXCESS
@@ -137,10 +155,10 @@ def _shrinking(
             spreads = _spreads(block @ axes)
     factors = largest / np.maximum(spreads, largest / common)
     factors = 2.0 ** np.round(np.log2(factors))  # Powers of two add no rounding.
-    return Shrinking(_embedded(sp.coo_array(axes * factors), columns, data.X.shape[1]), columns)
+    return Shrinking.of(axes * factors, columns, data.X.shape[1])
 
 
-def column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
+def _column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns that vary among a few dense or CSR rows, and the spread of each."""
     columns = np.unique(X.indices) if sp.issparse(X) else np.arange(X.shape[1])
     parts = np.split(columns, range(SAMPLE_ROWS, len(columns), SAMPLE_ROWS))
@@ -158,16 +176,13 @@ def _spreads(X: np.ndarray) -> np.ndarray:
     return distances[middle, np.arange(X.shape[1])]
 
 
+def _typical(spreads: np.ndarray) -> float:
+    """Return the lower quartile, which is a small column's even if most are large."""
+    return float(np.quantile(spreads, 0.25, method="lower"))
+
+
 def _dense(X: Any) -> np.ndarray:
     return np.array(X.toarray() if sp.issparse(X) else X, np.float64)
-
-
-def _embedded(block: sp.coo_array, columns: np.ndarray, width: int) -> sp.csr_array:
-    """Return the identity matrix with `block` in place of some rows and columns."""
-    others = np.setdiff1d(np.arange(width), columns)
-    entries = np.append(block.data, np.ones(len(others)))
-    places = np.append(columns[block.row], others), np.append(columns[block.col], others)
-    return sp.csr_array((entries, places), (width, width))
 
 
 def _restore_columns(model: BaseSVM, fit: Fit, shrinking: Shrinking, caps: np.ndarray) -> None:

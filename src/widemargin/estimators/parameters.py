@@ -24,7 +24,10 @@ from widemargin.rules import (
 
 KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", PRECOMPUTED)
 USES_GAMMA = ("poly", "rbf", "sigmoid")
-MOST_LANDMARKS = 20_000  # their squares take 20 GB, and an exact fit has long been faster
+# The matrices of this many landmarks take 20 GB, and an exact fit is faster long before that.
+MOST_LANDMARKS = 20_000
+# More threads than this are surely a mistake.
+MOST_THREADS = 4096
 
 
 def _among(value: Any, *options: str) -> bool:
@@ -78,8 +81,8 @@ RULES: dict[str, Rule] = {
         "None, an integer from 0 to 2**32 - 1 or a RandomState",
     ),
     "n_jobs": (
-        lambda v: v is None or (is_whole(v) and 0 != v <= 4096),
-        "None or an integer up to 4096, not 0",
+        lambda v: v is None or (is_whole(v) and 0 != v <= MOST_THREADS),
+        f"None or an integer up to {MOST_THREADS}, not 0",
     ),
     "max_time": (lambda v: v is None or (is_real(v) and v > 0), "None or seconds above 0"),
 }
@@ -123,7 +126,7 @@ def resolve_kernel(estimator: Any, gamma: float) -> Any:
     """Return the kernel object, the callable or "precomputed"."""
     kernel = estimator.kernel
     if isinstance(kernel, Kernel):
-        return clone(kernel)  # a later `set_params` must not change the fitted model
+        return clone(kernel)  # A later `set_params` must not change the fitted model.
     if kernel == "rbf":
         return RBF(gamma=gamma)
     if kernel == "poly":

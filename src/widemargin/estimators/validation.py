@@ -30,9 +30,13 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
 from widemargin.kernels.columns import canonical
 
-LARGEST_WEIGHT = 1e100  # sums and squares of coefficients must stay finite
-QUICK_VALUES = 100_000  # of a data frame: a larger one may be sparse, and hides the slow check
-LABELS_SEEN = 1000  # labels that are sorted to find the classes; the rest are only looked up
+# Above this weight, the sums and squares of the coefficients could overflow.
+LARGEST_WEIGHT = 1e100
+# A data frame with more values gets scikit-learn's check. It may be sparse, and its size hides the
+# time that the check takes.
+QUICK_VALUES = 100_000
+# About this many labels are sorted to find the classes. The rest are only looked up among those.
+LABELS_SEEN = 1000
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -203,7 +207,7 @@ def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.nd
             f"The number of classes has to be greater than one; got {len(classes)} class"
         )
     if 2 * len(classes) > n_rows:
-        check_classification_targets(y)  # warns that this may be a regression
+        check_classification_targets(y)  # This warns that y may be a regression target.
     return classes, codes
 
 

@@ -20,7 +20,8 @@ from widemargin.kernels.columns import canonical
 from widemargin.rules import Rule, enforce
 from widemargin.runtime import undone_on_failure
 
-ALWAYS_FITS = 1 << 26  # bytes that are not worth asking the system about
+# Up to this many bytes are not worth asking the system about.
+ALWAYS_FITS = 1 << 26
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -31,13 +32,13 @@ class MapTooLargeError(ValueError, MemoryError):
 def free_memory() -> float:
     """Return the bytes that are available, within a container's limit if there is one."""
     limit = math.inf
-    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+    with contextlib.suppress(OSError, ValueError):  # There is no container, or no limit.
         limit = int(_CONTAINER_LIMIT.read_text())
     return min(limit, psutil.virtual_memory().available)
 
 
 def _rounded(count: int) -> str:
-    return f"{count:,}" if count < 10**15 else f"{Decimal(count):.2e}"  # it may exceed a float
+    return f"{count:,}" if count < 10**15 else f"{Decimal(count):.2e}"  # It may exceed a float.
 
 
 class FeatureMap(TransformerMixin, BaseEstimator, ABC):

@@ -22,7 +22,8 @@ from widemargin.kernels import RBF, Kernel
 from widemargin.kernels.columns import canonical
 from widemargin.rules import is_real, is_whole
 
-SQUARES_TO_WHITEN = 4  # the matrix, its eigenvectors and LAPACK's workspace
+# Whitening holds this many square matrices: the kernel's, its eigenvectors and LAPACK's workspace.
+MATRICES_TO_WHITEN = 4
 
 
 class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
@@ -93,8 +94,8 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
             )
         given = None if isinstance(self.landmarks, str) else self._given(X.shape[1])
         count = min(int(self.n_landmarks), X.shape[0]) if given is None else given.shape[0]
-        lines = max(n_rows, SQUARES_TO_WHITEN * count if self.whiten else 0)
-        self._require(8 * lines * count, n_rows, count)
+        n_held = max(n_rows, MATRICES_TO_WHITEN * count if self.whiten else 0)
+        self._require(8 * n_held * count, n_rows, count)
         if given is None:
             self.landmarks_ = choose_landmarks(X, count, self.landmarks, self.random_state)
         else:
@@ -103,7 +104,7 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
             self.whitening_: Any = whitening(self.kernel_, self.landmarks_, self.cutoff)
             self.n_features_out_ = self.whitening_.shape[1]
         else:
-            self.kernel_(self.landmarks_[:1])  # a kernel that does not suit the columns fails now
+            self.kernel_(self.landmarks_[:1])  # A kernel that does not suit the columns fails now.
             self.whitening_ = None
             self.n_features_out_ = self.landmarks_.shape[0]
 

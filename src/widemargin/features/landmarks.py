@@ -14,10 +14,14 @@ from widemargin.kernels import Kernel, Power
 from widemargin.runtime import single_threaded_blas
 
 METHODS = "sample", "kmeans"
-CUTOFF = 1e-10  # of the largest eigenvalue: rounding in smaller ones would swamp their directions
-ROWS_PER_LANDMARK = 20  # k-means sees no more: it should spread landmarks, not find clusters
-ROUNDS = 8  # of k-means; later ones hardly move the landmarks
-BATCH_VALUES = 1 << 21  # similarities held at once
+# Eigenvalues under this share of the largest are dropped, since rounding swamps their directions.
+CUTOFF = 1e-10
+# K-means sees this many rows for each landmark. It should spread the landmarks, not find clusters.
+ROWS_PER_LANDMARK = 20
+# Later rounds of k-means hardly move the landmarks.
+ROUNDS = 8
+# This many similarities, or 16 MB, are held at once.
+BATCH_VALUES = 1 << 21
 
 
 def choose_landmarks(X: Any, count: int, method: str, random_state: Any) -> Any:
@@ -39,7 +43,7 @@ def choose_landmarks(X: Any, count: int, method: str, random_state: Any) -> Any:
     if method == "sample" or landmarks.shape[0] < count:
         return landmarks
     rows = np.sort(order[: ROWS_PER_LANDMARK * count])
-    return _spread(landmarks, X[rows].astype(np.float64, copy=False))
+    return _k_means(landmarks, X[rows].astype(np.float64, copy=False))
 
 
 def _first_distinct(X: Any, order: np.ndarray, count: int) -> Any:
@@ -47,19 +51,22 @@ def _first_distinct(X: Any, order: np.ndarray, count: int) -> Any:
     seen = count
     while True:
         rows = X[order[:seen]].astype(np.float64, copy=False)
-        first = LocalData(rows).engine(Power(1)).first_copies(np.zeros(rows.shape[0]))
+        first = LocalData(rows).engine(Power(1)).find_duplicates(np.zeros(rows.shape[0]))
         distinct = np.arange(rows.shape[0]) if first is None else np.unique(first)
         if len(distinct) >= count or seen >= len(order):
             return rows[distinct[:count]]
         seen *= 2
 
 
-def _spread(landmarks: Any, X: Any) -> Any:
-    """Run Lloyd's k-means. Unlike scikit-learn's, it keeps sparse means sparse, and uses no OpenMP,
-    which hangs in forked children and rounds by the number of threads."""
+def _k_means(landmarks: Any, X: Any) -> Any:
+    """Run Lloyd's k-means from the given landmarks.
+
+    Unlike scikit-learn's, it keeps sparse means sparse. It also uses no OpenMP, which hangs in
+    forked children and rounds by the number of threads.
+    """
     n_rows, count = X.shape[0], landmarks.shape[0]
     step = BATCH_VALUES // count + 1
-    closeness = Power(1)  # minus the squared distance
+    closeness = Power(1)  # This kernel is minus the squared distance.
     previous = None
     for _ in range(ROUNDS):
         batches = (X[start : start + step] for start in range(0, n_rows, step))
@@ -69,15 +76,16 @@ def _spread(landmarks: Any, X: Any) -> Any:
         previous = nearest
         sizes = np.bincount(nearest, minlength=count)
         shares = sp.csr_array((1 / sizes[nearest], (nearest, np.arange(n_rows))), (count, n_rows))
-        landmarks = shares @ X + sp.diags_array(1.0 * (sizes == 0)) @ landmarks  # the lonely stay
+        unmoved = sp.diags_array(1.0 * (sizes == 0))  # A landmark with no rows stays where it is.
+        landmarks = shares @ X + unmoved @ landmarks
     return sp.csr_array(landmarks).sorted_indices() if sp.issparse(landmarks) else landmarks
 
 
 def whitening(kernel: Kernel, landmarks: Any, cutoff: float = CUTOFF) -> np.ndarray:
     """Return W, of shape (n_landmarks, rank), with W' k(landmarks, landmarks) W = I.
 
-    The rows of k(X, landmarks) W are the Nyström features. Directions come in order of falling
-    eigenvalue, and those at or under `cutoff` times the largest are dropped.
+    The rows of k(X, landmarks) W are the Nyström features (Williams and Seeger, 2001). Directions
+    come in order of falling eigenvalue. Those at or under `cutoff` times the largest are dropped.
     """
     similarities = kernel(landmarks)
     with single_threaded_blas():

@@ -73,7 +73,7 @@ def of_sparse(X: sp.csr_array, degree: int) -> Iterator[sp.csr_array]:
     yield sp.csr_array((values, columns, starts), shape=(n_rows, 1))
     lasts = [np.zeros(1, np.intp)] + [full.factors for full in of_full_row(width, degree - 1)]
     for last, stored in zip(lasts[:degree], generations(X.indptr, degree), strict=True):
-        ends = np.cumsum(width - last)  # where each parent's children end
+        ends = np.cumsum(width - last)  # Each parent's children end here.
         values = values[stored.parents] * X.data[stored.factors] * stored.growth
         columns = (ends[columns] - width)[stored.parents] + X.indices[stored.factors]
         starts = np.searchsorted(stored.parents, starts)
@@ -83,7 +83,8 @@ def of_sparse(X: sp.csr_array, degree: int) -> Iterator[sp.csr_array]:
 def names(inputs: Sequence[str], degree: int) -> Iterator[list[str]]:
     """Like `of_dense`, with names such as "a^2 b"."""
     yield ["1"]
-    parts = [("", -1, 0)]  # the name up to the last column, that column, and its power
+    # A part holds the name up to the last column, that column, and its power.
+    parts = [("", -1, 0)]
     spelt = [""]
     for parents, factors, _ in of_full_row(len(inputs), degree):
         children = []

@@ -26,10 +26,13 @@ from widemargin.kernels import RBF, Polynomial
 from widemargin.rules import DEGREE, NOT_NEGATIVE
 from widemargin.runtime import parallel_map
 
-BATCH_VALUES = 1 << 16  # features made at once, in cache
-PLAN_BYTES = 80  # for each monomial, at the peak of listing them
-NAME_BYTES = 300  # for each monomial's name, at the peak of spelling them
-SPARSE_BYTES = 120  # for each stored feature, at the peak of making them
+# This many features are made at once, so that they stay in the cache.
+BATCH_VALUES = 1 << 16
+# These are the peak bytes for listing one monomial, for spelling its name, and for making one
+# stored feature of a sparse result.
+PLAN_BYTES = 80
+NAME_BYTES = 300
+SPARSE_BYTES = 120
 
 
 class SeriesMap(FeatureMap):

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, Data, LocalData
+from widemargin.estimators import large_columns
 from widemargin.estimators.parameters import USES_GAMMA
 from widemargin.kernels import Kernel, Linear, MetricKernel
 
@@ -76,6 +77,8 @@ class Units:
                 return 1.0  # Its gamma brings its values near 1.
             kernel = with_gamma(kernel, self.gammas[0])
         X, rows = self.data.take(self.rows), np.arange(len(self.rows))
+        if isinstance(kernel, Linear):  # The small columns are those whose weights C must allow.
+            X = large_columns.evened(X)
         engine = LocalData(X[:, self.rows] if kernel == PRECOMPUTED else X).engine(kernel, True)
         K = engine.submatrix(rows, rows)
         shares = self.weights / self.weights.sum()
