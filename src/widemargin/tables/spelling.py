@@ -11,11 +11,11 @@ from widemargin.tables.cells import Cells, as_text, factorise
 TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1"})
 FALSE_WORDS = frozenset({"false", "f", "no", "n", "0"})
 
-_MISSING = re.compile(
+MISSING = re.compile(
     r"(|na|n/a|n\.a|nan|nat|null|<na>|\\n|\?+|#(n/a|div/0|value|ref|name|num|null)[!?]?)\.?", re.I
 )
 # These can be classes or categories ("+" against "-"), but anywhere else they are missing.
-_VAGUE = re.compile(r"(none|nil|missing|unknown|[-–—.]+)\.?", re.I)
+VAGUE = re.compile(r"(none|nil|missing|unknown|[-–—.]+)\.?", re.I)
 # Beside labels that all have its shape, each of these is a label: North America, sodium, Nauruan.
 _SHAPES = {"NA": r"[A-Z]{2,5}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}"}
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+|[0-9]*,[0-9]{1,2})([eE][-+]?[0-9]+)?")
@@ -24,12 +24,12 @@ _FULL_STOP = re.compile(r"(?<=\w)\.+$")
 
 def is_missing(text: str) -> bool:
     """Return whether a cell's text means that there is no number, date or text."""
-    return bool(_MISSING.fullmatch(text) or _VAGUE.fullmatch(text))
+    return bool(MISSING.fullmatch(text) or VAGUE.fullmatch(text))
 
 
 def is_vague(text: str) -> bool:
     """Return whether it is a word like "none", which is a category only if training had it."""
-    return bool(_VAGUE.fullmatch(text))
+    return bool(VAGUE.fullmatch(text))
 
 
 class Spelling(Record, tag="spelling"):
@@ -58,7 +58,7 @@ class Spelling(Record, tag="spelling"):
     def infer(cls, cells: Cells) -> "Spelling":
         """Learn from a column's cells which differences of spelling matter."""
         texts = set(cells.parsed(as_text)) - {""}
-        doubtful = {text for text in texts if _MISSING.fullmatch(text)}
+        doubtful = {text for text in texts if MISSING.fullmatch(text)}
         labels = texts - doubtful
         if cells.notation.missing is None:
             doubtful = {text for text in doubtful if _is_shaped_like(text, labels)}
@@ -70,7 +70,7 @@ class Spelling(Record, tag="spelling"):
 
     def key(self, text: str) -> str:
         """Return the one spelling of the value that a cell's text stands for."""
-        if _MISSING.fullmatch(text) and text not in self.literal:
+        if MISSING.fullmatch(text) and text not in self.literal:
             return ""
         key = text if self.match_case else text.lower()
         key = _FULL_STOP.sub("", key).replace("’", "'")

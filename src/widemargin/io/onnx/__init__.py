@@ -11,6 +11,8 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from sklearn.utils.validation import check_is_fitted
+
 from widemargin.io.atomic import atomic_write
 
 if TYPE_CHECKING:
@@ -42,8 +44,12 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None, *, X: Any = 
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ImportError("Exporting to ONNX needs an extra: pip install 'widemargin[onnx]'.")
     from widemargin.io.onnx.estimators import export_estimator
+    from widemargin.io.onnx.tables import export_table_model
+    from widemargin.recipe import PreparedModel
 
-    export = export_estimator(model, X)
+    check_is_fitted(model)
+    exporter = export_table_model if isinstance(model, PreparedModel) else export_estimator
+    export = exporter(model, X)
     classes = getattr(model, "classes_", None)
     metadata = {} if classes is None else {"classes": json.dumps(classes.tolist())}
     exported = export.checked_model(metadata)

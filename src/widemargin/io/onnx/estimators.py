@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from widemargin.io.dual import fitted_machine
 from widemargin.io.onnx import machines
-from widemargin.io.onnx.export import N_TRIAL_ROWS, Export, Output
+from widemargin.io.onnx.export import N_TRIAL_ROWS, Export, Output, count_trial_rows
 from widemargin.io.onnx.graph import Graph, Tensor, declare
 
 
@@ -107,8 +107,7 @@ def _trial_rows(steps: list[Any], machine: Any) -> Any:
     if centres.ndim == 1 or centres.shape[0] == 0:
         X = random.random((N_TRIAL_ROWS, machine.n_features_in_))
     else:
-        # Rows are dense in a graph, so there are fewer of them when they are very wide.
-        n_rows = max(1, min(N_TRIAL_ROWS, N_TRIAL_ROWS * 10_000 // centres.shape[1]))
+        n_rows = count_trial_rows(centres.shape[1])
         chosen = random.integers(centres.shape[0], size=(2, n_rows))
         one, other = (sp.csr_array(centres[rows]).toarray() for rows in chosen)
         X = 0.99 * (0.8 * one + 0.2 * other)

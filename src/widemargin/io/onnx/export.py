@@ -13,12 +13,14 @@ from onnx import helper
 from widemargin import __version__
 from widemargin.io.onnx.graph import Graph, Tensor, declare
 
-# The versions of ONNX's operators, and of its file format, that onnxruntime has run since 1.15.
-OPERATOR_SETS = {"": 18, "ai.onnx.ml": 2}
-IR_VERSION = 8
+# These versions of ONNX's operators and of its file format are the first with regular expressions.
+OPERATOR_SETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
+IR_VERSION = 9
 # An exported value may differ from the model's own by this share of the values' spread.
 TOLERANCE = 1e-6
 N_TRIAL_ROWS = 100
+# Rows are dense in a graph, so very wide ones are tried in smaller numbers.
+MOST_TRIAL_VALUES = 1_000_000
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Export:
     inputs: list[onnx.ValueInfoProto]
     outputs: dict[str, Output]
     feeds: dict[str, np.ndarray]
-    expected: dict[str, np.ndarray]
+    expected: dict[str, Any]
 
     def checked_model(self, metadata: dict[str, str]) -> onnx.ModelProto:
         """Return the ONNX model, or raise ValueError if its answers are not the model's."""
@@ -94,6 +96,11 @@ class Export:
             producer_name="widemargin",
             producer_version=__version__,
         )
+
+
+def count_trial_rows(width: int) -> int:
+    """Return how many rows of this width to make up."""
+    return min(N_TRIAL_ROWS, MOST_TRIAL_VALUES // width + 2)
 
 
 def _count_differences(found: np.ndarray, expected: np.ndarray) -> int:

@@ -8,7 +8,7 @@ that onnxruntime offers in that precision are used.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -55,6 +55,9 @@ class Tensor:
 
     def __neg__(self) -> Tensor:
         return self.graph.apply("Neg", self)
+
+    def __invert__(self) -> Tensor:
+        return self.graph.apply("Not", self)
 
     def __abs__(self) -> Tensor:
         return self.graph.apply("Abs", self)
@@ -130,6 +133,10 @@ class Graph:
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
         return self.apply("Where", condition, chosen, otherwise)
+
+    def any(self, conditions: Iterable[Tensor]) -> Tensor:
+        """Return whether any of these columns is true, as a column."""
+        return self.hstack(list(conditions)).astype(np.float64).sum(1, keepdims=True) > 0
 
     def hstack(self, blocks: Sequence[Tensor]) -> Tensor:
         return self.apply("Concat", *blocks, axis=1)

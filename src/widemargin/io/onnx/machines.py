@@ -77,6 +77,16 @@ def class_scores(values: Tensor, n_classes: int) -> Tensor:
     return _votes(values >= 0, n_classes) + confidence / (3 * (abs(confidence) + 1))
 
 
+def closest_margins(values: Tensor, winners: Tensor, n_classes: int) -> Tensor:
+    """Return each winner's smallest decision value against another class."""
+    xp = values.graph
+    positions, is_first = _contests(n_classes)
+    signs = np.where(is_first == (n_classes > 2), 1.0, -1.0)
+    contests = xp.apply("GatherElements", values, xp.look_up(positions, winners), axis=1)
+    margins = contests * xp.look_up(signs, winners)
+    return xp.apply("ReduceMin", margins, np.array([1]), keepdims=0)
+
+
 def probabilities(machine: Any, values: Tensor) -> Tensor:
     """Return each class's probability, of shape (n_rows, n_classes)."""
     xp, n_classes = values.graph, len(machine.classes_)

@@ -1,0 +1,140 @@
+"""Exported table models, in onnxruntime, fed as a program without Python would feed them."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import scipy.sparse as sp
+
+import widemargin as wm
+from tests.io.problems import problem
+from tests.io.test_version1_tables import FOLDER, KINDS
+
+FIXED = {"C": 4, "gamma": 0.2, "scale": "standard", "check_input": False}
+N_ROWS = 120
+
+
+def run(model, table):
+    exported = wm.io.to_onnx(model)
+    onnx.checker.check_model(exported)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    feeds = {}
+    for name, kind in ((each.name, each.type) for each in session.get_inputs()):
+        values = np.array(table[name], object if "string" in kind else float)
+        feeds[name] = values if name == "X" else values[:, None]
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def assert_same_answers(model, X, feeds=None):
+    found, expected = run(model, feeds or X), model.predict(X)
+    assert len(set(expected)) > 1
+    if hasattr(model, "classes_"):
+        assert found["prediction"].tolist() == expected.tolist()
+    else:
+        np.testing.assert_allclose(found["prediction"], expected, atol=1e-9 * np.ptp(expected))
+    if hasattr(model, "predict_proba"):
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-9)
+
+
+def customers(seed):
+    random = np.random.default_rng(seed)
+    age, income = random.normal(50, 10, N_ROWS), random.lognormal(10, 1, N_ROWS)
+    plan = random.choice(["Basic", "Gold plus", "", "Student"], N_ROWS)
+    signal = (age - 50) / 10 + np.log(income) - 10 + 2 * (plan == "Gold plus")
+    income[random.random(N_ROWS) < 0.1] = np.nan
+    if seed:
+        age[:3], plan[3:6] = np.nan, "Family"
+    return {"age": age, "income": income, "plan": plan.tolist()}, signal
+
+
+@pytest.mark.parametrize("scale", ["standard", "log", "range"])
+def test_a_quantity_in_its_own_units(scale):
+    table, signal = customers(0)
+    model = wm.train(table, 2e5 + 4e4 * signal, **FIXED | {"scale": scale})
+    assert_same_answers(model, customers(1)[0])
+
+
+@pytest.mark.parametrize("labels", [["Stays", "Leaves"], [-1, 1], [False, True], list("dcba")])
+def test_labels_and_probabilities_under_uneven_costs(labels):
+    table, signal = customers(0)
+    y = np.array(labels)[signal.argsort().argsort() * len(labels) // N_ROWS]
+    options = FIXED | {"probability": True, "class_weight": {labels[0]: 4}}
+    model = wm.train(table, y, **options)
+    assert_same_answers(model, customers(1)[0])
+    (metadata,) = wm.io.to_onnx(model).metadata_props
+    assert json.loads(metadata.value) == model.classes_.tolist()
+
+
+def test_the_defaults():
+    table, signal = customers(0)
+    assert_same_answers(wm.train(table, signal), customers(1)[0])
+
+
+@pytest.mark.parametrize(
+    ("levels", "later", "options"),
+    [
+        (
+            ["Café au lait", "m²", "it's"],
+            [" CAFE\u0301\xa0au  LAIT.", "M²", "m2", "It’s", "cafe"],
+            {},
+        ),
+        (["yes", "no", ""], ["True", "0", "N", "#N/A", "unknown", "maybe"], {}),
+        (["NA", "EU", "APAC", ""], ["NA", "eu", "n/a", "NaN"], {}),
+        (["AA", "Aa", "aa"], ["Aa", "aA", "aa."], {}),
+        (["0", "2.5", "-3", "0.25"], ["0.0", "2,50", "-03", ".25", "+2.500", "25"], {}),
+        (["1.1", "1.10", "v2"], ["1.10", "1.1", "1.100", "V2"], {}),
+        (["none", "a+b", "(c)", ""], ["None", "-", "A+B", "aab", "(C)"], {}),
+        (["red", "blue", "skipped"], ["skipped", "", "Red"], {"missing": ["skipped"]}),
+    ],
+)
+def test_spellings_of_a_category(levels, later, options):
+    codes = np.arange(60) % len(levels)
+    table = {"c": [levels[code] for code in codes]}
+    model = wm.train(
+        table, codes**2, task="regression", columns={"c": "category"}, **FIXED, **options
+    )
+    assert_same_answers(model, {"c": levels + later})
+
+
+def test_dates_are_days_since_1970():
+    seconds = np.random.default_rng(0).integers(-(10**8), 10**8, (2, N_ROWS))
+    days = seconds / 86_400
+    model = wm.train({"when": seconds[0].astype("M8[s]")}, np.sin(days[0] / 58.1), **FIXED)
+    assert_same_answers(model, {"when": seconds[1].astype("M8[s]")}, {"when": days[1]})
+
+
+def test_text():
+    random = np.random.default_rng(0)
+    words = ["école", "good", "bad", "x", "中", "привет", "it's", *(f"w{n}" for n in range(250))]
+    chances = np.r_[np.full(7, 20), np.ones(250)] / 390
+    texts = [" ".join(random.choice(words, 9, p=chances)) for _ in range(300)]
+    y = [text.count("good") - text.count("école") + 0.5 for text in texts]
+    model = wm.train({"note": texts}, y, columns={"note": "text"}, **FIXED)
+    assert_same_answers(model, {"note": ["ÉCOLE, Good-GOOD!", "Привет中文 w7", "", "n/a", "new"]})
+    assert run(model, {"note": [""]})["prediction"] == pytest.approx(model.predict({"note": [""]}))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_a_matrix(storage):
+    X, y, new = problem()
+    assert_same_answers(wm.train(storage(X), y, **FIXED), new, {"X": new})
+
+
+def test_a_column_with_an_outputs_name():
+    table, signal = customers(0)
+    model = wm.train({"score": table["age"]}, signal > 0, **FIXED)
+    assert list(run(model, {"score": [50.0]})) == ["prediction", "score_"]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "libsvm" not in kind])
+def test_a_model_of_format_1_on_the_rows_of_its_file(kind):
+    wm.io.to_onnx(wm.load(FOLDER / f"{kind}.wm"), X=wm.io.read_data(FOLDER / f"{kind}.txt")[0])
+
+
+def test_a_model_of_a_libsvm_file():
+    model = wm.load(FOLDER / "libsvm.wm")
+    X = np.random.default_rng(0).normal(size=(30, 7)) / 2
+    assert_same_answers(model.set_params(check_input=False), X, {"X": X})
