@@ -15,7 +15,7 @@ def test_large_coefficients_leave_few_signs_in_doubt(kernel):
     random = np.random.default_rng(0)
     centres, X = random.normal(size=(2, 1500, 4))
     centres[0] = 15  # one far row loosens the bound that all rows would share
-    coefficients = random.choice([-50.0, 50.0], size=(1500, 1))
+    coefficients = random.choice([-100.0, 100.0], size=(1500, 1))
     coefficients[0] = 1
     exact = kernel(X, centres) @ coefficients[:, 0]
     intercept = 1e-7 - exact[:1]  # the first row's sign is beyond float32

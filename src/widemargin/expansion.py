@@ -15,26 +15,35 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compiled.tiles import Terms
 from widemargin.engines import (
     ArrayData,
+    Coefficients,
     DeviceRows,
     Engine,
     LocalData,
     Weights,
     count_rows,
+    padded,
     take_rows,
 )
-from widemargin.engines.cpu.buffers import padded
 from widemargin.kernels import Linear
 
-BATCH_VALUES = 1 << 21  # in a batch of rows, counting their features and their outputs: 16 MB
-ROUGHEST = 0.5  # past this error, float32 would leave too many signs in doubt to save any time
-FINE = 0.25  # under this error, so few signs are in doubt that a bound for each row gains nothing
-UNDERFLOW = 1e-30  # what float32 may lose of all the coefficients that are too small for it
-SAMPLE = 64  # rows
-WORTH_BOUNDING = 1e5  # ns of a product: with less, finding the bound costs what float32 saves
-STREAMING = 4  # rows: what reading the centres from memory costs, however few rows there are
+# A batch of rows has this many values, counting their features and their outputs. They take 16 MB.
+BATCH_VALUES = 1 << 21
+# A batch has at least this many rows, however wide they are.
+SMALLEST_BATCH = 256
+# Past this error, float32 would leave too many signs in doubt to save any time.
+LARGEST_ERROR = 0.5
+# Under this error, so few signs are in doubt that a bound for each row gains nothing.
+SMALL_ERROR = 0.05
+# Float32 may lose this much of all the coefficients that are too small for it.
+UNDERFLOW = 1e-30
+# This many centres stand in for new rows, to judge whether a bound for each row is worth having.
+SAMPLE_ROWS = 64
+# For a product of fewer nanoseconds than this, finding the bound costs what float32 saves.
+WORTH_BOUNDING = 1e5
+# Reading the centres from memory costs as much as this many rows, however few rows there are.
+READING_CENTRES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +76,7 @@ class Expansion:
         """Cut X into batches whose copies and outputs take little memory."""
         n_rows = count_rows(X)
         width = getattr(X, "size", n_rows) // n_rows + len(self.intercept)
-        size = padded(max(BATCH_VALUES // width, 256))
+        size = padded(max(BATCH_VALUES // width, SMALLEST_BATCH))
         if n_rows <= size:
             yield X
         elif isinstance(X, np.ndarray) or sp.issparse(X):
@@ -82,20 +91,14 @@ class Expansion:
         The bound is None in float64, which is used unless `rough` allows float32. That of a
         single output may be an array, with an item for each row.
         """
-        n_rows, errors = count_rows(X), None
-        if len(self._everything) == 0:
+        n_rows = count_rows(X)
+        errors = None
+        if self.coefficients.shape[0] == 0:
             sums = np.zeros((len(self.intercept), n_rows))
         elif isinstance(self.kernel, Linear):
             sums = self.weights(X)
         else:
-            engine = self._engine_beside(X)
-            source, rows = engine.adopt(X), np.arange(n_rows)
-            cost = engine.cost(n_rows + STREAMING, engine.n_rows, False)
-            rough = rough and engine.has_float32 and cost > WORTH_BOUNDING
-            if rough and (found := self._rough_sums(engine, source, rows)):
-                sums, errors = found
-            else:
-                sums = engine.reduce(source, rows, self._everything, self._terms, True)
+            sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), rough)
         sums += self.intercept[:, None]
         if not math.isfinite(sums.sum()):
             raise ValueError(
@@ -103,43 +106,45 @@ class Expansion:
             )
         return sums, errors
 
-    def _rough_sums(
-        self, engine: Engine, source: Any, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return the sums in float32 with their bounds, unless too many signs would be in doubt."""
-        errors = engine.rounding(False, source) * self._masses + UNDERFLOW * engine.magnitude
-        by_row = len(errors) == 1 and errors[0] > FINE and len(rows) > SAMPLE and self._bounds_rows
-        if by_row and (found := engine.rough_sums(source, rows, self.coefficients.toarray()[:, 0])):
-            return found[0][None], found[1][None]
-        if errors.mean() < ROUGHEST:
-            return engine.reduce(source, rows, self._everything, self._terms, False), errors
-        return None
+    def _kernel_sums(
+        self, engine: Engine, rows: np.ndarray, rough: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Use float32 if it is allowed, saves time, and leaves few enough signs in doubt."""
+        centres = engine.all_rows
+        cost = engine.cost(len(rows) + READING_CENTRES, len(centres), False)
+        if rough and engine.has_float32 and cost > WORTH_BOUNDING:
+            errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
+            is_loose = len(errors) == 1 and errors[0] > SMALL_ERROR
+            if is_loose and len(rows) > SAMPLE_ROWS and not engine.remote and self._bounds_each_row:
+                sums, errors = engine.bounded_matvec(rows, centres, self._first_output)
+                return sums[None], errors[None]
+            if errors.mean() < LARGEST_ERROR:
+                return engine.matmat(rows, centres, self._coefficients, False).T, errors
+        return engine.matmat(rows, centres, self._coefficients).T, None
 
     @cached_property
-    def _bounds_rows(self) -> bool:
+    def _bounds_each_row(self) -> bool:
         """Whether a bound for each row is worth having, to judge by some of the centres."""
-        engine, some = self._engine, self._everything[:: len(self._everything) // SAMPLE + 1]
-        found = engine.rough_sums(engine.own, some, self.coefficients.toarray()[:, 0])
-        return found is not None and bool(np.median(found[1]) < ROUGHEST)
+        engine, centres = self._engine, self._engine.all_rows
+        sample = np.arange(0, len(centres), len(centres) // SAMPLE_ROWS + 1)
+        errors = engine.bounded_matvec(sample, centres, self._first_output)[1]
+        shared = engine.error_bound(False) * self._masses[0]
+        return bool(np.median(errors) < min(LARGEST_ERROR, shared / 2))
 
     def not_negative(self, X: Any) -> np.ndarray:
         """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""
         (values,), errors = self.evaluate(X, rough=True)
-        if errors is not None and len(unsure := np.flatnonzero(np.abs(values) <= errors[0])):
+        if errors is not None and len(unsure := np.flatnonzero(~(np.abs(values) > errors[0]))):
             values[unsure] = self.evaluate(take_rows(X, unsure))[0][0]
         return values >= 0
 
     def similarities(self, X: Any) -> np.ndarray:
         """Return k(X, centres) in float64, of shape (n_rows, n_centres)."""
         n_rows = count_rows(X)
-        if len(self._everything) == 0:
+        if self.coefficients.shape[0] == 0:
             return np.empty((n_rows, 0))
-        engine, rows = self._engine_beside(X), np.arange(n_rows)
-        if n_rows == 1:
-            return engine.values(engine.adopt(X), rows, self._everything).T
-        out = np.empty((len(self._everything), padded(n_rows)))
-        engine.block(rows, self._everything, out, engine.adopt(X))
-        return out[:, :n_rows].T
+        engine = self._engine_for(X)
+        return engine.submatrix(np.arange(n_rows), engine.all_rows)
 
     @cached_property
     def weights(self) -> Weights:
@@ -150,34 +155,32 @@ class Expansion:
     def _engine(self) -> Engine:
         return LocalData(self.centres).engine(self.kernel)
 
-    def _engine_beside(self, X: Any) -> Engine:
-        """Return the engine for the centres, which are copied once to the device that X is on."""
+    def _engine_for(self, X: Any) -> Engine:
+        """Return the engine of k(X, centres). The centres are copied once to a device of X."""
         if not isinstance(X, DeviceRows):
-            return self._engine
+            return self._engine.with_rows(X)
         if X.device not in self._device_engines:
             centres = DeviceRows(X.device, X.device.put(self.centres))
             self._device_engines[X.device] = ArrayData(centres).engine(self.kernel)
-        return self._device_engines[X.device]
+        return self._device_engines[X.device].with_rows(X)
 
     @cached_property
     def _device_engines(self) -> dict[Any, Engine]:
         return {}
 
     @cached_property
-    def _everything(self) -> np.ndarray:
-        return np.arange(self.coefficients.shape[0])
+    def _coefficients(self) -> Coefficients:
+        matrix = self.coefficients
+        indptr, indices = np.array(matrix.indptr, np.intp), np.array(matrix.indices, np.intp)
+        return Coefficients(indptr, indices, np.array(matrix.data, np.float64))
 
     @cached_property
-    def _terms(self) -> Terms:
-        matrix = self.coefficients
-        return (
-            np.array(matrix.indptr, np.intp),
-            np.array(matrix.indices, np.intp),
-            np.array(matrix.data, float),
-        )
+    def _first_output(self) -> np.ndarray:
+        return self.coefficients.toarray()[:, 0]
 
     @cached_property
     def _masses(self) -> np.ndarray:
+        """The sum of each output's absolute coefficients."""
         return abs(self.coefficients).sum(axis=0)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import widemargin as wm
 from widemargin import kernels as k
+from widemargin.engines import Coefficients, padded
 
 KERNELS = [
     k.RBF(gamma=0.3),
@@ -26,39 +27,44 @@ def rows_for_any_kernel(n_rows):
     return X * (X > 0.5)
 
 
+def as_coefficients(matrix):
+    return Coefficients(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data)
+
+
 def assert_contract(engine, K, n_rows):
     """Check `n_rows` rows in no order, some of them twice, against centres of the same kind."""
     random = np.random.default_rng(1)
     rows, centres = random.integers(len(K), size=n_rows), random.integers(len(K), size=45)
-    wanted, size = K[np.ix_(centres, rows)], np.abs(K).max()
-    assert_allclose(engine.values(engine.own, rows, centres), wanted, atol=1e-12 * size)
+    wanted, size = K[np.ix_(rows, centres)], np.abs(K).max()
+    assert_allclose(engine.submatrix(rows, centres), wanted, atol=1e-12 * size)
+    assert_allclose(engine.submatrix(centres, rows), wanted.T, atol=1e-12 * size)
     assert_allclose(engine.diagonal(rows), K[rows, rows], atol=1e-12 * size)
     assert engine.magnitude >= 0.5 * size
-    if engine.sizes is not None:
-        assert (abs(K) <= engine.magnitude * np.outer(engine.sizes, engine.sizes) * 1.001).all()
-        assert engine.sizes.min() < 0.9
+    if (scales := engine.row_scales) is not None:
+        assert (abs(K) <= engine.magnitude * np.outer(scales, scales) * 1.001).all()
+        assert scales.min() < 0.9
     coefficients = random.normal(size=len(centres))
     matrix = sp.random_array((len(centres), 3), density=0.5, format="csc", random_state=random)
-    terms = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
-    for precise in True, False:
-        bound = engine.rounding(precise) + 1e-15 * size  # the reference rounds too
-        assert bound < (1e-12 if precise else 1e-4) * size
+    for float64 in True, False:
+        bound = engine.error_bound(float64) + 1e-15 * size  # The reference rounds too.
+        assert bound < (1e-12 if float64 else 1e-4) * size
         for product in (
-            engine.product(rows, centres, coefficients, precise),
-            engine.restrict(rows)(centres, coefficients, precise),
+            engine.matvec(rows, centres, coefficients, float64),
+            engine.restrict(rows)(centres, coefficients, float64),
         ):
-            assert np.abs(product - coefficients @ wanted).max() <= bound * abs(coefficients).sum()
+            assert np.abs(product - wanted @ coefficients).max() <= bound * abs(coefficients).sum()
         weights = random.normal(size=n_rows)
-        swapped = engine.product(centres, rows, weights, precise)
-        assert np.abs(swapped - wanted @ weights).max() <= bound * abs(weights).sum()
-        sums = engine.reduce(engine.own, rows, centres, terms, precise)
-        assert np.abs(sums - matrix.T @ wanted).max() <= bound * matrix.sum(axis=0).max()
-        square = engine.square(centres, precise).values[:, : len(centres)]
-        assert_allclose(
-            square, K[np.ix_(centres, centres)], atol=bound + 1e-7 * size * (not precise)
-        )
-    assert engine.product(rows[:0], centres, coefficients, True).shape == (0,)
-    assert not engine.product(rows, centres[:0], coefficients[:0], True).any()
+        swapped = engine.matvec(centres, rows, weights, float64)
+        assert np.abs(swapped - weights @ wanted).max() <= bound * abs(weights).sum()
+        sums = engine.matmat(rows, centres, as_coefficients(matrix), float64)
+        assert np.abs(sums - wanted @ matrix).max() <= bound * matrix.sum(axis=0).max()
+        out = np.empty((len(centres), padded(len(centres))), "f8" if float64 else "f4")
+        gram, storing = engine.submatrix(centres, centres, out), 0 if float64 else 1e-7 * size
+        assert_allclose(gram, K[np.ix_(centres, centres)], atol=bound + storing)
+    sums, errors = engine.bounded_matvec(rows, centres, coefficients)
+    assert (np.abs(sums - wanted @ coefficients) <= errors + 1e-13 * size).all()
+    assert engine.matvec(rows[:0], centres, coefficients).shape == (0,)
+    assert not engine.matvec(rows, centres[:0], coefficients[:0]).any()
 
 
 def problem(n_rows, n_classes=2, n_features=4):

@@ -10,8 +10,7 @@ import widemargin as wm
 from tests import reference
 from tests.kernels.catalogue import CATALOGUE, rows
 from widemargin import kernels as k
-from widemargin.engines import LocalData
-from widemargin.engines.cpu.buffers import padded
+from widemargin.engines import LocalData, padded
 
 KERNELS = {name: kernel for name, (kernel, _) in CATALOGUE.items()}
 CONVEX = {
@@ -45,9 +44,11 @@ def test_float32_stays_within_its_stated_error(kernel, density):
     X = np.vstack([X, X * (1 + np.geomspace(1e-9, 1e-1, 150))[:, None]])
     engine, everything = LocalData(X).engine(kernel), np.arange(300)
     single = np.empty((300, padded(300)), np.float32)
-    engine.block(everything, everything, single)
+    engine.submatrix(everything, everything, single)
     error = np.abs(single[:, :300] - kernel(X)).max()
-    assert error <= engine.rounding(False) + 2.0**-24 * engine.magnitude * (not engine.has_float32)
+    assert error <= engine.error_bound(False) + 2.0**-24 * engine.magnitude * (
+        not engine.has_float32
+    )
 
 
 @pytest.mark.parametrize("kernel", [k.Matern(0.3), k.Power() + k.RBF(0.1), k.Matern(0.3, nu=9)])

@@ -1,17 +1,16 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from widemargin.runtime import (
     checkpoint,
     parallel_map,
     scratch,
-    single_threaded_blas,
     spans,
-    spread_map,
     thread_budget,
     thread_count,
 )
@@ -35,6 +34,55 @@ def test_threads_work_side_by_side_up_to_the_limit():
 
     with thread_budget(4):
         assert len(set(parallel_map(meet, range(8), at_once=2))) == 2
+
+
+def test_nested_maps_stay_within_their_budget_in_a_larger_pool():
+    def nested(_):
+        return parallel_map(lambda _: count_busy(), range(4))
+
+    def count_busy():
+        busy.append(None)
+        time.sleep(0.002)
+        count = len(busy)
+        busy.pop()
+        return count
+
+    busy = []
+    with thread_budget(6):
+        parallel_map(abs, range(6))
+    with thread_budget(2):
+        assert np.max(parallel_map(nested, range(6))) <= 2
+
+
+def test_every_budget_shares_one_pool():
+    with thread_budget(12):
+        parallel_map(abs, range(12))
+    before = threading.active_count()
+    for n_jobs in range(2, 12):
+        with thread_budget(n_jobs):
+            parallel_map(abs, range(12))
+    assert threading.active_count() <= before
+
+
+def test_a_waiting_caller_helps_with_its_helpers_maps():
+    caller, both_started = threading.get_ident(), threading.Barrier(2, timeout=30)
+    meeting = threading.Barrier(2, timeout=30)
+
+    def task(_):
+        both_started.wait()
+        if threading.get_ident() != caller:
+            return parallel_map(lambda _: meeting.wait(), range(2))
+        return []
+
+    with thread_budget(2):
+        assert sorted(np.concatenate(parallel_map(task, range(2)))) == [0, 1]
+
+
+def test_helpers_see_the_callers_context_variables():
+    variable, meeting = ContextVar("variable", default=0), threading.Barrier(2, timeout=30)
+    variable.set(1)
+    with thread_budget(2):
+        assert parallel_map(lambda _: (meeting.wait(), variable.get())[1], range(2)) == [1, 1]
 
 
 def test_an_error_stops_the_other_tasks_and_reaches_the_caller():
@@ -72,33 +120,10 @@ def test_spans_cover_the_range_in_whole_multiples(count, cost):
     assert all(start % 64 == 0 and start < count for start in starts)
 
 
-def limits(*_):
-    return {item["num_threads"] for item in threadpool_info() if item["user_api"] == "blas"}
-
-
 def test_work_is_not_cut_for_threads_that_are_all_busy():
     with thread_budget(2):
         counts = parallel_map(lambda _: len(spans(1000, 1e7)), range(50))
         assert counts[0] == 1 < counts[-1] == len(spans(1000, 1e7))
-
-
-def test_spread_problems_hold_blas_inside_a_user_s_own_limit():
-    with threadpool_limits(2), thread_budget(2):
-        assert all(seen <= {1} for seen in spread_map(limits, range(4)))
-
-
-def test_blas_is_held_until_the_last_thread_lets_go():
-    with single_threaded_blas():  # loads every BLAS
-        pass
-    before = limits()
-    with ThreadPoolExecutor(1) as other:
-        other.submit(single_threaded_blas().__enter__).result()
-        with single_threaded_blas():
-            other.submit(single_threaded_blas().__exit__).result()
-            assert limits() <= {1}
-        assert limits() == before
-        with threadpool_limits(1):
-            assert limits() <= {1}
 
 
 def test_scratch_is_aligned_reused_and_private_to_a_thread():

@@ -25,7 +25,8 @@ from widemargin.compiled.vectors import (
 )
 
 LOG2_E = math.log2(math.e)
-PADE_REACH = 0.4  # up to here a rational function gives tanh to float64's precision
+# Up to this size of x, a rational function gives tanh x to float64's precision.
+PADE_REACH = 0.4
 
 # 2**f = 1 + f (c₀ + c₁ f + …) for |f| ≤ ½, with the least relative error: 9.2e-8 and 2.3e-16.
 _EXP2_SERIES = {
@@ -38,33 +39,41 @@ _EXP2_SERIES = {
 }
 
 
-@intrinsic
-def exp2(_: Any, vector: Any) -> Any:
-    """2**t for t ≤ 0, to a few units in the last place.
+def _emit_exp2(builder: Any, width: int, x: Any, scale: Any) -> Any:
+    """Emit 2 ** (scale x), for vectors of floats of `width` bits.
 
-    With t = n + f for the nearest integer n, a polynomial gives 2**f, and n is added to its
+    With scale x = n + f for the nearest integer n, a polynomial gives 2**f, and n is added to its
     exponent bits. Results near the subnormal range, where arithmetic is slow, become 0.
     """
-    width = vector.dtype.bitwidth
-    mantissa, lowest = {32: (23, -80.0), 64: (52, -900.0)}[width]
+    mantissa, lowest = {32: (23, -80), 64: (52, -900)}[width]
+    rounder = 1.5 * 2.0**mantissa  # Adding this leaves n in the lowest bits.
+    shifted = call(builder, "fmuladd", x, scale, constant(x, rounder))
+    minus_n = builder.fsub(constant(x, rounder), shifted)
+    fraction = call(builder, "fmuladd", x, scale, minus_n)
+    series = [1.0, *_EXP2_SERIES[width]]
+    value = constant(x, series.pop())
+    while series:
+        value = call(builder, "fmuladd", value, fraction, constant(x, series.pop()))
+    integers = ir.VectorType(ir.IntType(width), x.type.count)
+    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * x.type.count))
+    bits = builder.add(builder.bitcast(value, integers), exponent)
+    least = constant(x, rounder + lowest)
+    bits = emit_where_greater(builder, shifted, least, bits, constant(bits, 0))
+    return builder.bitcast(bits, x.type)
 
-    def emit(builder: Any, t: Any) -> Any:
-        rounder = constant(t, 1.5 * 2.0**mantissa)  # adding it leaves n in the lowest bits
-        shifted = builder.fadd(t, rounder)
-        fraction = builder.fsub(t, builder.fsub(shifted, rounder))
-        series = [1.0, *_EXP2_SERIES[width]]
-        value = constant(t, series.pop())
-        while series:
-            value = call(builder, "fmuladd", value, fraction, constant(t, series.pop()))
-        integers = ir.VectorType(ir.IntType(width), vector.lanes)
-        exponent = builder.shl(
-            builder.bitcast(shifted, integers), integers([mantissa] * vector.lanes)
-        )
-        bits = builder.add(builder.bitcast(value, integers), exponent)
-        bits = emit_where_greater(builder, t, constant(t, lowest), bits, constant(bits, 0))
-        return builder.bitcast(bits, t.type)
 
-    return vector(vector), lanewise(emit)
+@intrinsic
+def scaled_exp2(_: Any, x: Any, scale: Any) -> Any:
+    """2 ** (scale x), where that does not overflow."""
+    width = x.dtype.bitwidth
+    return x(x, x), lanewise(lambda builder, *operands: _emit_exp2(builder, width, *operands))
+
+
+@intrinsic
+def exp2(_: Any, x: Any) -> Any:
+    """2**x, where that does not overflow."""
+    width = x.dtype.bitwidth
+    return x(x), lanewise(lambda builder, x: _emit_exp2(builder, width, x, constant(x, 1.0)))
 
 
 @intrinsic

@@ -10,22 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import inner
-from widemargin.compiled.packing import Chunk, Recipe, pack
-from widemargin.compiled.stores import Store
-from widemargin.compiled.tiles import GROUP, fill
-from widemargin.compiled.vectors import lanes_of
+from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
+from widemargin.compiled.products import write_against_packed
 
-# The micro-kernel makes this many kernel rows in one pass over the packed working set.
-ROWS_AT_ONCE = GROUP
+# A tile makes this many kernel rows in one pass over the packed working set.
+ROWS_AT_ONCE = 4
 
 
 class RowSource(NamedTuple):
     """The data, the kernel, and a buffer for the packed working set."""
 
-    data: Store
-    kernel: Recipe
-    packed: Chunk
+    X: HybridMatrix
+    params: KernelParams
+    packed: PackedRows
 
 
 @cache
@@ -35,16 +34,16 @@ def no_source(dtype: np.dtype) -> RowSource:
     vector = np.empty(0, dtype)
     indices = np.empty(0, np.uint32)
     return RowSource(
-        Store(matrix, np.empty(0, np.intp), indices, vector, vector),
-        Recipe(0, False, False, 0, 0, 0, 1.0, 0.0, 1),
-        Chunk(matrix, indices, indices, vector),
+        HybridMatrix(matrix, np.empty(0, np.intp), indices, vector, vector),
+        KernelParams(0, False, False, 0, 0, 0, 1.0, 0.0, 1),
+        PackedRows(np.empty((0, 0, 0), dtype), indices, indices, vector),
     )
 
 
 @inner
 def pack_working_set(source: RowSource, rows: np.ndarray) -> None:
     """Pack the data rows of a working set, once, before any of its kernel rows is computed."""
-    pack(source.data, rows, np.intp(0), len(rows), source.kernel, source.packed)
+    pack_rows(source.X, rows, source.params, source.packed)
 
 
 @inner
@@ -52,19 +51,4 @@ def write_kernel_rows(
     source: RowSource, wanted: np.ndarray, n: int, out: np.ndarray, top: int
 ) -> None:
     """Set ``out[top + i, :n]`` to K[wanted[i], the n packed rows]."""
-    lanes = lanes_of(out)
-    zero = np.intp(0)
-    no_weights = wanted.view(np.float64)[:0]
-    n_panels = (n + lanes - 1) // lanes
-    fill(
-        source.data,
-        wanted,
-        no_weights,
-        source.kernel,
-        source.packed,
-        zero,
-        n_panels,
-        out,
-        top,
-        zero,
-    )
+    write_against_packed(source.X, wanted, source.params, source.packed, n, out[top:], np.intp(0))

@@ -1,7 +1,7 @@
-"""Pack rows for the tiles.
+"""Pack a chunk of rows for the tiles.
 
-The direct and frequent columns are transposed into *panels*, with one row in each vector lane. The
-rare columns become *postings*: for each column, the rows of the chunk that have it.
+The dense and frequent columns are transposed into *panels*, with one row in each vector lane. The
+rare columns become an inverted index, whose *postings* list the packed rows that have each column.
 """
 
 from __future__ import annotations
@@ -11,86 +11,115 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled.hints import keep_loops_as_written, prefetch
-from widemargin.compiled.jit import inner
-from widemargin.compiled.stores import Store
+from widemargin.compiled.hybrid import HybridMatrix
+from widemargin.compiled.jit import Array1D, Array3D, Real, inline, inner
 from widemargin.compiled.transpose import STRIP, transpose
 from widemargin.compiled.vectors import CACHE_LINE, lanes_of, splat, store
 
-AHEAD = 16  # rows between asking memory for one and packing it
+# Packing this many rows takes about as long as one row takes to arrive from memory.
+PREFETCHED_ROWS = 16
 
 
-class Recipe(NamedTuple):
-    """A kernel as data, so that one compiled loop serves them all."""
+class KernelParams(NamedTuple):
+    """A kernel and a layout of columns as plain data, so that one compiled loop serves them all."""
 
     metric: int
-    sparse: bool  # whether overlaps and norms are needed
-    expanded: bool  # whether the direct columns count among them
-    n_panel: int  # direct and frequent columns
+    sparse: bool  # Whether there are frequent or rare columns.
+    expanded: bool  # Whether a squared distance is taken as ‖x‖² + ‖z‖² − 2 x·z in every column.
+    first_rare: int  # The number of dense and frequent columns.
     n_rare: int
-    opcode: int
+    opcode: int  # This and the rest are the scalar map.
     scale: float
     offset: float
     degree: int
 
 
-class Chunk(NamedTuple):
-    """Room for some packed rows."""
+class PackedRows(NamedTuple):
+    """A buffer for a chunk of packed rows."""
 
-    panels: np.ndarray  # for each panel, a line for each column and one for the norms
-    starts: np.ndarray  # where each rare column's postings start
-    rows: np.ndarray
-    values: np.ndarray
+    panels: Array3D[Real]  # Each panel has a vector for each column, and last one for the norms.
+    posting_indptr: Array1D[np.uint32]
+    posting_rows: Array1D[np.uint32]
+    posting_values: Array1D[Real]
 
 
 @inner
-def pack(
-    data: Store, rows: np.ndarray, first: int, count: int, recipe: Recipe, chunk: Chunk
-) -> None:
-    """Pack ``rows[first : first + count]`` of the store `data` into `chunk`."""
+def pack_rows(X: HybridMatrix, rows: np.ndarray, params: KernelParams, packed: PackedRows) -> None:
+    """Pack ``X[rows]``. The unused lanes of the last panel become rows of zeros."""
     keep_loops_as_written()
-    direct, starts, columns, values, norms = data
-    panels, n_direct, n_panel = chunk.panels, direct.shape[1], recipe.n_panel
-    lanes, height, last = lanes_of(panels), CACHE_LINE // panels.itemsize, len(rows) - 1
-    for top in range(0, count, height):
-        base, lane, size = top // lanes * (n_panel + 1), top % lanes, min(height, count - top)
+    lanes = lanes_of(packed.panels)
+    at_once = CACHE_LINE // packed.panels.itemsize
+    n_dense = X.dense.shape[1]
+    for start in range(0, len(rows), at_once):
+        panel, lane = packed.panels[start // lanes], start % lanes
+        count = min(at_once, len(rows) - start)
         if lane == 0:
-            for place in range(n_direct if top + lanes <= count else 0, n_panel + 1):
-                store(panels, base + place, 0, splat(panels, 0))
-        transposed = n_direct // STRIP * STRIP if size == height else 0
-        for place in range(0, transposed, STRIP):
-            transpose(direct, rows, first + top, place, panels, base + place, lane)
-        for i in range(first + top, first + top + size):
-            row, at = np.uintp(rows[np.uintp(i)]), np.uintp(lane + i - first - top)
-            soon = rows[np.uintp(min(i + AHEAD, last))]
-            later = rows[np.uintp(min(i + 2 * AHEAD, last))]
-            for place in range(0, n_direct + height - 1, height):
-                prefetch(direct, later * n_direct + min(place, n_direct - 1))
-            for place in range(transposed, n_direct):
-                panels[np.uintp(base + place), at] = direct[row, np.uintp(place)]
-            if recipe.sparse:
-                prefetch(norms, later)
-                prefetch(starts, 2 * later)
-                prefetch(columns, starts[np.uintp(2 * soon)])
-                prefetch(values, starts[np.uintp(2 * soon)])
-                panels[np.uintp(base + n_panel), at] = norms[row]
-                for entry in range(starts[row + row], starts[row + row + np.uintp(1)]):
-                    panels[np.uintp(base + columns[np.uintp(entry)]), at] = values[np.uintp(entry)]
-    if recipe.n_rare == 0:
-        return
-    # A counting sort by column: count, accumulate, then place each entry while counting down.
-    _, posting_starts, posting_rows, posting_values = chunk
-    for place in range(recipe.n_rare + 1):
-        posting_starts[np.uintp(place)] = 0
-    for placing in range(2):
+            is_full = start + lanes <= len(rows)
+            for position in range(n_dense if is_full else 0, len(panel)):
+                store(panel, position, 0, splat(panel, 0))
+        n_transposed = n_dense // STRIP * STRIP if count == at_once else 0
+        for position in range(0, n_transposed, STRIP):
+            transpose(X.dense, rows, start, position, panel, position, lane)
         for i in range(count):
-            row = rows[first + i]
-            for entry in range(starts[2 * row + 1], starts[2 * row + 2]):
-                column = np.uintp(columns[np.uintp(entry)] - n_panel)
-                posting_starts[column] += 1 - 2 * placing
-                if placing:
-                    posting_rows[posting_starts[column]] = i
-                    posting_values[posting_starts[column]] = values[np.uintp(entry)]
-        total = 0
-        for place in range(0 if placing else recipe.n_rare + 1):
-            total += posting_starts[np.uintp(place)]
-            posting_starts[np.uintp(place)] = total
+            _prefetch_later_rows(X, rows, start + i, params.sparse, at_once)
+            row, own_lane = np.uintp(rows[np.uintp(start + i)]), np.uintp(lane + i)
+            for position in range(n_transposed, n_dense):
+                panel[np.uintp(position), own_lane] = X.dense[row, np.uintp(position)]
+            if params.sparse or params.expanded:
+                panel[np.uintp(params.first_rare), own_lane] = X.norms[row]
+            if params.sparse:
+                for entry in range(X.indptr[row + row], X.indptr[row + row + np.uintp(1)]):
+                    panel[X.positions[np.uintp(entry)], own_lane] = X.values[np.uintp(entry)]
+    if params.n_rare:
+        _index_rare_columns(X, rows, params, packed)
+
+
+@inline
+def _prefetch_later_rows(
+    X: HybridMatrix, rows: np.ndarray, i: int, sparse: bool, per_line: int
+) -> None:
+    """Sparse entries are asked for later than the rest, since their place must arrive first."""
+    keep_loops_as_written()
+    n_dense = X.dense.shape[1]
+    far = rows[np.uintp(min(i + 2 * PREFETCHED_ROWS, len(rows) - 1))]
+    for position in range(0, n_dense + per_line - 1, per_line):
+        prefetch(X.dense, far * n_dense + min(position, n_dense - 1))
+    if sparse:
+        near = rows[np.uintp(min(i + PREFETCHED_ROWS, len(rows) - 1))]
+        prefetch(X.norms, far)
+        prefetch(X.indptr, 2 * far)
+        prefetch(X.positions, X.indptr[np.uintp(2 * near)])
+        prefetch(X.values, X.indptr[np.uintp(2 * near)])
+
+
+@inline
+def _index_rare_columns(
+    X: HybridMatrix, rows: np.ndarray, params: KernelParams, packed: PackedRows
+) -> None:
+    """Sort the rare entries by column: count, accumulate, then place each while counting down."""
+    keep_loops_as_written()
+    _, indptr, posting_rows, posting_values = packed
+    for column in range(params.n_rare + 1):
+        indptr[np.uintp(column)] = 0
+    for row in rows:
+        for entry in range(X.indptr[2 * row + 1], X.indptr[2 * row + 2]):
+            indptr[np.uintp(X.positions[np.uintp(entry)] - params.first_rare)] += 1
+    total = 0
+    for column in range(params.n_rare + 1):
+        total += indptr[np.uintp(column)]
+        indptr[np.uintp(column)] = total
+    for i, row in enumerate(rows):
+        for entry in range(X.indptr[2 * row + 1], X.indptr[2 * row + 2]):
+            rare = np.uintp(X.positions[np.uintp(entry)] - params.first_rare)
+            indptr[rare] -= 1
+            posting_rows[indptr[rare]] = i
+            posting_values[indptr[rare]] = X.values[np.uintp(entry)]
+
+
+# The old names, until SMO has left them.
+Chunk, Recipe = PackedRows, KernelParams
+
+
+@inner
+def pack(X: HybridMatrix, rows: np.ndarray, _: int, n: int, params: Recipe, packed: Chunk) -> None:
+    pack_rows(X, rows, params, packed)

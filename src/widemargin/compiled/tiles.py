@@ -1,13 +1,13 @@
-"""Kernel values, one cache-sized tile at a time.
+"""One tile of kernel values: a *batch* of rows against one panel of packed rows.
 
-Rows are packed on the fly, with one row in each vector lane. Centres are read where they are
-stored. For a centre and a panel of rows, the base metric is the sum of three parts:
+This is the micro-kernel of a matrix product in the manner of BLIS (Van Zee and van de Geijn, 2015).
+The panel has one row in each vector lane. Each value of the batch's rows is broadcast to all lanes.
+A tile is made in two tight passes, and stays in the first-level cache between them:
 
-- direct columns, four centres at a time in registers;
-- frequent columns, one vector operation for each non-zero of the centre;
-- rare columns, through the postings.
+1. `write_metric` sums the base metric over the dense, the frequent and the rare columns.
+2. `write_mapped` or `add_weighted_sum` applies the kernel's scalar map.
 
-The kernel's scalar map follows at once, so a product never writes kernel values beyond the cache.
+Indices are cast to unsigned integers wherever that spares Numba's test for a negative index.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.elementary import exp2
+from widemargin.compiled.elementary import scaled_exp2
 from widemargin.compiled.hints import keep_loops_as_written, prefetch
-from widemargin.compiled.jit import inline, inner, loop
+from widemargin.compiled.hybrid import HybridMatrix
+from widemargin.compiled.jit import inline, inner
 from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, add_overlap, add_terms
-from widemargin.compiled.packing import Chunk, Recipe, pack
-from widemargin.compiled.stores import Store
+from widemargin.compiled.packing import KernelParams, PackedRows
 from widemargin.compiled.vectors import (
     CACHE_LINE,
     TILE_VECTORS,
@@ -34,221 +34,215 @@ from widemargin.compiled.vectors import (
     room_on_stack,
     splat,
     store,
-    where_greater,
 )
 
-Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSC matrix: indptr, indices, data
-
-IDENTITY, DECAY, POWER = range(3)  # v;  2 ** (scale v);  (scale v + offset) ** degree
-GROUP = 4  # centres that share each load of a panel
-BATCH = 48  # centres whose values for one panel fit beside it in the first-level cache
-LINES_AHEAD = 8  # of a block, whose lines lie too far apart for the CPU to foresee them
+# The opcodes of the scalar maps:  v;  2 ** (scale v);  (scale v + offset) ** degree.
+IDENTITY, DECAY, POWER = range(3)
+# A tile of this many rows fits in the first-level cache beside its panel.
+BATCH = 48
+# A batch is summed in runs of this many terms, which rounds a third as much as one long sum.
+RUN = 8
 
 
 @inline
-def _write_direct(
-    metric: int, direct: np.ndarray, group: Any, panels: np.ndarray, base: int, out: np.ndarray
+def _write_dense_part(
+    metric: int,
+    expanded: bool,
+    X: HybridMatrix,
+    batch: np.ndarray,
+    panel: np.ndarray,
+    tile: np.ndarray,
 ) -> None:
-    """Write a line for each centre of a group: its metric with a panel over the direct columns."""
+    """Sum the metric over the dense columns, for up to four rows with each load of the panel."""
     keep_loops_as_written()
-    zero = splat(panels, 0)
-    sums = (zero, zero, zero, zero)
-    for k in range(direct.shape[1]):
-        z0, z1 = load_splat(direct, group[0], k), load_splat(direct, group[1], k)
-        z2, z3 = load_splat(direct, group[2], k), load_splat(direct, group[3], k)
-        sums = add_terms(metric, load(panels, base + k, 0), (z0, z1, z2, z3), sums)
-    store(out, 0, 0, sums[0])
-    store(out, 1, 0, sums[1])
-    if TILE_VECTORS == GROUP:  # else the last two sums are never computed
-        store(out, 2, 0, sums[2])
-        store(out, 3, 0, sums[3])
+    dense, norms, last = X.dense, X.norms, len(batch) - 1
+    zero, minus_half = splat(tile, 0), np.float32(-0.5)
+    panel_start = load(panel, len(panel) - 1, 0) * splat(tile, minus_half)
+    for i in range(0, len(batch), TILE_VECTORS):
+        a, b = batch[np.uintp(i)], batch[np.uintp(min(i + 1, last))]
+        c, d = batch[np.uintp(min(i + 2, last))], batch[np.uintp(min(i + 3, last))]
+        sums = (zero, zero, zero, zero)
+        for k in range(dense.shape[1]):
+            za, zb = load_splat(dense, a, k), load_splat(dense, b, k)
+            zc, zd = load_splat(dense, c, k), load_splat(dense, d, k)
+            sums = add_terms(metric, load(panel, k, 0), (za, zb, zc, zd), sums)
+        if expanded:
+            sums = (
+                sums[0] + (panel_start + splat(tile, minus_half * norms[np.uintp(a)])),
+                sums[1] + (panel_start + splat(tile, minus_half * norms[np.uintp(b)])),
+                sums[2] + (panel_start + splat(tile, minus_half * norms[np.uintp(c)])),
+                sums[3] + (panel_start + splat(tile, minus_half * norms[np.uintp(d)])),
+            )
+        store(tile, i, 0, sums[0])
+        store(tile, i + 1, 0, sums[1])
+        if TILE_VECTORS == 4:  # With fewer registers, the compiler drops the last two sums.
+            store(tile, i + 2, 0, sums[2])
+            store(tile, i + 3, 0, sums[3])
+
+
+@inline
+def _add_frequent(metric: int, X: HybridMatrix, row: int, panel: np.ndarray, total: Any) -> Any:
+    """Add the overlap of a row with the panel: one vector operation for each frequent entry."""
+    keep_loops_as_written()
+    for entry in range(X.indptr[np.uintp(2 * row)], X.indptr[np.uintp(2 * row + 1)]):
+        x = load(panel, X.positions[np.uintp(entry)], 0)
+        total = add_overlap(metric, x, splat(panel, X.values[np.uintp(entry)]), total)
+    return total
+
+
+@inner
+def write_metric(
+    X: HybridMatrix,
+    batch: np.ndarray,
+    params: KernelParams,
+    panel: np.ndarray,
+    rare: np.ndarray,
+    left: int,
+    tile: np.ndarray,
+) -> None:
+    """Set ``tile[i]`` to the metric between ``X[batch[i]]`` and the panel's rows.
+
+    If the distance is expanded, the result is −‖x − z‖²/2. With rare columns, `rare` holds what
+    `write_rare_overlaps` wrote, and this panel's part of that starts at its column `left`.
+    """
+    keep_loops_as_written()
+    metric = params.metric
+    is_product = params.expanded or metric == DOT
+    # The common metrics are passed as constants, which gives each a loop with no choice inside.
+    if is_product:
+        _write_dense_part(np.intp(DOT), params.expanded, X, batch, panel, tile)
+    elif metric == SQEUCLIDEAN:
+        _write_dense_part(np.intp(SQEUCLIDEAN), np.bool_(False), X, batch, panel, tile)
+    else:
+        _write_dense_part(metric, np.bool_(False), X, batch, panel, tile)
+    if not params.sparse:
+        return
+    for i in range(len(batch)):
+        row = batch[np.uintp(i)]
+        dense_part = load(tile, i, 0)
+        overlap = load(rare, i, left) if params.n_rare else splat(tile, 0)
+        if is_product:
+            store(tile, i, 0, dense_part + _add_frequent(np.intp(DOT), X, row, panel, overlap))
+            continue
+        overlap = _add_frequent(metric, X, row, panel, overlap)
+        norms = load(panel, len(panel) - 1, 0) + splat(tile, X.norms[np.uintp(row)])
+        sparse_part = fma(overlap, splat(tile, -2), norms)
+        # Rounding may have taken the sparse part below zero.
+        store(tile, i, 0, maximum(dense_part + sparse_part, dense_part))
 
 
 @inline
 def _add_rare(
-    metric: int, data: Store, centre: int, n_panel: int, chunk: Chunk, line: np.ndarray
+    metric: int, X: HybridMatrix, row: int, first_rare: int, packed: PackedRows, out: np.ndarray
 ) -> None:
-    """Add to `line` a centre's overlaps with the chunk's rows, over the rare columns."""
     keep_loops_as_written()
-    _, starts, columns, values, _ = data
-    for entry in range(starts[2 * centre + 1], starts[2 * centre + 2]):
-        rare, z = columns[np.uintp(entry)] - n_panel, values[np.uintp(entry)]
-        for posting in range(chunk.starts[np.uintp(rare)], chunk.starts[np.uintp(rare + 1)]):
-            at = chunk.rows[posting]
-            line[at] = add_overlap(metric, chunk.values[posting], z, line[at])
+    _, indptr, lanes, values = packed
+    for entry in range(X.indptr[2 * row + 1], X.indptr[2 * row + 2]):
+        column = X.positions[np.uintp(entry)] - first_rare
+        z = X.values[np.uintp(entry)]
+        for posting in range(indptr[np.uintp(column)], indptr[np.uintp(column + 1)]):
+            lane = lanes[posting]
+            out[lane] = add_overlap(metric, values[posting], z, out[lane])
+
+
+@inner
+def write_rare_overlaps(
+    X: HybridMatrix,
+    batch: np.ndarray,
+    params: KernelParams,
+    packed: PackedRows,
+    n_packed: int,
+    out: np.ndarray,
+    left: int,
+) -> None:
+    """Set ``out[i, left + j]`` to the overlap in rare columns of ``X[batch[i]]`` and packed row j.
+
+    The inverted index lists the packed rows of all panels together, so all are done at once.
+    """
+    keep_loops_as_written()
+    for i in range(len(batch)):
+        for j in range(0, n_packed, lanes_of(out)):
+            store(out, i, left + j, splat(out, 0))
+        if params.metric in (DOT, SQEUCLIDEAN):
+            _add_rare(np.intp(DOT), X, batch[i], params.first_rare, packed, out[i, left:])
+        else:
+            _add_rare(params.metric, X, batch[i], params.first_rare, packed, out[i, left:])
 
 
 @inline
-def _mapped(recipe: Recipe, like: np.ndarray, value: Any) -> Any:
-    """Apply the scalar map to a metric or, if expanded, to minus half of a distance."""
+def _mapped(opcode: int, params: KernelParams, tile: np.ndarray, i: int) -> Any:
+    """Return the scalar map of ``tile[i]``."""
     keep_loops_as_written()
-    if recipe.opcode == DECAY:
-        return exp2(value * splat(like, -2 * recipe.scale if recipe.expanded else recipe.scale))
-    if recipe.opcode == POWER:
-        factor = fma(value, splat(like, recipe.scale), splat(like, recipe.offset))
-        value = factor if recipe.degree else splat(like, 1)
-        for _ in range(recipe.degree - 1):
-            value = value * factor
+    value = load(tile, i, 0)
+    if opcode == DECAY:
+        scale = -2 * params.scale if params.expanded else params.scale
+        return scaled_exp2(value, splat(tile, scale))
+    if opcode == POWER:
+        base = fma(value, splat(tile, params.scale), splat(tile, params.offset))
+        value = base if params.degree else splat(tile, 1)
+        for _ in range(params.degree - 1):
+            value = value * base
     return value
 
 
 @inner
-def fill(
-    data: Store,
-    centres: np.ndarray,
-    weights: np.ndarray,
-    recipe: Recipe,
-    chunk: Chunk,
-    first_panel: int,
-    n_panels: int,
-    out: np.ndarray,
-    top: int,
-    left: int,
+def write_mapped(
+    params: KernelParams, tile: np.ndarray, count: int, out: np.ndarray, left: int
 ) -> None:
-    """Write k(centre, row), a line for each centre, from ``out[top, left]`` on.
-
-    If there are `weights`, the first line receives the weighted sum of them all instead.
-    With rare columns, the panels must be the whole chunk.
-    """
+    """Write the kernel values of the tile's first `count` rows from ``out[0, left]`` on."""
     keep_loops_as_written()
-    (direct, starts, columns, values, norms), panels = data, chunk.panels
-    metric, sparse, expanded, n_panel, n_rare = recipe[:5]
-    lanes, zero, last = lanes_of(panels), splat(panels, 0), len(centres) - 1
-    for c in range(len(centres) if n_rare else 0):
-        for column in range(left, left + n_panels * lanes, lanes):
-            store(out, top + c, column, zero)
-        if metric <= SQEUCLIDEAN:  # a known metric leaves no choice inside the loop
-            _add_rare(np.intp(DOT), data, centres[c], n_panel, chunk, out[top + c, left:])
-        else:
-            _add_rare(metric, data, centres[c], n_panel, chunk, out[top + c, left:])
-    staged, minus_half = room_on_stack(panels, GROUP), np.float32(-0.5)
-    for panel in range(n_panels):
-        base, column = (first_panel + panel) * (n_panel + 1), left + panel * lanes
-        total, row_norms = zero, load(panels, base + n_panel, 0) * splat(out, minus_half)
-        for start in range(0, len(centres), TILE_VECTORS):
-            group = (
-                centres[np.uintp(start)],
-                centres[np.uintp(min(start + 1, last))],
-                centres[np.uintp(min(start + 2, last))],
-                centres[np.uintp(min(start + 3, last))],
-            )
-            _write_direct(DOT if expanded else metric, direct, group, panels, base, staged)
-            for c in range(start, min(start + TILE_VECTORS, len(centres))):
-                value = load(staged, c - start, 0)
-                if sparse:  # overlap − (norm + norm) / 2 is minus half of a distance
-                    own = np.uintp(centres[np.uintp(c)])
-                    rest = row_norms + splat(out, minus_half * norms[own])
-                    if n_rare:
-                        rest = rest + load(out, top + c, column)
-                    for entry in range(starts[own + own], starts[own + own + np.uintp(1)]):
-                        x = load(panels, base + columns[np.uintp(entry)], 0)
-                        rest = add_overlap(metric, x, splat(out, values[np.uintp(entry)]), rest)
-                    if expanded:
-                        value = where_greater(value + rest, zero, zero, value + rest)
-                    elif metric == DOT:
-                        value = value + rest
-                    else:
-                        value = maximum(fma(rest, splat(out, -2), value), value)
-                value = _mapped(recipe, out, value)
-                if len(weights):
-                    total = fma(value, splat(out, weights[np.uintp(c)]), total)
-                    continue
-                store(out, top + c, column, value)
-                if last >= LINES_AHEAD and len(out) > BATCH:
-                    for lane in range(0, lanes, CACHE_LINE // out.itemsize):
-                        prefetch(out, (top + c + LINES_AHEAD) * out.shape[1] + column + lane)
-        if len(weights):
-            store(out, top, column, total)
+    lanes = lanes_of(tile)
+    for i in range(count):
+        store(out, i, left, _mapped(params.opcode, params, tile, i))
+        # The rows of a large matrix lie too far apart for the CPU to foresee the next tile's.
+        for lane in range(lanes, 2 * lanes, CACHE_LINE // out.itemsize):
+            prefetch(out, i * out.shape[1] + left + lane)
 
 
 @inline
-def _add_outputs(
-    tile: np.ndarray,
-    width: int,
-    batch: int,
-    terms: Terms,
-    cursors: np.ndarray,
-    advance: bool,
-    out: np.ndarray,
-    left: int,
-) -> None:
-    """Add the terms of the centres from `batch` on, whose values are in `tile`, to each output.
-
-    `cursors` holds each output's first such term, and may `advance` to the next batch.
-    """
+def _weighted_sum(opcode: int, params: KernelParams, tile: np.ndarray, weights: np.ndarray) -> Any:
     keep_loops_as_written()
-    starts, centres, coefficients = terms
-    for output in range(len(cursors)):
-        term, end = cursors[output], starts[output + 1]
-        if term == end or centres[np.uintp(term)] >= batch + BATCH:
-            continue
-        for lane in range(0, width, lanes_of(tile)):
-            total, term = splat(tile, 0), cursors[output]
-            while term < end and centres[np.uintp(term)] < batch + BATCH:
-                value = load(tile, centres[np.uintp(term)] - batch, lane)
-                total = fma(value, splat(tile, coefficients[np.uintp(term)]), total)
-                term += 1
-            add_to(out, output, left + lane, total)
-        if advance:
-            cursors[output] = term
+    total = splat(tile, 0)
+    for start in range(0, len(weights), RUN):
+        run = splat(tile, 0)
+        for i in range(start, min(start + RUN, len(weights))):
+            run = fma(_mapped(opcode, params, tile, i), splat(tile, weights[np.uintp(i)]), run)
+        total = total + run
+    return total
 
 
-@loop()
-def sweep(
-    row_data: Store,
-    rows: np.ndarray,
-    first: int,
-    last: int,
-    centre_data: Store,
-    centres: np.ndarray,
-    recipe: Recipe,
-    chunk: Chunk,
-    packed: bool,
-    tile: np.ndarray,
-    terms: Terms,
-    cursors: np.ndarray,
-    out: np.ndarray,
+@inner
+def add_weighted_sum(
+    params: KernelParams, tile: np.ndarray, weights: np.ndarray, out: np.ndarray, left: int
 ) -> None:
-    """Compute K[centres, rows[first:last]], and keep it or reduce it.
-
-    `terms` is a (centres, outputs) matrix C in CSC form, and C'K is added to `out`. If it has no
-    outputs, K is left in `tile` instead. If `packed`, the chunk holds these rows already.
-    """
+    """Add Σᵢ weights[i] × the kernel values of ``tile[i]`` to the float64 ``out[0, left:]``."""
     keep_loops_as_written()
-    lanes, keep = lanes_of(tile), len(cursors) == 0
-    plain = len(cursors) == 1 and len(terms[2]) == len(centres)  # one sum, over all the centres
-    capacity = len(chunk.panels) // (recipe.n_panel + 1) * lanes
-    for start in range(first, last, capacity):
-        count = min(capacity, last - start)
-        if not packed:
-            pack(row_data, rows, start, count, recipe, chunk)
-        n_panels = (count + lanes - 1) // lanes
-        at_once = n_panels if recipe.n_rare else 1
-        for output in range(len(cursors)):
-            cursors[output] = terms[0][output]
-        for batch in range(0, len(centres), BATCH):
-            some, weights = centres[batch : batch + BATCH], terms[2][batch : batch + BATCH * plain]
-            for panel in range(0, n_panels, at_once):
-                column = start + panel * lanes
-                top, left = (batch, column) if keep else (0, 0)
-                fill(centre_data, some, weights, recipe, chunk, panel, at_once, tile, top, left)
-                if plain:
-                    for lane in range(0, at_once * lanes, lanes):
-                        add_to(out, 0, column + lane, load(tile, 0, lane))
-                else:
-                    advance = panel + at_once == n_panels
-                    _add_outputs(tile, at_once * lanes, batch, terms, cursors, advance, out, column)
+    if params.opcode == DECAY:  # As a constant, for the sake of the commonest loop.
+        add_to(out, 0, left, _weighted_sum(np.intp(DECAY), params, tile, weights))
+    else:
+        add_to(out, 0, left, _weighted_sum(params.opcode, params, tile, weights))
 
 
-@loop(nogil=False, reorder=True)
-def reduce_lines(values: np.ndarray, terms: Terms, out: np.ndarray) -> None:
-    """out = C' values', for the CSC matrix C in `terms`."""
-    starts, centres, coefficients = terms
-    for output in range(len(out)):
-        for line in range(len(values)):
-            total = 0.0
-            for term in range(starts[output], starts[output + 1]):
-                total += (
-                    coefficients[np.uintp(term)] * values[line, np.uintp(centres[np.uintp(term)])]
-                )
-            out[output, line] = total
+# The old names, until SMO has left them.
+GROUP = 4
+
+
+@inner
+def fill(
+    X: Any,
+    batch: Any,
+    _: Any,
+    params: Any,
+    packed: Any,
+    at: int,
+    n: int,
+    out: Any,
+    top: int,
+    z: int,
+) -> None:
+    tile, target = room_on_stack(out, GROUP), out[top:]
+    if params.n_rare:
+        write_rare_overlaps(X, batch, params, packed, n * lanes_of(out), target, at)
+    for j in range(0, n * lanes_of(out), lanes_of(out)):
+        write_metric(X, batch, params, packed.panels[j // lanes_of(out)], target, j, tile)
+        write_mapped(params, tile, len(batch), target, j)

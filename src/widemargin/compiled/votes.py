@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled.jit import loop
+from widemargin.compiled.jit import Array1D, Array2D, loop
 
 
 @loop()
-def tally(decisions: np.ndarray, errors: np.ndarray, wins: np.ndarray, doubts: np.ndarray) -> None:
+def tally(
+    decisions: Array2D[np.float64],
+    errors: Array1D[np.float64],
+    wins: Array2D[np.int32],
+    doubts: Array2D[np.int32],
+) -> None:
     """Count each class's pairs that are surely won, and those within `errors` of a tie.
 
     `decisions` is (pairs, rows), positive for the first class of a pair, and the counts are

@@ -1,19 +1,25 @@
-"""Where kernel values are computed. Nothing above this layer reads the data itself."""
+"""Where kernel values are computed. Nothing above this layer reads the data itself.
 
+`base` has the interface. `cpu`, `array_api` and `dask` each implement it, and `data` chooses.
+"""
+
+from widemargin.compiled.products import Coefficients
 from widemargin.engines.array_api.data import ArrayData, array_data
 from widemargin.engines.array_api.device import DeviceRows
-from widemargin.engines.base import Coefficients, Engine
-from widemargin.engines.cpu.buffers import padded, staggered
-from widemargin.engines.cpu.precomputed import (
-    PRECOMPUTED,
-    count_rows,
-    stored_bytes,
-    stored_if_cheaper,
-    take_rows,
-)
+from widemargin.engines.base import Engine
+from widemargin.engines.cpu.precomputed import PRECOMPUTED, stored_bytes, stored_if_cheaper
 from widemargin.engines.data import Data, LocalData
+from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.linear_model import Weights
-from widemargin.engines.location import is_dask, is_on_device, on_host, together
+from widemargin.engines.location import (
+    count_rows,
+    is_dask,
+    is_on_device,
+    on_host,
+    take_rows,
+    together,
+)
+from widemargin.engines.padding import padded, staggered
 
 __all__ = [
     "PRECOMPUTED",
@@ -22,6 +28,7 @@ __all__ = [
     "Data",
     "DeviceRows",
     "Engine",
+    "EngineHeuristics",
     "LocalData",
     "Weights",
     "array_data",

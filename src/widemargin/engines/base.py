@@ -1,220 +1,221 @@
-"""The interface between the solver and the kernel matrix of some data.
+"""The interface between the solver and the kernel matrix K of some data.
 
-Rows are named by index arrays, so folds and class pairs copy nothing. `precise` asks for float64;
-without it an engine may use float32, as long as `rounding` says what that costs.
+K has one orientation everywhere: K[i, j] = k(row i, centre j). Rows and centres are both rows of
+the data. They are named by index arrays, so folds and class pairs copy nothing.
 
-A new engine needs only `adopt` and `values`. The other methods have defaults built on those two,
-and an engine overrides the ones that it can do faster.
+    submatrix       K[rows, centres]
+    diagonal        K[i, i]
+    matvec, matmat  K[rows, centres] @ coefficients
+    error_bound     what rounding may do to those
+    cost            how long they take
+    with_rows       the engine for new rows against these centres, as in prediction
+
+A new engine needs only `_write` and `cost`. The rest has defaults built on those two, and an
+engine overrides what it can do faster.
 """
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compiled.kernel_rows import RowSource
-from widemargin.compiled.smo import Square
-from widemargin.compiled.tiles import Terms
-from widemargin.engines.cpu.buffers import finished_square, padded, square_room
+from widemargin.compiled.products import Coefficients
+from widemargin.engines.legacy import OldNames
+from widemargin.engines.padding import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
 
-TILE_ROWS, TILE_CENTRES = 512, 128  # half a megabyte: in cache, yet long enough to hide Python
-_SAMPLE = 64
+# The default product works on tiles of half a megabyte: in cache, yet long enough to hide Python.
+TILE_ROWS = 512
+TILE_CENTRES = 128
+# The size of the kernel's values is judged on a square of this many rows, and on the diagonal.
+SAMPLE_ROWS = 64
+
+# `matvec` with its rows fixed: it takes the centres, their coefficients and `float64`.
+Matvec = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
 
 
-class Coefficients(NamedTuple):
-    """A matrix with a row for each centre and a column for each output, in CSC form."""
+class Engine(OldNames, ABC):
+    """The kernel matrix of a fixed set of rows.
 
-    indptr: np.ndarray
-    indices: np.ndarray
-    data: np.ndarray
-
-
-class Engine(ABC):
-    """The kernel matrix of a fixed set of rows, among themselves and against new rows."""
+    Attributes
+    ----------
+    n_rows : int
+    row_data, centre_data
+        What `_prepare` made of the data. They are one object, until `with_rows` or `with_centres`
+        replaces one side. Ask only the original engine for its `diagonal`.
+    has_float32 : bool
+        Whether products are any faster if `float64` is false.
+    rank : float
+        An upper bound on the rank of K.
+    origin : (columns, amounts) or None
+        What a linear kernel has subtracted from the data.
+    row_scales : ndarray or None
+        If rows differ in length, |K[i, j]| is at most `magnitude` times the scales of i and j. Its
+        error is within `error_bound` times the same.
+    thread_safe : bool
+        Whether several threads may call the engine at once.
+    remote : bool
+        Whether the data is on a device or a cluster. Each call is then slow to start, and the
+        engine cannot be sent to another process.
+    max_lazy_rows : int
+        The largest working set that `row_source` serves, or 0 if it serves none.
+    has_rare_features : bool
+        Whether the data is wide and sparse, as text is.
+    """
 
     n_rows: int
-    own: Any  # this engine's rows, as `adopt` would return them
-    origin: tuple[np.ndarray, np.ndarray] | None = None  # a linear kernel's shift: columns, amounts
-    # If rows differ in size: k(i, j) is at most `magnitude`, and its error `rounding`, times both.
-    sizes: np.ndarray | None = None
-    concurrent = True  # whether several threads may call the engine at once
-    portable = True  # whether a pickled copy works in another process
+    row_data: Any
+    centre_data: Any
     has_float32 = False
-    rank: float = np.inf  # of the kernel matrix, at most
-    longest_square = (
-        0  # if values are so slow that each should be kept: the most rows of a lazy one
-    )
-    working_set: int | None = None  # variables a round, if calls are slow enough to want many
-
-    @abstractmethod
-    def adopt(self, X: Any) -> Any:
-        """Prepare other rows for `values` and `reduce`."""
-
-    @abstractmethod
-    def values(self, source: Any, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        """Return k(own centres, rows of `source`) in float64, of shape (centres, rows)."""
-
-    def reduce(
-        self, source: Any, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
-    ) -> np.ndarray:
-        """Return C' @ values(source, rows, centres), for the CSC matrix C in `terms`."""
-        starts, indices, coefficients = terms
-        shape = len(centres), len(starts) - 1
-        cuts = [slice(at, at + TILE_CENTRES) for at in range(0, len(centres), TILE_CENTRES)]
-        if shape[1] == 1 and len(indices) == shape[0]:
-            weights = [coefficients[None, cut] for cut in cuts]
-        else:
-            matrix = sp.csc_array((coefficients, indices, starts), shape=shape).tocsr()
-            weights = [matrix[cut].T.tocsr() for cut in cuts]
-        out = np.zeros((shape[1], len(rows)))
-
-        def add(start: int) -> None:
-            span = slice(start, start + TILE_ROWS)
-            for cut, weight in zip(cuts, weights, strict=True):
-                out[:, span] += weight @ self.values(source, rows[span], centres[cut])
-
-        with single_threaded_blas():
-            parallel_map(add, range(0, len(rows), TILE_ROWS), None if self.concurrent else 1)
-        return out
-
-    def reduce_from(
-        self, source: Any, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
-    ) -> np.ndarray:
-        """`reduce` with the roles swapped: the centres are all of `source`, the rows are own."""
-        swapped = copy.copy(self)
-        swapped.own = source
-        return swapped.reduce(self.own, rows, np.arange(n_centres), terms, precise)
-
-    def block(
-        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
-    ) -> None:
-        """Write K[centres, rows] into `out`, which has at least ``padded(len(rows))`` columns."""
-
-        def write(start: int) -> None:
-            span = slice(start, min(start + TILE_CENTRES, len(centres)))
-            for left in range(0, len(rows), TILE_ROWS):
-                part = self.values(
-                    self.own if source is None else source,
-                    rows[left : left + TILE_ROWS],
-                    centres[span],
-                )
-                out[span, left : left + part.shape[1]] = part
-
-        parallel_map(write, range(0, len(centres), TILE_CENTRES), None if self.concurrent else 1)
-
-    def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
-        """Return K[rows, rows] for the compiled solver, in this thread's scratch memory.
-
-        With `lazy`, an engine may leave room for that many lines, to be computed when needed.
-        """
-        values = square_room(len(rows), precise)
-        values[:, len(rows) :] = 0
-        self.block(rows, rows, values)
-        return finished_square(values, rows)
-
-    def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
-        """Return room for a lazy square of any `size` of the rows, if there are such squares.
-
-        Its rows and diagonal are left for the caller to fill in.
-        """
-        return None
-
-    def product(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
-    ) -> np.ndarray:
-        """Return K[rows, centres] @ coefficients."""
-        terms = np.array([0, len(centres)]), np.arange(len(centres)), coefficients
-        return self.reduce(self.own, rows, centres, terms, precise)[0]
-
-    def rough_sums(
-        self, source: Any, rows: np.ndarray, coefficients: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return K[rows of `source`, all own rows] @ coefficients in float32, and error bounds.
-
-        Each row has a bound of its own. Return None if `rounding` is all that is known.
-        """
-        return None
-
-    def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
-        """Return `product` for rows that will be asked for many times."""
-        return partial(self.product, rows)
-
-    def expect(self, rows: np.ndarray, centres: np.ndarray) -> None:  # noqa: B027
-        """Hear that blocks of K[centres, rows] are about to be asked for, one by one."""
-
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        """Return k(x, x) for each row."""
-        parts = np.split(rows, range(_SAMPLE, len(rows), _SAMPLE))
-        return np.concatenate([self.values(self.own, part, part).diagonal() for part in parts])
-
-    @cached_property
-    def magnitude(self) -> float:
-        """The size of the largest kernel values: infinite or NaN if they overflow."""
-        everything = np.arange(self.n_rows)
-        sample = everything[:: self.n_rows // _SAMPLE + 2]
-        seen = self.values(self.own, sample, sample).ravel(), self.diagonal(everything)
-        return float(np.abs(np.concatenate(seen)).max(initial=0))
-
-    def rounding(self, precise: bool, source: Any = None) -> float:
-        """Bound the error of a product per unit of absolute coefficient."""
-        return 2.0**-50 * self.magnitude
-
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        """Estimate the nanoseconds that a product takes on one core, without reading a clock."""
-        return 4.0 * n_rows * n_centres
-
-    def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
-        """Return for each row the first with equal features and label, or None to merge nothing."""
-        return None
-
-    # The narrow interface, to which callers are moving.
-
+    rank: float = np.inf
+    origin: tuple[np.ndarray, np.ndarray] | None = None
+    row_scales: np.ndarray | None = None
+    thread_safe = True
+    remote = False
     max_lazy_rows = 0
-    row_scales = property(lambda self: self.sizes)
-    thread_safe = property(lambda self: self.concurrent)
-    remote = property(lambda self: not self.portable)
-    has_rare_features = property(lambda self: self.longest_square > 0)
+    has_rare_features = False
+    _original: Engine | None = None
+
+    def _prepare(self, X: Any) -> Any:
+        """Return other rows in the form of `row_data`."""
+        return X
+
+    @abstractmethod
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        """Write K[rows, centres] into the top left of `out`. Neither side is empty."""
 
     def submatrix(
         self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray | None = None
     ) -> np.ndarray:
+        """Return K[rows, centres], in float64 or as a view of `out`, whose dtype is then used.
+
+        `out` is contiguous, and has at least ``padded(len(centres))`` columns.
+        """
         if out is None:
-            return self.values(self.own, centres, rows)
-        assert out.shape[1] >= padded(len(centres)) or not self.max_lazy_rows
-        self.block(centres, rows, out)
+            out = np.empty((len(rows), padded(len(centres))))
+        if len(rows) and len(centres):
+            self._write(np.ascontiguousarray(rows), np.ascontiguousarray(centres), out)
         return out[: len(rows), : len(centres)]
 
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        """Return k(x, x) for each row."""
+        return self._diagonal[rows]
+
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, weights: np.ndarray, float64: bool = True
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
-        return self.product(rows, centres, weights, float64)
+        """Return K[rows, centres] @ coefficients."""
+        return self.matmat(rows, centres, one_output(coefficients), float64)[:, 0]
 
     def matmat(
-        self, rows: np.ndarray, centres: np.ndarray, weights: Coefficients, float64: bool = True
+        self,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool = True,
     ) -> np.ndarray:
-        return self.reduce(self.own, rows, centres, tuple(weights), float64).T
+        """Return K[rows, centres] @ coefficients, of shape (rows, outputs)."""
+        matrix = as_sparse(coefficients, len(centres))
+        matrix = matrix.toarray() if matrix.shape[1] == 1 else matrix.tocsr()
+        cuts = [slice(at, at + TILE_CENTRES) for at in range(0, len(centres), TILE_CENTRES)]
+        parts = [(centres[cut], matrix[cut].T) for cut in cuts]
+        sums = np.zeros((matrix.shape[1], len(rows)))
 
-    def bounded_matvec(
-        self, rows: np.ndarray, centres: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        bound = self.rounding(False) * np.abs(weights).sum()
-        return self.product(rows, centres, weights, False), np.full(len(rows), bound)
+        def add(start: int) -> None:
+            span = slice(start, start + TILE_ROWS)
+            for some, weights in parts:
+                sums[:, span] += weights @ self._transposed_tile(rows[span], some)
+
+        with single_threaded_blas():
+            parallel_map(add, range(0, len(rows), TILE_ROWS), None if self.thread_safe else 1)
+        return sums.T
 
     def error_bound(self, float64: bool) -> float:
-        return self.rounding(float64)
+        """Bound the error of a product, for each unit of absolute coefficient."""
+        return 2.0**-50 * self.magnitude
 
-    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
-        return self.first_copies(labels)
+    @abstractmethod
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        """Estimate the nanoseconds that a product takes on one core, without reading a clock."""
+
+    def with_rows(self, X: Any) -> Self:
+        """Return the engine whose rows are those of X, and whose centres are this one's."""
+        return self._replace("row_data", X)
+
+    def with_centres(self, X: Any) -> Self:
+        """Return the engine whose centres are the rows of X, and whose rows are this one's."""
+        return self._replace("centre_data", X)
+
+    # What follows is optional: shortcuts and hints, whose defaults are always right.
+
+    def bounded_matvec(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return `matvec` in float32, and a bound on the error of each row's sum."""
+        bound = self.error_bound(False) * np.abs(coefficients).sum()
+        return self.matvec(rows, centres, coefficients, False), np.full(len(rows), bound)
+
+    def restrict(self, rows: np.ndarray) -> Matvec:
+        """Return `matvec` for rows that will be asked for many times."""
+        return partial(self.matvec, rows)
 
     def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:
-        self.expect(rows, centres)
+        """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
 
     def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+        """Let compiled code make the kernel rows of a working set of any `size` of the `rows`.
+
+        The result is valid until this thread next calls an engine.
+        """
         raise NotImplementedError
+
+    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
+        """Return for each row the first with equal features and label, or None to merge nothing."""
+        return None
+
+    @cached_property
+    def all_rows(self) -> np.ndarray:
+        """The indices of all rows. An engine may know this very array, and take a shortcut."""
+        return np.arange(self.n_rows)
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The size of the largest kernel values: infinite or NaN, or an error, if they overflow."""
+        if self._original is not None:
+            return self._original.magnitude
+        sample = np.arange(0, self.n_rows, self.n_rows // SAMPLE_ROWS + 2)
+        seen = np.append(self.submatrix(sample, sample), self.diagonal(self.all_rows))
+        return float(np.abs(seen).max(initial=0))
+
+    @cached_property
+    def _diagonal(self) -> np.ndarray:
+        parts = np.split(self.all_rows, range(SAMPLE_ROWS, self.n_rows, SAMPLE_ROWS))
+        return np.concatenate([self.submatrix(part, part).diagonal() for part in parts])
+
+    def _transposed_tile(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return self.submatrix(rows, centres).T
+
+    def _replace(self, side: str, X: Any) -> Self:
+        # `copy.copy` would take a tenth of the time of predicting one row.
+        other = object.__new__(type(self))
+        changes = {side: self._prepare(X), "_original": self, "all_rows": self.all_rows}
+        other.__dict__ = self.__dict__ | changes
+        return other
+
+
+def one_output(coefficients: np.ndarray) -> Coefficients:
+    """Return a vector of coefficients as a matrix of one column."""
+    count = len(coefficients)
+    return Coefficients(np.array([0, count]), np.arange(count), np.ascontiguousarray(coefficients))
+
+
+def as_sparse(coefficients: Coefficients, n_centres: int) -> sp.csc_array:
+    """Return the coefficients as SciPy's matrix."""
+    indptr, indices, data = coefficients
+    return sp.csc_array((data, indices, indptr), shape=(n_centres, len(indptr) - 1))

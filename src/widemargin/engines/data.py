@@ -9,21 +9,18 @@ from typing import Any
 import numpy as np
 
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.composite import MappedEngine
-from widemargin.engines.cpu.fused import LinearEngine, TileEngine
-from widemargin.engines.cpu.precomputed import (
-    PRECOMPUTED,
-    FunctionEngine,
-    MatrixEngine,
-    count_rows,
-    take_rows,
-)
-from widemargin.engines.cpu.pruned import LocalisedEngine
+from widemargin.engines.cpu.composite import CompositeEngine
+from widemargin.engines.cpu.fused import FusedEngine, LinearEngine
+from widemargin.engines.cpu.precomputed import PRECOMPUTED, FunctionEngine, MatrixEngine
+from widemargin.engines.cpu.pruned import PrunedEngine
 from widemargin.engines.cpu.summed import SumEngine
+from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
+from widemargin.engines.location import count_rows, take_rows
 from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
 from widemargin.kernels.maps import CompiledMap
 
-_BLOCK_VALUES = 1 << 16  # statistics are taken a cache-sized block at a time, never on a copy of X
+# The variance is taken over this many values at a time, which stay in cache, and never on a copy.
+VARIANCE_VALUES = 1 << 16
 
 
 class Data(ABC):
@@ -34,7 +31,9 @@ class Data(ABC):
         self.n_rows = count_rows(X)
 
     @abstractmethod
-    def engine(self, kernel: Any, shift: bool = False) -> Engine:
+    def engine(
+        self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
+    ) -> Engine:
         """Return the engine for a kernel object, a callable or `PRECOMPUTED`.
 
         With `shift`, a linear kernel may be taken about another origin, which the engine reports.
@@ -56,23 +55,25 @@ class Data(ABC):
 class LocalData(Data):
     """A float array, a canonical CSR matrix or, for a callable kernel, any sequence."""
 
-    def engine(self, kernel: Any, shift: bool = False) -> Engine:
+    def engine(
+        self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
+    ) -> Engine:
+        if not isinstance(kernel, Kernel):
+            return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
         if isinstance(kernel, Linear):
-            return LinearEngine(self.X, kernel, shift)
-        if isinstance(kernel, Kernel):
-            weights, terms = zip(*kernel.summands(), strict=True)
-            parts = [self._term_engine(term) for term in terms]
-            return parts[0] if weights == (1,) else SumEngine(weights, parts)
-        return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
+            return LinearEngine(self.X, kernel, heuristics, shift)
+        weights, terms = zip(*kernel.summands(), strict=True)
+        engines = [self._engine_of_term(term, heuristics) for term in terms]
+        return engines[0] if weights == (1,) else SumEngine(weights, engines)
 
-    def _term_engine(self, term: Kernel) -> Engine:
-        if isinstance(term, MetricKernel) and (scalar_map := term.compiled_map()):
-            if term.metric == "dot" and scalar_map == CompiledMap():
-                return LinearEngine(self.X, term, shift=False)
-            if isinstance(term, RBF) and LocalisedEngine.suits(self.X, term):
-                return LocalisedEngine(self.X, term)
-            return TileEngine(self.X, term, scalar_map)
-        return MappedEngine(self.X, term)
+    def _engine_of_term(self, term: Kernel, heuristics: EngineHeuristics) -> Engine:
+        if not isinstance(term, MetricKernel) or term.compiled_map() is None:
+            return CompositeEngine(self.X, term, heuristics)
+        if term.metric == "dot" and term.compiled_map() == CompiledMap():
+            return LinearEngine(self.X, term, heuristics)
+        if isinstance(term, RBF) and PrunedEngine.suits(self.X, term, heuristics):
+            return PrunedEngine(self.X, term, heuristics)
+        return FusedEngine(self.X, term, heuristics)
 
     def take(self, rows: np.ndarray) -> Any:
         return take_rows(self.X, rows)
@@ -91,8 +92,9 @@ class LocalData(Data):
             mean = origin + (per_entry * (X.data - origin)).sum() / count
             return float(((per_entry * (X.data - mean) ** 2).sum() + n_zeros * mean**2) / count)
         # Entries are taken about one of them, so that constant data has exactly no variance.
-        origin, total, squares = float(X[np.argmax(weights), 0]), 0.0, 0.0
-        step = _BLOCK_VALUES // X.shape[1] + 1
+        origin = float(X[np.argmax(weights), 0])
+        total = squares = 0.0
+        step = VARIANCE_VALUES // X.shape[1] + 1
         for start in range(0, self.n_rows, step):
             block = np.subtract(X[start : start + step], origin, dtype=np.float64, order="C")
             total += np.einsum("ij,i->", block, weights[start : start + step])

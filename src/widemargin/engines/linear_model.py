@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines.array_api.device import DeviceRows
-
-_SAMPLE = 31  # centres, whose median is near enough to the middle to keep partial sums small
+from widemargin.engines.array_api.device import Device, DeviceRows
+from widemargin.engines.columns import column_medians, sample_of
 
 
 class Weights:
@@ -21,12 +20,12 @@ class Weights:
 
     def __init__(self, centres: Any, coefficients: sp.csc_array) -> None:
         self.shape = coefficients.shape[1], centres.shape[1]
+        self._on_device: dict[Device, Any] = {}
         balanced = np.all(np.abs(coefficients.sum(axis=0)) <= 1e-9 * abs(coefficients).sum(axis=0))
         if isinstance(centres, np.ndarray):
             self.used = None
-            if balanced and len(centres):  # as for sparse rows, columns with zeros stay put
-                sample = centres[:: len(centres) // _SAMPLE + 1]
-                centres = centres - np.sort(sample, axis=0)[len(sample) // 2] * centres.all(axis=0)
+            if balanced and len(centres):  # As for sparse rows, columns with zeros stay put.
+                centres = centres - column_medians(sample_of(centres)) * centres.all(axis=0)
             self.values = coefficients.T @ centres
             return
         self.used, first, columns, counts = np.unique(
@@ -47,7 +46,9 @@ class Weights:
     def __call__(self, X: Any) -> np.ndarray:
         """Return w @ X', of shape (outputs, rows)."""
         if isinstance(X, DeviceRows):
-            return X.weighted_sums(self.matrix())
+            if X.device not in self._on_device:
+                self._on_device[X.device] = X.device.put(self.matrix())
+            return X.device.get(self._on_device[X.device] @ X.device.float64(X.array).T)
         if self.used is not None:
             X = X[:, self.used] if isinstance(X, np.ndarray) else _keep_columns(X, self.used)
         if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):

@@ -1,4 +1,4 @@
-"""Tell where input lives, without importing the libraries that it might come from."""
+"""Tell where input lives and index its rows, without importing the libraries that it comes from."""
 
 from __future__ import annotations
 
@@ -10,6 +10,17 @@ import numpy as np
 
 from widemargin.engines.array_api.device import Device
 from widemargin.runtime.cluster import current_client
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def is_dask(values: Any) -> bool:

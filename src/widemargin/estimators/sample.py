@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.copies import share_among_copies
+from widemargin.compiled.duplicates import share_among_duplicates
 from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import is_function
@@ -73,7 +73,7 @@ class Sample:
         rows, shares = np.empty(most, np.intp), np.empty(most)
         following = np.full_like(self._first, -1)
         given = outputs.rows, outputs.coefficients, outputs.caps, counts
-        total = share_among_copies(
+        total = share_among_duplicates(
             self._first, self.own_weights, self.weights, *given, following, rows, shares
         )
         return outputs._replace(rows=rows[:total], coefficients=shares[:total], counts=counts)

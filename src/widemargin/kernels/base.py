@@ -144,7 +144,7 @@ class MetricKernel(Kernel):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "map" in vars(cls):  # what a parent knew of its own map does not hold for a new one
-            for name in {"compiled_map", "sharpness"} - vars(cls).keys():
+            for name in {"compiled_map", "steepness"} - vars(cls).keys():
                 setattr(cls, name, vars(MetricKernel)[name])
 
     @abstractmethod
@@ -164,7 +164,7 @@ class MetricKernel(Kernel):
         return np.arange(n_features)
 
     @property
-    def sharpness(self) -> float:
+    def steepness(self) -> float:
         """The map's steepest slope, relative to its values: what an error in the metric costs."""
         return math.inf
 

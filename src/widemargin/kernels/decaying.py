@@ -31,7 +31,7 @@ class Decaying(MetricKernel):
         return CompiledMap.decay(self.gamma)
 
     @property
-    def sharpness(self) -> float:
+    def steepness(self) -> float:
         return self.gamma
 
 

@@ -138,8 +138,8 @@ class ViewedLeaf(MetricKernel):
         return self.leaf.compiled_map()
 
     @property
-    def sharpness(self) -> float:
-        return self.leaf.sharpness
+    def steepness(self) -> float:
+        return self.leaf.steepness
 
     @property
     def is_positive_definite(self) -> bool:

@@ -1,11 +1,11 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
+from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.scratch import aligned, scratch
-from widemargin.runtime.spread import Cargo, spread_map
+from widemargin.runtime.spread import Broadcast, spread_map
 from widemargin.runtime.threads import (
     checkpoint,
     parallel_map,
-    single_threaded_blas,
     spans,
     thread_budget,
     thread_count,
@@ -14,7 +14,7 @@ from widemargin.runtime.undo import undone_on_failure
 from widemargin.runtime.watch import Watch, clock
 
 __all__ = [
-    "Cargo",
+    "Broadcast",
     "Watch",
     "aligned",
     "checkpoint",

@@ -8,14 +8,15 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-_LOOPBACK = "127.0.0.1:0"  # Dask always serves its health checks, by default on every interface
+# Dask always serves its health checks, and by default does so on every interface.
+_LOOPBACK = "127.0.0.1:0"
 
 
 def current_client() -> tuple[Any, bool]:
     """Return the user's Dask client or else the embedded one, and whether it is the latter."""
     import distributed
 
-    if in_task():  # tasks that wait for other tasks can end up filling every slot
+    if in_task():  # Tasks that wait for other tasks can end up filling every slot.
         raise TypeError(
             "A Dask collection cannot be fitted or scored inside a Dask task. Pass rows that are "
             "in memory, or search with SVCCV or SVRCV, which take Dask collections."
@@ -41,6 +42,8 @@ def _embedded_client() -> Any:
     cluster = distributed.LocalCluster(
         n_workers=1,
         processes=False,
+        # A worker pauses at 80% of its limit, and this one would count the whole process.
+        memory_limit=0,
         dashboard_address=_LOOPBACK,
         worker_dashboard_address=_LOOPBACK,
         scheduler_kwargs={"dashboard": False},

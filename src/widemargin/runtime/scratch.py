@@ -10,7 +10,8 @@ import threading
 import numpy as np
 from numpy.typing import DTypeLike
 
-_CACHE_LINE = 64  # a vector load that straddles two lines costs double
+# Buffers start on a cache line, since a vector load that straddles two costs double.
+_CACHE_LINE = 64
 
 
 class _Buffers(threading.local):

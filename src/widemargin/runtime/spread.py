@@ -1,40 +1,57 @@
-"""Spread independent problems over the cores or, if joblib is told to, over a Dask cluster."""
+"""Spread independent problems over the cores or, if joblib is told to, over a Dask cluster.
+
+The tasks go to the client of joblib's backend, not through `joblib.Parallel`. That would send the
+function again with every task, and scatter its arrays, which the loss of a worker then destroys.
+"""
 
 from __future__ import annotations
 
-import io
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from joblib.parallel import get_active_backend
 
+from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.cluster import in_task, large_graphs
-from widemargin.runtime.threads import parallel_map, single_threaded_blas, thread_budget
+from widemargin.runtime.threads import parallel_map, thread_budget
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Cargo:
-    """Data that the functions of several calls of `spread_map` refer to, and is sent only once."""
+class Broadcast:
+    """A value that goes to each worker of a cluster once, however many tasks use it.
+
+    It must not change while it is in use.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self.sent: Any = None
+        self._future: Any = None
+
+    def future(self, client: Any) -> Any:
+        import cloudpickle
+
+        if self._future is None:
+            # As a task, and not scattered, it outlives the worker that holds it.
+            key = f"widemargin-data-{uuid4().hex}"
+            with large_graphs():
+                self._future = client.submit(_Pickled, cloudpickle.dumps(self.value), key=key)
+        return self._future
 
 
 def spread_map(
-    function: Callable[[Item], Result],
-    items: Sequence[Item],
+    function: Callable[..., Result],
+    items: Sequence[Any],
     at_once: int | None = None,
     *,
     portable: bool = True,
-    cargo: Cargo | None = None,
+    shared: Broadcast | None = None,
     progress: Callable[[int, Result], None] = lambda index, result: None,
 ) -> list[Result]:
     """`parallel_map`, but on the cluster under ``joblib.parallel_config(backend="dask")``.
@@ -48,18 +65,19 @@ def spread_map(
         The most items that run side by side in one process.
     portable : bool
         Whether the function's data can be sent at all. Rows on a device or a cluster cannot.
-    cargo : Cargo, optional
-        Stays on the cluster for as long as the caller keeps it, and must not change meanwhile.
+    shared : Broadcast, optional
+        Data for several maps. Its value is passed to `function` ahead of the item.
     progress : callable
         Is given each item's position and result as it finishes: in this process, one at a time.
     """
     client = _backend_client() if portable and len(items) > 1 else None
     if client is not None:
-        return _map_on(client, function, items, at_once, cargo, progress)
+        return _map_on(client, function, items, at_once or len(items), shared, progress)
+    call = function if shared is None else partial(function, shared.value)
     lock = threading.Lock()
 
     def reported(index: int) -> Result:
-        result = function(items[index])
+        result = call(items[index])
         with lock:
             progress(index, result)
         return result
@@ -78,74 +96,75 @@ def _backend_client() -> Any:
 
 def _map_on(
     client: Any,
-    function: Callable[[Item], Result],
-    items: Sequence[Item],
-    at_once: int | None,
-    cargo: Cargo | None,
+    function: Callable[..., Result],
+    items: Sequence[Any],
+    at_once: int,
+    shared: Broadcast | None,
     progress: Callable[[int, Result], None],
 ) -> list[Result]:
-    import cloudpickle
     import distributed
 
-    class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, part: Any) -> str | None:
-            return "cargo" if cargo and part is cargo.value else None
-
-    def send(pickled: bytes) -> Any:
-        # In the graph rather than scattered, so that it outlives the worker that holds it.
-        key = f"widemargin-data-{uuid4().hex}"
-        return client.submit(_Parcel, pickled, at_once or len(items), key=key)
-
-    Pickler(file := io.BytesIO()).dump(function)
-    with large_graphs():
-        if cargo and cargo.sent is None:
-            cargo.sent = send(cloudpickle.dumps(cargo.value))
-        parcels = {"parcel": send(file.getvalue()), "cargo": cargo and cargo.sent}
-    # Items are wrapped so that Dask takes none of them for a task or a key.
-    pickled = [cloudpickle.dumps(item) for item in items]
-    futures = client.map(_run, pickled, **parcels, key="widemargin-item", pure=False)
-    positions = {future.key: index for index, future in enumerate(futures)}
+    # The items travel with the function, lest Dask take one of them for a task or a key.
+    work = Broadcast(_Work(function, items, at_once)).future(client)
+    data = shared and shared.future(client)
+    indices = range(len(items))
+    futures = client.map(_run, indices, work=work, data=data, key="widemargin-item", pure=False)
+    index_of = {future.key: index for index, future in enumerate(futures)}
     results = {}
     try:
         for future in distributed.as_completed(futures, loop=client.loop):
-            index = positions[future.key]
+            index = index_of[future.key]
             results[index] = future.result()
             progress(index, results[index])
-        return [results[index] for index in range(len(items))]
+        return [results[index] for index in indices]
     except BaseException:
-        client.cancel(futures)  # the traceback would keep them running
+        client.cancel(futures)  # The traceback would keep them running.
         raise
 
 
-class _Parcel:
-    """A pickled function or cargo, which each worker unpickles once."""
+# What follows runs on the workers.
 
-    def __init__(self, pickled: bytes, at_once: int) -> None:
-        self.pickled, self.at_once = pickled, at_once
-        self.slots = threading.Semaphore(at_once)
+
+class _Pickled:
+    """A value that passes between workers as it was sent.
+
+    Dask would pickle the live value for another worker, while running tasks fill its caches.
+    """
+
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled = pickled
         self._lock = threading.Lock()
-        self._content: Any = None
+        self._value: Any = None
 
-    def open(self, cargo: _Parcel | None = None) -> Any:
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, _: Any) -> Any:
-                return cargo and cargo.open()
-
+    def value(self) -> Any:
         with self._lock:
-            if self._content is None:
-                self._content = Unpickler(io.BytesIO(self.pickled)).load()
-        return self._content
+            if self._value is None:
+                self._value = pickle.loads(self.pickled)
+        return self._value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Parcel, (self.pickled, self.at_once)
+        return _Pickled, (self.pickled,)
 
     def __sizeof__(self) -> int:
         return 2 * len(self.pickled)
 
 
-def _run(item: bytes, parcel: _Parcel, cargo: _Parcel | None) -> Any:
+class _Work:
+    """A function, its items, and the limit on how many one worker runs side by side."""
+
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any], at_once: int) -> None:
+        self.function, self.items, self.at_once = function, items, at_once
+        self.slots = threading.Semaphore(at_once)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Work, (self.function, self.items, self.at_once)
+
+
+def _run(index: int, work: _Pickled, data: _Pickled | None) -> Any:
     import distributed
 
+    own: _Work = work.value()
+    shared = [] if data is None else [data.value()]
     threads = distributed.get_worker().state.nthreads
-    with parcel.slots, thread_budget(max(threads // parcel.at_once, 1)):
-        return parcel.open(cargo)(pickle.loads(item))
+    with own.slots, thread_budget(max(threads // own.at_once, 1)):
+        return own.function(*shared, own.items[index])

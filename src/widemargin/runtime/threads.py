@@ -4,36 +4,46 @@ Numba's `prange` is not used: its OpenMP layer kills forked children and spins a
 processes, and its fallback layer aborts under concurrent callers.
 
 The caller of `parallel_map` works too, and never waits for a helper that has not started. Maps
-can therefore nest without deadlock, and an idle thread joins whichever map has work left.
+can therefore nest without deadlock. A map and those nested in it share one *team* of threads, and
+an idle member of the team joins whichever of them has work left.
 """
 
 from __future__ import annotations
 
+import contextvars
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import pairwise
 from operator import length_hint
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+
+from widemargin.runtime.blas import single_threaded_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SHORTEST_TASK = 100e3  # ns: waking a thread and hearing back from it take about as long
-_HEAD_START = 75e3  # ns more for the caller: it starts first, and if it ends last it never sleeps
-_TYPICAL_TASK = 2e6  # ns: short enough to even out unequal cores, long enough to hide Python
-_LONGEST_TASK = 50e6  # ns: compiled code cannot see Ctrl-C
-_TASKS_PER_THREAD = 16
+# Waking a thread and hearing back from it take about this many nanoseconds, so no task is shorter.
+SHORTEST_TASK = 100e3
+# The caller's task is longer by this much. It starts first, and if it ends last it never sleeps.
+HEAD_START = 75e3
+# Tasks of this length are short enough to even out unequal cores, and long enough to hide Python.
+TYPICAL_TASK = 2e6
+TASKS_PER_THREAD = 16
+# Compiled code cannot see Ctrl-C, so no task is longer than this.
+LONGEST_TASK = 50e6
+# Windows cannot interrupt a wait, so a waiting caller wakes after this many seconds.
+WAKE_SECONDS = 0.1
 
 
-class _Context(threading.local):
+class _ThreadState(threading.local):
     threads: int | None = None
     job: _Job | None = None
 
@@ -41,17 +51,26 @@ class _Context(threading.local):
 class _Job:
     """One call of `parallel_map`: threads claim its items until none is left."""
 
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self.function, self.items = function, items
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], at_once: int) -> None:
+        self.function = function
+        self.items = items
         self.results: list[Any] = [None] * len(items)
         self.unclaimed = iter(range(len(items)))
         self.error: BaseException | None = None
-        self.everyone = False  # whether all the threads were invited
-        self.parent, self.threads = _context.job, thread_count()
+        self.parent = _state.job
+        self.threads = thread_count()
+        self.n_helpers = min(self.threads, len(items), at_once) - 1
+        same_budget = self.parent is not None and self.parent.threads == self.threads
+        self.team: _Team = self.parent.team if self.parent and same_budget else _Team(self.threads)
+        # Helpers take on the caller's context variables, and its hold on BLAS.
+        self.context = contextvars.copy_context()
+        self.holds_blas = single_threaded_blas().is_held_here
+        self.n_working = 0  # The helpers at work. The team's lock guards it.
+        self.wake_caller: SimpleQueue[None] = SimpleQueue()
 
     def work(self) -> None:
-        outer = _context.job, _context.threads
-        _context.job, _context.threads = self, self.threads
+        outer = _state.job, _state.threads
+        _state.job, _state.threads = self, self.threads
         try:
             for index in self.unclaimed:
                 checkpoint()
@@ -59,42 +78,110 @@ class _Job:
         except BaseException as error:
             self.error = self.error or error
         finally:
-            _context.job, _context.threads = outer
+            _state.job, _state.threads = outer
+
+    def help(self) -> None:
+        """Work on the job in a thread other than its caller's."""
+        with single_threaded_blas() if self.holds_blas else nullcontext():
+            self.context.copy().run(self.work)
+
+    def lineage(self) -> Iterator[_Job]:
+        """Yield this job and those that enclose it."""
+        job: _Job | None = self
+        while job is not None:
+            yield job
+            job = job.parent
+
+
+class _Team:
+    """The threads of one budget. It borrows at most ``threads - 1`` from the pool at a time."""
+
+    def __init__(self, threads: int) -> None:
+        self.size = self.vacancies = threads - 1
+        self.lock = threading.Lock()
+        self.invitations: deque[_Job] = deque()  # A job stands here once for each helper it wants.
+        self.waiting: list[_Job] = []  # The callers of these have nothing left of their own.
+
+    def run(self, job: _Job) -> None:
+        """Work on a job with helpers, and return when all have finished."""
+        try:
+            with self.lock:
+                self.invitations.extend([job] * job.n_helpers)
+                n_borrowed = min(job.n_helpers, self.vacancies)
+                self.vacancies -= n_borrowed
+                for outer in self.waiting:
+                    outer.wake_caller.put(None)
+            _pool().lend(self, n_borrowed)
+            job.work()
+            self._wait(job)
+        except BaseException as error:
+            job.error = error  # Helpers stop at their next checkpoint.
+            raise
+
+    def _wait(self, job: _Job) -> None:
+        """Wait for the job's helpers, and meanwhile help with the maps that they start.
+
+        Other jobs are left alone, since they might overwrite this thread's scratch buffers.
+        """
+        with self.lock:
+            self.invitations = deque(other for other in self.invitations if other is not job)
+            self.waiting.append(job)
+        try:
+            while job.n_working:
+                if not self._help_one(within=job):
+                    with suppress(Empty):
+                        job.wake_caller.get(timeout=WAKE_SECONDS)
+        finally:
+            with self.lock:
+                self.waiting.remove(job)
+
+    def serve(self) -> None:
+        """Work as a thread of the pool, until no job wants help."""
+        while self._help_one(within=None):
+            pass
+
+    def _help_one(self, within: _Job | None) -> bool:
+        with self.lock:
+            wanted = (job for job in self.invitations if within is None or within in job.lineage())
+            job = next(wanted, None)
+            if job is None:
+                self.vacancies += within is None
+                return False
+            self.invitations.remove(job)
+            job.n_working += 1
+        try:
+            job.help()
+        finally:
+            with self.lock:
+                job.n_working -= 1
+            job.wake_caller.put(None)
+        return True
 
 
 class _Pool:
-    """Helper threads. An invitation is a job and a lock, held by whoever takes it up first."""
+    """The process's helper threads. There are as many as the largest team has wanted."""
 
-    def __init__(self, size: int) -> None:
-        self.invitations: SimpleQueue[tuple[list[_Job], threading.Lock]] = SimpleQueue()
-        for _ in range(size):
-            threading.Thread(target=self._serve, name="widemargin", daemon=True).start()
+    def __init__(self) -> None:
+        self.requests: SimpleQueue[_Team] = SimpleQueue()
+        self.size = 0
+        self.lock = threading.Lock()
+
+    def lend(self, team: _Team, count: int) -> None:
+        with self.lock:
+            while self.size < team.size:
+                threading.Thread(target=self._serve, name="widemargin", daemon=True).start()
+                self.size += 1
+        for _ in range(count):
+            self.requests.put(team)
 
     def _serve(self) -> None:
         while True:
-            jobs, claim = self.invitations.get()
-            if claim.acquire(blocking=False):
-                jobs[0].work()
-                claim.release()
-
-    def run(self, job: _Job, n_helpers: int) -> None:
-        jobs, claims = [job], [threading.Lock() for _ in range(n_helpers)]
-        try:
-            for claim in claims:
-                self.invitations.put((jobs, claim))
-            job.work()
-            for claim in claims:
-                while not claim.acquire(timeout=0.1):  # Windows cannot interrupt a plain wait
-                    pass
-        except BaseException as error:
-            job.error = error  # helpers stop at their next checkpoint
-            raise
-        jobs.clear()  # an invitation still in the queue must not keep the data alive
+            self.requests.get().serve()
 
 
-_context = _Context()
+_state = _ThreadState()
 _pool = cache(_Pool)
-_core_count = cache(joblib.cpu_count)  # respects affinity and container quotas
+_core_count = cache(joblib.cpu_count)  # It respects affinity and container quotas.
 
 
 def _allowed_threads() -> int:
@@ -104,26 +191,26 @@ def _allowed_threads() -> int:
 
 def thread_count() -> int:
     """Return how many threads the current call may use."""
-    return _context.threads or _allowed_threads()
+    return _state.threads or _allowed_threads()
 
 
 @contextmanager
 def thread_budget(n_jobs: int | None) -> Iterator[None]:
     """Limit the threads of the enclosed calls. None and -1 mean all; -2, all but one."""
-    outer = _context.threads
+    outer = _state.threads
     if n_jobs is not None and n_jobs > 0:
-        _context.threads = n_jobs
+        _state.threads = n_jobs
     else:
-        _context.threads = max(1, thread_count() + 1 + (n_jobs or -1))
+        _state.threads = max(1, thread_count() + 1 + (n_jobs or -1))
     try:
         yield
     finally:
-        _context.threads = outer
+        _state.threads = outer
 
 
 def checkpoint() -> None:
     """Abandon the current task if a map that encloses it has failed or been interrupted."""
-    job = _context.job
+    job = _state.job
     while job is not None:
         if job.error is not None:
             raise CancelledError
@@ -136,11 +223,9 @@ def parallel_map(
     """Return ``[function(item) for item in items]``, running at most `at_once` at a time."""
     if len(items) == 1:
         return [function(items[0])]
-    job = _Job(function, items)
-    n_helpers = min(job.threads, len(items), at_once or len(items)) - 1
-    job.everyone = n_helpers == job.threads - 1
-    if n_helpers > 0:
-        _pool(job.threads - 1).run(job, n_helpers)
+    job = _Job(function, items, at_once or len(items))
+    if job.n_helpers > 0:
+        job.team.run(job)
     else:
         job.work()
     if job.error is not None:
@@ -150,10 +235,10 @@ def parallel_map(
 
 def _all_busy() -> bool:
     """Whether a map that encloses the current task has more left for every other thread."""
-    job = _context.job
-    while job is not None and not (job.everyone and length_hint(job.unclaimed) >= job.threads - 1):
-        job = job.parent
-    return job is not None
+    return _state.job is not None and any(
+        job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed)
+        for job in _state.job.lineage()
+    )
 
 
 def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
@@ -161,68 +246,21 @@ def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
 
     The cuts depend on the thread count, so they must never split a sum.
     """
-    if cost < 2 * _SHORTEST_TASK:
+    if cost < 2 * SHORTEST_TASK:
         return [(0, count)]
     threads = 1 if _all_busy() else thread_count()
-    rounds = min(_TASKS_PER_THREAD, 1 + int(cost / _TYPICAL_TASK / threads)) if threads > 1 else 1
-    n_tasks = max(min(threads * rounds, int(cost / _SHORTEST_TASK)), int(cost / _LONGEST_TASK) + 1)
-    ahead = count * _HEAD_START / (cost + _HEAD_START) if threads > 1 else 0
+    rounds = min(TASKS_PER_THREAD, 1 + int(cost / TYPICAL_TASK / threads)) if threads > 1 else 1
+    n_tasks = max(min(threads * rounds, int(cost / SHORTEST_TASK)), int(cost / LONGEST_TASK) + 1)
+    ahead = count * HEAD_START / (cost + HEAD_START) if threads > 1 else 0
     size = (count - ahead) / n_tasks
-    inner = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
-    return list(pairwise(sorted({0, count, *(cut for cut in inner if cut < count)})))
-
-
-class _BlasHold:
-    """Counts its users, because the limit is process-wide and fits may run in several threads."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.limit: Any = None
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.users == 0:
-                self.limit = _blas_libraries().limit(limits=1)
-                _yield_blas_control()
-            self.users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if self.users == 0:
-                self.limit.restore_original_limits()
-                _yield_blas_control()
-
-
-def _yield_blas_control() -> None:
-    """Let other threads set OpenBLAS's limit, since the last user of a hold may not be its first.
-
-    threadpoolctl ignores them from one thread's first limit until that thread ends a `with` block.
-    """
-    with _blas_libraries().select(user_api=[]).limit():
-        pass
-
-
-@cache
-def _blas_libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_blas_hold = _BlasHold()
-
-
-def single_threaded_blas() -> _BlasHold:
-    """Hold BLAS to one thread in a `with` block: its rounding depends on its thread count."""
-    return _blas_hold
+    cuts = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
+    return list(pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})))
 
 
 def _forget_threads() -> None:
     _pool.cache_clear()
     _core_count.cache_clear()
-    _blas_hold.lock = threading.Lock()
+    _state.job = None
 
 
 if hasattr(os, "register_at_fork"):

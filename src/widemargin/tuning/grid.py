@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.estimators.parameters import is_function
-from widemargin.runtime import Cargo, spread_map
+from widemargin.runtime import Broadcast, spread_map
 from widemargin.solver import Settings
 from widemargin.tuning.scoring import Scoring
 from widemargin.tuning.study import Scores, Study
@@ -91,9 +91,9 @@ class Grid:
         order = sorted(columns, reverse=self.settings.watch.deadline == math.inf)
         tasks = [(column, part) for column in order for part in parts]
         settings = replace(self.settings, max_effort=allowance, watch=self.settings.watch.silent())
-        studies, scoring, with_train = self.studies, self.scoring, self.with_train
+        scoring, with_train = self.scoring, self.with_train
 
-        def run(task: tuple[Cell, tuple[int, range]]) -> Scores | None:
+        def run(studies: Sequence[Study], task: tuple[Cell, tuple[int, range]]) -> Scores | None:
             column, (study, folds) = task
             if settings.watch.expired():
                 return None
@@ -114,7 +114,12 @@ class Grid:
             self.show(shares[0] + (shares[1] - shares[0]) * len(results) / len(tasks))
 
         finished = spread_map(
-            run, tasks, at_once, portable=self.portable, cargo=self._cargo, progress=collect
+            run,
+            tasks,
+            at_once,
+            portable=self.portable,
+            shared=self._shared_studies,
+            progress=collect,
         )
         self.effort += sum(result.effort for result in finished if result)
 
@@ -123,8 +128,8 @@ class Grid:
         self.scores[cell] = np.full((n_folds, 1 + self.with_train, len(self.scoring.names)), np.nan)
 
     @cached_property
-    def _cargo(self) -> Cargo:
-        return Cargo(self.studies)
+    def _shared_studies(self) -> Broadcast:
+        return Broadcast(self.studies)
 
     def _plan(self, template: Any, n_steps: int) -> tuple[list[tuple[int, range]], int]:
         """Cut a column into a study and some folds for each task; count the tasks that fit."""

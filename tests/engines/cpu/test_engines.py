@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
-from tests.engines.contract import KERNELS, assert_contract, rows_for_any_kernel
+from tests.engines.contract import KERNELS, as_coefficients, assert_contract, rows_for_any_kernel
 from tests.estimators.family import each_storage
 from widemargin import kernels
 from widemargin.engines import PRECOMPUTED, LocalData
@@ -67,14 +67,14 @@ def test_rounding_bounds_the_error_of_a_product(data, name, store):
         coefficients = random.uniform(1, 2, len(centres))
         K = formula(X[rows], X[centres])
         slack = 4 * np.finfo(K.dtype).eps * np.abs(K).max()  # the formula rounds too
-        for precise in True, False:
-            bound = engine.rounding(precise)
+        for float64 in True, False:
+            bound = engine.error_bound(float64)
             if np.isfinite(bound):
                 error = np.abs(
-                    engine.product(rows, centres, coefficients, precise) - K @ coefficients
+                    engine.matvec(rows, centres, coefficients, float64) - K @ coefficients
                 )
                 assert error.max() <= (bound + slack) * coefficients.sum()
-    assert engine.rounding(True) <= 1e-10 * engine.magnitude
+    assert engine.error_bound(True) <= 1e-10 * engine.magnitude
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -85,16 +85,15 @@ def test_new_rows_may_use_columns_that_the_centres_do_not(data, name, store, sto
     X = DATA[data](np.random.default_rng(0))
     kernel, formula = kernel_and_formula(name, X)
     engine, centres = LocalData(store(X[:100])).engine(kernel), np.arange(100)
-    terms = np.array([0, 100]), centres, np.ones(100)
     for n_rows in 1, 5, 67:
         new = X[100 : 100 + n_rows].copy()
         new[0, -1] += 0.5
-        K, source = formula(new, X[:100]).astype(float), engine.adopt(store_new(new))
-        found = engine.values(source, np.arange(n_rows), centres)
-        np.testing.assert_allclose(found.T, K, rtol=0, atol=1e-10 * np.abs(K).max())
-        for precise in True, False:
-            if np.isfinite(bound := engine.rounding(precise, source)):
-                sums = engine.reduce(source, np.arange(n_rows), centres, terms, precise)[0]
+        K, new_rows = formula(new, X[:100]).astype(float), engine.with_rows(store_new(new))
+        found = new_rows.submatrix(np.arange(n_rows), centres)
+        np.testing.assert_allclose(found, K, rtol=0, atol=1e-10 * np.abs(K).max())
+        for float64 in True, False:
+            if np.isfinite(bound := new_rows.error_bound(float64)):
+                sums = new_rows.matvec(np.arange(n_rows), centres, np.ones(100), float64)
                 assert np.abs(sums - K.sum(axis=1)).max() <= 100 * (bound + 1e-15 * np.abs(K).max())
 
 
@@ -115,12 +114,12 @@ def test_contract_of_given_values(n_rows):
 
 @each_storage
 @pytest.mark.parametrize("width", [3, 40])
-def test_only_rows_with_equal_features_and_label_are_copies(store, width):
+def test_only_rows_with_equal_features_and_label_are_duplicates(store, width):
     random = np.random.default_rng(0)
     X = 1.0 * (random.uniform(size=(500, width)) < 1 / width)
     labels = random.integers(2, size=500)
     _, first, inverse = np.unique(np.c_[X, labels], axis=0, return_index=True, return_inverse=True)
-    found = LocalData(store(X)).engine(kernels.RBF()).first_copies(labels)
+    found = LocalData(store(X)).engine(kernels.RBF()).find_duplicates(labels)
     np.testing.assert_array_equal(found, first[inverse.ravel()])
 
 
@@ -137,19 +136,19 @@ def test_variance_is_that_of_the_repeated_rows(data, store):
 @pytest.mark.parametrize(
     "kernel", [kernels.RBF(gamma=0.01), kernels.Exponential(gamma=0.1)], ids=["fused", "mapped"]
 )
-@pytest.mark.parametrize("precise", [True, False])
-def test_few_rows_meet_centres_that_stay_packed(data, kernel, precise):
+@pytest.mark.parametrize("float64", [True, False])
+def test_few_rows_meet_centres_that_stay_packed(data, kernel, float64):
     random = np.random.default_rng(0)
     X = DATA[data](random)
     engine, K = LocalData(sp.csr_array(X[:250])).engine(kernel), kernel(X[:250], X)
     matrix = sp.random_array((250, 3), density=0.5, format="csc", random_state=random)
-    terms = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
+    terms = as_coefficients(matrix)
     # The first call packs the centres, the next ones reuse them, and another order must not.
-    for centres in *[np.arange(250)] * 3, random.permutation(250):
+    for centres in *[engine.all_rows] * 3, random.permutation(250):
         new = 250 + random.permutation(50)[: random.integers(1, 9)]
-        source = engine.adopt(X[new])
-        sums = engine.reduce(source, np.arange(len(new)), centres, terms, precise)
-        bound = (engine.rounding(precise, source) + 1e-14) * matrix.sum(axis=0).max()
+        new_rows = engine.with_rows(X[new])
+        sums = new_rows.matmat(np.arange(len(new)), centres, terms, float64).T
+        bound = (new_rows.error_bound(float64) + 1e-14) * matrix.sum(axis=0).max()
         assert np.abs(sums - matrix.T @ K[np.ix_(centres, new)]).max() <= bound < 0.1
 
 
@@ -163,12 +162,12 @@ def test_each_row_has_a_bound_of_its_own(data, name, n_centres):
     # Rows at every distance from a centre, so that the kernel's values have every size.
     new = X[0] + (X[200:] - X[0]) * np.geomspace(1e-2, 3, 100)[:, None]
     engine, K = LocalData(X[:n_centres]).engine(kernel), formula(new, X[:n_centres])
-    source = engine.adopt(new)
+    new_rows = engine.with_rows(new)
     for coefficients in random.normal(size=n_centres), random.uniform(1, 2, n_centres):
-        worst = engine.rounding(False, source) * np.abs(coefficients).sum()
-        found = engine.rough_sums(source, np.arange(100), coefficients)
-        if found is None:
-            assert worst > 1e-3 * np.abs(coefficients).sum()
+        worst = new_rows.error_bound(False) * np.abs(coefficients).sum()
+        found = new_rows.bounded_matvec(np.arange(100), engine.all_rows, coefficients)
+        if worst > 1e-3 * np.abs(coefficients).sum():
+            assert not (np.abs(found[0] - K @ coefficients) > found[1]).any()
             continue
         assert (np.abs(found[0] - K @ coefficients) <= found[1]).all()
         assert found[1].max() <= 1.03 * worst

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from widemargin.engines.cpu.buffers import padded
+from widemargin.engines import padded
 from widemargin.engines.cpu.tracer import Program
 
 SIZES = np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 4, 2000), np.inf, np.nan]
@@ -13,9 +13,9 @@ ARGUMENTS = np.r_[SIZES, -SIZES]
 
 def run(formula, dtype, *tiles):
     program = Program.trace(lambda symbols, xp: formula(xp, *symbols), len(tiles))
-    room = np.zeros((len(tiles) + len(program.steps), padded(len(tiles[0]))), dtype)
-    room[: len(tiles), : len(tiles[0])] = tiles
-    return program.apply(room, 1, len(tiles[0]))[0]
+    buffer = np.zeros((len(tiles) + len(program.steps), padded(len(tiles[0]))), dtype)
+    buffer[: len(tiles), : len(tiles[0])] = tiles
+    return program.apply(buffer, 1, len(tiles[0]))[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,9 +11,8 @@ from widemargin.engines.array_api.device import Device, DeviceRows
 from widemargin.engines.array_api.engine import ArrayEngine, LinearArrayEngine
 from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
+from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
 from widemargin.kernels import Kernel, Linear
-
-_BLOCK_VALUES = 1 << 24
 
 
 def array_data(X: Any, check: Callable[[Any], Any], kernel_is_object: bool) -> Data:
@@ -50,10 +49,12 @@ class ArrayData(Data):
 
     X: DeviceRows
 
-    def engine(self, kernel: Kernel, shift: bool = False) -> Engine:
+    def engine(
+        self, kernel: Kernel, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
+    ) -> Engine:
         if isinstance(kernel, Linear):
-            return LinearArrayEngine(self.X, kernel, shift)
-        return ArrayEngine(self.X, kernel)
+            return LinearArrayEngine(self.X, kernel, heuristics, shift)
+        return ArrayEngine(self.X, kernel, heuristics)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.X.device.get(self.X[rows].array)
@@ -64,14 +65,14 @@ class ArrayData(Data):
     def variance(self, weights: np.ndarray | None) -> float:
         device, X = self.X.device, self.X.array
         xp = device.xp
-        step = _BLOCK_VALUES // X.shape[1] + 1
+        step = DEFAULT_HEURISTICS.device_tile_values // X.shape[1] + 1
         weights = np.ones(self.n_rows) if weights is None else weights
         # Entries are taken about one of them, so that constant data has exactly no variance.
         origin = float(X[int(np.argmax(weights)), 0])
         moments = np.zeros(2)
         for start in range(0, self.n_rows, step):
             span = slice(start, min(start + step, self.n_rows))
-            block = device.double(X[span, :]) - origin
+            block = device.float64(X[span, :]) - origin
             sums = xp.stack([xp.sum(block, axis=1), xp.sum(block * block, axis=1)])
             moments += device.get(sums @ device.put(weights[span]))
         mean, square = moments / (weights.sum() * X.shape[1])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +24,13 @@ class Device:
         return cls(array_api_compat.array_namespace(array), array_api_compat.device(array))
 
     def __hash__(self) -> int:
-        return hash(self.xp)  # the standard asks only that devices compare
+        return hash(self.xp)  # The standard asks only that devices compare.
 
     @property
     def has_float64(self) -> bool:
         if getattr(self.name, "type", None) == "mps":
             return False
-        if array_api_compat.is_torch_namespace(self.xp):  # its listing starts every backend
+        if array_api_compat.is_torch_namespace(self.xp):  # Its listing starts every backend.
             return True
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.name)
 
@@ -48,10 +50,23 @@ class Device:
             return array.detach().cpu().numpy()
         if array_api_compat.is_cupy_array(array):
             return array.get()
-        return np.require(np.from_dlpack(array), requirements="W")  # it may come read-only
+        return np.require(np.from_dlpack(array), requirements="W")  # It may come read-only.
 
-    def double(self, array: Any) -> Any:
+    def float64(self, array: Any) -> Any:
         return self.xp.astype(array, self.xp.float64, copy=False)
+
+    @contextmanager
+    def memory_errors(self, need: str = "") -> Iterator[None]:
+        """Turn each library's own error for a full device into a `MemoryError` with advice."""
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+                raise
+            raise MemoryError(
+                f"The device {self.name} is out of memory. {need}Free some of it, use fewer rows, "
+                "or fit on the CPU."
+            ) from error
 
 
 class DeviceRows:
@@ -65,8 +80,3 @@ class DeviceRows:
     def __getitem__(self, rows: np.ndarray) -> DeviceRows:
         taken = self.device.xp.take(self.array, self.device.put(rows), axis=0)
         return DeviceRows(self.device, taken)
-
-    def weighted_sums(self, weights: Any) -> np.ndarray:
-        """Return weights @ rows' in main memory, computed on the device in float64."""
-        device = self.device
-        return device.get(device.put(weights) @ device.double(self.array).T)

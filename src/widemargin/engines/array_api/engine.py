@@ -1,185 +1,218 @@
 """The engine for CuPy, PyTorch and other arrays of the array API standard.
 
-The rows stay on their device. A call sends positions and coefficients there, works through large
+The rows stay on their device. A call sends indices and coefficients there, works through large
 tiles, and brings back only its result. Sums over centres are always taken in float64.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from widemargin.compiled.tiles import Terms
+from widemargin.compiled.gather import mirror
+from widemargin.compiled.products import Coefficients
+from widemargin.engines import costs
+from widemargin.engines.array_api.coefficients import DeviceCoefficients
 from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.array_api.leaf import Features, Leaf
-from widemargin.engines.base import Engine
+from widemargin.engines.array_api.precision import Canaries
+from widemargin.engines.base import Engine, Matvec, as_sparse, one_output
+from widemargin.engines.cpu.rounding import FLOAT32_UNIT, FLOAT64_UNIT
+from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import Kernel, MetricKernel
 
-# With the canary's row and column these are powers of two, and a tile takes 128 MB in float64.
-TILE_ROWS, TILE_CENTRES = 8191, 2047
-CALL_COST = 300e3  # ns: a few dozen launches, and the wait for the result
+# A symmetric matrix is downloaded in strips of this many columns, from the top to the diagonal.
+STRIP_COLUMNS = 256
 
-Tile = Callable[[list[Features], Any, Any], Any]
+# For each cut of the centres, their indices and their coefficients on the device.
+Uploaded = list[tuple[Any, DeviceCoefficients]]
 
 
 class ArrayEngine(Engine):
     """Any kernel object, on rows that live on a device."""
 
-    concurrent = portable = False
-    working_set = 2047
+    thread_safe = False
+    remote = True
+    row_data: list[Features]
+    centre_data: list[Features]
 
-    def __init__(self, X: DeviceRows, kernel: Kernel, shift: bool = False) -> None:
+    def __init__(
+        self, X: DeviceRows, kernel: Kernel, heuristics: EngineHeuristics, shift: bool = False
+    ) -> None:
         self.device = X.device
         self.kernel = kernel
         self.n_rows = X.shape[0]
-        with np.errstate(all="ignore"):
+        self._tile_values = heuristics.device_tile_values
+        self._tile_centres = 2 * math.isqrt(self._tile_values)
+        # These are shared with the engines that `with_rows` makes.
+        self._shared: dict[str, Any] = {"trusts float32": True, "uploaded": (None, None, None)}
+        with self.device.memory_errors(), np.errstate(all="ignore"):
             self.leaves = [Leaf(X.device, leaf, X.array, shift) for leaf in kernel.leaves()]
-        self.own = [leaf.own for leaf in self.leaves]
-        self.has_float32 = (
-            isinstance(kernel, MetricKernel)
-            and kernel.metric in ("dot", "sqeuclidean")
-            and kernel.compiled_map() is not None
-        )
-        if self.has_float32:
-            with np.errstate(all="ignore"):
-                self.magnitude = self.leaves[0].magnitude(self.own[0])
-            self.sizes = self.leaves[0].sizes() if 0 < self.magnitude < np.inf else None
-        self._cuts_corners = False  # whether float32 was seen to mean less, such as TF32
-
-    def adopt(self, X: DeviceRows) -> list[Features]:
-        with np.errstate(all="ignore"):
-            return [leaf.adopt(X.array) for leaf in self.leaves]
-
-    def _compute(self, work: Callable[[Tile], Any], precise: bool) -> np.ndarray:
-        """Run `work` with a maker of tiles. If float32 falls short, run it again in float64."""
-        xp = self.device.xp
-        canaries: list[Any] | None = None
-        if self.has_float32 and not (precise or self._cuts_corners):
-            canaries = []
-
-        def tile(source: list[Features], rows: Any, centres: Any) -> Any:
-            pairs = zip(self.leaves, source, strict=True)
-            return self.kernel.combine(
-                [leaf.tile(of, rows, centres, canaries) for leaf, of in pairs]
+            self.row_data = self.centre_data = [leaf.own for leaf in self.leaves]
+            self.has_float32 = (
+                isinstance(kernel, MetricKernel)
+                and kernel.metric in ("dot", "sqeuclidean")
+                and kernel.compiled_map() is not None
             )
+            if self.has_float32:
+                (leaf,) = self.leaves
+                self.magnitude = leaf.magnitude(leaf.own, leaf.own)
+                self.row_scales = leaf.row_scales() if 0 < self.magnitude < np.inf else None
 
-        with np.errstate(all="ignore"):
-            result = work(tile)
-        if canaries and not float(xp.max(xp.abs(xp.stack(canaries)))) < 2.0**-22:
-            self._cuts_corners = True
-            return self._compute(work, True)
-        return self.device.get(result)
+    def _prepare(self, X: DeviceRows) -> list[Features]:
+        with self.device.memory_errors(), np.errstate(all="ignore"):
+            return [leaf.prepare(X.array) for leaf in self.leaves]
 
-    def _cut(self, positions: np.ndarray, size: int) -> list[Any]:
-        """Send positions to the device at once, and cut them there."""
-        sent = self.device.put(positions)
-        count = len(positions)
-        return [sent[start : min(start + size, count)] for start in range(0, count, size)]
+    def _run(self, work: Callable[[Canaries | None], Any], float64: bool) -> Any:
+        """Run `work`, which is given canaries in float32. If they fail, run it again in float64."""
+        with self.device.memory_errors(), np.errstate(all="ignore"):
+            if self.has_float32 and self._shared["trusts float32"] and not float64:
+                canaries = Canaries(self.device)
+                result = work(canaries)
+                if canaries.all_right():
+                    return result
+                self._shared["trusts float32"] = False
+            return work(None)
 
-    def values(self, source: list[Features], rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        out = np.empty((len(centres), len(rows)))
-        self.block(rows, centres, out, source)
-        return out
+    def _tiles(
+        self, rows: Any, centres: Any, width: int, canaries: Canaries | None
+    ) -> Iterator[Any]:
+        """Yield K[rows, centres] from the top down, in tiles that may grow to `width` columns."""
+        float64 = canaries is None
+        pairs = zip(self.leaves, self.centre_data, strict=True)
+        right = [leaf.centres(features, centres, float64) for leaf, features in pairs]
+        for some in _cut(rows, max(self._tile_values // width, 1)):
+            sides = zip(self.leaves, self.row_data, right, strict=True)
+            tiles = [leaf.tile(X.take(some, float64), z, canaries) for leaf, X, z in sides]
+            yield self.kernel.combine(tiles)
 
-    def block(
-        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
-    ) -> None:
-        source = self.own if source is None else source
-        xp = self.device.xp
-        cuts = self._cut(centres, TILE_CENTRES)
-        for index, part in enumerate(self._cut(rows, TILE_ROWS) if cuts else []):
-
-            def strip(tile: Tile, part: Any = part) -> Any:
-                return xp.concat([tile(source, part, cut) for cut in cuts])
-
-            values = self._compute(strip, out.dtype == np.float64)
-            left = index * TILE_ROWS
-            out[: len(centres), left : left + values.shape[1]] = values
-
-    def _sums(
-        self, source: Any, parts: list[Any], centres: np.ndarray, weights: Any, precise: bool
-    ) -> np.ndarray:
-        """Return weights @ k(centres, rows), for rows that are already cut into `parts`."""
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         device = self.device
-        if not (parts and len(centres)):
-            return np.zeros((weights.shape[0], sum(part.shape[0] for part in parts)))
+        symmetric = self.row_data is self.centre_data and np.array_equal(rows, centres)
+        width = STRIP_COLUMNS if symmetric else self._tile_centres
+        sent_rows = device.put(rows)
+        sent_centres = sent_rows if symmetric else device.put(centres)
 
-        def work(tile: Tile) -> Any:
-            totals: list[Any] = [0.0] * len(parts)
-            for index, cut in enumerate(self._cut(centres, TILE_CENTRES)):
-                share = device.put(weights[:, index * TILE_CENTRES : (index + 1) * TILE_CENTRES])
-                for at, part in enumerate(parts):
-                    totals[at] = totals[at] + share @ device.double(tile(source, part, cut))
-            return device.xp.concat(totals, axis=1)
+        def download(canaries: Canaries | None) -> None:
+            for index, some in enumerate(_cut(sent_centres, width)):
+                left, right = index * width, index * width + some.shape[0]
+                top = 0
+                needed = sent_rows[:right] if symmetric else sent_rows
+                for tile in self._tiles(needed, some, some.shape[0], canaries):
+                    out[top : top + tile.shape[0], left:right] = device.get(tile)
+                    top += tile.shape[0]
+                if symmetric:
+                    mirror(out, np.arange(left), left, right)
 
-        return self._compute(work, precise)
+        self._run(download, out.dtype == np.float64)
 
-    def reduce(
-        self, source: Any, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
+    def _upload(self, centres: np.ndarray, coefficients: Coefficients) -> Uploaded:
+        """A fitted model passes the same two objects each time, so they are sent only once."""
+        last_centres, last_coefficients, uploaded = self._shared["uploaded"]
+        if centres is not last_centres or coefficients is not last_coefficients:
+            matrix, size = as_sparse(coefficients, len(centres)), self._tile_centres
+            uploaded = [
+                (some, DeviceCoefficients(self.device, matrix[i * size : (i + 1) * size]))
+                for i, some in enumerate(_cut(self.device.put(centres), size))
+            ]
+            self._shared["uploaded"] = centres, coefficients, uploaded
+        return uploaded
+
+    def _product(
+        self, rows: Any, centres: np.ndarray, coefficients: Coefficients, float64: bool
     ) -> np.ndarray:
-        starts, indices, coefficients = terms
-        weights = sp.csr_array((coefficients, indices, starts), (len(starts) - 1, len(centres)))
-        return self._sums(source, self._cut(rows, TILE_ROWS), centres, weights, precise)
+        """`matmat`, for rows whose indices are on the device already."""
+        device = self.device
+        if rows.shape[0] == 0 or len(centres) == 0:
+            return np.zeros((rows.shape[0], len(coefficients.indptr) - 1))
 
-    def product(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+        def add_up(canaries: Canaries | None) -> Any:
+            total = 0.0
+            for some, weights in self._upload(centres, coefficients):
+                tiles = self._tiles(rows, some, weights.width, canaries)
+                total += device.xp.concat([weights.applied_to(device.float64(t)) for t in tiles])
+            return total
+
+        return device.get(self._run(add_up, float64))
+
+    def matmat(
+        self,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool = True,
     ) -> np.ndarray:
-        return self.restrict(rows)(centres, coefficients, precise)
+        return self._product(self.device.put(rows), centres, coefficients, float64)
 
-    def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
-        parts = self._cut(rows, TILE_ROWS)
+    def matvec(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+    ) -> np.ndarray:
+        return self.restrict(rows)(centres, coefficients, float64)
 
-        def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
-            return self._sums(self.own, parts, centres, coefficients[None], precise)[0]
+    def restrict(self, rows: np.ndarray) -> Matvec:
+        sent = self.device.put(rows)
 
-        return product
+        def matvec(centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+            return self._product(sent, centres, one_output(coefficients), float64)[:, 0]
+
+        return matvec
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return self.device.get(self.kernel.combine([leaf.diagonal() for leaf in self.leaves]))
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self._diagonal[rows]
-
-    def rounding(self, precise: bool, source: Any = None) -> float:
-        pairs = list(zip(self.leaves, self.own if source is None else source, strict=True))
-        precise = precise or not self.has_float32
+    def error_bound(self, float64: bool) -> float:
+        float64 = float64 or not self.has_float32
+        sides = list(zip(self.leaves, self.row_data, self.centre_data, strict=True))
         with np.errstate(all="ignore"):
-            growth = sum(leaf.error_growth(rows, precise) for leaf, rows in pairs)
-            size = self.leaves[0].magnitude(pairs[0][1]) if self.has_float32 else self.magnitude
-        return growth * (2.0**-53 if precise else 2.0**-24) * size if growth < np.inf else np.inf
+            growth = sum(leaf.error_growth(X, Z, float64) for leaf, X, Z in sides)
+            size = Leaf.magnitude(*sides[0]) if self.has_float32 else self.magnitude
+        unit = FLOAT64_UNIT if float64 else FLOAT32_UNIT
+        return growth * unit * size if growth < np.inf else np.inf
 
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        # From data sheets: a terabyte a second for the passes over a tile, 10 TFLOP/s for products.
-        each = sum(0.04 * (1 + leaf.heavy.sum()) + 2e-4 * leaf.width for leaf in self.leaves)
-        return CALL_COST + n_rows * n_centres * float(each) * (3 if precise else 1)
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        each = sum(
+            costs.device_value(leaf.width, 1 + int(leaf.is_heavy.sum()), float64)
+            for leaf in self.leaves
+        )
+        return costs.DEVICE_CALL + n_rows * n_centres * each
 
 
 class LinearArrayEngine(ArrayEngine):
-    """The linear kernel, whose product is X (X' b): no kernel values, and always float64."""
+    """The linear kernel, whose product X (Z' b) needs no kernel values. It is always float64."""
 
-    def __init__(self, X: DeviceRows, kernel: Kernel, shift: bool) -> None:
-        super().__init__(X, kernel, shift)
+    def __init__(
+        self, X: DeviceRows, kernel: Kernel, heuristics: EngineHeuristics, shift: bool
+    ) -> None:
+        super().__init__(X, kernel, heuristics, shift)
         self.has_float32 = False
+        self.rank = X.shape[1]
         if shift:
-            medians = self.leaves[0].medians
-            self.origin = np.flatnonzero(medians), medians[medians != 0]
+            shifts = self.leaves[0].shifts
+            self.origin = np.flatnonzero(shifts), shifts[shifts != 0]
 
-    def restrict(self, rows: np.ndarray) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
-        device = self.device
-        X = self.own[0].double[0]
+    def restrict(self, rows: np.ndarray) -> Matvec:
+        device, xp = self.device, self.device.xp
+        X, Z = self.row_data[0].exact.light, self.centre_data[0].exact.light
         sent = device.put(rows)
 
-        def product(centres: np.ndarray, coefficients: np.ndarray, precise: bool) -> np.ndarray:
-            weights = device.put(coefficients) @ device.xp.take(X, device.put(centres), axis=0)
-            return device.get(device.xp.take(X @ weights, sent))
+        def matvec(centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+            weights = device.put(coefficients) @ xp.take(Z, device.put(centres), axis=0)
+            return device.get(xp.take(X @ weights, sent))
 
-        return product
+        return matvec
 
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return CALL_COST + 0.01 * (self.n_rows + n_centres) * self.leaves[0].width
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        each = costs.device_linear_row(self.leaves[0].width)
+        return costs.DEVICE_CALL + (self.n_rows + n_centres) * each
+
+
+def _cut(indices: Any, size: int) -> list[Any]:
+    """Cut a vector on the device. The standard allows no slice to pass the end."""
+    count = indices.shape[0]
+    return [indices[start : min(start + size, count)] for start in range(0, count, size)]

@@ -1,212 +1,230 @@
-"""The CPU engine for kernels that take a second pass: maps with no opcode, sums and products."""
+"""The CPU engine for any kernel object: maps with no opcode, and products of kernels.
+
+The tiles of the kernel's leaves are written one under another. The remaining maps and their
+combination then run as one compiled program, or in NumPy if they cannot be traced.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from widemargin.compiled.near import NEAR
-from widemargin.compiled.tiles import Terms
-from widemargin.engines.base import Engine
-from widemargin.engines.cpu.buffers import padded
-from widemargin.engines.cpu.composite_tiles import (
-    TILE_WIDTH,
-    KernelTiles,
-    LeafTiles,
-    Source,
-    refuse_infinite,
-)
-from widemargin.engines.cpu.layout import Rows
-from widemargin.engines.cpu.tiler import is_few, weighted_sums
+from widemargin.compiled.products import Coefficients
+from widemargin.engines import costs
+from widemargin.engines.base import Engine, as_sparse
+from widemargin.engines.cpu.fused import TiledEngine
+from widemargin.engines.cpu.leaves import Leaf, LeafRows
+from widemargin.engines.cpu.prepared import PreparedRows
+from widemargin.engines.cpu.rounding import FLOAT32_UNIT, SAFE_SCALE
 from widemargin.engines.cpu.tracer import Program
+from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.padding import padded, staggered
 from widemargin.kernels import Kernel
-from widemargin.runtime import checkpoint, parallel_map, spans
+from widemargin.runtime import checkpoint, parallel_map, scratch, spans
 
-SINGLE = 2.0**-24  # float32's relative rounding
-SAFE = 1e12  # float32 serves sizes from the inverse of this to this, so that products stay normal
-SAFETY = 2.0  # on errors that are measured at sample points
-_PROBES = np.r_[0, np.geomspace(1e-14, 1, 383), np.linspace(0, 1, 128)]  # of a metric's range
+# The rows of a program's registers stay in the first-level cache at this width.
+TILE_WIDTH = 512
+# A tile of this many bytes stays in the second-level cache, yet is long enough to hide Python.
+TILE_BYTES = 1 << 20
+# From this many nanoseconds a value, tiles are twice as large. Packing rows less often then gains
+# more than staying in cache.
+COSTLY_VALUE = 2.0
+
+Side = Sequence[LeafRows]
 
 
-class MappedEngine(Engine):
-    """Any kernel object, through `KernelTiles`."""
+class CompositeEngine(TiledEngine):
+    """Any kernel object, on dense or sparse rows."""
 
-    def __init__(self, X: Any, kernel: Kernel) -> None:
-        self.tiles, self.n_rows = KernelTiles(kernel, X), X.shape[0]
-        self.own: Source = self.tiles.own
-        self.has_float32 = self.tiles.program is not None
+    row_data: Side
+    centre_data: Side
 
-    def adopt(self, X: Any) -> Source:
-        return self.tiles.adopt(X)
+    def __init__(self, X: Any, kernel: Kernel, heuristics: EngineHeuristics) -> None:
+        self.kernel = kernel
+        self.heuristics = heuristics
+        self.n_rows = X.shape[0]
+        self.leaves = [Leaf(leaf, X, heuristics) for leaf in kernel.leaves()]
+        self.row_data = self.centre_data = self._own = [leaf.own for leaf in self.leaves]
+        self.program = Program.trace(self._combine, len(self.leaves))
+        self.has_float32 = self.program is not None
+        costly = any(
+            leaf.tiler.cost(True) > COSTLY_VALUE or leaf.layout.n_rare for leaf in self.leaves
+        )
+        self._tile_bytes = TILE_BYTES * (2 if costly else 1)
 
-    def values(self, source: Source, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        out = np.empty((len(centres), len(rows)))
-        self._write(source, rows, centres, out, checked=False)
-        return out
+    def _prepare(self, X: Any) -> Side:
+        return [leaf.prepare(X) for leaf in self.leaves]
 
-    def block(
-        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
-    ) -> None:
-        self._write(self.own if source is None else source, rows, centres, out, checked=True)
-
-    def _write(
-        self, source: Source, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, checked: bool
-    ) -> None:
-        precise = out.dtype == np.float64 or not self.has_float32
-        height = self.tiles.height(len(rows) or 1, precise)
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        float64 = out.dtype == np.float64 or not self.has_float32
+        against_all = self.centre_data is self._own and centres is self.all_rows
+        stay_packed = against_all and self._has_few_rows(rows, centres)
+        width = len(centres) if stay_packed else TILE_WIDTH
+        height = self._tile_height(len(centres), float64)
 
         def write(corner: tuple[int, int]) -> None:
             top, left = corner
-            lines, columns = centres[top : top + height], rows[left : left + TILE_WIDTH]
-            tile = self.tiles.tile(self.own, lines, source, columns, precise)
-            if checked:  # the compiled solver must never see NaN
-                refuse_infinite(self.tiles.kernel, tile)
-            out[top : top + len(lines), left : left + len(columns)] = tile
+            some_rows, some_centres = rows[top : top + height], centres[left : left + width]
+            shape = len(some_rows), len(some_centres)
+            sides = (
+                self.row_data,
+                some_rows,
+                self.centre_data,
+                None if stay_packed else some_centres,
+            )
+            buffer = self._leaf_tiles(*sides, shape[1], float64)
+            if self.program:
+                tile = self.program.apply(buffer, *shape)
+            else:
+                tiles = buffer.reshape(len(self.leaves), shape[0], -1)[..., : shape[1]]
+                tile = self._combine(tiles, np)
+            refuse_infinite(self.kernel, tile)  # The compiled solver must never see NaN.
+            out[top : top + shape[0], left : left + shape[1]] = tile
 
-        corners = product(range(0, len(centres), height), range(0, len(rows), TILE_WIDTH))
+        corners = product(range(0, len(rows), height), range(0, len(centres), width))
         parallel_map(write, list(corners))
 
-    def reduce(
-        self, source: Source, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
-    ) -> np.ndarray:
-        if len(rows) and is_few(len(rows), len(centres)) and source is not self.own:
-            sums = weighted_sums(self.tiles.tile(source, rows, self.own, centres, True), terms)
-        elif self.tiles.program is None or len(rows) == 0:
-            sums = super().reduce(source, rows, centres, terms, True)
-        else:
-            sums = self._reduce(self.tiles.program, source, rows, centres, terms, precise)
-        refuse_infinite(self.tiles.kernel, sums)
-        return sums
-
-    def _reduce(
+    def matmat(
         self,
-        program: Program,
-        source: Source,
         rows: np.ndarray,
         centres: np.ndarray,
-        terms: Terms,
-        precise: bool,
+        coefficients: Coefficients,
+        float64: bool = True,
     ) -> np.ndarray:
-        starts, outputs, coefficients = _by_centre(terms, len(centres))
-        sums = np.zeros((len(terms[0]) - 1, padded(len(rows))))
+        if self._has_few_rows(rows, centres):
+            sums = self._matmat_of_few_rows(rows, centres, coefficients, True)
+        elif self.program is None or len(rows) == 0:
+            sums = super().matmat(rows, centres, coefficients)
+        else:
+            sums = self._compiled_matmat(self.program, rows, centres, coefficients, float64)
+        refuse_infinite(self.kernel, sums)
+        return sums
+
+    def _compiled_matmat(
+        self,
+        program: Program,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool,
+    ) -> np.ndarray:
+        """Sum tiles of K' as the program makes them, so that the rows take the vector lanes."""
+        rows, centres = np.ascontiguousarray(rows), np.ascontiguousarray(centres)
+        indptr, outputs, data = _by_centre(coefficients, len(centres))
+        sums = np.zeros((len(coefficients.indptr) - 1, padded(len(rows))))
 
         def add(span: tuple[int, int]) -> None:
             for left in range(*span, TILE_WIDTH):
-                columns = rows[left : min(left + TILE_WIDTH, span[1])]
-                height = self.tiles.height(len(columns), precise)
+                some = rows[left : min(left + TILE_WIDTH, span[1])]
+                height = self._tile_height(len(some), float64)
                 for top in range(0, len(centres), height):
                     checkpoint()
-                    lines = centres[top : top + height]
-                    room = self.tiles.room(self.own, lines, source, columns, precise)
-                    part = starts[top : top + height + 1], outputs, coefficients
-                    program.reduce(room, len(columns), part, sums, left)
+                    sides = self.centre_data, centres[top : top + height], self.row_data, some
+                    buffer = self._leaf_tiles(*sides, len(some), float64)
+                    weights = indptr[top : top + height + 1], outputs, data
+                    program.add_sums(buffer, len(some), weights, sums, left)
 
         # Each row adds its centres one by one, so no cut changes a bit of its sum.
-        cost = self.cost(len(rows), len(centres), precise)
+        cost = self.cost(len(rows), len(centres), float64)
         parallel_map(add, spans(len(rows), cost, TILE_WIDTH // 2))
-        return sums[:, : len(rows)]
+        return sums[:, : len(rows)].T
+
+    def _tile_height(self, n_columns: int, float64: bool) -> int:
+        return self._tile_bytes // (8 if float64 else 4) // padded(min(n_columns, TILE_WIDTH))
+
+    def _leaf_tiles(
+        self,
+        X: Side,
+        rows: np.ndarray,
+        Z: Side,
+        centres: np.ndarray | None,
+        width: int,
+        float64: bool,
+    ) -> np.ndarray:
+        """Return this thread's buffer with the leaves' tiles, above the program's spare rows."""
+        height = len(rows)
+        n_spare = len(self.program.steps) if self.program else 0
+        shape = len(self.leaves) * height + n_spare, staggered(width)
+        buffer = scratch("leaf tiles", shape, np.float64 if float64 else np.float32)
+        for i, leaf in enumerate(self.leaves):
+            leaf.write(X[i], rows, Z[i], centres, buffer[i * height : (i + 1) * height])
+        return buffer
+
+    def _combine(self, tiles: Iterable[Any], xp: Any) -> Any:
+        """Return the kernel's values from its leaves' tiles."""
+        with np.errstate(all="ignore"):  # The result is checked instead.
+            pairs = zip(self.leaves, tiles, strict=True)
+            return self.kernel.combine([leaf.finish(tile, xp) for leaf, tile in pairs])
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
-        parts = self.tiles.parts
         with np.errstate(over="ignore", invalid="ignore"):
-            tiles = [part.tiler.map.apply(part.own.rows.self_metric()) for part in parts]
-        return self.tiles.finish(tiles, np)
+            tiles = [
+                leaf.tiler.map.apply(leaf.tiler.own.metric_with_itself()) for leaf in self.leaves
+            ]
+        return self._combine(tiles, np)
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self._diagonal[rows]
-
-    def rounding(self, precise: bool, source: Any = None) -> float:
-        if precise:
-            return super().rounding(True)
-        return self._own_rounding if source is None else self._single_rounding(source)
+    def error_bound(self, float64: bool) -> float:
+        if float64:
+            return super().error_bound(True)
+        return self._own_bound if self.row_data is self.centre_data else self._float32_bound()
 
     @cached_property
-    def _own_rounding(self) -> float:
-        return self._single_rounding(self.own)
+    def _own_bound(self) -> float:
+        return self._float32_bound()
 
-    def _single_rounding(self, source: Source) -> float:
+    def _float32_bound(self) -> float:
         """Sums, products and multiples grow with their operands, so they carry bounds along."""
-        program, combine = self.tiles.program, self.tiles.kernel.combine
-        if program is None:
+        if self.program is None:
             return math.inf
-        constants = np.abs(program.constants[program.constants != 0])
-        pairs = zip(self.tiles.parts, source, strict=True)
-        sizes, errors = np.array([_leaf_bounds(part, side.rows) for part, side in pairs]).T
+        sides = zip(self.leaves, self.row_data, self.centre_data, strict=True)
+        sizes, errors = np.array([leaf.float32_bounds(X, Z) for leaf, X, Z in sides]).T
         with np.errstate(all="ignore"):
-            size, worst = float(combine(sizes)), float(combine(sizes + errors))
+            size = float(self.kernel.combine(sizes))
+            worst = float(self.kernel.combine(sizes + errors))
+        constants = np.abs(self.program.constants[self.program.constants != 0])
         scales = np.r_[constants, sizes, size, worst]
-        if not ((scales > 1 / SAFE) & (scales < SAFE)).all():
+        if not ((scales > 1 / SAFE_SCALE) & (scales < SAFE_SCALE)).all():
             return math.inf
-        return worst - size + SINGLE * size * (1 + len(sizes))
+        return worst - size + FLOAT32_UNIT * size * (1 + len(sizes))
 
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return n_rows * n_centres * self.tiles.cost(precise)
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        maps = self.program.cost if self.program else costs.NUMPY_LEAF * len(self.leaves)
+        each = sum(leaf.tiler.cost(False) for leaf in self.leaves) + maps
+        return n_rows * n_centres * each * (costs.FLOAT64_FACTOR if float64 else 1)
 
-    def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
-        return common_copies([side.rows for side in self.own], labels)
+    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
+        return common_duplicates([leaf.tiler.own for leaf in self.leaves], labels)
 
 
-def common_copies(judges: Sequence[Engine | Rows], labels: np.ndarray) -> np.ndarray | None:
-    """Return `first_copies` for the rows that every judge finds equal."""
+def refuse_infinite(kernel: Kernel, values: np.ndarray) -> None:
+    if not math.isfinite(np.einsum("ij->", values)) and not np.isfinite(values).all():
+        raise ValueError(
+            f"The values of {kernel!r} are not finite on these rows. Scale the features, "
+            "for example with StandardScaler."
+        )
+
+
+def common_duplicates(
+    judges: Sequence[Engine | PreparedRows], labels: np.ndarray
+) -> np.ndarray | None:
+    """Return `find_duplicates` for the rows that every judge finds equal."""
     for judge in judges:
-        first = judge.first_copies(labels)
+        first = judge.find_duplicates(labels)
         if first is None:
             return None
         labels = first
     return labels
 
 
-def _by_centre(terms: Terms, n_centres: int) -> Terms:
-    """Turn a CSC matrix with a row for each centre into CSR."""
-    starts, indices, coefficients = terms
-    if len(starts) == 2 and len(indices) == n_centres:
-        return np.arange(n_centres + 1), np.zeros(n_centres, np.intp), np.array(coefficients)
-    matrix = sp.csc_array((coefficients, indices, starts), (n_centres, len(starts) - 1)).tocsr()
+def _by_centre(coefficients: Coefficients, n_centres: int) -> tuple[np.ndarray, ...]:
+    """Return the three arrays of the coefficients in CSR form."""
+    if len(coefficients.indptr) == 2 and len(coefficients.data) == n_centres:
+        return np.arange(n_centres + 1), np.zeros(n_centres, np.intp), coefficients.data
+    matrix = as_sparse(coefficients, n_centres).tocsr()
     return matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
-
-
-def _leaf_bounds(part: LeafTiles, rows: Rows) -> tuple[float, float]:
-    """Bound a leaf's values between these rows and its own, and their errors in float32.
-
-    A map with no opcode is run in float32 across the metric's range, on arguments that are off by
-    as much as float32 may make them, and compared with float64.
-    """
-    own = part.own.rows
-    squared_length = max(rows.extent[0], own.extent[0])
-    if part.opcode:
-        return part.tiler.magnitude(squared_length), part.tiler.rounding(rows, own, False)
-    program = Program.trace(lambda tiles, xp: part.finish(tiles[0], xp), 1)
-    if program is None or not 1 / SAFE < squared_length < SAFE:
-        return math.inf, math.inf
-    exact, slack = _metric_errors(part, squared_length)
-    room = np.zeros((2 + len(program.steps), padded(len(exact))), np.float32)
-    room[:2, : len(exact)] = exact - slack, exact + slack
-    if part.leaf.metric != "dot":
-        np.maximum(room, 0, out=room)
-    with np.errstate(all="ignore"):
-        values = part.finish(exact, np)
-        error = np.abs(program.apply(room, 2, len(exact)) - values).max()
-    size = float(np.abs(values).max())
-    return size, SAFETY * float(error) + SINGLE * size
-
-
-def _metric_errors(part: LeafTiles, squared_length: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return values across the range of a leaf's metric, and how far float32 may put each off."""
-    layout = part.layout
-    per_sum = SINGLE * (2 + math.sqrt(layout.n_direct + layout.entries + layout.matches))
-    if layout.metric == "dot":
-        exact = squared_length * np.r_[_PROBES, -_PROBES]
-        return exact, np.full_like(exact, per_sum * squared_length)
-    relative = per_sum / NEAR if part.mends else per_sum
-    if layout.metric == "sqeuclidean":
-        exact, moved = 4 * squared_length * _PROBES, 2 * SINGLE * math.sqrt(squared_length)
-        return exact, relative * exact + moved * (2 * np.sqrt(exact) + moved)
-    reach = 2 * math.sqrt(squared_length * layout.width)  # two rows' absolute sums
-    return reach * _PROBES, reach * (relative * _PROBES + 3 * SINGLE)

@@ -1,160 +1,181 @@
-"""The CPU engines for kernel objects, on dense or sparse rows.
+"""The CPU engines for kernels whose scalar map is fused into the tiles, on dense or sparse rows.
 
-Products recompute their kernel values: with few features that is faster than reading them
-back from memory, and with many the solver's shrinking asks for few values twice.
+Products recompute their kernel values. With few features that is faster than reading them back
+from memory.
 """
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from widemargin.compiled.hybrid import dot_rows, sum_rows
 from widemargin.compiled.kernel_rows import RowSource
-from widemargin.compiled.smo import Square
-from widemargin.compiled.stores import dot_rows, sum_rows
-from widemargin.compiled.tiles import DECAY, Terms
+from widemargin.compiled.products import Coefficients, multiply_stored
+from widemargin.compiled.tiles import DECAY
+from widemargin.engines import costs
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.buffers import chunk_room, padded
-from widemargin.engines.cpu.layout import Layout, Rows
+from widemargin.engines.cpu import rounding
+from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
+from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.padding import LANES, padded
 from widemargin.kernels import MetricKernel
-from widemargin.kernels.maps import MOST_DECAY_ERROR, CompiledMap, decay_error
+from widemargin.kernels.maps import CompiledMap
+from widemargin.runtime import scratch
 
 
-class TileEngine(Engine):
-    """One leaf whose map the compiled tiles apply themselves."""
+class TiledEngine(Engine):
+    """What the engines that run compiled tiles have in common: the route for a few new rows."""
+
+    heuristics: EngineHeuristics
+
+    def _has_few_rows(self, rows: np.ndarray, centres: np.ndarray) -> bool:
+        is_new = self.row_data is not self.centre_data
+        return is_new and len(rows) <= self.heuristics.few_rows and len(centres) > LANES
+
+    def _matmat_of_few_rows(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: Coefficients, float64: bool
+    ) -> np.ndarray:
+        """Store the rows of K, for which the centres take the vector lanes, and then multiply."""
+        dtype = np.float64 if float64 else np.float32
+        K = scratch("few rows", (len(rows), padded(len(centres))), dtype)
+        self.submatrix(rows, centres, K)
+        sums = np.empty((len(coefficients.indptr) - 1, len(rows)))
+        multiply_stored(K, coefficients, sums)
+        return sums.T
+
+
+class FusedEngine(TiledEngine):
+    """One leaf with a compiled map, such as the RBF or the polynomial kernel."""
 
     has_float32 = True
+    row_data: PreparedRows
+    centre_data: PreparedRows
 
     def __init__(
-        self, X: Any, kernel: MetricKernel, scalar_map: CompiledMap, shift: bool = False
+        self, X: Any, kernel: MetricKernel, heuristics: EngineHeuristics, shift: bool = False
     ) -> None:
-        self.kernel, self.n_rows = kernel, X.shape[0]
+        self.kernel = kernel
+        self.heuristics = heuristics
+        self.n_rows = X.shape[0]
+        scalar_map = kernel.compiled_map() or CompiledMap()
         shift = shift or kernel.shiftable
-        self.layout = Layout(kernel.embed(X), kernel.metric, shift, kernel.sharpness)
-        self.tiler = Tiler(self.layout, scalar_map)
-        self.own: Rows = self.layout.rows
-        self.longest_square = self.tiler.most_packed if self.layout.n_rare else 0
-        self.max_lazy_rows = self.tiler.most_packed
-        self.sizes = self.tiler.sizes(self.own)
-
-    def adopt(self, X: Any) -> Rows:
-        return self.layout.arrange(self.kernel.embed(X))
-
-    def values(self, source: Rows, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        if len(rows) == 1 and source is not self.own:
-            # A panel of one row would be mostly padding, so the centres take the lanes.
-            out = np.empty((1, padded(len(centres))))
-            self.tiler.block(self.own, centres, source, rows, out)
-            return out[:, : len(centres)].T
-        out = np.empty((len(centres), padded(len(rows))))
-        self.block(rows, centres, out, source)
-        return out[:, : len(rows)]
-
-    def block(
-        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray, source: Any = None
-    ) -> None:
-        self.tiler.block(self.own if source is None else source, rows, self.own, centres, out)
-
-    def reduce(
-        self, source: Rows, rows: np.ndarray, centres: np.ndarray, terms: Terms, precise: bool
-    ) -> np.ndarray:
-        return self.tiler.product(source, rows, self.own, centres, terms, precise)
-
-    def rough_sums(
-        self, source: Rows, rows: np.ndarray, coefficients: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        unit, everything = self.rounding(False, source), np.arange(self.n_rows)
-        if self.sizes is not None and unit < np.inf:
-            lengths = self.own.squared_lengths, source.squared_lengths
-            own, new = np.split(self.tiler.map.sizes(np.concatenate(lengths)), [self.n_rows])
-            terms = np.array([0, self.n_rows]), everything, coefficients
-            (sums,) = self.reduce(source, rows, everything, terms, False)
-            return sums, unit * np.abs(coefficients * own).sum() * new[rows]
-        if self.tiler.map.opcode != DECAY or not unit < MOST_DECAY_ERROR:
-            return None
-        # Summed apart, the two signs also give Σ |coefficient| k.
-        order, mass = np.argsort(coefficients < 0, kind="stable"), np.abs(coefficients).sum()
-        starts = np.array([0, np.count_nonzero(coefficients >= 0), self.n_rows])
-        plus, minus = self.reduce(
-            source, rows, everything, (starts, order, coefficients[order]), False
+        self.tiler = tiler = Tiler(
+            kernel.embed(X), kernel.metric, scalar_map, shift, kernel.steepness, heuristics
         )
-        return plus + minus, mass * decay_error(unit, (plus - minus) / (mass or 1))
+        self.row_data = self.centre_data = tiler.own
+        self.max_lazy_rows = tiler.max_lazy_rows
+        self.has_rare_features = tiler.layout.n_rare > 0
+        if kernel.metric == "dot" and 0 < self.magnitude < math.inf:
+            self.row_scales = scalar_map.row_scales(tiler.own.squared_lengths)
 
-    def square(self, rows: np.ndarray, precise: bool, lazy: int = 0) -> Square:
-        if lazy and len(rows) <= self.tiler.most_packed:
-            return self.tiler.lazy_square(
-                self.own, rows, self.diagonal(rows), precise, (lazy, len(rows))
-            )
-        return super().square(rows, precise)
+    def _prepare(self, X: Any) -> PreparedRows:
+        return self.tiler.layout.prepare(self.kernel.embed(X))
+
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        against_all = self.centre_data is self.tiler.own and centres is self.all_rows
+        if against_all and self._has_few_rows(rows, centres):
+            self.tiler.write_against_all(self.row_data, rows, out)
+        else:
+            self.tiler.write(self.row_data, rows, self.centre_data, centres, out)
+
+    def matmat(
+        self,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool = True,
+    ) -> np.ndarray:
+        if self._has_few_rows(rows, centres):
+            return self._matmat_of_few_rows(rows, centres, coefficients, float64)
+        sides = self.row_data, rows, self.centre_data, centres
+        return self.tiler.matmat(*sides, coefficients, float64)
+
+    def bounded_matvec(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        bound, sizes = self.error_bound(False), np.abs(coefficients)
+        if self.row_scales is not None and bound < math.inf:
+            lengths = self.row_data.squared_lengths, self.centre_data.squared_lengths
+            scales = self.tiler.map.row_scales(np.concatenate(lengths))
+            row_scales, centre_scales = np.split(scales, [len(self.row_data)])
+            errors = bound * (sizes * centre_scales[centres]).sum() * row_scales[rows]
+            return self.matvec(rows, centres, coefficients, False), errors
+        is_rbf = self.tiler.map.opcode == DECAY and self.kernel.metric == "sqeuclidean"
+        mass = sizes.sum()
+        if not (is_rbf and bound < math.inf and mass > 0):
+            return super().bounded_matvec(rows, centres, coefficients)
+        # Summed apart, the two signs also give Σ |b| k.
+        plus, minus = (
+            self.matvec(rows, centres[side], sizes[side], False)
+            for side in (coefficients > 0, coefficients < 0)
+        )
+        errors = rounding.rbf_row_errors(self.tiler, self.row_data, rows, plus + minus, mass)
+        return plus - minus, np.minimum(errors, bound * mass)
+
+    def error_bound(self, float64: bool) -> float:
+        return rounding.error_bound(self.tiler, self.row_data, self.centre_data, float64)
+
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        return n_rows * n_centres * self.tiler.cost(float64)
 
     def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
-        packed = chunk_room(self.layout, self.own, rows, size, float64)
-        return RowSource(self.own.store(float64, self.tiler.expanded), self.tiler.recipe, packed)
+        return self.tiler.row_source(rows, size, float64)
 
-    def shared_square(self, rows: np.ndarray, size: int, precise: bool) -> Square | None:
-        if size > self.tiler.most_packed:
-            return None
-        square = self.tiler.lazy_square(self.own, rows, np.empty(size), precise, (size, size))
-        return square._replace(rows=np.empty(size, np.intp))
-
-    @cached_property
-    def _diagonal(self) -> np.ndarray:
-        if self.layout.metric != "dot":  # a distance, so one row tells for all
-            return np.full(self.n_rows, self.tiler.map.apply(np.zeros(1))[0])
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self.tiler.map.apply(self.own.self_metric())
-
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self._diagonal[rows]
+    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
+        return self.tiler.own.find_duplicates(labels)
 
     @cached_property
     def magnitude(self) -> float:
-        return self.tiler.magnitude(self.own.extent[0])
+        return rounding.magnitude(self.tiler, self.tiler.own.largest_squared_length)
 
-    def rounding(self, precise: bool, source: Any = None) -> float:
-        return self.tiler.rounding(self.own if source is None else source, self.own, precise)
-
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return n_rows * n_centres * self.tiler.cost(precise)
-
-    def first_copies(self, labels: np.ndarray) -> np.ndarray | None:
-        return self.own.first_copies(labels)
+    @cached_property
+    def _diagonal(self) -> np.ndarray:
+        if self.kernel.metric != "dot":  # Every row is at distance 0 from itself.
+            return np.broadcast_to(self.tiler.map.apply(np.zeros(1)), self.n_rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.tiler.map.apply(self.tiler.own.squared_lengths)
 
 
-class LinearEngine(TileEngine):
-    """The linear kernel, whose product is X (X' b): no kernel values, and always float64."""
+class LinearEngine(FusedEngine):
+    """The linear kernel, whose product X (Z' b) needs no kernel values. It is always float64."""
 
     has_float32 = False
 
-    def __init__(self, X: Any, kernel: MetricKernel, shift: bool) -> None:
-        super().__init__(X, kernel, CompiledMap(), shift)
-        self.rank = len(self.layout.places)
+    def __init__(
+        self, X: Any, kernel: MetricKernel, heuristics: EngineHeuristics, shift: bool = False
+    ) -> None:
+        super().__init__(X, kernel, heuristics, shift)
+        self.rank = len(self.tiler.layout.positions)
         if shift:
-            self.origin = self.layout.origin()
+            self.origin = self.tiler.layout.origin()
 
-    def product(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    def matvec(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
-        return self._product(self.own, rows, centres, coefficients)
+        weights, sums = np.zeros(len(self.tiler.layout.positions)), np.empty(len(rows))
+        rows, centres, coefficients = map(np.ascontiguousarray, (rows, centres, coefficients))
+        sum_rows(self.centre_data.exact, centres, coefficients, weights)
+        dot_rows(self.row_data.exact, rows, weights, sums)
+        return sums
 
-    def reduce_from(
-        self, source: Rows, n_centres: int, rows: np.ndarray, terms: Terms, precise: bool
+    def matmat(
+        self,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool = True,
     ) -> np.ndarray:
-        starts, centres, values = terms
-        columns = (slice(*span) for span in pairwise(starts))
-        return np.array([self._product(source, rows, centres[at], values[at]) for at in columns])
+        indptr, indices, data = coefficients
+        if 2 * len(indptr) > len(centres):  # With so many outputs, the kernel values are fewer.
+            return super().matmat(rows, centres, coefficients, True)
+        outputs = (slice(*span) for span in pairwise(indptr))
+        return np.array([self.matvec(rows, centres[indices[at]], data[at]) for at in outputs]).T
 
-    def _product(
-        self, source: Rows, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
-    ) -> np.ndarray:
-        weights, out = np.zeros(len(self.layout.places)), np.empty(len(rows))
-        sum_rows(source.double, centres, coefficients, weights)
-        dot_rows(self.own.double, rows, weights, out)
-        return out
-
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return 8.0 * (n_rows + n_centres) * self.tiler.cost(False)
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        return costs.LINEAR_ROW_FACTOR * (n_rows + n_centres) * self.tiler.cost(False)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 
-from widemargin.engines.cpu.buffers import padded
-from widemargin.engines.cpu.composite_tiles import TILE_WIDTH, KernelTiles, Source, refuse_infinite
+from widemargin.engines.cpu.composite import CompositeEngine, refuse_infinite
+from widemargin.engines.heuristics import DEFAULT_HEURISTICS
+from widemargin.engines.padding import LANES
+from widemargin.kernels import Kernel
 from widemargin.kernels.columns import canonical
 from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import parallel_map
 
-if TYPE_CHECKING:
-    from widemargin.kernels.base import Kernel
-
-BLAS_WIDTH = 200  # features: from here BLAS gains more than a second pass over the matrix loses
-MAPPED_VALUES = 1 << 16  # at once in that pass
+# From this many features, BLAS gains more on the dot products than a second pass for the map loses.
+BLAS_WIDTH = 200
+# That pass takes this many values at once, which stay in cache.
+MAPPED_VALUES = 1 << 16
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
@@ -37,27 +37,26 @@ def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     if not others and first.metric == "dot":
         A = first.embed(X)
         B = A if same else first.embed(Y)
-        # The linear kernel, whose matrix is the product itself.
-        plain = kernel is first and first.compiled_map() == CompiledMap()
-        if _suits_library(A, B, plain):
-            return _from_product(kernel, A, B, plain)
+        is_linear = kernel is first and first.compiled_map() == CompiledMap()
+        if _suits_library(A, B, is_linear):
+            return _from_product(kernel, A, B, is_linear)
     return _from_tiles(kernel, X, Y)
 
 
-def _suits_library(A: Any, B: Any, plain: bool) -> bool:
+def _suits_library(A: Any, B: Any, is_linear: bool) -> bool:
     """Whether a matrix product of BLAS or SciPy would beat the tiles."""
     if not (sp.issparse(A) or sp.issparse(B)):
-        return plain or A.shape[1] >= BLAS_WIDTH
-    if not (plain and sp.issparse(A) and sp.issparse(B)) or A.shape[1] > 8 * (A.nnz + B.nnz):
+        return is_linear or A.shape[1] >= BLAS_WIDTH
+    if not (is_linear and sp.issparse(A) and sp.issparse(B)) or A.shape[1] > 8 * (A.nnz + B.nnz):
         return False
     in_a, in_b = (np.bincount(M.indices, minlength=M.shape[1]) for M in (A, B))
-    return bool(in_a @ in_b < A.shape[0] * B.shape[0])  # most pairs of rows share no column
+    return bool(in_a @ in_b < A.shape[0] * B.shape[0])  # Most pairs share no column.
 
 
-def _from_product(kernel: Kernel, A: Any, B: Any, plain: bool) -> np.ndarray:
+def _from_product(kernel: Kernel, A: Any, B: Any, is_linear: bool) -> np.ndarray:
     with np.errstate(all="ignore"):
         out = safe_sparse_dot(A, B.T, dense_output=True) if sp.issparse(A) else A @ B.T
-    if plain and math.isfinite(_squared_size(A) + _squared_size(B)):  # these bound every product
+    if is_linear and math.isfinite(_squared_size(A) + _squared_size(B)):  # So is every product.
         return out
     (leaf,) = kernel.leaves()
     step = MAPPED_VALUES // out.shape[1] + 1
@@ -79,39 +78,21 @@ def _squared_size(X: Any) -> float:
 
 def _from_tiles(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     # The longer matrix tells more about the columns, so it plans their layout.
-    if X.shape[0] >= Y.shape[0]:
-        tiles = KernelTiles(kernel, X)
-        left = tiles.own
-        right = tiles.own if X is Y else tiles.adopt(Y)
+    x_is_longer = X.shape[0] >= Y.shape[0]
+    engine = CompositeEngine(X if x_is_longer else Y, kernel, DEFAULT_HEURISTICS)
+    rows, centres = np.arange(X.shape[0]), np.arange(Y.shape[0])
+    out = np.empty((len(rows), len(centres)))  # This engine needs no padding.
+    if len(centres) < min(len(rows), LANES):  # So few centres would leave vector lanes empty.
+        engine.with_rows(Y).submatrix(centres, rows, out.T)
+    elif x_is_longer:
+        (engine if X is Y else engine.with_centres(Y)).submatrix(rows, centres, out)
     else:
-        tiles = KernelTiles(kernel, Y)
-        left, right = tiles.adopt(X), tiles.own
-    out = np.empty((X.shape[0], Y.shape[0]))
-    if Y.shape[0] < min(X.shape[0], padded(1)):  # so few columns would leave vector lanes empty
-        _fill(tiles, right, left, out.T)
-    else:
-        _fill(tiles, left, right, out)
+        engine.with_rows(X).submatrix(rows, centres, out)
     return out
 
 
 def _checked(X: Any, name: str) -> Any:
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.size
-    if plain and math.isfinite(np.einsum("ij->", X)):
-        return X  # scikit-learn's check takes longer than a small matrix
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.size
+    if is_plain and math.isfinite(np.einsum("ij->", X)):
+        return X  # scikit-learn's check takes longer than a small matrix does.
     return canonical(check_array(X, accept_sparse="csr", dtype=np.float64, input_name=name))
-
-
-def _fill(tiles: KernelTiles, left: Source, right: Source, out: np.ndarray) -> None:
-    height = tiles.height(out.shape[1], True)
-
-    def write(corner: tuple[int, int]) -> None:
-        top, start = corner
-        target = out[top : top + height, start : start + TILE_WIDTH]
-        lines = top + np.arange(len(target))
-        columns = start + np.arange(target.shape[1])
-        values = tiles.tile(left, lines, right, columns, True)
-        refuse_infinite(tiles.kernel, values)
-        target[:] = values
-
-    corners = product(range(0, len(out), height), range(0, out.shape[1], TILE_WIDTH))
-    parallel_map(write, list(corners))

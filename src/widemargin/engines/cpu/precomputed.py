@@ -3,74 +3,76 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compiled.gather import gather
-from widemargin.engines.base import Engine
-from widemargin.engines.cpu.buffers import padded
+from widemargin.engines import costs
+from widemargin.engines.base import TILE_CENTRES, TILE_ROWS, Engine
+from widemargin.engines.location import count_rows, take_rows
+from widemargin.engines.padding import padded
+from widemargin.runtime import parallel_map, spans
 
 PRECOMPUTED = "precomputed"
-STORED_FROM = 3.0  # ns a value: reading one back from memory takes about two
-
-
-def take_rows(X: Any, rows: np.ndarray) -> Any:
-    """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
-
-
-def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 class MatrixEngine(Engine):
     """A precomputed kernel.
 
-    Built on the square training matrix, or for prediction on the positions of the centres among
-    the columns of the matrices to come.
+    For a fit, X is the square training matrix. For prediction, X holds the positions of the centres
+    among the columns of the matrices that `with_rows` will be given.
     """
 
     def __init__(self, X: np.ndarray) -> None:
         self.n_rows = len(X)
-        self.columns = X.astype(np.intp) if X.ndim == 1 else np.arange(len(X))
-        self.own = None if X.ndim == 1 else self.adopt(X)
+        self._columns = X.astype(np.intp) if X.ndim == 1 else np.arange(len(X))
+        self.row_data = self.centre_data = None if X.ndim == 1 else self._prepare(X)
 
-    def adopt(self, X: Any) -> np.ndarray:
-        matrix = np.ascontiguousarray(X, np.float64).view()
-        matrix.flags.writeable = False  # one compiled signature for all callers
-        return matrix
+    def _prepare(self, X: Any) -> np.ndarray:
+        return np.ascontiguousarray(X, np.float64)
 
-    def values(self, source: np.ndarray, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        # The training matrix is symmetric, and a few long lines are faster to read than many short.
-        lines, columns = (centres, rows) if source is self.own else (rows, self.columns[centres])
-        out = np.empty((len(lines), len(columns)))
-        gather(source, lines, columns, out)
-        return out if source is self.own else out.T
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        columns = self._columns[centres]
+
+        def write(span: tuple[int, int]) -> None:
+            gather(self.row_data, rows[span[0] : span[1]], columns, out[span[0] :])
+
+        parallel_map(write, spans(len(rows), self.cost(len(rows), len(centres), True)))
+
+    def _transposed_tile(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        # The training matrix is symmetric, and a few long rows are faster to read than many short.
+        if self.row_data is self.centre_data:
+            return self.submatrix(centres, rows)
+        return super()._transposed_tile(rows, centres)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self.own[rows, rows]
+        return self.centre_data[rows, rows]
 
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return 2.0 * n_rows * n_centres
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        return costs.STORED_VALUE * n_rows * n_centres
 
 
 class FunctionEngine(Engine):
     """A callable k(X, Y), evaluated a tile at a time on rows of any kind."""
 
-    concurrent = False  # the user's function need not be thread-safe
+    thread_safe = False
 
     def __init__(self, X: Any, function: Callable[[Any, Any], Any]) -> None:
-        self.own, self.n_rows, self.function = X, count_rows(X), function
+        self.row_data = self.centre_data = X
+        self.n_rows = count_rows(X)
+        self.function = function
 
-    def adopt(self, X: Any) -> Any:
-        return X
+    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        corners = product(range(0, len(rows), TILE_ROWS), range(0, len(centres), TILE_CENTRES))
+        for top, left in corners:
+            tile = self._call(rows[top : top + TILE_ROWS], centres[left : left + TILE_CENTRES])
+            out[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
 
-    def values(self, source: Any, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        result = self.function(take_rows(source, rows), take_rows(self.own, centres))
+    def _call(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        result = self.function(take_rows(self.row_data, rows), take_rows(self.centre_data, centres))
         values = np.asarray(result.toarray() if sp.issparse(result) else result, np.float64)
         if values.shape != (len(rows), len(centres)):
             raise ValueError(
@@ -79,26 +81,27 @@ class FunctionEngine(Engine):
             )
         if not np.isfinite(values).all():
             raise ValueError("The kernel function returned NaN or infinity.")
-        return values.T
+        return values
 
-    def cost(self, n_rows: int, n_centres: int, precise: bool) -> float:
-        return 10.0 * n_rows * n_centres
+    def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        return costs.FUNCTION_VALUE * n_rows * n_centres
 
 
 def stored_bytes(engine: Engine, cache_bytes: float) -> int:
     """Return the size of the whole matrix if it is small and costly to compute, and else 0."""
     n = engine.n_rows
-    small = engine.portable and 8 * n * n <= cache_bytes / 2
-    return 8 * n * n if small and engine.cost(n, n, False) >= STORED_FROM * n * n else 0
+    is_small = not engine.remote and 8 * n * n <= cache_bytes / 2
+    is_costly = engine.cost(n, n, False) >= 1.5 * costs.STORED_VALUE * n * n
+    return 8 * n * n if is_small and is_costly else 0
 
 
 def stored_if_cheaper(engine: Engine, cache_bytes: float) -> Engine:
     """Return an engine on the whole stored matrix, if that is worth its memory."""
     if not stored_bytes(engine, cache_bytes):
         return engine
-    n = engine.n_rows
-    matrix, rows = np.empty((n, padded(n))), np.arange(n)
-    engine.block(rows, rows, matrix)
+    matrix = np.empty((engine.n_rows, padded(engine.n_rows)))
+    engine.submatrix(engine.all_rows, engine.all_rows, matrix)
     stored = MatrixEngine(matrix)
-    stored.magnitude = max(engine.magnitude, engine.rounding(True) * 2.0**50)
+    # The default error bound follows the magnitude, and must cover that of the stored values.
+    stored.magnitude = max(engine.magnitude, engine.error_bound(True) * 2.0**50)
     return stored

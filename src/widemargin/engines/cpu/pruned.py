@@ -1,120 +1,128 @@
-"""Skip the parts of an RBF product that are too far apart to count.
+"""Skip the parts of an RBF product whose rows lie too far apart to count.
 
 With a large gamma, or categories that set rows far apart, most kernel values are below float64's
-rounding. A k-d tree cuts the rows into cells, and each cell meets only the centres of cells whose
-bounding boxes are near its own.
+rounding. A k-d tree cuts the data into leaves, and the rows of a leaf meet only the centres of the
+leaves whose bounding boxes are near its own (Gray and Moore, 2001).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.engines.cpu.fused import TileEngine
+from widemargin.engines.columns import sample_of
+from widemargin.engines.cpu.fused import FusedEngine
+from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import RBF, MetricKernel
 from widemargin.runtime import parallel_map, thread_budget
 
-NEGLIGIBLE = 2.0**-53  # a kernel value that is dropped: within what `rounding` allows for anyway
-FEWEST_ROWS = 20_000  # below, the Python for each cell costs what skipping saves
-MOST_FEATURES = 200  # beyond, bounding boxes overlap and the tree is slow to build
-MOST_NEAR = 0.3  # share of the kernel values that are left, up to which cells pay
-CELL_ROWS, MOST_CELLS = 256, 1024  # small enough to part rare categories, few enough to compare
-POOLS = 40  # calls for each product
-SMALLEST_PRODUCT = 4e6  # kernel values
-
-Product = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
-
-
-class Cells:
-    """Each row's cell and pool of cells, and which cells are near each pool."""
-
-    def __init__(self, of_row: np.ndarray, near_cells: np.ndarray) -> None:
-        # Each call costs Python, so cells with like neighbours are pooled.
-        order = np.lexsort(near_cells.T)
-        sizes, pool = np.bincount(of_row)[order], np.empty(len(order), np.int16)
-        pool[order] = (np.cumsum(sizes) - sizes) * POOLS // len(of_row)
-        self.cell, self.pool = of_row, pool[of_row]
-        self.near = np.zeros((POOLS, len(order)), bool)
-        np.logical_or.at(self.near, pool, near_cells)
-
-    @classmethod
-    def cut(cls, X: np.ndarray, gamma: float) -> Cells | None:
-        """Return the cells of X, or None if they would skip too little."""
-        from scipy.spatial import cKDTree
-
-        # Cuts at the midpoint, not the median, part the two values of an indicator.
-        tree = cKDTree(X, leafsize=max(CELL_ROWS, len(X) // 300), balanced_tree=False)
-        nodes = [tree.tree]
-        leaves: list[np.ndarray] = []
-        while nodes and len(leaves) <= MOST_CELLS:
-            node = nodes.pop()
-            if node.split_dim < 0:
-                leaves.append(tree.indices[node.start_idx : node.end_idx])
-            else:
-                nodes += node.lesser, node.greater
-        if nodes:
-            return None
-        of_row, (low, high) = np.empty(len(X), np.int16), np.empty((2, len(leaves), X.shape[1]))
-        for cell, rows in enumerate(leaves):
-            of_row[rows], low[cell], high[cell] = cell, X[rows].min(axis=0), X[rows].max(axis=0)
-        gaps = (
-            np.maximum(np.maximum(low - top, bottom - high), 0)
-            for bottom, top in zip(low, high, strict=True)
-        )
-        near = np.array([gamma * np.square(gap).sum(axis=1) < -np.log(NEGLIGIBLE) for gap in gaps])
-        shares = np.bincount(of_row) / len(X)
-        return cls(of_row, near) if (np.outer(shares, shares) * near).sum() < MOST_NEAR else None
-
-    def product(
-        self,
-        plain: Product,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: np.ndarray,
-        precise: bool,
-    ) -> np.ndarray:
-        """Return what the `plain` product would, calling it for each pool and its near centres."""
-        if len(rows) * len(centres) < SMALLEST_PRODUCT:
-            return plain(rows, centres, coefficients, precise)
-        pools, cells, out = self.pool[rows], self.cell[centres], np.zeros(len(rows))
-        order, counts = np.argsort(pools, kind="stable"), np.bincount(pools)
-        ends = np.cumsum(counts)
-
-        def add(pool: int) -> None:
-            members = order[ends[pool] - counts[pool] : ends[pool]]
-            if len(near := self.near[pool][cells].nonzero()[0]):
-                with thread_budget(1):
-                    out[members] = plain(rows[members], centres[near], coefficients[near], precise)
-
-        parallel_map(add, counts.nonzero()[0].tolist())
-        return out
+# Smaller kernel values are dropped. The error bound allows for that much anyway.
+NEGLIGIBLE = 2.0**-53
+# With more features than this, bounding boxes overlap and the tree is slow to build.
+MOST_FEATURES = 200
+# Pruning pays if it leaves less than this share of the kernel values.
+LARGEST_NEAR_SHARE = 0.3
+# Large data gets about this many leaves. The tree is given up if it has over the second number,
+# since every pair of leaves is compared.
+USUAL_LEAVES = 300
+MOST_LEAVES = 1024
+# Each call costs Python, so leaves with like neighbours are joined into this many groups.
+N_GROUPS = 40
 
 
-class LocalisedEngine(TileEngine):
+class Partition(NamedTuple):
+    """Each row's leaf and group of leaves, and whether each group is near each leaf."""
+
+    leaf: np.ndarray
+    group: np.ndarray
+    is_near: np.ndarray
+
+
+def partition(X: np.ndarray, gamma: float, leaf_rows: int) -> Partition | None:
+    """Cut X into leaves, or return None if that would skip too little."""
+    leaves = _kd_leaves(X, max(leaf_rows, len(X) // USUAL_LEAVES))
+    if leaves is None:
+        return None
+    leaf_of_row = np.empty(len(X), np.int16)
+    for leaf, rows in enumerate(leaves):
+        leaf_of_row[rows] = leaf
+    lows = np.array([X[rows].min(axis=0) for rows in leaves], np.float64)
+    highs = np.array([X[rows].max(axis=0) for rows in leaves], np.float64)
+    is_near = np.empty((len(leaves), len(leaves)), bool)
+    for leaf in range(len(leaves)):
+        gaps = np.maximum(np.maximum(lows - highs[leaf], lows[leaf] - highs), 0)
+        is_near[leaf] = gamma * np.square(gaps).sum(axis=1) < -math.log(NEGLIGIBLE)
+    sizes = np.bincount(leaf_of_row)
+    if sizes @ is_near @ sizes >= LARGEST_NEAR_SHARE * len(X) ** 2:
+        return None
+
+    order = np.lexsort(is_near.T)
+    group_of_leaf = np.empty(len(leaves), np.int16)
+    group_of_leaf[order] = (np.cumsum(sizes[order]) - sizes[order]) * N_GROUPS // len(X)
+    group_is_near = np.zeros((N_GROUPS, len(leaves)), bool)
+    np.logical_or.at(group_is_near, group_of_leaf, is_near)
+    return Partition(leaf_of_row, group_of_leaf[leaf_of_row], group_is_near)
+
+
+def _kd_leaves(X: np.ndarray, leaf_rows: int) -> list[np.ndarray] | None:
+    """Return the rows in each leaf, or None if there are too many leaves."""
+    from scipy.spatial import cKDTree
+
+    # Cuts at the midpoint, rather than the median, part the two values of an indicator.
+    tree = cKDTree(X, leafsize=leaf_rows, balanced_tree=False)
+    nodes = [tree.tree]
+    leaves: list[np.ndarray] = []
+    while nodes and len(leaves) <= MOST_LEAVES:
+        node = nodes.pop()
+        if node.split_dim < 0:
+            leaves.append(tree.indices[node.start_idx : node.end_idx])
+        else:
+            nodes += node.lesser, node.greater
+    return None if nodes else leaves
+
+
+class PrunedEngine(FusedEngine):
     """An RBF kernel on dense rows that is so narrow that most of its values are negligible."""
 
-    def __init__(self, X: np.ndarray, kernel: RBF) -> None:
-        super().__init__(X, kernel, kernel.compiled_map())
-        self._cut = partial(Cells.cut, X, kernel.gamma)
+    kernel: RBF
+
+    def __init__(self, X: np.ndarray, kernel: RBF, heuristics: EngineHeuristics) -> None:
+        super().__init__(X, kernel, heuristics)
+        self._X = X
 
     @staticmethod
-    def suits(X: Any, kernel: MetricKernel) -> bool:
+    def suits(X: Any, kernel: MetricKernel, heuristics: EngineHeuristics) -> bool:
+        """Judge by a sample whether a tree is worth building."""
         if type(kernel) is not RBF or not isinstance(X, np.ndarray):
             return False
-        if len(X) < FEWEST_ROWS or X.shape[1] > MOST_FEATURES:
+        if len(X) < heuristics.pruned_from or X.shape[1] > MOST_FEATURES:
             return False
-        return bool(np.mean(kernel(X[:: len(X) // 100]) > NEGLIGIBLE) < MOST_NEAR)
+        return bool(np.mean(kernel(sample_of(X)) > NEGLIGIBLE) < LARGEST_NEAR_SHARE)
 
     @cached_property
-    def _cells(self) -> Cells | None:
-        return self._cut()
+    def partition(self) -> Partition | None:
+        return partition(self._X, self.kernel.gamma, self.heuristics.leaf_rows)
 
-    def product(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, precise: bool
+    def matvec(
+        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
-        if self._cells is None:
-            return super().product(rows, centres, coefficients, precise)
-        return self._cells.product(super().product, rows, centres, coefficients, precise)
+        plain = super().matvec
+        is_small = len(rows) * len(centres) < self.heuristics.smallest_pruned_product
+        if is_small or self.row_data is not self.centre_data or self.partition is None:
+            return plain(rows, centres, coefficients, float64)
+        leaf, group, is_near = self.partition
+        groups, centre_leaves = group[rows], leaf[centres]
+        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+        sums = np.zeros(len(rows))
+
+        def add(group: int) -> None:
+            own, near = members[group], np.flatnonzero(is_near[group][centre_leaves])
+            if len(own) and len(near):
+                with thread_budget(1):
+                    sums[own] = plain(rows[own], centres[near], coefficients[near], float64)
+
+        parallel_map(add, range(len(members)))
+        return sums

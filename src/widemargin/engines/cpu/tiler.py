@@ -1,256 +1,222 @@
 """Run the compiled tiles over threads.
 
-Work is always cut by rows, and each row sums its centres in a fixed order, so the number of
+A product is always cut by rows, and each row sums its centres in a fixed order, so the number of
 threads changes no bit of a result.
 """
 
 from __future__ import annotations
 
-import math
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from widemargin.compiled import tiles
+from widemargin.compiled.gather import mirror
+from widemargin.compiled.kernel_rows import ROWS_AT_ONCE, RowSource
 from widemargin.compiled.metrics import CODES
-from widemargin.compiled.packing import Chunk, Recipe
-from widemargin.compiled.smo import Square
-from widemargin.compiled.tiles import BATCH, GROUP, Terms
-from widemargin.compiled.vectors import VECTOR_BYTES
-from widemargin.engines.cpu.buffers import WIDEST, chunk_room, padded, square_room, staggered
-from widemargin.engines.cpu.layout import SPARSE_ENTRY_COST, SPARSE_FIXED_COST, Layout, Rows
+from widemargin.compiled.packing import KernelParams, PackedRows
+from widemargin.compiled.products import Coefficients, add_products, write_submatrix
+from widemargin.compiled.tiles import BATCH, DECAY
+from widemargin.engines import costs
+from widemargin.engines.cpu.layout import plan_layout
+from widemargin.engines.cpu.prepared import PreparedRows
+from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.padding import LANES, padded, staggered
 from widemargin.kernels.maps import CompiledMap
 from widemargin.runtime import aligned, parallel_map, scratch, spans, thread_count
 
-CHUNK_BYTES = 1 << 16  # of panels that reuse a batch of centres: well inside a second-level cache
-POSTED_ROWS = 1024  # in a chunk with rare columns: fewer make postings too short to be worth a look
-LONGEST_CHUNK = 1e8  # ns: compiled code cannot see Ctrl-C
-SUMMING = BATCH / 4  # roundings in a batch's sum: equal terms round alike, so they do not cancel
-EXPANDED_FROM = 32  # direct columns: with fewer, the saving is lost to a looser error bound
-EXPANDED_UP_TO = 100  # the exponent between the longest row and zero
-FEW_ROWS = 8  # a panel of so few would be mostly padding, so the centres take the lanes
-KEPT_PACKED = 1 << 23  # values; or, if that is more, twice as many as the rows have
-# Sparse centres lie in five arrays, so up to this many are first copied side by side ...
-MOST_GATHERED, GATHERED_FROM = 4096, 1024  # ... for this many rows or more
-MOST_PACKED = 1 << 21  # values: more would not stay in cache between the lines of a lazy square
-_NO_TERMS = np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0)
-_NO_OUTPUT, _NO_CURSORS = np.empty((0, 0)), np.empty(0, np.intp)
+# A chunk of packed rows takes this many bytes, which lie well inside a second-level cache, and has
+# at most this many rows.
+CHUNK_BYTES = 1 << 16
+CHUNK_ROWS = 512
+# A chunk with rare columns has this many rows. Fewer would make most postings too short to pay.
+INDEXED_ROWS = 1024
+# Packing a row takes about as long as its values against this many others.
+PACKING = 8
+# A distance is not expanded if the longest row's kernel value with zero is under 2 to minus this.
+# Longer rows would lose too many digits.
+LARGEST_EXPANDED_EXPONENT = 100
+# A symmetric matrix is computed in strips of this many columns, from the top to the diagonal.
+STRIP_COLUMNS = 128
+# All centres stay packed between calls if that takes at most this many values, or twice their own.
+KEPT_PACKED = 1 << 23
+# A working set that SMO computes kernel rows from must stay in cache, so it has at most this many
+# packed values.
+LAZY_VALUES = 1 << 21
 
-
-def is_few(n_rows: int, n_centres: int) -> bool:
-    """Whether a product is faster with its centres in the lanes, and then `weighted_sums`."""
-    return n_rows <= FEW_ROWS and n_centres > WIDEST
-
-
-def weighted_sums(values: np.ndarray, terms: Terms) -> np.ndarray:
-    """Return terms' values', for values with a line for each row and a column for each centre."""
-    out = np.empty((len(terms[0]) - 1, len(values)))
-    tiles.reduce_lines(np.ascontiguousarray(values), terms, out)
-    return out
+_NO_POSTINGS = np.empty(0, np.uint32)
 
 
 class Tiler:
-    """Computes a compiled map of a base metric between rows in one layout.
+    """A compiled map of a base metric, between matrices in the layout that suits X.
 
-    Throughout, `precise` means float64 and its absence float32.
+    Attributes
+    ----------
+    own : PreparedRows
+        X in that layout.
+    expanded : bool
+        Whether a squared distance is taken as ‖x‖² + ‖z‖² − 2 x·z in the dense columns too.
     """
 
-    def __init__(self, layout: Layout, scalar_map: CompiledMap) -> None:
-        self.layout, self.map = layout, scalar_map
-        # ‖x‖² + ‖z‖² − 2x·z takes half the operations of Σ (x − z)², and short rows lose little.
-        self.expanded = (
-            layout.metric == "sqeuclidean"
-            and scalar_map.opcode == tiles.DECAY
-            and (layout.sparse or layout.n_direct >= EXPANDED_FROM)
-            and -scalar_map.scale * layout.rows.extent[0] < EXPANDED_UP_TO
+    def __init__(
+        self,
+        X: Any,
+        metric: str,
+        scalar_map: CompiledMap,
+        shift: bool,
+        steepness: float,
+        heuristics: EngineHeuristics,
+    ) -> None:
+        layout, self.own = plan_layout(X, metric, shift, steepness, heuristics)
+        self.layout = layout
+        self.map = scalar_map
+        self.heuristics = heuristics
+        self.expanded = bool(
+            metric == "sqeuclidean"
+            and scalar_map.opcode == DECAY
+            and (layout.sparse or layout.n_dense >= heuristics.expanded_from)
+            and -scalar_map.scale * self.own.largest_squared_length < LARGEST_EXPANDED_EXPONENT
         )
-        shape = layout.sparse or self.expanded, self.expanded, layout.n_panel, layout.n_rare
-        self.recipe = Recipe(CODES[layout.metric], *shape, *scalar_map)
-        self._packed: dict[bool, list[tuple[tuple[int, int], Chunk]]] = {}
-        per_column = 8 if layout.metric == "chi2" else 1 if self.expanded else 1.3
-        operations = 12 + layout.n_direct * per_column
+        columns = layout.sparse, self.expanded, layout.first_rare, layout.n_rare
+        self.params = KernelParams(CODES[metric], *columns, *scalar_map)
+        self.max_lazy_rows = LAZY_VALUES // (layout.first_rare + 1)
+
+        sparse_operations = 0.0
         if layout.sparse:
-            operations += SPARSE_FIXED_COST + SPARSE_ENTRY_COST * layout.entries
-        self._cost = 0.02 * operations + (0.5 + layout.matches if layout.n_rare else 0)
-
-    def cost(self, precise: bool) -> float:
-        """Nanoseconds per kernel value on a typical core. An estimate: it never reads a clock."""
-        return self._cost * (2.2 if precise else 1)
-
-    def magnitude(self, squared_length: float) -> float:
-        """Bound the mapped values between rows no longer than this."""
-        opcode, scale, offset, degree = self.map
-        if opcode == tiles.DECAY:
-            return 1.0 if math.isfinite(4 * scale * squared_length) else math.inf
-        try:
-            return (abs(scale) * squared_length + abs(offset)) ** degree
-        except OverflowError:
-            return math.inf
-
-    def sizes(self, rows: Rows) -> np.ndarray | None:
-        """For a power of the dot product, the root of each row's bound over the largest."""
-        if self.layout.metric != "dot" or not 0 < self.magnitude(rows.extent[0]) < math.inf:
-            return None
-        return self.map.sizes(rows.squared_lengths)
-
-    def rounding(self, rows: Rows, centres: Rows, precise: bool) -> float:
-        """Bound the error of a product per unit of absolute coefficient.
-
-        Errors of different centres are added as if they all had one sign. Inside one kernel value,
-        those of its n features are taken to grow as √n.
-        """
-        unit = 2.0**-53 if precise else 2.0**-24
-        length, norm = map(max, rows.extent, centres.extent)
-        norm = length if self.expanded else norm
-        opcode, scale, _, degree = self.map
-        if not precise and not (1e-12 < length < 1e12 and abs(scale) < 1e12):
-            return math.inf
-        per_sum = 1 + math.sqrt(self.layout.n_direct + self.layout.entries + self.layout.matches)
-        if opcode == tiles.DECAY:
-            if self.layout.metric == "sqeuclidean":
-                stored = math.sqrt(-scale * length)
-            else:
-                stored = -scale * math.sqrt(length * self.layout.width)
-            return unit * (6 + SUMMING + per_sum / 2 + 2 * stored - scale * norm * (2 + per_sum))
-        size = self.magnitude(length)
-        if not precise and not 1e-20 < size < 1e20:
-            return math.inf
-        return unit * size * (2 + SUMMING + degree * per_sum)
-
-    @property
-    def most_packed(self) -> int:
-        """The most rows that a lazy square may have."""
-        return MOST_PACKED // (self.layout.n_panel + 1)
-
-    def lazy_square(
-        self,
-        rows: Rows,
-        which: np.ndarray,
-        diagonal: np.ndarray,
-        precise: bool,
-        shape: tuple[int, int],
-    ) -> Square:
-        """Return a square with no lines yet, and room for so many lines over so many of `which`."""
-        n_lines, size = shape
-        lines = np.full(size + 1, -1)
-        lines[-1] = 0
-        source = (
-            rows.store(precise, self.expanded),
-            self.recipe,
-            chunk_room(self.layout, rows, which, size, precise),
+            sparse_operations = costs.SPARSE_OPERATIONS + costs.SPARSE_ENTRY * layout.entries
+        matches = layout.matches if layout.n_rare else None
+        self._cost = costs.tile_value(
+            metric, self.expanded, layout.n_dense, sparse_operations, matches
         )
-        return Square(square_room(size, precise, n_lines), lines, diagonal, which, *source)
+        self._kept: dict[bool, list[tuple[int, np.ndarray, PackedRows]]] = {}
 
-    def block(
-        self, rows: Rows, which: np.ndarray, centres: Rows, chosen: np.ndarray, out: np.ndarray
-    ) -> None:
-        """Write K[chosen centres, which rows] into `out`, whose lines are padded."""
-        precise, new = out.dtype == np.float64, centres is not rows
-        if new and is_few(len(chosen), len(which)) and self._keeps_packed(rows, which):
-            self._beside_packed(centres, chosen, precise, out)
-        else:
-            self._sweep(rows, which, centres, chosen, precise, out, _NO_TERMS, _NO_OUTPUT)
+    def cost(self, float64: bool) -> float:
+        """Estimate the nanoseconds of one kernel value."""
+        return self._cost * (costs.FLOAT64_FACTOR if float64 else 1)
 
-    def product(
+    def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+        """Return what SMO needs to compute the kernel rows of any `size` of X's `rows`."""
+        packed = self._buffer(self.own, rows, size, float64)
+        return RowSource(self.own.matrix(float64, self.expanded), self.params, packed)
+
+    def matmat(
         self,
-        rows: Rows,
-        which: np.ndarray,
-        centres: Rows,
-        chosen: np.ndarray,
-        terms: Terms,
-        precise: bool,
+        row_data: PreparedRows,
+        rows: np.ndarray,
+        centre_data: PreparedRows,
+        centres: np.ndarray,
+        coefficients: Coefficients,
+        float64: bool,
     ) -> np.ndarray:
-        """Return terms' K[chosen centres, which rows], of shape (outputs, len(which))."""
-        if is_few(len(which), len(chosen)) and rows is not centres:
-            values = scratch("few", (len(which), padded(len(chosen))), float if precise else "f4")
-            self.block(centres, chosen, rows, which, values)
-            return weighted_sums(values, terms)
-        out = np.zeros((len(terms[0]) - 1, padded(len(which))))
-        self._sweep(rows, which, centres, chosen, precise, None, terms, out)
-        return out[:, : len(which)]
+        """Return K[rows, centres] @ coefficients. The rows take the vector lanes."""
+        X = row_data.matrix(float64, self.expanded)
+        Z = centre_data.matrix(float64, self.expanded)
+        rows, centres = np.ascontiguousarray(rows), np.ascontiguousarray(centres)
+        sums = np.zeros((len(coefficients.indptr) - 1, padded(len(rows))))
+        rare_shape = (BATCH, staggered(INDEXED_ROWS)) if self.layout.n_rare else (0, 0)
 
-    @cached_property
-    def _everything(self) -> np.ndarray:
-        return np.arange(len(self.layout.rows))
+        def add(span: tuple[int, int]) -> None:
+            some = rows[span[0] : span[1]]
+            packed = self._chunk_buffer(row_data, some, float64)
+            buffers = packed, scratch("rare", rare_shape, X.dense.dtype), np.empty(len(sums), int)
+            add_products(X, some, Z, centres, coefficients, self.params, *buffers, sums, span[0])
 
-    def _keeps_packed(self, rows: Rows, which: np.ndarray) -> bool:
-        """Whether these are all the layout's rows, and a packed copy would be of a fair size."""
-        stored = rows.double.direct.size + rows.double.values.size
-        return (
-            rows is self.layout.rows
-            and len(which) == len(rows)
-            and len(rows) * self.layout.n_panel <= max(KEPT_PACKED, 2 * stored)
-            and not np.count_nonzero(which != self._everything)
-        )
+        if len(rows):
+            parallel_map(add, self._tasks(len(rows), len(centres), float64))
+        return sums[:, : len(rows)].T
 
-    def _beside_packed(
-        self, centres: Rows, chosen: np.ndarray, precise: bool, out: np.ndarray
-    ) -> None:
-        """`block` over all the layout's rows, which are packed once: that is most of the work."""
-        own, which, packed = self.layout.rows, self._everything, precise in self._packed
-        stores = own.store(precise, self.expanded), centres.store(precise, self.expanded)
-
-        def room(span: tuple[int, int]) -> Chunk:
-            some = which[slice(*span)]
-            return chunk_room(
-                self.layout, own, some, len(some), precise, lambda _, *kind: aligned(*kind)
-            )
-
-        def run(part: tuple[tuple[int, int], Chunk]) -> None:
-            sides = stores[0], which, *part[0], stores[1], chosen
-            tiles.sweep(
-                *sides, self.recipe, part[1], packed, out, _NO_TERMS, _NO_CURSORS, _NO_OUTPUT
-            )
-
-        if packed:
-            parts = self._packed[precise]
-        else:
-            cost = len(own) * GROUP * self.cost(precise)
-            parts = [(span, room(span)) for span in spans(len(own), cost, WIDEST)]
-        parallel_map(run, parts)
-        self._packed[precise] = parts
-
-    def _sweep(
+    def write(
         self,
-        rows: Rows,
-        which: np.ndarray,
-        centres: Rows,
-        chosen: np.ndarray,
-        precise: bool,
-        block: np.ndarray | None,
-        terms: Terms,
+        row_data: PreparedRows,
+        rows: np.ndarray,
+        centre_data: PreparedRows,
+        centres: np.ndarray,
         out: np.ndarray,
     ) -> None:
-        row_data = rows.store(precise, self.expanded)
-        centre_data = centres.store(precise, self.expanded)
-        scattered = self.layout.sparse and not self.layout.n_rare  # postings outweigh the reads
-        if scattered and len(chosen) <= MOST_GATHERED and len(which) >= GATHERED_FROM:
-            centre_data, chosen = centre_data.take(chosen), np.arange(len(chosen))
-        dtype = row_data.direct.dtype
-        if self.layout.n_rare:
-            capacity, tile_width = POSTED_ROWS, staggered(POSTED_ROWS)
+        """Write K[rows, centres] into the top left of `out`. The centres take the vector lanes."""
+        float64 = out.dtype == np.float64
+        X = row_data.matrix(float64, self.expanded)
+        Z = centre_data.matrix(float64, self.expanded)
+
+        def write_columns(span: tuple[int, int], n_rows: int = len(rows)) -> None:
+            some = centres[span[0] : span[1]]
+            packed = self._chunk_buffer(centre_data, some, float64)
+            write_submatrix(X, rows[:n_rows], Z, some, self.params, packed, False, out, span[0])
+
+        def write_strip(start: int) -> None:
+            stop = min(start + STRIP_COLUMNS, len(rows))
+            write_columns((start, stop), stop)
+            mirror(out, np.arange(start), start, stop)
+
+        costly = self.cost(float64) >= self.heuristics.mirrored_from and not self.layout.n_rare
+        if costly and X is Z and len(rows) > STRIP_COLUMNS and np.array_equal(rows, centres):
+            parallel_map(write_strip, range(0, len(rows), STRIP_COLUMNS)[::-1])
         else:
-            capacity = min(max(CHUNK_BYTES // dtype.itemsize // (self.layout.n_panel + 1), 1), 512)
-            tile_width = VECTOR_BYTES // dtype.itemsize
+            parallel_map(write_columns, self._tasks(len(centres), len(rows), float64))
 
-        def run(span: tuple[int, int]) -> None:
-            some = which[slice(*span)]
-            chunk = chunk_room(self.layout, rows, some, min(capacity, len(some)), precise)
-            tile = scratch("tile", (BATCH, tile_width), dtype) if block is None else block
-            sides, cursors = (
-                (row_data, which, *span, centre_data, chosen),
-                np.empty(len(out), np.intp),
-            )
-            tiles.sweep(*sides, self.recipe, chunk, False, tile, terms, cursors, out)
+    def write_against_all(self, row_data: PreparedRows, rows: np.ndarray, out: np.ndarray) -> None:
+        """`write` a few rows against all of X. Packing would be most of that, so it is kept."""
+        float64 = out.dtype == np.float64
+        own = self.own
+        is_packed = float64 in self._kept
+        if not is_packed:
+            centres = np.arange(len(own))
+            stored = own.exact.dense.size + own.exact.values.size
+            if len(own) * self.layout.first_rare > max(KEPT_PACKED, 2 * stored):
+                return self.write(row_data, rows, own, centres, out)
+            parts = []
+            for start, stop in spans(len(own), len(own) * ROWS_AT_ONCE * self.cost(float64), LANES):
+                some = centres[start:stop]
+                parts.append((start, some, self._buffer(own, some, len(some), float64, _fresh)))
+        else:
+            parts = self._kept[float64]
+        X, Z = row_data.matrix(float64, self.expanded), own.matrix(float64, self.expanded)
 
-        if len(which):
-            cost = len(which) * (len(chosen) + 8) * self.cost(precise)
-            parallel_map(run, spans(len(which), cost, self._least_rows(len(which), cost)))
+        def write_columns(part: tuple[int, np.ndarray, PackedRows]) -> None:
+            left, some, packed = part
+            write_submatrix(X, rows, Z, some, self.params, packed, is_packed, out, left)
 
-    def _least_rows(self, n_rows: int, cost: float) -> int:
-        """The rows of the shortest task. Postings want whole chunks, as many for each thread."""
-        if self.layout.n_rare == 0:
-            return WIDEST
+        parallel_map(write_columns, parts)
+        self._kept[float64] = parts
+
+    def _tasks(self, n_packed: int, n_others: int, float64: bool) -> list[tuple[int, int]]:
+        """Cut the packed side into tasks of whole vectors, or of whole chunks for an index."""
+        cost = n_packed * (n_others + PACKING) * self.cost(float64)
+        tasks = spans(n_packed, cost, LANES)
+        if self.layout.n_rare == 0 or len(tasks) == 1:
+            return tasks
         threads = thread_count()
-        n_tasks = max(-(-n_rows // (threads * POSTED_ROWS)) * threads, int(cost / LONGEST_CHUNK))
-        return padded(-(-n_rows // n_tasks))
+        n_chunks = -(-n_packed // (threads * INDEXED_ROWS)) * threads
+        return spans(n_packed, cost, padded(-(-n_packed // n_chunks)))
+
+    def _chunk_buffer(self, data: PreparedRows, rows: np.ndarray, float64: bool) -> PackedRows:
+        """Return this thread's buffer for packing the `rows` a chunk at a time."""
+        row_bytes = (8 if float64 else 4) * (self.layout.first_rare + 1)
+        size = INDEXED_ROWS if self.layout.n_rare else min(CHUNK_BYTES // row_bytes, CHUNK_ROWS)
+        return self._buffer(data, rows, min(max(size, 1), len(rows)), float64)
+
+    def _buffer(
+        self,
+        data: PreparedRows,
+        rows: np.ndarray,
+        count: int,
+        float64: bool,
+        allocate: Callable[..., np.ndarray] = scratch,
+    ) -> PackedRows:
+        """Return a buffer for any `count` of the `rows`."""
+        dtype, lanes = (np.float64, LANES // 2) if float64 else (np.float32, LANES)
+        n_panels = -(-count // lanes)
+        panels = allocate("panels", (n_panels, self.layout.first_rare + 1, lanes), dtype)
+        if self.layout.n_rare == 0:
+            return PackedRows(panels, _NO_POSTINGS, _NO_POSTINGS, panels[0, 0, :0])
+        n_postings = data.most_rare_entries(rows, padded(count))
+        return PackedRows(
+            panels,
+            allocate("posting indptr", (self.layout.n_rare + 1,), np.uint32),
+            allocate("posting rows", (n_postings,), np.uint32),
+            allocate("posting values", (n_postings,), dtype),
+        )
+
+
+def _fresh(_: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    return aligned(shape, dtype)

@@ -14,10 +14,12 @@ import numpy as np
 
 from widemargin.compiled import programs
 from widemargin.compiled.elementary import LOG2_E
+from widemargin.engines import costs
 
-LONGEST = 256  # steps: each has a line of the room
-PLAIN_COST, FUNCTION_COST = 0.05, 0.2  # ns a value in float32: of + and ×, and of the other steps
-_NO_TERMS = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
+# A program has at most this many steps, since each takes a row of the buffer.
+MOST_STEPS = 256
+
+_NO_WEIGHTS = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
 _NO_SUMS = np.empty((0, 0))
 
 
@@ -36,7 +38,7 @@ class Program(NamedTuple):
             last = n_tiles + len(tracer.steps) - 1 if tracer.steps else 0
             if (result.register, result.scale, result.offset) != (last, 1, 0):
                 tracer.record(programs.COPY, result)
-        except Exception:  # a true fault of the formula shows again in NumPy
+        except Exception:  # A true fault of the formula shows again in NumPy.
             return None
         steps, constants = np.array(tracer.steps, np.intp), np.array(tracer.constants, float)
         return cls(steps.reshape(-1, 3), constants.reshape(-1, 4))
@@ -44,19 +46,25 @@ class Program(NamedTuple):
     @property
     def cost(self) -> float:
         """Nanoseconds per value in float32, on a typical core."""
-        return float(np.where(self.steps[:, 0] < programs.DIVIDE, PLAIN_COST, FUNCTION_COST).sum())
+        is_plain = self.steps[:, 0] < programs.DIVIDE
+        return float(np.where(is_plain, costs.PLAIN_STEP, costs.FUNCTION_STEP).sum())
 
-    def apply(self, room: np.ndarray, height: int, width: int) -> np.ndarray:
-        """Overwrite the first tile of `room` with the result, and return it."""
+    def apply(self, buffer: np.ndarray, height: int, width: int) -> np.ndarray:
+        """Overwrite the first tile of `buffer` with the result, and return it."""
         if len(self.steps):
-            programs.finish(*self, room, height, width, *_NO_TERMS, _NO_SUMS, 0)
-        return room[:height, :width]
+            programs.run_program(*self, buffer, height, width, *_NO_WEIGHTS, _NO_SUMS, 0)
+        return buffer[:height, :width]
 
-    def reduce(
-        self, room: np.ndarray, width: int, terms: Sequence[np.ndarray], sums: np.ndarray, left: int
+    def add_sums(
+        self,
+        buffer: np.ndarray,
+        width: int,
+        weights: Sequence[np.ndarray],
+        sums: np.ndarray,
+        left: int,
     ) -> None:
-        """Add C' times the result to ``sums[:, left:]``, for the CSR matrix C in `terms`."""
-        programs.finish(*self, room, len(terms[0]) - 1, width, *terms, sums, left)
+        """Add C' times the result to ``sums[:, left:]``, for the CSR matrix C in `weights`."""
+        programs.run_program(*self, buffer, len(weights[0]) - 1, width, *weights, sums, left)
 
 
 class Tracer:
@@ -68,7 +76,7 @@ class Tracer:
         self.constants: list[tuple[float, float, float, float]] = []
 
     def record(self, operation: int, x: Symbol, y: Symbol | None = None) -> Symbol:
-        if len(self.steps) == LONGEST:
+        if len(self.steps) == MOST_STEPS:
             raise NotImplementedError
         y = x if y is None else y
         self.steps.append((operation, x.register, y.register))

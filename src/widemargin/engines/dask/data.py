@@ -13,6 +13,7 @@ import numpy as np
 
 from widemargin.engines.base import Engine
 from widemargin.engines.data import Data, LocalData
+from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
 from widemargin.runtime import thread_budget
 
 
@@ -29,7 +30,7 @@ class DaskData(Data):
 
     @cached_property
     def X(self) -> Any:
-        from widemargin.engines.dask.shards import Shards  # predicting needs no `distributed`
+        from widemargin.engines.dask.shards import Shards  # Predicting needs no `distributed`.
 
         shards = Shards(self.array.to_delayed().ravel(), self.check, self.array.shape[1])
         if shards.shape[0] == 0:
@@ -40,10 +41,12 @@ class DaskData(Data):
     def n_rows(self) -> int:  # type: ignore[override]
         return self.X.shape[0]
 
-    def engine(self, kernel: Any, shift: bool = False) -> Engine:
+    def engine(
+        self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
+    ) -> Engine:
         from widemargin.engines.dask.engine import ClusterEngine
 
-        return ClusterEngine(self.X, kernel, shift)
+        return ClusterEngine(self.X, kernel, shift, heuristics)
 
     def take(self, rows: np.ndarray) -> Any:
         return self.X.take(rows)
@@ -66,7 +69,7 @@ class DaskData(Data):
         shares = [None] * n_blocks if weights is None else np.split(weights, bounds[1:-1])
         moments = np.array(self.X.map(_moments, dict(enumerate(shares))))
         counts, means, variances = moments[moments[:, 0] > 0].T
-        means -= means[0]  # so that constant data has exactly no variance
+        means -= means[0]  # Constant data then has exactly no variance.
         between = np.square(means - np.average(means, weights=counts))
         return float(np.average(variances + between, weights=counts))
 
@@ -74,7 +77,7 @@ class DaskData(Data):
 def _apply(check: Callable[[Any], Any], like: np.ndarray, part: Any, frozen: bytes) -> np.ndarray:
     if part.shape[0] == 0:
         return like
-    with thread_budget(1):  # Dask runs a block on each of its threads
+    with thread_budget(1):  # Dask runs a block on each of its threads.
         return cloudpickle.loads(frozen)(check(part))
 
 

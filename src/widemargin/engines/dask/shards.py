@@ -38,7 +38,7 @@ class Block:
         return Block, (self.X,)
 
     def __sizeof__(self) -> int:
-        return int(2.5 * self.n_bytes)  # with an engine's copies in both precisions
+        return int(2.5 * self.n_bytes)  # This counts an engine's copies in both precisions.
 
 
 class Selection:
@@ -48,12 +48,12 @@ class Selection:
         chosen = np.zeros(bounds[-1], bool)
         chosen[rows] = True
         self.rows = np.flatnonzero(chosen)
-        self.order = np.searchsorted(self.rows, rows)  # from the blocks' order to the caller's
+        self.order = np.searchsorted(self.rows, rows)  # From the blocks' order to the caller's.
         used = np.flatnonzero(np.diff(np.searchsorted(self.rows, bounds))).tolist()
         self.masks = {at: np.packbits(chosen[bounds[at] : bounds[at + 1]]) for at in used}
 
 
-def positions(mask: np.ndarray) -> np.ndarray:
+def rows_in(mask: np.ndarray) -> np.ndarray:
     """Return the rows of a block that one mask of a `Selection` names."""
     return np.flatnonzero(np.unpackbits(mask))
 
@@ -102,7 +102,7 @@ class Shards:
     def _submit(
         self, function: Callable[..., Any], items: Mapping[int, Any], shared: tuple[Any, ...]
     ) -> list[distributed.Future]:
-        self._settle()
+        self._rebalance()
         teams: dict[str, list[int]] = {}
         for at in items:
             teams.setdefault(self.homes[at], []).append(at)
@@ -116,12 +116,12 @@ class Shards:
         return futures
 
     def _submit_at(self, worker: str, name: str, *call: Any) -> distributed.Future:
-        with large_graphs():  # weights and coefficients go with their task
+        with large_graphs():  # Weights and coefficients go with their task.
             return self.client.submit(
                 *call, key=_key(name), workers=[worker], allow_other_workers=True
             )
 
-    def _settle(self) -> None:
+    def _rebalance(self) -> None:
         """Even out the blocks, at the start and whenever a worker has come or gone."""
         workers = self.client.nthreads()
         if not workers or workers == self.workers:
@@ -136,16 +136,16 @@ class Shards:
 def balance(sizes: Sequence[int], homes: Sequence[str], threads: Mapping[str, int]) -> list[str]:
     """Give each worker rows in proportion to its threads, moving few blocks."""
     per_thread = sum(sizes) / sum(threads.values())
-    room = {worker: per_thread * count for worker, count in threads.items()}
+    spare = {worker: per_thread * count for worker, count in threads.items()}
     settled, homeless = list(homes), []
     for at in sorted(range(len(sizes)), key=lambda at: -sizes[at]):
-        if room.get(homes[at], 0) > sizes[at] / 2:
-            room[homes[at]] -= sizes[at]
+        if spare.get(homes[at], 0) > sizes[at] / 2:
+            spare[homes[at]] -= sizes[at]
         else:
             homeless.append(at)
     for at in homeless:
-        settled[at] = max(room, key=lambda worker: (room[worker], worker == homes[at]))
-        room[settled[at]] -= sizes[at]
+        settled[at] = max(spare, key=lambda worker: (spare[worker], worker == homes[at]))
+        spare[settled[at]] -= sizes[at]
     return settled
 
 
@@ -191,7 +191,7 @@ def _work(
 
 
 def _pick(block: Block, mask: np.ndarray) -> Any:
-    return block.X[positions(mask)]
+    return block.X[rows_in(mask)]
 
 
 def _join(*answers: dict[int, Any]) -> Any:

@@ -24,7 +24,7 @@ from tests.engines.contract import (
     problem,
     rows_for_any_kernel,
 )
-from widemargin.engines import together
+from widemargin.engines import EngineHeuristics, together
 from widemargin.runtime import spread_map
 
 distributed = pytest.importorskip("distributed")
@@ -34,7 +34,9 @@ import dask.dataframe as dd  # noqa: E402
 
 from widemargin.engines.dask import shards  # noqa: E402
 from widemargin.engines.dask.data import DaskData  # noqa: E402
-from widemargin.engines.dask.engine import ClusterEngine  # noqa: E402
+
+# A few hundred rows are then too many for the driver.
+SMALL_DRIVER = EngineHeuristics(driver_rows=64)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -53,12 +55,6 @@ def client():
         yield client
 
 
-@pytest.fixture
-def small_rounds(monkeypatch):
-    """Make a few hundred rows too many for the driver."""
-    monkeypatch.setattr(ClusterEngine, "working_set", 64)
-
-
 def blocks(X, n_blocks=3):
     return da.from_array(X, chunks=(len(X) // n_blocks + 1, *X.shape[1:]))
 
@@ -71,23 +67,21 @@ def _dot(X, Y=None):
     return X @ (X if Y is None else Y).T
 
 
-@pytest.mark.usefixtures("small_rounds")
 @pytest.mark.parametrize(
     "kernel", [*KERNELS[:3], KERNELS[6], KERNELS[-1], _dot], ids=lambda k: type(k).__name__
 )
 def test_contract_on_the_workers_and_on_the_driver(kernel):
     X = rows_for_any_kernel(200)
-    engine = data_for(blocks(X)).engine(kernel)
+    engine = data_for(blocks(X)).engine(kernel, heuristics=SMALL_DRIVER)
     assert_contract(engine, kernel(X), 150)
     assert_contract(engine, kernel(X), 30)
 
 
-@pytest.mark.usefixtures("small_rounds")
 @pytest.mark.parametrize("kernel", KERNELS[:2], ids=lambda k: type(k).__name__)
 def test_sparse_blocks_with_different_columns(kernel):
     X = sp.random_array((200, 900), density=0.01, format="csr", random_state=0)
     parts = da.from_array(X, chunks=(70, -1), asarray=False)
-    assert_contract(data_for(parts).engine(kernel), kernel(X), 150)
+    assert_contract(data_for(parts).engine(kernel, heuristics=SMALL_DRIVER), kernel(X), 150)
 
 
 @pytest.mark.parametrize(
@@ -99,17 +93,21 @@ def test_fits_match_the_local_ones(model):
     X, labels, targets = problem(3600)
     y = labels if is_classifier(model) else targets if is_regressor(model) else None
     weights = np.arange(len(X)) % 3 * 1.0
+    model = clone(model).set_params(tol=1e-7)
     local = clone(model).fit(X, y, weights)
     model = clone(model).fit(blocks(X), y if y is None else blocks(y, 2), blocks(weights))
     assert reference.violation(model, X, y, weights) <= model.kkt_violation_ + 1e-12 <= model.tol
     assert model.gamma_ == pytest.approx(local.gamma_, rel=1e-12)
     assert model.shape_fit_ == X.shape
-    assert_allclose(model.expansion_(X), local.expansion_(X), atol=0.01)
+    assert_allclose(model.expansion_(X), local.expansion_(X), atol=1e-4)
 
 
-@pytest.mark.usefixtures("small_rounds")
 def test_blocks_agree_on_a_linear_kernels_origin():
     X, y, _ = problem(200)
+    engine = data_for(blocks(X + 1e5)).engine(wm.kernels.Linear(), True, SMALL_DRIVER)
+    centred = X + 1e5 - engine.origin[1]
+    assert_contract(engine, centred @ centred.T, 150)
+    assert engine.rank == 4
     shifted = wm.SVC(kernel="linear").fit(blocks(X + 1e5), y).decision_function(X + 1e5)
     assert_allclose(shifted, wm.SVC(kernel="linear").fit(X, y).decision_function(X), atol=1e-4)
 
@@ -135,12 +133,12 @@ def test_a_frame_with_unknown_and_empty_partitions():
     frame = dd.from_pandas(table, npartitions=4)
     frame, table = frame[frame.keep], table[table.keep]
     features, local_features = frame[list("abcd")], table[list("abcd")]
-    model = wm.SVC(probability=True, random_state=0).fit(features, frame.label)
+    model = wm.SVC(probability=True, random_state=0, tol=1e-7).fit(features, frame.label)
     local = clone(model).fit(local_features, table.label)
     assert_array_equal(model.feature_names_in_, list("abcd"))
     assert_array_equal(model.predict(features).compute(), local.predict(local_features))
     chances = model.predict_proba(features).compute()
-    assert_allclose(chances, local.predict_proba(local_features), atol=0.01)
+    assert_allclose(chances, local.predict_proba(local_features), atol=1e-4)
     assert model.score(features, frame.label) == local.score(local_features, table.label)
     with pytest.raises(ValueError, match="feature names should match"):
         model.predict(frame[list("bacd")])

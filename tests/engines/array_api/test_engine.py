@@ -19,22 +19,21 @@ from tests.engines.contract import (
     problem,
     rows_for_any_kernel,
 )
-from widemargin.engines import ArrayData, DeviceRows
-from widemargin.engines.array_api import engine as array
+from widemargin.engines import ArrayData, DeviceRows, EngineHeuristics
+from widemargin.engines.array_api import precision
 from widemargin.engines.array_api.device import Device
 
 DEVICE = Device(xp, xp.Device("device1"))
+SMALL_TILES = EngineHeuristics(device_tile_values=400)
 put, get = DEVICE.put, DEVICE.get
 
 
 def engine_for(X, kernel):
-    return ArrayData(DeviceRows(DEVICE, put(X))).engine(kernel)
+    return ArrayData(DeviceRows(DEVICE, put(X))).engine(kernel, heuristics=SMALL_TILES)
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: type(kernel).__name__)
-def test_contract_across_tiles(kernel, monkeypatch):
-    monkeypatch.setattr(array, "TILE_ROWS", 31)
-    monkeypatch.setattr(array, "TILE_CENTRES", 20)
+def test_contract_across_tiles(kernel):
     X = rows_for_any_kernel(150)
     assert_contract(engine_for(X, kernel), kernel(X), 70)
 
@@ -55,11 +54,12 @@ def test_fits_match_the_cpu(model):
     X, labels, targets = problem(500, n_classes=3)
     y = labels if is_classifier(model) else targets if is_regressor(model) else None
     weights = np.arange(500) % 3 * 1.0
+    model = clone(model).set_params(tol=1e-7)
     local = clone(model).fit(X, y, weights)
     model = clone(model).fit(put(X), y if y is None else put(y), put(weights))
     assert reference.violation(model, X, y, weights) <= model.kkt_violation_ + 1e-12 <= model.tol
     assert model.gamma_ == pytest.approx(local.gamma_, rel=1e-12)
-    assert_allclose(reference.decisions(model, X, X), reference.decisions(local, X, X), atol=0.01)
+    assert_allclose(reference.decisions(model, X, X), reference.decisions(local, X, X), atol=1e-4)
     predicted = model.predict(put(X))
     assert predicted.device == DEVICE.name
     assert_allclose(get(predicted), model.predict(X), atol=1e-9)
@@ -100,7 +100,10 @@ def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
 
     monkeypatch.setattr(kind, "__matmul__", tf32)
     X, y, _ = problem(2200)
-    model = wm.SVC(C=3).fit(put(X), y)
+    precision.warn_of_reduced_precision.cache_clear()
+    with pytest.warns(UserWarning, match="TF32") as warned:
+        model = wm.SVC(C=3).fit(put(X), y)
+    assert len(warned) == 1
     assert len(calls) > honest_calls
     assert reference.violation(model, X, y) <= model.kkt_violation_ + 1e-12 <= model.tol
     assert_array_equal(get(model.predict(put(X))), model.decision_function(X) >= 0)

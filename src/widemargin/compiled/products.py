@@ -1,0 +1,171 @@
+"""Submatrices of K, and products with K, from loops over tiles.
+
+These are the outer loops of a matrix product in the manner of BLIS. One side is packed a *chunk* at
+a time, and the chunk stays in the second-level cache while the other side passes in batches. A
+product never writes a kernel value beyond the first-level cache.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.compiled.hints import keep_loops_as_written
+from widemargin.compiled.hybrid import HybridMatrix
+from widemargin.compiled.jit import Array1D, Array2D, Real, inline, inner, loop
+from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
+from widemargin.compiled.tiles import (
+    BATCH,
+    RUN,
+    add_weighted_sum,
+    write_mapped,
+    write_metric,
+    write_rare_overlaps,
+)
+from widemargin.compiled.vectors import add_to, fma, lanes_of, load, room_on_stack, splat
+
+
+class Coefficients(NamedTuple):
+    """A CSC matrix with sorted indices. Its rows are centres, and its columns are outputs."""
+
+    indptr: Array1D[np.intp]
+    indices: Array1D[np.intp]
+    data: Array1D[np.float64]
+
+
+@inner
+def write_against_packed(
+    X: HybridMatrix,
+    rows: np.ndarray,
+    params: KernelParams,
+    packed: PackedRows,
+    n_packed: int,
+    out: np.ndarray,
+    left: int,
+) -> None:
+    """Set ``out[i, left + j]`` to k(X[rows[i]], packed row j)."""
+    keep_loops_as_written()
+    tile, lanes = room_on_stack(out, BATCH), lanes_of(out)
+    for top in range(0, len(rows), BATCH):
+        batch, target = rows[top : top + BATCH], out[top:]
+        if params.n_rare:
+            write_rare_overlaps(X, batch, params, packed, n_packed, target, left)
+        for j in range(0, n_packed, lanes):
+            write_metric(X, batch, params, packed.panels[j // lanes], target, left + j, tile)
+            write_mapped(params, tile, len(batch), target, left + j)
+
+
+@loop()
+def write_submatrix(
+    X: HybridMatrix,
+    rows: Array1D[np.intp],
+    Z: HybridMatrix,
+    centres: Array1D[np.intp],
+    params: KernelParams,
+    packed: PackedRows,
+    is_packed: bool,
+    out: Array2D[Real],
+    left: int,
+) -> None:
+    """Set ``out[i, left + j]`` to k(X[rows[i]], Z[centres[j]]).
+
+    If `is_packed`, an earlier call has left all of these centres in `packed`.
+    """
+    capacity = len(packed.panels) * lanes_of(out)
+    for start in range(0, len(centres), capacity):
+        chunk = centres[start : start + capacity]
+        if not is_packed:
+            pack_rows(Z, chunk, params, packed)
+        write_against_packed(X, rows, params, packed, len(chunk), out, left + start)
+
+
+@inline
+def _add_to_outputs(
+    tile: np.ndarray,
+    first_centre: int,
+    coefficients: Coefficients,
+    cursors: np.ndarray,
+    advance: bool,
+    out: np.ndarray,
+    left: int,
+) -> None:
+    """Add to each output the terms of the batch of centres whose kernel values are in `tile`.
+
+    `cursors` holds each output's first entry for this batch, and may `advance` to the next batch.
+    """
+    keep_loops_as_written()
+    indptr, indices, data = coefficients
+    for output in range(len(cursors)):
+        start = stop = cursors[output]
+        while stop < indptr[output + 1] and indices[np.uintp(stop)] < first_centre + BATCH:
+            stop += 1
+        if start == stop:
+            continue
+        total = splat(tile, 0)
+        for run_start in range(start, stop, RUN):
+            run = splat(tile, 0)
+            for entry in range(run_start, min(run_start + RUN, stop)):
+                values = load(tile, indices[np.uintp(entry)] - first_centre, 0)
+                run = fma(values, splat(tile, data[np.uintp(entry)]), run)
+            total = total + run
+        add_to(out, output, left, total)
+        if advance:
+            cursors[output] = stop
+
+
+@loop()
+def add_products(
+    X: HybridMatrix,
+    rows: Array1D[np.intp],
+    Z: HybridMatrix,
+    centres: Array1D[np.intp],
+    coefficients: Coefficients,
+    params: KernelParams,
+    packed: PackedRows,
+    rare: Array2D[Real],
+    cursors: Array1D[np.intp],
+    out: Array2D[np.float64],
+    left: int,
+) -> None:
+    """Add Σⱼ k(X[rows[i]], Z[centres[j]]) coefficients[j, o] to ``out[o, left + i]``.
+
+    `rare` is a buffer for the overlaps of a batch and a chunk, and `cursors` one for each output.
+    """
+    keep_loops_as_written()
+    tile = room_on_stack(packed.panels, BATCH)
+    lanes = lanes_of(tile)
+    capacity = len(packed.panels) * lanes
+    is_vector = len(cursors) == 1 and len(coefficients.data) == len(centres)
+    zero = np.intp(0)  # A literal would compile a second copy of each function that takes it.
+    for start in range(0, len(rows), capacity):
+        chunk = rows[start : start + capacity]
+        pack_rows(X, chunk, params, packed)
+        for output in range(len(cursors)):
+            cursors[output] = coefficients.indptr[output]
+        for first in range(0, len(centres), BATCH):
+            batch = centres[first : first + BATCH]
+            if params.n_rare:
+                write_rare_overlaps(Z, batch, params, packed, len(chunk), rare, zero)
+            for i in range(0, len(chunk), lanes):
+                write_metric(Z, batch, params, packed.panels[i // lanes], rare, i, tile)
+                column = left + start + i
+                if is_vector:
+                    weights = coefficients.data[first : first + BATCH]
+                    add_weighted_sum(params, tile, weights, out, column)
+                else:
+                    write_mapped(params, tile, len(batch), tile, zero)
+                    is_last = i + lanes >= len(chunk)
+                    _add_to_outputs(tile, first, coefficients, cursors, is_last, out, column)
+
+
+@loop(nogil=False, reorder=True)
+def multiply_stored(K: Array2D[Real], coefficients: Coefficients, out: Array2D[np.float64]) -> None:
+    """Set `out` to (K @ coefficients)', for a K of a few rows."""
+    indptr, indices, data = coefficients
+    for output in range(len(out)):
+        for i in range(len(K)):
+            total = 0.0
+            for entry in range(indptr[output], indptr[output + 1]):
+                total += data[np.uintp(entry)] * K[i, np.uintp(indices[np.uintp(entry)])]
+            out[output, i] = total

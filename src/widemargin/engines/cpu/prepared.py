@@ -1,0 +1,81 @@
+"""Data rows in a layout, with their float32 copy and their lengths, each made when first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from widemargin.compiled.duplicates import find_duplicates
+from widemargin.compiled.hybrid import HybridMatrix
+
+
+class PreparedRows:
+    """The shifted rows of one matrix. `exact` holds them in float64."""
+
+    def __init__(self, exact: HybridMatrix, metric: str) -> None:
+        self.exact = exact
+        self.metric = metric
+        self._matrices = {(True, False): exact}
+
+    def __len__(self) -> int:
+        return len(self.exact.norms)
+
+    def matrix(self, float64: bool, expanded: bool) -> HybridMatrix:
+        """Return the rows in a precision. If `expanded`, norms count the dense columns too."""
+        key = float64, expanded
+        if key not in self._matrices:
+            dense, indptr, positions, values, norms = self.exact
+            if expanded:
+                norms = self.squared_lengths
+            if not float64:
+                with np.errstate(over="ignore"):  # The error bound is then infinite.
+                    dense, values, norms = (a.astype(np.float32) for a in (dense, values, norms))
+            self._matrices[key] = HybridMatrix(dense, indptr, positions, values, norms)
+        return self._matrices[key]
+
+    @cached_property
+    def squared_lengths(self) -> np.ndarray:
+        """Each row's squared Euclidean length."""
+        dense, indptr, _, values, norms = self.exact
+        with np.errstate(over="ignore"):
+            lengths = np.einsum("ij,ij->i", dense, dense)
+            if self.metric == "sqeuclidean":
+                lengths += norms
+            elif len(values):
+                filled = np.flatnonzero(np.diff(indptr[::2]))
+                lengths[filled] += np.add.reduceat(values * values, indptr[2 * filled])
+        return lengths
+
+    @cached_property
+    def largest_squared_length(self) -> float:
+        return float(self.squared_lengths.max(initial=0))
+
+    @cached_property
+    def largest_sparse_norm(self) -> float:
+        """The largest norm of a row outside the dense columns."""
+        return float(self.exact.norms.max(initial=0))
+
+    def metric_with_itself(self) -> np.ndarray:
+        """Return the metric between each row and itself."""
+        return self.squared_lengths if self.metric == "dot" else np.zeros(len(self))
+
+    def most_rare_entries(self, rows: np.ndarray, count: int) -> int:
+        """Bound the rare entries in any `count` of the `rows`."""
+        counts, largest = self._rare_counts
+        return min(int(counts[rows].sum()), count * largest)
+
+    @cached_property
+    def _rare_counts(self) -> tuple[np.ndarray, int]:
+        counts = self.exact.indptr[2::2] - self.exact.indptr[1::2]
+        return counts, int(counts.max(initial=0))
+
+    def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
+        """Return for each row the first with equal features and label, or None if all differ."""
+        dense, indptr, positions, values, _ = self.exact
+        table = np.full(2 << len(self).bit_length(), -1, np.int32)
+        first = np.empty(len(self), np.intp)
+        labels = np.add(labels, 0.0, dtype=np.float64)  # Adding 0.0 also turns -0.0 into 0.0.
+        bits = dense.view(np.uint64), indptr, positions, values.view(np.uint64)
+        n_distinct = find_duplicates(*bits, labels.view(np.uint64), table, first)
+        return None if n_distinct == len(self) else first

@@ -1,0 +1,96 @@
+"""Bounds on the rounding of the compiled tiles.
+
+Errors are counted in units of u, which is 2⁻²⁴ in float32 and 2⁻⁵³ in float64. Those of different
+centres are added as if they all had one sign. Within one kernel value, the errors of its n terms
+are taken to grow as √n (Higham and Mary, 2019).
+
+For a decay k = 2⁻ᵗ, an error in t is a relative error in k. It has three sources: the sum over
+features, which is in proportion to t; the rounding of the stored rows, in proportion to the root of
+t times their length; and, where a distance is taken from norms, those norms.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from widemargin.compiled.tiles import BATCH, DECAY, RUN
+from widemargin.engines.cpu.prepared import PreparedRows
+from widemargin.engines.cpu.tiler import Tiler
+
+FLOAT32_UNIT = 2.0**-24
+FLOAT64_UNIT = 2.0**-53
+# Float32 serves squared lengths and scales between this and its inverse, so that their products
+# neither overflow nor become subnormal.
+SAFE_SCALE = 1e12
+# It serves kernel values between this and its inverse, which leaves space for the coefficients.
+SAFE_VALUE = 1e20
+# The units lost in the sum over a batch of centres. Equal terms round alike, so the errors of a run
+# and of the sum of runs grow with their length, and not with its root.
+BATCH_SUM = (RUN + BATCH / RUN) / 3
+# The units lost in the exponential's polynomial, and in rounding a coefficient.
+EXPONENTIAL = 4
+# Bounds for each row are taken from float32 sums, and hold while those are right to this share.
+LARGEST_RELATIVE_ERROR = 1e-2
+
+
+def magnitude(tiler: Tiler, squared_length: float) -> float:
+    """Bound the kernel's values between rows that are no longer than this."""
+    opcode, scale, offset, degree = tiler.map
+    if opcode == DECAY:
+        return 1.0 if math.isfinite(4 * scale * squared_length) else math.inf
+    try:
+        return (abs(scale) * squared_length + abs(offset)) ** degree
+    except OverflowError:
+        return math.inf
+
+
+def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64: bool) -> float:
+    """Bound the error of any row's product, for each unit of absolute coefficient."""
+    layout, (opcode, scale, _, degree) = tiler.layout, tiler.map
+    unit = FLOAT64_UNIT if float64 else FLOAT32_UNIT
+    length = max(rows.largest_squared_length, centres.largest_squared_length)
+    if not (float64 or (1 / SAFE_SCALE < length < SAFE_SCALE and abs(scale) < SAFE_SCALE)):
+        return math.inf
+    feature_sum = 1 + math.sqrt(layout.n_terms)
+    if opcode != DECAY:
+        size = magnitude(tiler, length)
+        if not (float64 or 1 / SAFE_VALUE < size < SAFE_VALUE):
+            return math.inf
+        return unit * size * (2 + BATCH_SUM + degree * feature_sum)
+    # The terms that grow with t are at their worst, since t 2⁻ᵗ is at most about a half.
+    rate = -scale
+    if layout.metric == "sqeuclidean":
+        stored = math.sqrt(rate * length)
+    else:
+        stored = rate * math.sqrt(length * layout.width)
+    sparse_norm = max(rows.largest_sparse_norm, centres.largest_sparse_norm)
+    norms = rate * (length if tiler.expanded else sparse_norm) * (2 + feature_sum)
+    return unit * (EXPONENTIAL + 2 + BATCH_SUM + feature_sum / 2 + 2 * stored + norms)
+
+
+def rbf_row_errors(
+    tiler: Tiler, data: PreparedRows, rows: np.ndarray, absolute_sums: np.ndarray, mass: float
+) -> np.ndarray:
+    """Bound the float32 error of each row's sum Σ b k, given Σ |b| k and the `mass` Σ |b|.
+
+    Here k = exp(−t) and t = γ ‖x − z‖². A centre enters the error only through t, because its
+    length is at most the row's plus their distance. So no far centre loosens a row's bound. The
+    mean of t, weighted by |b| k, is at most log(Σ |b| / Σ |b| k), since −k log k is concave.
+    """
+    layout, gamma = tiler.layout, -tiler.map.scale * math.log(2)
+    feature_sum = 3 + math.sqrt(layout.n_terms)
+    # Values that are too small for float32 were dropped.
+    sums = absolute_sums * (1 + 2 * LARGEST_RELATIVE_ERROR) + mass * 2.0**-70
+    t = np.log(np.maximum(mass / sums, math.e))  # From 1 on, sums × t grows with the sums.
+    lengths = gamma * data.squared_lengths[rows]
+    stored = 2 * t + 4 * np.sqrt(t * lengths)
+    if tiler.expanded:
+        summed = feature_sum * (1.5 * lengths + t)
+    elif layout.sparse:
+        summed = feature_sum * (3 * gamma * data.exact.norms[rows] + 3 * t)
+    else:
+        summed = feature_sum * t
+    relative = FLOAT32_UNIT * (EXPONENTIAL + BATCH_SUM + stored + summed)
+    return np.where(relative < LARGEST_RELATIVE_ERROR, relative * sums + mass * 2.0**-70, np.inf)
