@@ -139,5 +139,5 @@ def _floor(model: Any, X: Any) -> float:
     with thread_budget(None):
         product = LocalData(X).engine(model.kernel_).restrict(rows)
         call = partial(product, centres, np.ones(len(centres)), False)
-        call()  # packs the rows
+        call()  # makes the float32 copy
         return best_time(call, PREDICT_SECONDS) * X.shape[0] / len(rows)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
 
-# Heading: the key in a row and its format. Only ratios, marked by "x", get a geometric mean.
+# Heading: the key in a row and its format. Only ratios, marked by "x", get a mean and a median.
 COLUMNS = {
     "Fit, s": ("fit", "{:.3g}"),
     "Peer, s": ("peer_fit", "{:.3g}"),
@@ -42,16 +43,19 @@ def rows(report: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return table
 
 
-def means(table: dict[str, dict[str, Any]]) -> dict[str, float]:
-    """Return the geometric mean of each ratio, over the workloads that have it."""
+def means(
+    table: dict[str, dict[str, Any]], average: Callable[[Any], float] = geometric_mean
+) -> dict[str, float]:
+    """Return an average of each ratio, over the workloads that have it."""
     ratios = {key for row in table.values() for key in row if key.endswith("_ratio")}
-    return {key: geometric_mean(r[key] for r in table.values() if key in r) for key in ratios}
+    return {key: average([r[key] for r in table.values() if key in r]) for key in ratios}
 
 
 def print_table(report: dict[str, Any]) -> None:
     """Print a Markdown table, and the machine."""
     table = rows(report)
-    table["geometric mean"] = means(table)
+    averages = {"geometric mean": geometric_mean, "median": median, "least": min}
+    table |= {name: means(table, average) for name, average in averages.items()}
     columns = [["Workload", *table]] + [
         [heading, *(form.format(row[key]) if key in row else "" for row in table.values())]
         for heading, (key, form) in COLUMNS.items()
@@ -89,7 +93,8 @@ def draw_chart(report: dict[str, Any], path: Path) -> None:
         bars = ax.barh(names, ratios - 1, left=1, color=np.where(ratios < 1, "C3", "C0"))
         ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3, fontsize=8)
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(xscale="log", title=f"{step}: geometric mean {geometric_mean(ratios):.1f}×")
+        averages = f"geometric mean {geometric_mean(ratios):.1f}×, median {median(ratios):.1f}×"
+        ax.set(xscale="log", title=f"{step}: {averages}")
         ax.set_xlabel("times faster than the fastest peer")
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")

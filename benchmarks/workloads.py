@@ -1,4 +1,4 @@
-"""The problems that the benchmarks time: 20 on public data, and a few that are generated.
+"""The problems that the benchmarks time: 26 on public data, and a few that are generated.
 
 A public set is one file, ``NAME.npz``, with the unscaled arrays ``X_train``, ``y_train``,
 ``X_test`` and ``y_test``. A sparse matrix is stored as its CSR parts: ``X_train_data``,
@@ -24,6 +24,7 @@ PREPARATIONS: dict[str, Callable[[], Any]] = {
     "unit": MinMaxScaler,
     "pixels": lambda: FunctionTransformer(lambda X: X / 255),
     "dense": lambda: FunctionTransformer(lambda X: X.toarray()),
+    "rotated": lambda: FunctionTransformer(_rotated),
 }
 
 
@@ -44,7 +45,7 @@ class Workload:
     parameters: dict[str, Any]
     preparation: str | None = None
     estimator: str = "SVC"
-    positive: int | None = None  # this label against all the others
+    positive: tuple[int, ...] | None = None  # these labels against all the others
     n_rows: int | None = None
     peers: tuple[str, ...] = (INTELEX,)  # those not known to be far behind, the likeliest first
 
@@ -74,7 +75,9 @@ class Workload:
     def _targets(self, y: np.ndarray, training: np.ndarray) -> np.ndarray:
         if self.estimator.endswith("SVR"):
             return (y - training.mean()) / training.std()
-        return y.astype(int) if self.positive is None else np.where(y == self.positive, 1, -1)
+        return (
+            y.astype(int) if self.positive is None else np.where(np.isin(y, self.positive), 1, -1)
+        )
 
 
 def _read(file: Any, key: str) -> Any:
@@ -84,6 +87,12 @@ def _read(file: Any, key: str) -> Any:
     indices, starts = (file[f"{key}_{part}"].astype(np.int32) for part in ("indices", "indptr"))
     values = file[f"{key}_data"].astype(np.float64)
     return sp.csr_matrix((values, indices, starts), shape=tuple(file[f"{key}_shape"]))
+
+
+def _rotated(pixels: np.ndarray) -> np.ndarray:
+    """Turn images by one random rotation, which keeps their distances and leaves no zeros."""
+    normal = np.random.default_rng(0).normal(size=(pixels.shape[1],) * 2)
+    return pixels @ (np.linalg.qr(normal)[0] / 255)
 
 
 def checkerboard(
@@ -122,8 +131,8 @@ PUBLIC = {
     "a9a": Workload("a9a", {"C": 1, "gamma": 0.05}, "dense"),
     "ijcnn1": Workload("ijcnn1", {"C": 32, "gamma": 2}),
     "codrna": Workload("codrna", {"C": 8, "gamma": 0.125}),
-    "skin": Workload("skin", {"C": 10, "gamma": 1}, "standard", positive=1, peers=_BOTH),
-    "covtype": Workload("covtype", {"C": 32, "gamma": 32}, "unit", positive=2),
+    "skin": Workload("skin", {"C": 10, "gamma": 1}, "standard", positive=(1,), peers=_BOTH),
+    "covtype": Workload("covtype", {"C": 32, "gamma": 32}, "unit", positive=(2,)),
     "magic-hard": Workload("magic", {"C": 1000, "gamma": 0.1}, "standard"),
     "letter": Workload("letter", {"C": 16, "gamma": 0.125}, "standard", peers=_SKLEARN_FIRST),
     "usps": Workload("usps", {"C": 10, "gamma": 0.008}, peers=_SKLEARN_FIRST),
@@ -140,6 +149,16 @@ PUBLIC = {
     "ijcnn1-oneclass": Workload(
         "ijcnn1", {"nu": 0.1, "gamma": 2}, estimator="OneClassSVM", peers=(SKLEARN,)
     ),
+    "mnist-dense": Workload("mnist", {"C": 10, "gamma": 0.02}, "rotated", n_rows=12_000),
+    "covtype-noisy": Workload(
+        "covtype", {"C": 10, "gamma": 0.05}, "standard", positive=(2,), n_rows=20_000
+    ),
+    "usps-binary": Workload("usps", {"C": 10, "gamma": 0.008}, positive=(1, 3, 5, 7, 9)),
+    "usps-poly": Workload(
+        "usps", {"kernel": "poly", "degree": 2, "coef0": 1}, n_rows=2500, peers=_BOTH
+    ),
+    "a9a-4000": Workload("a9a", {"C": 10, "gamma": 0.05}, n_rows=4000, peers=_BOTH),
+    "abalone-svr": Workload("abalone", {"C": 10, "gamma": 0.1}, "standard", "SVR", peers=_BOTH),
     "small-200": Workload("magic", _MAGIC, "standard", n_rows=200, peers=_BOTH),
     "small-2000": Workload("magic", _MAGIC, "standard", n_rows=2000, peers=_BOTH),
 }

@@ -24,7 +24,7 @@ def test_the_tiled_check_equals_the_reference(name, storage, monkeypatch):
 def test_a_public_set_is_scaled_by_its_training_rows(tmp_path):
     X = np.array([[0], [2], [4], [100]], np.uint8)
     np.savez(tmp_path / "set.npz", X_train=X, y_train=[1, 2, 3, 1], X_test=X[3:], y_test=[2])
-    data = Workload("set", {}, "unit", positive=2, n_rows=3).load(tmp_path)
+    data = Workload("set", {}, "unit", positive=(2,), n_rows=3).load(tmp_path)
     assert [part.ravel().tolist() for part in data] == [[0, 0.5, 1], [-1, 1, -1], [25], [1]]
 
 
