@@ -85,3 +85,25 @@ def test_noise_on_centred_columns_does_not_blame_the_kernel():
     X, _ = problem(wm.SVC, 600)
     y = np.random.default_rng(1).random(600) < 0.1
     assert not wm.SVC().fit(X, y).predict(X).any()
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize("rows", [np.s_[:], np.s_[5]], ids=["a price", "one outlier"])
+def test_large_values_that_set_gamma_warn(kind, kernel, rows):
+    X, y = problem(kind, 300)
+    X[rows, 3] = 1e5 * np.exp(X[rows, 3])
+    with pytest.warns(KernelWarning, match="nearly constant.*column 3"):
+        assert kind(kernel=kernel).fit(X, y).score(X, y) < (0.65 if kind is wm.SVC else 0.1)
+
+
+@each_storage
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("spread", [0, 0.05])
+def test_targets_inside_the_tube_give_a_constant(store, kernel, spread, recwarn):
+    X, _ = problem(wm.SVR)
+    model = wm.SVR(kernel=kernel).fit(store(X), 7 + spread * np.linspace(-1, 1, len(X)))
+    assert ["lower epsilon" in str(warning.message) for warning in recwarn] == [True] * (spread > 0)
+    assert model.support_vectors_.shape == (0, 4)
+    np.testing.assert_allclose(model.predict(X), 7)
+    assert kernel != "linear" or not reference.dense(model.coef_).any()

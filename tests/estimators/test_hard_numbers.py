@@ -173,17 +173,6 @@ def test_an_infeasible_nu_is_refused_before_any_kernel_work():
     assert reference.violation(wm.NuSVC(nu=0.1).fit(X, y), X, y) <= 1e-3
 
 
-@each_storage
-@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
-@pytest.mark.parametrize("spread", [0, 0.05])
-def test_targets_inside_the_tube_give_a_constant(store, kernel, spread):
-    X, _ = problem(wm.SVR)
-    model = wm.SVR(kernel=kernel).fit(store(X), 7 + spread * np.linspace(-1, 1, len(X)))
-    assert model.support_vectors_.shape == (0, 4)
-    np.testing.assert_allclose(model.predict(X), 7)
-    assert kernel != "linear" or not reference.dense(model.coef_).any()
-
-
 @each_estimator
 @pytest.mark.parametrize("scale", [1e-100, 1e-20, 1e20, 1e100])
 def test_gamma_scale_makes_the_units_irrelevant(kind, scale):

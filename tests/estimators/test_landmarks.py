@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from tests import reference
+from widemargin.estimators import KernelWarning
 
 
 def labelled(n_rows=600, n_classes=2, seed=0, width=4):
@@ -199,7 +200,8 @@ def test_one_wild_target_does_not_loosen_the_fit():
 
 def test_targets_within_epsilon_give_a_constant():
     X, y = measured()
-    model = wm.LandmarkSVR(30, epsilon=10).fit(X, y)
+    with pytest.warns(KernelWarning, match="lower epsilon"):
+        model = wm.LandmarkSVR(30, epsilon=10).fit(X, y)
     assert len(model.support_) == 0
     assert np.abs(model.predict(X) - y).max() <= 10
 

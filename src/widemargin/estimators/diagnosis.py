@@ -13,10 +13,11 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
+from widemargin.estimators.large_columns import typical_spread
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.sample import Sample
-from widemargin.kernels import Kernel, Sigmoid
+from widemargin.kernels import RBF, Kernel, Polynomial, Sigmoid
 from widemargin.messages import warn
 from widemargin.solver import Status
 from widemargin.solver.sampling import Subsampler
@@ -30,11 +31,13 @@ SCORED_ROWS = 500
 FLAT_DECISION = 0.1
 # A kernel counts as constant if its values vary by less than this share of their size.
 FLAT_KERNEL = 0.01
-# With gamma="scale" and centred columns, two rows' kernel value is under half a row's with itself.
-# Above this share, offsets have inflated the variance that gamma comes from.
-WIDE_KERNEL = 0.7
+# gamma="scale" is 1 / (n_features × a variance). If that variance is over this many times a typical
+# column's squared spread, then offsets, outliers or large columns have inflated it.
+INFLATED = 15
+# In a model that has collapsed, ‖w‖² is under this share of Σ|b|, and the loss makes up the rest.
+MOSTLY_LOSS = 0.2
 # A model has collapsed if it makes at least this share of a constant's error on its training rows.
-COLLAPSED = 0.8
+COLLAPSED = 0.85
 # With less than this for C times the rows, a model collapses whatever its kernel.
 LEAST_TOTAL_C = 1
 # Under an identity kernel ‖w‖² = Σ b². The kernel is probed if the two agree within this share, or
@@ -147,7 +150,7 @@ def warn_if_useless(
 ) -> None:
     """Warn if a finished model is unlikely to predict well, and name the cause."""
     if is_regressor(estimator):
-        _warn_if_targets_dwarf_C(estimator, outputs, sample.targets[sample.rows])
+        _warn_if_targets_are_unscaled(estimator, outputs, sample.targets[sample.rows])
     if not isinstance(estimator.kernel_, Kernel) or len(sample.rows) < FEWEST_ROWS:
         return
     if fault := _kernel_fault(estimator, outputs, data, engine, sample):
@@ -164,17 +167,23 @@ def _kernel_fault(
     The kernel is probed only if the largest output has the marks of a bad one.
     """
     largest = int(outputs.lengths.argmax())
-    sum_of_squares = float(np.square(outputs.coefficients[outputs.span(largest)]).sum())
+    b = outputs.coefficients[outputs.span(largest)]
+    sum_of_squares = float(np.square(b).sum())
     if sum_of_squares == 0:
         return None
     squared_norm = outputs.squared_norms[largest]
-    flat = outputs.swings[largest] < FLAT_DECISION * estimator._spread(sample)
+    spread = estimator._spread(sample)
+    mostly_loss = squared_norm < MOSTLY_LOSS * spread * np.abs(b).sum()
+    if mostly_loss and _scale_is_inflated(estimator, data, sample):
+        cause = "The kernel is nearly constant along most columns, under gamma='scale'"
+        if _collapsed(estimator, data, sample):
+            return cause, "raise"
+    flat = outputs.swings[largest] < FLAT_DECISION * spread
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
-    scaled = estimator.gamma == "scale" and estimator.gamma_ > 0
     all_support = outputs.counts[largest] > NEARLY_ALL * outputs.lengths[largest]
     allowed = LIKE_IDENTITY_IF_ALL_SUPPORT if all_support else LIKE_IDENTITY
     like_identity = abs(squared_norm / sum_of_squares - 1) < allowed
-    if not (flat or sigmoid or scaled or like_identity):
+    if not (flat or sigmoid or like_identity):
         return None
 
     probes = _probes(sample.rows)
@@ -182,13 +191,18 @@ def _kernel_fault(
     saturated = NEARLY_SATURATED if flat or squared_norm < 0 else SATURATED
     if sigmoid and np.median(np.abs(K)) > saturated:
         return "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows", "lower"
-    constant = flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max()
-    wide = scaled and K.sum() > WIDE_KERNEL * len(K) * K.trace()
-    if constant or (wide and _collapsed(estimator, data, sample)):
+    if flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max():
         return "The kernel is nearly constant: all rows look alike to it", "raise"
-    if (flat or sigmoid or like_identity) and _isolated(engine, sample.rows[:MOST_PROBED]):
+    if _isolated(engine, sample.rows[:MOST_PROBED]):
         return "The kernel is nearly the identity: no row resembles any other", "lower"
     return None
+
+
+def _scale_is_inflated(estimator: Any, data: Data, sample: Sample) -> bool:
+    if estimator.gamma != "scale" or not isinstance(estimator.kernel_, RBF | Polynomial):
+        return False
+    variance = 1 / (estimator.gamma_ * estimator.n_features_in_) if estimator.gamma_ else 0
+    return variance > INFLATED * typical_spread(data.take(_probes(sample.rows))) ** 2
 
 
 def _collapsed(estimator: Any, data: Data, sample: Sample) -> bool:
@@ -225,8 +239,14 @@ def training_error(model: Any, data: Data, sample: Sample) -> float:
     return float(abs(np.average(model._label(X) < 0, weights=weights) - model.nu))
 
 
-def _warn_if_targets_dwarf_C(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
-    """Catch regression on prices and the like, where the usual C leaves a constant."""
+def _warn_if_targets_are_unscaled(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
+    """Catch targets such as returns and prices, where the usual epsilon or C leaves a constant."""
+    if outputs.counts[0] == 0 and len(y) >= FEWEST_ROWS and np.ptp(y) > 0:
+        _warn(
+            "All targets lie within epsilon of one value, so the model is a constant. Scale the "
+            "targets, for example with TransformedTargetRegressor, or lower epsilon.",
+            KernelWarning,
+        )
     if np.ptp(y) < WIDE_TARGETS:
         return
     spread = np.ptp(np.percentile(y, [25, 75]))

@@ -118,6 +118,12 @@ def evened(X: Any) -> Any:
     return Shrinking.of(sp.diags_array(factors), columns, X.shape[1]).apply(X)
 
 
+def typical_spread(X: Any) -> float:
+    """Return the spread of a typical column among a few rows, or infinity if none varies."""
+    spreads = _column_spreads(X)[1]
+    return _typical(spreads) if len(spreads) else np.inf
+
+
 def _shrinking(
     data: Data, engine: Engine, total: float, unit: float, tol: float
 ) -> Shrinking | None:
@@ -160,9 +166,12 @@ def _shrinking(
 
 def _column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns that vary among a few dense or CSR rows, and the spread of each."""
-    columns = np.unique(X.indices) if sp.issparse(X) else np.arange(X.shape[1])
-    parts = np.split(columns, range(SAMPLE_ROWS, len(columns), SAMPLE_ROWS))
-    spreads = np.concatenate([_spreads(_dense(X[:, part])) for part in parts])
+    columns = np.arange(0 if sp.issparse(X) else X.shape[1])
+    if sp.issparse(X):  # SciPy's indexing would take memory by the whole width.
+        columns, places = np.unique(X.indices, return_inverse=True)
+        X = sp.csr_array((X.data, places, X.indptr), (X.shape[0], len(columns))).tocsc()
+    parts = (X[:, at : at + SAMPLE_ROWS] for at in range(0, len(columns) or 1, SAMPLE_ROWS))
+    spreads = np.concatenate([_spreads(_dense(part)) for part in parts])
     return columns[spreads > 0], spreads[spreads > 0]
 
 
@@ -171,14 +180,14 @@ def _spreads(X: np.ndarray) -> np.ndarray:
 
     One wild entry then does not count, while a column that is mostly zero does.
     """
-    distances = np.sort(np.abs(X - np.median(X, axis=0)), axis=0)
+    distances = np.sort(np.abs(X - np.sort(X, axis=0)[len(X) // 2]), axis=0)
     middle = len(X) - 1 - np.count_nonzero(distances, axis=0) // 2
     return distances[middle, np.arange(X.shape[1])]
 
 
 def _typical(spreads: np.ndarray) -> float:
     """Return the lower quartile, which is a small column's even if most are large."""
-    return float(np.quantile(spreads, 0.25, method="lower"))
+    return float(np.sort(spreads)[(len(spreads) - 1) // 4])
 
 
 def _dense(X: Any) -> np.ndarray:
