@@ -213,14 +213,14 @@ def _collapsed(estimator: Any, data: Data, sample: Sample) -> bool:
     if is_classifier(estimator):
         constant_error = 1 - np.bincount(targets, weights).max() / weights.sum()
     elif is_regressor(estimator):
-        constant_error = np.average(np.abs(targets - np.median(targets)), weights=weights)
+        constant_error = np.cov(targets, aweights=weights, ddof=0) ** 0.5
     else:
         return False
     return training_error(estimator, data, sample) > COLLAPSED * constant_error
 
 
 def training_error(model: Any, data: Data, sample: Sample) -> float:
-    """Estimate the share of wrong labels, or the mean absolute error, on the sample's rows.
+    """Estimate the share of wrong labels, or the root mean square error, on the sample's rows.
 
     For a one-class model, it is how far the share of rejected rows is from `nu`.
     """
@@ -235,7 +235,7 @@ def training_error(model: Any, data: Data, sample: Sample) -> float:
     if is_classifier(model):
         return float(np.average(model._label(X) != model.classes_[targets], weights=weights))
     if is_regressor(model):
-        return float(np.average(np.abs(model._values(X) - targets), weights=weights))
+        return float(np.average((model._values(X) - targets) ** 2, weights=weights) ** 0.5)
     return float(abs(np.average(model._label(X) < 0, weights=weights) - model.nu))
 
 
