@@ -53,7 +53,10 @@ def train(
         Literal["auto", "standard", "log", "range", "shared", "none"],
         _option("How to scale numbers: auto chooses by validation, range is [-1, 1]."),
     ] = "auto",
-    kernel: Annotated[Literal["rbf", "linear", "poly", "sigmoid"], _option("")] = "rbf",
+    kernel: Annotated[
+        Literal["auto", "rbf", "linear", "poly", "sigmoid"],
+        _option("auto also learns a scale for each column."),
+    ] = "auto",
     C: Penalty = None,
     gamma: Gamma = None,
     epsilon: Annotated[

@@ -166,7 +166,9 @@ def train(
         Whether the model refuses later rows in which a column is mostly unlike its training values.
     scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
         How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
-    kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
+    kernel : {"auto", "rbf", "linear", "poly", "sigmoid"}, default="auto"
+        "auto" learns a scale for each column, and chooses among the RBF kernel, the Laplacian
+        kernel and their sum. If `gamma` is given, it means "rbf".
     C, gamma : float, optional
         For the scaled data. Each is tuned unless it is given.
     degree : int, default=3

@@ -1,6 +1,7 @@
 """Fitting the planned estimator: exactly, or on landmarks if that would take too long."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from widemargin.estimators import KernelWarning
+from widemargin.estimators.parameters import resolve_kernel
 from widemargin.messages import muted, option
 from widemargin.recipe.placement import Place
-from widemargin.recipe.plan import OutOfFold, Plan
+from widemargin.recipe.plan import TOLERANCE, OutOfFold, Plan
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.search import TOLERANCE
-from widemargin.runtime import Watch
+from widemargin.runtime import Watch, clock
 from widemargin.tables import Matrix
+from widemargin.tuning.scales import learn_scales
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.
@@ -27,7 +29,7 @@ PROBE_ROWS = (2_000, 8_000)
 MOST_VALUES = 20_000_000
 # A fit gets this long even when time is up, since a tiny one is over before that.
 LEAST_SECONDS = 0.05
-SHARED_OPTIONS = ("kernel", "degree", "coef0", "n_jobs")
+SHARED_OPTIONS = ("degree", "coef0", "n_jobs")
 
 
 def fit(
@@ -35,18 +37,20 @@ def fit(
     plan: Plan,
     features: Matrix,
     rows: np.ndarray,
+    place: Place | None = None,
     max_time: float | None = None,
     verbose: bool = False,
 ) -> Any:
     """An estimator with the plan's parameters, fitted to the features of `rows`."""
     y = plan.targets(problem.y[rows])
-    estimator = _estimator(problem, plan, y)
-    estimator.set_params(max_time=max_time, verbose=verbose)
+    weights = None if problem.weights is None else problem.weights[rows]
+    started = clock()
+    estimator = _estimator(problem, plan, features, y, weights)
+    left = max_time and max(max_time - (clock() - started), max_time / 2)
+    estimator.set_params(max_time=left, verbose=verbose)
     # Validation has judged a tuned gamma, and the warning's advice would be to tune it.
     with muted(*[KernelWarning] * ("gamma" in plan.tuned)):
-        return estimator.fit(
-            features, y, None if problem.weights is None else problem.weights[rows]
-        )
+        return estimator.fit(place(features) if place else features, y, weights)
 
 
 def out_of_fold(
@@ -62,11 +66,11 @@ def out_of_fold(
     features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[rows])
     placed = place(features)
     y = plan.targets(problem.y[rows])
-    estimator = _estimator(problem, plan, y)
     validated, values = [], []
     for train, test in reversed(folds):  # In time order, the last fold is most like the future.
         # The other rows get no weight rather than being taken out, so every class keeps its place.
         weights = np.bincount(train, minlength=len(rows)) * problem.weights_of(rows)
+        estimator = _estimator(problem, plan, features, y, weights)
         if math.isfinite(watch.left()):
             estimator.set_params(max_time=max(watch.left(), LEAST_SECONDS))
         with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
@@ -97,7 +101,8 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
     encoder = problem.encoder(samples[-1], plan.method, plan.use_text)
     matrices = [encoder.apply(problem.rows[sample]) for sample in samples]
     filled = (matrices[0] != 0).sum() / len(samples[0])
-    seconds_each = n_rows * (filled + KERNEL_COST) / WORK_PER_SECOND
+    n_terms = 1 if isinstance(plan.kernel, str) else len(plan.kernel.leaves())
+    seconds_each = n_rows * n_terms * (filled + KERNEL_COST) / WORK_PER_SECOND
     if n_rows * seconds_each <= patience:
         return False
 
@@ -117,10 +122,23 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
     return bool(seconds > patience)
 
 
-def _estimator(problem: Problem, plan: Plan, y: np.ndarray) -> Any:
+def _estimator(
+    problem: Problem, plan: Plan, features: Matrix, y: np.ndarray, weights: np.ndarray | None
+) -> Any:
+    """The unfitted estimator. Its kernel has any scales that these rows give the features."""
+    estimator = _unscaled(problem, plan, y)
+    if plan.scale_rounds:
+        exact = _unscaled(problem, replace(plan, landmarks=False), y)
+        scales = learn_scales(exact, plan.scale_rounds, features, y, weights)
+        kernel = resolve_kernel(estimator, plan.parameters["gamma"])
+        estimator.set_params(kernel=kernel.with_length_scale(1 / scales))
+    return estimator
+
+
+def _unscaled(problem: Problem, plan: Plan, y: np.ndarray) -> Any:
     options = problem.options
     settings: dict[str, Any] = {name: getattr(options, name) for name in SHARED_OPTIONS}
-    settings |= plan.parameters
+    settings |= {"kernel": plan.kernel, **plan.parameters}
     if plan.landmarks or problem.target.classes:
         settings["random_state"] = options.random_state
     if plan.landmarks and options.n_landmarks:

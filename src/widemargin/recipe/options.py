@@ -14,7 +14,7 @@ from widemargin.recipe.scores import METRICS
 from widemargin.tables import Label, Notation, Task, listed
 from widemargin.tables.scaling import Method
 
-KernelName = Literal["rbf", "linear", "poly", "sigmoid"]
+KernelName = Literal["auto", "rbf", "linear", "poly", "sigmoid"]
 SplitName = Literal["auto", "random"]
 
 _CHOICES = {
@@ -53,7 +53,7 @@ class CommonOptions:
 class SupervisedOptions(CommonOptions):
     """The parameters of the tasks that have a target."""
 
-    kernel: KernelName = "rbf"
+    kernel: KernelName = "auto"
     C: float | None = None
     degree: int = 3
     coef0: float = 0.0

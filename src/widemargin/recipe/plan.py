@@ -6,6 +6,12 @@ from typing import Any
 import numpy as np
 
 from widemargin.tables.scaling import Method
+from widemargin.tuning.scales import Round
+
+# These are LIBSVM's defaults. They would swamp an unscaled target that varies little, so they are
+# multiplied by a plan's `spread`.
+EPSILON = 0.1
+TOLERANCE = 1e-3
 
 
 @dataclass
@@ -43,7 +49,11 @@ class Plan:
         The standard deviation of a quantity as the estimator sees it, where that is small.
     method, use_text
         How the encoder scales numbers, and whether it keeps free text.
-    scaling_scores, parameters, tuned, validation_score, landmarks
+    kernel : str or Kernel
+        A kernel object holds its own gamma, but not the scales of the features.
+    scale_rounds : list
+        How each fit learns those scales from its own rows, as in `SVCCV.scale_rounds_`.
+    scaling_scores, parameters, tuned, validation_score, relevance, landmarks
         As in `Summary`.
     search : SVCCV, SVRCV or None
     out_of_fold : OutOfFold or None
@@ -58,6 +68,9 @@ class Plan:
     spread: float = 1.0
     method: Method = "standard"
     use_text: bool = True
+    kernel: Any = "rbf"
+    scale_rounds: list[Round] = field(default_factory=list)
+    relevance: dict[str, float] = field(default_factory=dict)
     scaling_scores: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)
     tuned: list[str] = field(default_factory=list)
@@ -65,6 +78,13 @@ class Plan:
     search: Any = None
     landmarks: bool = False
     out_of_fold: OutOfFold | None = None
+
+    @property
+    def kernel_name(self) -> str:
+        """The kernel in words, such as "rbf + laplacian"."""
+        if isinstance(self.kernel, str):
+            return self.kernel
+        return " + ".join(type(leaf).__name__.lower() for leaf in self.kernel.leaves())
 
     def class_weight_for(self, y: np.ndarray) -> dict[int, float] | None:
         """The `class_weight` of an estimator that is fitted to `y`."""

@@ -1,6 +1,7 @@
 """The record of a training run: what was decided, why, and how good the result is."""
 
 import numpy as np
+from msgspec import field
 
 from widemargin.recipe.scores import Scores
 from widemargin.records import Record
@@ -27,6 +28,7 @@ class Summary(Record):
     columns : list of ColumnUse
         What was done with each column of a table.
     kernel : str
+        Its name, or "rbf + laplacian" for the sum of the two, whose gamma is then the RBF part's.
     parameters : dict of float
         C, and gamma and epsilon where they apply, for the prepared features and target.
     tuned : list of str
@@ -49,6 +51,11 @@ class Summary(Record):
         Which rows those were.
     notes : list of str
         Other decisions that the user should know of.
+    learned_scales : bool
+        Whether the kernel has a scale of its own for each feature.
+    relevance : dict of float
+        The columns that matter most, first, with their shares of the variance that the kernel sees
+        once the features are scaled by the gradient. It is empty if the kernel or gamma was given.
     """
 
     n_rows: int
@@ -66,6 +73,8 @@ class Summary(Record):
     scores: Scores | None
     scored_on: str
     notes: list[str]
+    learned_scales: bool = False
+    relevance: dict[str, float] = field(default_factory=dict)
 
 
 def column_uses(schema: AnySchema, encoder: Encoder, rows: Rows) -> list[ColumnUse]:

@@ -136,7 +136,7 @@ class _Fitter:
         encoder = problem.encoder(rows, plan.method, plan.use_text)
         features = encoder.apply(problem.rows[rows])
         verbose = problem.options.verbose
-        estimator = fitting.fit(problem, plan, self.place(features), rows, max_time, verbose)
+        estimator = fitting.fit(problem, plan, features, rows, self.place, max_time, verbose)
         if self.rule and self.calibration:
             self.rule.install(estimator, self.calibration)
         shuffled = np.random.default_rng(problem.options.random_state).permutation(len(rows))
@@ -195,7 +195,7 @@ class _Fitter:
             n_rows=len(rows),
             n_features=estimator.n_features_in_,
             columns=column_uses(problem.schema, encoder, problem.rows[rows]),
-            kernel=problem.options.kernel,
+            kernel=plan.kernel_name,
             parameters=plan.parameters,
             tuned=plan.tuned,
             metric=plan.metric,
@@ -207,6 +207,8 @@ class _Fitter:
             scores=None,
             scored_on="",
             notes=problem.notes,
+            learned_scales=bool(plan.scale_rounds),
+            relevance=plan.relevance,
         )
 
 

@@ -19,6 +19,9 @@ METRIC_NAMES = {
     "rmse": "Root mean squared error",
     "mae": "Mean absolute error",
 }
+# A line names this many of the columns that matter, and none with less than this share.
+LEADING_COLUMNS = 6
+LEAST_RELEVANCE = 0.01
 
 
 def number(value: float) -> str:
@@ -44,13 +47,16 @@ def facts(model: PreparedModel) -> dict[str, str]:
     if "epsilon" in shown:
         shown["epsilon"] *= target.scale
     parameters = ", ".join(f"{name} = {number(value)}" for name, value in shown.items())
+    scales = " with a scale for each column" if summary.learned_scales else ""
     lines = {
         "Task": f"{target.task} of {target.name!r}{count} ({target.note})",
         "Data": f"{summary.n_rows:,} rows, prepared as {summary.n_features:,} features",
         "Scaling": scaling,
-        "Model": f"{summary.kernel} kernel, {parameters}; {summary.n_centres:,} "
+        "Model": f"{summary.kernel} kernel{scales}, {parameters}; {summary.n_centres:,} "
         + ("landmarks" if summary.landmarks else "support vectors"),
     }
+    if len(summary.relevance) > 1:
+        lines["Relevance"] = _leading_columns(summary.relevance)
     if (rule := model.parts_.rule) and rule.positive is not None and rule.threshold:
         lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
         if model.parts_.is_calibrated:
@@ -60,6 +66,15 @@ def facts(model: PreparedModel) -> dict[str, str]:
         best = metric_value(summary.metric, summary.validation_score)
         lines["Search"] = f"tuned {', '.join(summary.tuned)}. {name} in cross-validation: {best}"
     return lines
+
+
+def _leading_columns(relevance: dict[str, float]) -> str:
+    """The columns that matter most, with their shares."""
+    named = list(relevance.items())[:LEADING_COLUMNS]
+    named = named[:1] + [(name, share) for name, share in named[1:] if share >= LEAST_RELEVANCE]
+    words = ", ".join(f"{printable(name, 30)} {share:.0%}" for name, share in named)
+    rest = 1 - sum(share for _, share in named)
+    return words + (f"; the others {rest:.0%}" if rest >= LEAST_RELEVANCE else "")
 
 
 def baseline_name(model: PreparedModel) -> str:
