@@ -17,6 +17,7 @@ from .estimators import NuSVR as NuSVR
 from .estimators import OneClassSVM as OneClassSVM
 from .io import load as load
 from .io import save as save
+from .recipe import AutoOneClassSVM as AutoOneClassSVM
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR
 from .recipe import train as train

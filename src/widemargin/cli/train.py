@@ -43,7 +43,7 @@ def train(
     report: ReportOut = None,
     json: Json = False,
     task: Annotated[
-        Literal["classification", "regression"] | None, _option("[default: detected]")
+        Literal["classification", "regression", "anomaly"] | None, _option("[default: detected]")
     ] = None,
     column: Annotated[
         list[str] | None,
@@ -98,6 +98,9 @@ def train(
     probability: Annotated[
         bool, _option("Estimate each class's probability.", None, "--probability")
     ] = False,
+    false_alarms: Annotated[
+        float, _option("With --task anomaly, the share of normal rows to raise an alarm.", "SHARE")
+    ] = 0.01,
     landmarks: Annotated[
         bool | None,
         _option(
@@ -127,10 +130,15 @@ def train(
     reading |= {"decimal": decimal, "day_first": day_first, "missing": missing}
     with blame(file):
         X, y = wm.io.read_data(file, target, **reading)
+    has_target = task != "anomaly"
+    if not has_target and target is None and hasattr(X, "with_columns"):
+        X = X.with_columns([y])  # The last column is one like any other.
     test_data = None
     if test:
         with blame(test):
             test_data = wm.io.read_data(test, y.name, like=X, **reading)
+        if not has_target and hasattr(X, "with_columns"):
+            test_data = test_data[0].with_columns([test_data[1]]), None
     fitted = wm.train(
         X,
         y,
@@ -154,6 +162,7 @@ def train(
         positive=positive,
         threshold=threshold,
         probability=probability,
+        false_alarms=false_alarms,
         landmarks=landmarks,
         n_landmarks=n_landmarks,
         device=device,
@@ -163,7 +172,7 @@ def train(
         random_state=seed,
         verbose=sys.stderr.isatty(),
     )
-    if target is None and fitted.summary.columns:
+    if has_target and target is None and fitted.summary.columns:
         fitted.summary.notes.insert(0, "The target is the last column; --target names another.")
     _deliver(fitted, file.name, test_data[0] if test_data else X, model, report, json)
 

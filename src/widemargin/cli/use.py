@@ -83,7 +83,9 @@ def evaluate(
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     # A table's target has a name, and a LIBSVM line starts with its own.
     labelled = (
-        batch.split(target or fitted.target.name if batch.labels is None else target)
+        (batch.rows, None)
+        if fitted.task == "anomaly"
+        else batch.split(target or fitted.target.name if batch.labels is None else target)
         for batch in batches
     )
     with blame(file):

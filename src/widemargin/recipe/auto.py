@@ -1,16 +1,19 @@
 """The estimators that take a raw table, and `train`, which picks one of them."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from widemargin.recipe.density import log_sums
+from widemargin.recipe.guides import read_weights
 from widemargin.recipe.model import PreparedModel
-from widemargin.recipe.options import ClassifierOptions, Options, RegressorOptions
+from widemargin.recipe.options import AnomalyOptions, ClassifierOptions, Options, RegressorOptions
 from widemargin.recipe.reading import read_problem
+from widemargin.recipe.scores import Truth, plain_score
 from widemargin.runtime import Watch
-from widemargin.tables import Task
+from widemargin.tables import Task, as_labelled
 
 
 def _wants_probabilities(model: "AutoSVC") -> bool:
@@ -19,7 +22,17 @@ def _wants_probabilities(model: "AutoSVC") -> bool:
     return True
 
 
-class AutoSVC(ClassifierMixin, PreparedModel, ClassifierOptions):
+class _Supervised(PreparedModel):
+    """A model with a target. Its score reads labels as training did, unlike scikit-learn's."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, or for regression R², as scikit-learn's estimators give it."""
+        data, labels = as_labelled(X, y)
+        truth = Truth(*self.target.read(labels), read_weights(data, sample_weight))
+        return plain_score(truth, self._parts.predict(self.transform(data)))
+
+
+class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
     """A classifier that takes a table as it is, tunes itself and knows how good it is.
 
     Parameters
@@ -48,7 +61,7 @@ class AutoSVC(ClassifierMixin, PreparedModel, ClassifierOptions):
     """
 
     task = "classification"
-    score = PreparedModel.score
+    score = _Supervised.score
 
     @property
     def classes_(self) -> np.ndarray:
@@ -81,7 +94,7 @@ class AutoSVC(ClassifierMixin, PreparedModel, ClassifierOptions):
         return probabilities
 
 
-class AutoSVR(RegressorMixin, PreparedModel, RegressorOptions):
+class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
     """A regression that takes a table as it is, tunes itself and knows how far off it may be.
 
     Parameters
@@ -98,7 +111,7 @@ class AutoSVR(RegressorMixin, PreparedModel, RegressorOptions):
     """
 
     task = "regression"
-    score = PreparedModel.score
+    score = _Supervised.score
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """For each row, a range that holds the true value in a share `level` of such rows.
@@ -114,12 +127,55 @@ class AutoSVR(RegressorMixin, PreparedModel, RegressorOptions):
         return self._parts.interval(features, self._parts.predict(features), level)
 
 
-ESTIMATORS: dict[Task, type[PreparedModel]] = {"classification": AutoSVC, "regression": AutoSVR}
+class AutoOneClassSVM(OutlierMixin, PreparedModel, AnomalyOptions):
+    """An anomaly detector that takes a table of normal rows, and raises as many alarms as asked.
+
+    `predict` gives 1 for a normal row and -1 for an alarm, as in scikit-learn.
+
+    Parameters
+    ----------
+    false_alarms : float, default=0.01
+        The share of new normal rows that will raise an alarm.
+    gamma : float, optional
+        Of the RBF kernel, for the scaled data. By default the distances between rows set it.
+
+    The other parameters are those of `widemargin.train`.
+
+    Attributes
+    ----------
+    offset_ : float
+        ``score_samples`` less ``decision_function``: the logarithm of the threshold.
+    summary : Summary
+        What training decided, and the share of alarms among held-out rows.
+    """
+
+    task = "anomaly"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **arguments: Any) -> Self:
+        """Learn what is normal from `X`. `y` is ignored, unless it names a column to drop."""
+        return super().fit(X, y, sample_weight, **arguments)
+
+    @property
+    def offset_(self) -> float:
+        return float(np.log(self.estimator.offset_[0]))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score for each row, negative for an alarm, that keeps falling however far out it is."""
+        return self.score_samples(X) - self.offset_
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The logarithm of each row's weighted similarity to the support vectors."""
+        return log_sums(self.estimator, self.transform(X))
+
+
+ESTIMATORS: dict[Task, type[PreparedModel]] = {
+    kind.task: kind for kind in (AutoSVC, AutoSVR, AutoOneClassSVM)
+}
 
 
 def train(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     sample_weight: Any = None,
     test: Any = None,
@@ -152,8 +208,8 @@ def train(
     split : {"auto", "random"}, default="auto"
         Without `groups` and `order`, "auto" looks for an id or a time that would flatter a random
         split, and splits by that. Equal rows stay on one side either way.
-    task : {"classification", "regression"}, optional
-        By default the values of `y` decide.
+    task : {"classification", "regression", "anomaly"}, optional
+        By default the values of `y` decide. "anomaly" needs no `y`, and fits `AutoOneClassSVM`.
     columns : dict, optional
         The kind of some columns: "number", "category", "date", "text", "id" or "ignore".
     decimal : {".", ","}, optional
@@ -182,6 +238,8 @@ def train(
         As in `AutoSVC`.
     epsilon : float, optional
         As in `AutoSVR`.
+    false_alarms : float, default=0.01
+        As in `AutoOneClassSVM`.
     landmarks : bool, optional
         Whether to approximate on landmarks. By default only if an exact fit would take too long.
     n_landmarks : int, optional

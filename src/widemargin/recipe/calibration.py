@@ -12,18 +12,14 @@ theory says (Lin, Lee and Wahba, 2002). Shifts are kept only if the rows clearly
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
-from widemargin.estimators.pairs import pair_positions
+from widemargin.tuning.log_loss import Contests
 
 # A model with no signal still gets a slope, over its values' spread, so that they keep their order.
 LEAST_SLOPE = 1e-3
 # Chance alone lowers the log loss of a pair's rows by a half for each free shift. This is more than
 # chance gives nineteen times in twenty.
 LEAST_GAIN_PER_SHIFT = 2.0
-# A trace of ridge gives the shifts one optimum, though only their differences count.
-RIDGE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -56,42 +52,12 @@ def calibrate(
         Whether the boundary may leave the SVM's own.
     """
     n_classes = len(class_weights)
-    row, rival = np.nonzero(y[:, None] != np.arange(n_classes))
-    own = y[row]
-    margins = margins_of(decisions, row, own, rival, n_classes)
-    unit = float(decisions.std(axis=0).mean()) or 1.0
-    base = -np.log(class_weights)
-    counts = weights[row]
-    # Platt's targets stop short of 1, or classes that are apart would get an infinite slope.
-    targets = 1 - 1 / (np.bincount(own)[own] + 2)
-
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        slope, shifts = parameters[0] / unit, parameters[1:]
-        biases = base + shifts
-        logits = slope * margins + biases[own] - biases[rival]
-        value = (counts * (np.logaddexp(0, logits) - targets * logits)).sum()
-        errors = counts * (expit(logits) - targets)
-        by_shift = np.bincount(own, errors, n_classes) - np.bincount(rival, errors, n_classes)
-        gradient = np.append((errors * margins).sum() / unit, by_shift + 2 * RIDGE * shifts)
-        return value + RIDGE * np.square(shifts).sum(), gradient
-
-    def solve(start: np.ndarray, shift_bounds: tuple[float, float]) -> tuple[float, np.ndarray]:
-        bounds = [(LEAST_SLOPE, np.inf), *[shift_bounds] * n_classes]
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-11)
-        return found.fun, found.x
-
-    unshifted_loss, best = solve(np.append(1.0, np.zeros(n_classes)), (0, 0))
+    contests = Contests(decisions, y, weights, n_classes)
+    unshifted_loss, slope, biases = contests.fit(False, -np.log(class_weights))
     if may_shift:
-        shifted_loss, shifted = solve(best, (-np.inf, np.inf))
-        if unshifted_loss - shifted_loss > LEAST_GAIN_PER_SHIFT * (n_classes - 1):
-            best = shifted
-    return Calibration(float(best[0] / unit), base + best[1:])
-
-
-def margins_of(
-    decisions: np.ndarray, row: np.ndarray, own: np.ndarray, rival: np.ndarray, n_classes: int
-) -> np.ndarray:
-    """The decision values of some rows, signed to be positive for `own` against `rival`."""
-    # A value is positive for its pair's first class, but the only pair's is for its second.
-    signs = np.where((own > rival) == (n_classes == 2), 1.0, -1.0)
-    return signs * decisions[row, pair_positions(own, rival, n_classes)]
+        loss, shifted_slope, shifted = contests.fit(True)
+        # The losses count the mean row as 1.
+        if (unshifted_loss - loss) * weights.mean() > LEAST_GAIN_PER_SHIFT * (n_classes - 1):
+            slope, biases = shifted_slope, shifted
+    spread = float(decisions.std(axis=0).mean()) or 1.0
+    return Calibration(max(slope, LEAST_SLOPE / spread), biases)

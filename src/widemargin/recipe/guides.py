@@ -57,7 +57,8 @@ def leave_out_trend(problem: Problem, name: str) -> None:
     """Keep only the cycles of a time: the future lies where a kernel knows nothing."""
     column = _column(problem, name)
     if column.kind == "date":
-        column.parts, column.note = column.parts[1:], "it orders the rows"
+        column.parts = [part for part in column.parts if part != "time"]
+        column.note = "it orders the rows"
     else:
         leave_out(problem, name, "it orders the rows")
 

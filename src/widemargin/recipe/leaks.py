@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin.messages import option
 from widemargin.recipe.problem import Problem
-from widemargin.tables import Column, NumberFormat, listed
+from widemargin.tables import Column, MatrixSchema, NumberFormat, listed
 
 # In fewer rows than this, a column can match the target by chance.
 LEAST_ROWS = 12
@@ -32,6 +32,8 @@ def leave_out_target(problem: Problem, *, is_named: bool) -> None:
     """Ignore each undeclared column that is the target. `is_named` says if `y` had a name."""
     problem.read_rows()
     target = problem.target
+    if isinstance(problem.schema, MatrixSchema):
+        return _leave_out_of_matrix(problem, problem.schema)
     for column, values in list(_column_values(problem, np.arange(len(problem.y)))):
         has_its_name = is_named and column.name == target.name
         if column.declared or not (has_its_name or len(values) >= LEAST_ROWS):
@@ -55,6 +57,22 @@ def leave_out_target(problem: Problem, *, is_named: bool) -> None:
                 f"X has a column {column.name!r}, the target's name. If the target is made from "
                 "it, drop it, or the scores mean nothing.",
             )
+
+
+def _leave_out_of_matrix(problem: Problem, schema: MatrixSchema) -> None:
+    """A matrix's columns were made to be features, so only the target itself is looked for."""
+    numbers, y = problem.rows.numbers, problem.y
+    if not isinstance(numbers, np.ndarray) or schema.indices is not None or len(y) < LEAST_ROWS:
+        return
+    is_target = recodes_classes if problem.target.classes else np.array_equal
+    found = [at for at, values in enumerate(numbers.T) if is_target(values, y)]
+    if 0 < len(found) < schema.width:
+        schema.left_out = found
+        name = schema.number_names[found[0]]
+        problem.notes.append(
+            f"{name!r} is the target, so it is left out. If it will be known before the target is, "
+            f"pass {option('columns', {name: 'number'})}."
+        )
 
 
 def name_predictors(problem: Problem) -> None:
@@ -116,8 +134,11 @@ def recodes_classes(values: np.ndarray, y: np.ndarray) -> bool:
     filled = ~np.isnan(values)
     if 2 * filled.sum() < len(y):
         return False
-    n_pairs = len(np.unique(values[filled] + 1j * y[filled]))
-    return n_pairs == len(np.unique(values[filled])) == len(np.unique(y[filled])) > 1
+    values, y = values[filled], y[filled]
+    value_of_class = np.full(y.max() + 1, np.nan)
+    value_of_class[y] = values
+    present = value_of_class[~np.isnan(value_of_class)]
+    return bool((value_of_class[y] == values).all()) and len(set(present)) == len(present) > 1
 
 
 def recodes_quantity(values: np.ndarray, y: np.ndarray) -> bool:

@@ -8,21 +8,21 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import TransformerTags
 
-from widemargin.recipe import output, training
+from widemargin.recipe import anomalies, output, training
 from widemargin.recipe.guides import read_weights
-from widemargin.recipe.options import Options
+from widemargin.recipe.judging import Trial
+from widemargin.recipe.options import CommonOptions, Options
 from widemargin.recipe.parts import Parts
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.reading import read_problem
 from widemargin.recipe.reasons import Reasons, find_reasons
-from widemargin.recipe.scores import Predictions, Scores, Truth, plain_score
-from widemargin.recipe.training import Trial
+from widemargin.recipe.scores import Predictions, Scores, Truth
 from widemargin.runtime import Watch
 from widemargin.tables import (
     Cells,
     Matrix,
-    Notation,
     Schema,
     Screen,
     Table,
@@ -39,7 +39,7 @@ def _part(name: str) -> Any:
     return property(lambda model: getattr(model._parts, name), doc=f"The `{name}` of `parts_`.")
 
 
-class PreparedModel(BaseEstimator):
+class PreparedModel(BaseEstimator, CommonOptions):
     """A model that takes data as it came. `widemargin.train` returns one of its subclasses.
 
     Attributes
@@ -52,11 +52,6 @@ class PreparedModel(BaseEstimator):
 
     task: ClassVar[Task]
     parts_: Parts
-    # These parameters come from the subclass's options.
-    decimal: Any
-    day_first: bool | None
-    missing: list[str] | None
-    check_input: bool
     _trial: Trial | None = None
 
     schema = _part("schema")
@@ -82,8 +77,13 @@ class PreparedModel(BaseEstimator):
         watch = Watch(options.max_time)
         return self._fit(read_problem(X, y, sample_weight, groups, order, options), test, watch)
 
+    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Matrix:
+        """Fit, and give the features of `X`."""
+        return self.fit(X, y, **arguments).transform(X)
+
     def _fit(self, problem: Problem, test: Any, watch: Watch) -> Self:
-        self.parts_, self._trial = training.run(problem, test, watch, self.with_parts)
+        run = anomalies.run if self.task == "anomaly" else training.run
+        self.parts_, self._trial = run(problem, test, watch, self.with_parts)
         return self
 
     def with_parts(self, parts: Parts) -> Self:
@@ -131,26 +131,16 @@ class PreparedModel(BaseEstimator):
             check_rows(self._parts.profile, self.encoder, rows)
         return self.encoder.apply(rows)
 
-    def as_written(self, X: Any) -> Any:
-        """`X` as a table or a matrix. A table carries what the parameters say of its cells."""
-        data = as_data(X)
-        if not isinstance(data, Table):
-            return data
-        return data.written_in(Notation(self.decimal, self.day_first, self.missing))
-
     def predict(self, X: Any) -> np.ndarray:
         """The label or quantity of each row of `X`, whose columns are matched by name."""
         return self.spell(self._parts.predict(self.transform(X)))
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
-        """Score the model on labelled rows, beside the trivial baseline. `y` may name a column."""
-        return self.evaluate_batches([(X, y)], sample_weight)
+    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> Scores:
+        """Score the model on labelled rows, beside the trivial baseline. `y` may name a column.
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy, or for regression R², as scikit-learn's estimators give it."""
-        data, labels = as_labelled(X, y)
-        truth = Truth(*self.target.read(labels), read_weights(data, sample_weight))
-        return plain_score(truth, self._parts.predict(self.transform(data)))
+        An anomaly model needs no `y`, and counts its alarms.
+        """
+        return self.evaluate_batches([(X, y)], sample_weight)
 
     def explain(self, X: Any, position: int = 0, top: int = 8) -> Reasons:
         """The `top` training rows and columns that decide the row at `position` in `X`."""
@@ -172,10 +162,12 @@ class PreparedModel(BaseEstimator):
 
         With several batches, `sample_weight` can only be a column's name.
         """
-        predictions, labels, weights = [], [], []
+        predictions, weights = [], []
+        labels: list[Any] = []
+        is_labelled = self.task != "anomaly"
         screen = Screen(self._parts.profile, self.encoder)
         for X, y in batches:
-            data, values = as_labelled(X, y)
+            data, values = as_labelled(X, y) if is_labelled else (as_data(X), None)
             rows = self.schema.read(self.as_written(data))
             screen.add(rows)
             predictions.append(self._parts.assess(self.encoder.apply(rows), probabilities=True))
@@ -183,9 +175,12 @@ class PreparedModel(BaseEstimator):
             weights.append(read_weights(data, sample_weight))
         if self.check_input:
             screen.judge()
-        truth = Truth(*self.target.read(Cells.concatenate(labels)))
+        found = Predictions.joined(predictions)
+        truth = Truth(np.ones(len(found.values)), [])
+        if is_labelled:
+            truth = Truth(*self.target.read(Cells.concatenate(labels)))
         truth.weights = None if sample_weight is None else np.concatenate(weights)
-        return self._parts.measure(truth, Predictions.joined(predictions))
+        return self._parts.measure(truth, found)
 
     def predict_batches(
         self, batches: Iterable[Any], interval: float | None = None
@@ -221,4 +216,5 @@ class PreparedModel(BaseEstimator):
         tags = super().__sklearn_tags__()
         accepted = tags.input_tags
         accepted.sparse = accepted.allow_nan = accepted.string = accepted.categorical = True
+        tags.transformer_tags = TransformerTags()
         return tags

@@ -11,14 +11,14 @@ from typing import Any, Literal, get_args
 
 from widemargin.messages import option
 from widemargin.recipe.scores import METRICS
-from widemargin.tables import Label, Notation, Task, listed
+from widemargin.tables import Label, Notation, Table, Task, as_data, listed
 from widemargin.tables.scaling import Method
 
 KernelName = Literal["auto", "rbf", "linear", "poly", "sigmoid"]
 SplitName = Literal["auto", "random"]
 
 _CHOICES = {
-    "task": (None, "classification", "regression"),
+    "task": (None, *get_args(Task)),
     "kernel": get_args(KernelName),
     "scale": ("auto", *get_args(Method)),
     "split": get_args(SplitName),
@@ -47,6 +47,16 @@ class CommonOptions:
     n_jobs: int | None = None
     random_state: int = 0
     verbose: bool = False
+
+    @property
+    def notation(self) -> Notation:
+        """What the parameters say about how cells are written."""
+        return Notation(self.decimal, self.day_first, self.missing)
+
+    def as_written(self, X: Any) -> Any:
+        """`X` as a table or a matrix. A table carries what the parameters say of its cells."""
+        data = as_data(X)
+        return data.written_in(self.notation) if isinstance(data, Table) else data
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -79,14 +89,22 @@ class RegressorOptions(SupervisedOptions):
     epsilon: float | None = None
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class AnomalyOptions(CommonOptions):
+    """The parameters of `widemargin.AutoOneClassSVM`."""
+
+    false_alarms: float = 0.01
+
+
 _OPTIONS_OF: dict[Task, type[CommonOptions]] = {
     "classification": ClassifierOptions,
     "regression": RegressorOptions,
+    "anomaly": AnomalyOptions,
 }
 
 
 @dataclass(kw_only=True, eq=False)
-class Options(ClassifierOptions, RegressorOptions):
+class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
     """The parameters of all the tasks, as `widemargin.train` takes them."""
 
     task: Task | None = None
@@ -112,11 +130,6 @@ class Options(ClassifierOptions, RegressorOptions):
         if self.device and self.scheduler:
             raise ValueError("Choose a device or a scheduler, not both.")
 
-    @property
-    def notation(self) -> Notation:
-        """What the options say about how cells are written."""
-        return Notation(self.decimal, self.day_first, self.missing)
-
     def for_task(self, task: Task) -> dict[str, Any]:
         """The parameters that the task's estimator takes."""
         return {field.name: getattr(self, field.name) for field in fields(_OPTIONS_OF[task])}
@@ -133,9 +146,10 @@ class Options(ClassifierOptions, RegressorOptions):
             foreign.append(f"the metric {self.metric}")
         if foreign:
             advice = f" If that is the wrong task, say so with {option('task')}."
+            subject = f"Predicting {target_name!r} is {task}, which"
+            subject = "Anomaly detection" if task == "anomaly" else subject
             raise ValueError(
-                f"Predicting {target_name!r} is {task}, which has no use for {foreign[0]}."
-                + ("" if self.task else advice)
+                f"{subject} has no use for {foreign[0]}." + ("" if self.task else advice)
             )
 
     def _check_numbers(self) -> None:
@@ -146,6 +160,8 @@ class Options(ClassifierOptions, RegressorOptions):
                 self._refuse(name, "a positive number")
         if not (self.threshold is None or _is_between(self.threshold, 0, 1)):
             self._refuse("threshold", "a probability between 0 and 1")
+        if not _is_between(self.false_alarms, 0, 1):
+            self._refuse("false_alarms", "a share between 0 and 1")
         for name, least in _LEAST_WHOLE_NUMBERS.items():
             value = getattr(self, name)
             if (name, value) == ("n_landmarks", None):

@@ -7,13 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.estimators import pairs
-from widemargin.recipe.calibration import margins_of
+from widemargin.recipe.density import log_sums
 from widemargin.recipe.intervals import ErrorModel
 from widemargin.recipe.rule import DecisionRule, put_first
-from widemargin.recipe.scores import Predictions, Scores, Truth, measure
+from widemargin.recipe.scores import Predictions, Scores, Truth, count_alarms, measure
 from widemargin.recipe.summary import Summary
 from widemargin.records import Record
 from widemargin.tables import AnySchema, Encoder, Matrix, Profile, Target
+from widemargin.tuning.log_loss import margins_of
+
+# Shapley values compare a row with this many training rows, which the model keeps.
+BACKGROUND_ROWS = 30
 
 
 class Background(Record):
@@ -22,6 +26,13 @@ class Background(Record):
     data: np.ndarray
     indices: np.ndarray
     indptr: np.ndarray
+
+    @classmethod
+    def of(cls, features: Matrix, seed: int) -> "Background":
+        """Draw the rows at random."""
+        shuffled = np.random.default_rng(seed).permutation(features.shape[0])
+        rows = sparse.csr_array(features[shuffled[:BACKGROUND_ROWS]])
+        return cls(rows.data, rows.indices, rows.indptr)
 
     def matrix(self, width: int) -> sparse.csr_array:
         """The rows, of shape (n_rows, width)."""
@@ -47,7 +58,8 @@ class Parts(Record):
         What is predicted.
     estimator : estimator
         Fitted to the features, and to the positions of the classes or the standardised quantity.
-        A classifier's intercepts and sigmoids hold the decision rule.
+        A classifier's intercepts and sigmoids hold the decision rule, and an anomaly model's
+        intercept is minus its threshold.
     summary : Summary
         What training decided, and the scores.
     background : Background
@@ -84,7 +96,9 @@ class Parts(Record):
         return np.size(getattr(self.estimator, "probA_", ())) > 0
 
     def predict(self, features: Matrix) -> np.ndarray:
-        """Each row's quantity, or the position of its class."""
+        """Each row's quantity, the position of its class, or 1 if it is normal and else -1."""
+        if self.target.task == "anomaly":
+            return self.assess(features, probabilities=False).values
         if self.rule is None:
             return self.target.mean + self.target.scale * self.estimator.predict(features)
         if self.rule.most_probable:
@@ -93,6 +107,9 @@ class Parts(Record):
 
     def assess(self, features: Matrix, *, probabilities: bool) -> Predictions:
         """The predictions with their scores and, if they are wanted and known, probabilities."""
+        if self.target.task == "anomaly":
+            scores = log_sums(self.estimator, features) - np.log(self.estimator.offset_)
+            return Predictions(np.where(scores >= 0, 1, -1), scores)
         if self.rule is None:
             return Predictions(self.predict(features))
         wanted = self.is_calibrated and (probabilities or self.rule.most_probable)
@@ -125,6 +142,8 @@ class Parts(Record):
 
     def measure(self, truth: Truth, predictions: Predictions) -> Scores:
         """Score predictions of this model beside its baseline."""
+        if self.target.task == "anomaly":
+            return count_alarms(truth, predictions, self.summary.trivial)
         return measure(truth, predictions, self.rule, self.summary.trivial, self.summary.metric)
 
     def _classify(self, batch: Matrix, rule: DecisionRule, wants_chances: bool) -> Predictions:
@@ -164,6 +183,8 @@ class Parts(Record):
         known = getattr(estimator, "classes_", np.empty(0, dtype=int))
         if not (bool(classes) == bool(len(known)) == (self.target.task == "classification")):
             return "its task is not its estimator's"
+        if self.target.task == "anomaly" and not np.all(getattr(estimator, "offset_", 0) > 0):
+            return "it has no threshold for its alarms"
         if known.dtype.kind != "i" or not np.isin(known, range(len(classes))).all():
             return "its estimator predicts classes that have no label"
         if len(self.rule.costs if self.rule else ()) != len(classes):

@@ -24,13 +24,15 @@ class Problem:
     schema : Schema or MatrixSchema
     target : Target
     y : ndarray of shape (n_rows,)
-        Each row's quantity, or the position of its class.
+        Each row's quantity, or the position of its class. For anomalies, 1.
     weights : ndarray of shape (n_rows,) or None
     positions : ndarray of shape (n_rows,)
         Where each row stands in `data`.
     options : Options
     notes : list of str
         Decisions that the user should know of. Later steps add to it.
+    weights_column : str or None
+        The column that the weights came from, which test rows may have too.
     rows : Rows
     splitter : Splitter
     """
@@ -43,6 +45,7 @@ class Problem:
     positions: np.ndarray
     options: Options
     notes: list[str]
+    weights_column: str | None = None
     rows: Rows = field(init=False)
     splitter: Splitter = field(init=False)
 
@@ -83,7 +86,12 @@ class Problem:
         """An encoder fitted to some of the rows."""
         shift_matters = self.options.kernel in ("poly", "sigmoid")
         encoder = Encoder.fit(
-            self.schema, self.rows[rows], method, use_text=use_text, shift_matters=shift_matters
+            self.schema,
+            self.rows[rows],
+            method,
+            use_text=use_text,
+            shift_matters=shift_matters,
+            mark_new=self.target.task == "anomaly",
         )
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
             raise ValueError("There is nothing to learn from: no two rows share a word or a level.")

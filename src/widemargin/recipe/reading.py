@@ -11,11 +11,13 @@ from widemargin.recipe.dependence import find_dependence, trend_holds
 from widemargin.recipe.options import Options
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.splits import Splitter
+from widemargin.recipe.suspects import Suspect
 from widemargin.tables import (
     AnySchema,
     Target,
     as_labelled,
     infer_schema,
+    level_codes,
     listed,
 )
 
@@ -27,17 +29,12 @@ def read_problem(
     X: Any, y: Any, sample_weight: Any, groups: Any, order: Any, options: Options
 ) -> Problem:
     """Type the columns and the target, leave out what gives the target away, and set the splits."""
-    data, labels = as_labelled(X, y, options.notation)
     order = None if order is False else order
-    if data.shape[0] == 0:
-        raise ValueError("There are no rows to learn from.")
     if groups is not None and order is not None:
         raise ValueError("Folds can keep groups together or follow time, but not both.")
-    schema = infer_schema(data, options.columns)
-    target = Target.infer(labels, options.task, schema.decimal)
-    options.check_task(target.task, target.name)
-    weights = guides.read_weights(data, sample_weight)
-    problem = _labelled(data, schema, target, target.read(labels)[0], weights, options)
+    is_labelled = options.task != "anomaly"
+    problem = (_labelled if is_labelled else _unlabelled)(X, y, sample_weight, options)
+    problem.weights_column = sample_weight if isinstance(sample_weight, str) else None
 
     groups_of_rows = None if groups is None else guides.read_groups(problem, groups)
     times = None if order is None else guides.read_times(problem, order)
@@ -46,26 +43,34 @@ def read_problem(
             guides.leave_out(problem, guide, note)
     if isinstance(order, str):
         guides.leave_out_trend(problem, order)
-    leaks.leave_out_target(problem, is_named=isinstance(y, str) or bool(getattr(y, "name", None)))
+    if is_labelled:
+        leaks.leave_out_target(problem, is_named=isinstance(y, str) or bool(getattr(y, "name", "")))
+    else:
+        groups_of_rows, times = _assume_dependence(problem, groups_of_rows, times)
     _check_some_use(problem)
 
     _set_splits(problem, groups_of_rows, times)
-    if groups is None and order is None and options.split == "auto":
+    if is_labelled and groups is None and order is None and options.split == "auto":
         _respect_dependence(problem)
     _note_duplicates(problem)
-    leaks.name_predictors(problem)
+    if is_labelled:
+        leaks.name_predictors(problem)
     return problem
 
 
-def _labelled(
-    data: Any,
-    schema: AnySchema,
-    target: Target,
-    values: np.ndarray,
-    weights: np.ndarray | None,
-    options: Options,
-) -> Problem:
+def _labelled(X: Any, y: Any, sample_weight: Any, options: Options) -> Problem:
     """The problem of the rows that have a target and a positive weight."""
+    if y is None:
+        raise ValueError(
+            "Training requires y to be passed, but the target y is None. To look for unusual rows "
+            f"without one, pass {option('task', 'anomaly')} to train."
+        )
+    data, labels = as_labelled(X, y, options.notation)
+    schema = _schema(data, options.columns)
+    target = Target.infer(labels, options.task, schema.decimal)
+    options.check_task(target.task, target.name)
+    values = target.read(labels)[0]
+    weights = guides.read_weights(data, sample_weight)
     notes = []
     if n_unlabelled := np.isnan(values).sum():
         notes.append(
@@ -79,6 +84,42 @@ def _labelled(
     y = values[kept].astype(int if target.classes else float)
     weights = None if weights is None else weights[kept]
     return Problem(data, schema, target, y, weights, kept, options, notes)
+
+
+def _unlabelled(X: Any, y: Any, sample_weight: Any, options: Options) -> Problem:
+    """The problem of telling the rows with a positive weight from any others."""
+    options.check_task("anomaly", "")
+    data = as_labelled(X, y)[0] if isinstance(y, str) else X
+    data = options.as_written(data)
+    schema = _schema(data, options.columns)
+    # A column that never varied teaches a prediction nothing, but a change in it is an anomaly.
+    steady = {
+        column.name: "category" if data[column.name].floats is None else "number"
+        for column in schema.columns
+        if column.kind == "ignore"
+        and not column.declared
+        and (level_codes(data[column.name]) == 0).all()
+    }
+    if steady:
+        schema = _schema(data, (options.columns or {}) | steady)
+        for column in schema.columns:
+            if column.name in steady:
+                column.note, column.declared = "the same in every row", False
+    weights = guides.read_weights(data, sample_weight)
+    kept = np.arange(data.shape[0]) if weights is None else np.flatnonzero(weights > 0)
+    if len(kept) < 2:
+        raise ValueError(
+            "One sample cannot show what is normal, nor can rows whose weight is zero."
+        )
+    target = Target(name="", task="anomaly", note="as asked", classes=[])
+    weights = None if weights is None else weights[kept]
+    return Problem(data, schema, target, np.ones(len(kept)), weights, kept, options, [])
+
+
+def _schema(data: Any, kinds: dict[str, str] | None) -> AnySchema:
+    if data.shape[0] == 0:
+        raise ValueError("There are no rows to learn from.")
+    return infer_schema(data, kinds)
 
 
 def _check_some_use(problem: Problem) -> None:
@@ -113,19 +154,48 @@ def _respect_dependence(problem: Problem) -> None:
         if not trend_holds(problem, found):
             guides.leave_out_trend(problem, found.name)
         _set_splits(problem, None, found.values)
-        finding = f"later rows by {found.name!r}"
-        others = "fall within the same period"
     else:
         if [column.name for column in problem.used_columns] != [found.name]:
             guides.leave_out(problem, found.name, "it holds the groups")
         _set_splits(problem, found.values, None)
-        finding = f"rows with a new {found.name!r}"
-        others = f"have the same values of {found.name!r} as these"
     problem.notes.append(
-        f"The model does clearly worse on {finding} than a random split would suggest, so the "
-        f"search and the scores use such rows. If your next rows {others}, pass "
+        f"The model does clearly worse on {_new_rows(found)} than a random split would suggest, "
+        f"so the search and the scores use such rows. If your next rows {_old_rows(found)}, pass "
         f"{option('split', 'random')}."
     )
+
+
+def _assume_dependence(
+    problem: Problem, groups: np.ndarray | None, times: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The groups or times that splits follow where no target can show whether they matter.
+
+    Entities and trends give no features, or every new entity and later day would be an anomaly.
+    """
+    suspects = guides.suspects(problem) if problem.options.split == "auto" else []
+    for suspect in suspects:
+        if suspect.is_time:
+            guides.leave_out_trend(problem, suspect.name)
+        else:
+            guides.leave_out(problem, suspect.name, "it names an entity")
+    if not suspects or groups is not None or times is not None:
+        return groups, times
+    found = suspects[0]
+    problem.notes.append(
+        f"The threshold is set for {_new_rows(found)}. If your next rows {_old_rows(found)}, pass "
+        f"{option('split', 'random')}."
+    )
+    return (None, found.values) if found.is_time else (found.values, None)
+
+
+def _new_rows(suspect: Suspect) -> str:
+    return f"{'later rows by' if suspect.is_time else 'rows with a new'} {suspect.name!r}"
+
+
+def _old_rows(suspect: Suspect) -> str:
+    if suspect.is_time:
+        return "fall within the same period"
+    return f"have the same values of {suspect.name!r} as these"
 
 
 def _note_duplicates(problem: Problem) -> None:

@@ -29,6 +29,7 @@ METRICS: dict[Task, dict[str, str]] = {
         "rmse": "neg_root_mean_squared_error",
         "mae": "neg_mean_absolute_error",
     },
+    "anomaly": {},
 }
 # The values that a headline metric can take, where those are not 0 to 1.
 _RANGES = {"r2": (-np.inf, 1.0)} | dict.fromkeys(("rmse", "mae", "cost"), (0.0, np.inf))
@@ -46,10 +47,10 @@ class Predictions(NamedTuple):
     Attributes
     ----------
     values : ndarray of shape (n_rows,)
-        Quantities, or positions among the classes.
+        Quantities, positions among the classes, or 1 and -1 for normal rows and alarms.
     scores : ndarray of shape (n_rows,) or None
         With two classes, the decision value toward the positive one. With more, that of the
-        predicted class against its closest rival.
+        predicted class against its closest rival. For anomalies, negative for an alarm.
     probabilities : ndarray of shape (n_rows, n_classes) or None
     """
 
@@ -166,6 +167,24 @@ def measure(
             np.add.at(confusion, (y, predictions.values), 1)
             scores.confusion = confusion.tolist()
     return scores
+
+
+def count_alarms(truth: Truth, predictions: Predictions, asked: float) -> Scores:
+    """The share of the rows that an anomaly model rejects, beside the share that was `asked`."""
+    is_alarm = predictions.values < 0
+    weights = np.ones(len(is_alarm)) if truth.weights is None else truth.weights
+    groups = np.arange(len(is_alarm)) if truth.groups is None else truth.groups
+
+    def rate(weights: np.ndarray) -> float:
+        return float(np.average(is_alarm, weights=weights))
+
+    return Scores(
+        n_rows=len(is_alarm),
+        metrics={"alarm_rate": rate(weights)},
+        baseline={"alarm_rate": asked},
+        metric="alarm_rate",
+        interval=jackknife_interval(rate, weights, groups, np.zeros(len(groups)), None),
+    )
 
 
 def plain_score(truth: Truth, predicted: np.ndarray) -> float:

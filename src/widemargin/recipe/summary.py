@@ -44,7 +44,8 @@ class Summary(Record):
     landmarks : bool
         Whether the model is a landmark approximation.
     trivial : float
-        What the baseline predicts: the position of the cheapest class to predict, or the mean.
+        What the baseline predicts: the position of the cheapest class to predict, or the mean. For
+        anomalies, the share of false alarms that was asked for.
     scores : Scores or None
         The scores on rows that neither the preparation nor the search saw, if there were enough.
     scored_on : str

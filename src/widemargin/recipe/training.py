@@ -1,30 +1,26 @@
 """The recipe: hold some rows out, plan and validate on the rest, score, and fit to everything."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from msgspec import structs
-from scipy import sparse
 
 from widemargin.recipe import fitting
 from widemargin.recipe.aim import make_plan
 from widemargin.recipe.calibration import Calibration, calibrate
 from widemargin.recipe.intervals import ErrorModel
+from widemargin.recipe.judging import Trial, held_out_judge, test_judge, with_scores
 from widemargin.recipe.parts import Background, Parts
 from widemargin.recipe.placement import Place, workplace
-from widemargin.recipe.plan import OutOfFold, Plan
+from widemargin.recipe.plan import OutOfFold
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import DecisionRule, positive_class
-from widemargin.recipe.scores import Predictions, Truth
 from widemargin.recipe.search import time_share
 from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Watch, clock
-from widemargin.tables import Encoder, Profile, Rows, as_labelled
+from widemargin.tables import Encoder, Profile
 
-# Shapley values compare a row with this many training rows, which the model keeps.
-BACKGROUND_ROWS = 30
 # So many validated rows fix a threshold, or an interval's coverage to half a point.
 ENOUGH_ROWS = 4_000
 # The share of the time left after the search that validating the plan may take.
@@ -33,56 +29,16 @@ VALIDATION_SHARE = 0.3
 LAST_FIT_FACTOR = 1.5
 
 
-@dataclass
-class Trial:
-    """The evidence behind a model's score, for the report. It is not saved with the model.
-
-    Attributes
-    ----------
-    model : PreparedModel
-        The model that was scored, which has not seen the rows below.
-    rows : Rows
-    truth, predicted : ndarray of shape (n_rows,)
-        Quantities, or positions among the scores' labels. `truth` is NaN for unlabelled rows.
-    scores, probabilities : ndarray or None
-        As in `Predictions`. A classifier that was tuned has probabilities, asked for or not.
-    weights : ndarray of shape (n_rows,) or None
-    positions : ndarray of shape (n_rows,)
-        Where the rows stand in the training or test data.
-    search : SVCCV, SVRCV or None
-    """
-
-    model: Any
-    rows: Rows
-    truth: np.ndarray
-    predicted: np.ndarray
-    scores: np.ndarray | None
-    probabilities: np.ndarray | None
-    weights: np.ndarray | None
-    positions: np.ndarray
-    search: Any
-
-
-@dataclass
-class Judge:
-    """The rows that give the score, where they stand in their data, and what they are called."""
-
-    rows: Rows
-    truth: Truth
-    positions: np.ndarray
-    name: str
-
-
 def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Trial | None]:
     """Train. `wrap` makes a model of `Parts`, for the trial."""
     options = problem.options
     # The test rows and the device come first, so that a fault in them costs no search.
-    judge = None if test is None else _read_test(problem, test)
+    judge = None if test is None else test_judge(problem, test)
     with workplace(options.device, options.scheduler, len(problem.target.classes)) as place:
         everything = np.arange(len(problem.y))
         split = None if judge else problem.splitter.hold_out()
         taught, held_out = split or (everything, everything[:0])
-        judge = _held_out(problem, held_out) if split else judge
+        judge = held_out_judge(problem, held_out) if split else judge
         fitter = _Fitter(problem, taught, len(held_out), place, watch)
 
         started = clock()
@@ -100,12 +56,10 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
             problem.notes.append("No time was left to fit the model again with the held-out rows.")
         elif split:
             parts = fitter.fit(everything, time_share(watch, 1))
-    scores = scored.measure(judge.truth, predictions)
-    summary = structs.replace(parts.summary, scores=scores, scored_on=judge.name)
-    parts = structs.replace(parts, summary=summary)
+    parts, trial = with_scores(parts, wrap(scored), judge, predictions, fitter.plan.search)
     if split and not problem.target.classes:
         parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values)
-    return parts, _trial(wrap(scored), judge, predictions, fitter.plan)
+    return parts, trial
 
 
 class _Fitter:
@@ -139,8 +93,6 @@ class _Fitter:
         estimator = fitting.fit(problem, plan, features, rows, self.place, max_time, verbose)
         if self.rule and self.calibration:
             self.rule.install(estimator, self.calibration)
-        shuffled = np.random.default_rng(problem.options.random_state).permutation(len(rows))
-        background = sparse.csr_array(features[shuffled[:BACKGROUND_ROWS]])
         times = None if problem.splitter.times is None else problem.splitter.times[rows]
         return Parts(
             schema=problem.schema,
@@ -148,7 +100,7 @@ class _Fitter:
             target=structs.replace(problem.target, mean=plan.y_mean, scale=plan.y_scale),
             estimator=estimator,
             summary=self._summary(rows, encoder, estimator),
-            background=Background(background.data, background.indices, background.indptr),
+            background=Background.of(features, problem.options.random_state),
             support_rows=problem.positions[rows][estimator.support_],
             rule=self.rule,
             errors=None if self.rule else self.error_model(encoder, rows[:0], np.empty(0)),
@@ -210,30 +162,3 @@ class _Fitter:
             learned_scales=bool(plan.scale_rounds),
             relevance=plan.relevance,
         )
-
-
-def _held_out(problem: Problem, rows: np.ndarray) -> Judge:
-    weights = None if problem.weights is None else problem.weights[rows]
-    splitter = problem.splitter
-    truth = Truth(problem.y[rows], problem.target.classes, weights, splitter.independent(rows))
-    return Judge(problem.rows[rows], truth, problem.positions[rows], splitter.held_out_name)
-
-
-def _read_test(problem: Problem, test: Any) -> Judge:
-    is_pair = isinstance(test, tuple | list) and len(test) == 2 and not isinstance(test[1], dict)
-    try:
-        X, y = test if is_pair else (test, problem.target.name)
-        data, y = as_labelled(X, y, problem.options.notation)
-        rows = problem.schema.read(data, strict=True)
-        truth = Truth(*problem.target.read(y))
-        truth.known()  # It raises if there is nothing to score.
-    except ValueError as error:
-        raise ValueError(f"In the test data: {error}") from None
-    return Judge(rows, truth, np.arange(len(rows)), "test rows")
-
-
-def _trial(model: Any, judge: Judge, predictions: Predictions, plan: Plan) -> Trial:
-    truth = judge.truth
-    return Trial(
-        model, judge.rows, truth.values, *predictions, truth.weights, judge.positions, plan.search
-    )

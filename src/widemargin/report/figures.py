@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from widemargin import explain, plot
+from widemargin.recipe.judging import Trial
 from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.reasons import View
-from widemargin.recipe.training import Trial
 from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.text import printable
 from widemargin.tables import Label, Rows

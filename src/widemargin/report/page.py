@@ -9,8 +9,8 @@ import numpy as np
 
 import widemargin
 from widemargin.recipe import PreparedModel
+from widemargin.recipe.judging import Trial
 from widemargin.recipe.scores import Scores
-from widemargin.recipe.training import Trial
 from widemargin.report import figures, wording
 from widemargin.report.text import printable
 from widemargin.tables import Table, as_data

@@ -15,6 +15,7 @@ METRIC_NAMES = {
     "average_precision": "Average precision",
     "log_loss": "Log loss",
     "cost": "Cost per row",
+    "alarm_rate": "Alarms",
     "r2": "R²",
     "rmse": "Root mean squared error",
     "mae": "Mean absolute error",
@@ -31,7 +32,7 @@ def number(value: float) -> str:
 
 def metric_value(metric: str, value: float, n_rows: int = 0) -> str:
     """A score as it is usually quoted, with more decimals where the rows can tell them apart."""
-    if metric in ("accuracy", "balanced_accuracy", "precision", "recall"):
+    if metric in ("accuracy", "balanced_accuracy", "precision", "recall", "alarm_rate"):
         return f"{100 * value:.{3 if n_rows > 1000 else 1}f}".rstrip("0").rstrip(".") + "%"
     return number(value) if metric in ("rmse", "mae", "cost") else f"{value:.3f}"
 
@@ -57,6 +58,8 @@ def facts(model: PreparedModel) -> dict[str, str]:
     }
     if len(summary.relevance) > 1:
         lines["Relevance"] = _leading_columns(summary.relevance)
+    if model.task == "anomaly":
+        lines["Task"] = f"anomalies, with {100 * summary.trivial:g}% of false alarms"
     if (rule := model.parts_.rule) and rule.positive is not None and rule.threshold:
         lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
         if model.parts_.is_calibrated:
@@ -79,6 +82,8 @@ def _leading_columns(relevance: dict[str, float]) -> str:
 
 def baseline_name(model: PreparedModel) -> str:
     """What the trivial model does."""
+    if model.task == "anomaly":
+        return "Asked for"
     trivial, classes = model.summary.trivial, model.target.classes
     return f"Always {printable(classes[int(trivial)], 24) if classes else number(trivial)}"
 

@@ -22,7 +22,7 @@ from widemargin.io.model_file.values import Build, encode
 from widemargin.records import Fit, Record
 
 MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LandmarkSVC", "LandmarkSVR")
-TABLE_MODELS = ("AutoSVC", "AutoSVR")
+TABLE_MODELS = ("AutoSVC", "AutoSVR", "AutoOneClassSVM")
 # For each class: the module that offers it, and the record of its fit, if it learns anything.
 CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(MACHINES, ("widemargin", fits.MachineFit)),

@@ -1,0 +1,198 @@
+"""The printed score is the one that the next rows get."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.preprocessing import LabelEncoder, normalize
+
+import widemargin as wm
+
+FIXED = {"C": 8.0, "gamma": 0.5, "scale": "standard"}
+
+
+def printed(model):
+    return model.summary.scores.metrics[model.summary.metric]
+
+
+def noise(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd"))
+    return X, rng.integers(2, size=n_rows)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, sparse.csr_array])
+def test_copies_of_rows_do_not_flatter(form):
+    X, y = noise(150)
+    rows = np.repeat(np.arange(150), 3)
+    model = wm.train(form(X.iloc[rows]), y[rows], C=100, gamma=1.5, scale="standard")
+    assert printed(model) < 0.7
+    assert "300 of 450 rows repeat" in model.summary.notes[0]
+    held_out = model.trial.positions
+    assert not set(rows[held_out]) & set(np.delete(rows, held_out))
+
+
+def test_copies_with_ids_of_their_own_or_later_in_the_file_are_still_copies():
+    X, y = noise(100)
+    twice = pd.concat([X, X]).assign(id=[f"R{row}" for row in range(200)])
+    for order in (None, True):
+        model = wm.train(twice, np.tile(y, 2), order=order, C=100, gamma=1.5, scale="standard")
+        assert model.summary.scores is None or printed(model) < 0.75
+
+
+def test_rows_that_repeat_by_chance_are_split_freely():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.choice(["p", "q"], 200), "b": rng.choice(["r", "s"], 200)})
+    assert printed(wm.train(X, (X.a == "p") ^ (X.b == "r"), **FIXED)) == 1
+
+
+def visits(name="patient_id", spell=int, n_patients=60, seed=0):
+    rng = np.random.default_rng(seed)
+    patient = np.repeat(np.arange(n_patients), 6)
+    X = pd.DataFrame({name: [spell(1000 + each) for each in patient]})
+    X["height"] = rng.normal(size=n_patients)[patient] + rng.normal(0, 0.01, len(X))
+    X["weight"] = rng.normal(size=n_patients)[patient] + rng.normal(0, 0.01, len(X))
+    return X, rng.integers(2, size=n_patients)[patient]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"), [("patient_id", int), ("Subject", int), ("mrn", "A{}".format)]
+)
+def test_an_entity_that_flatters_is_kept_on_one_side(name, spell):
+    X, y = visits(name, spell)
+    model = wm.train(X, y, **FIXED)
+    assert model.summary.scored_on == "rows of held-out groups"
+    assert printed(model) < 0.8
+    assert name not in model.feature_sources
+    assert repr(name) in model.summary.notes[0]
+    assert "split='random'" in model.summary.notes[0]
+    low, high = model.summary.scores.interval
+    assert high - low > 0.35  # Twelve patients say less than seventy-two rows would.
+
+
+def test_the_user_can_overrule_the_split():
+    X, y = visits()
+    for options in ({"split": "random"}, {"columns": {"patient_id": "category"}}):
+        assert printed(wm.train(X, y, **options, **FIXED)) > 0.9
+
+
+def test_a_store_and_an_id_that_does_not_matter_leave_the_split_alone():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"store_id": rng.integers(8, size=300), "x": rng.normal(size=300)})
+    X["customer_id"] = rng.integers(100, size=300)
+    X["date"] = pd.date_range("2024-01-01", periods=300)
+    model = wm.train(X, X.x + 3 * (X.store_id % 2) + rng.normal(0, 0.3, 300), C=4, gamma=0.05)
+    assert model.summary.scored_on == "held-out rows"
+    assert "store_id" in model.feature_sources
+    assert printed(model) > 0.8
+
+
+def test_a_random_walk_is_scored_on_later_days():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"date": pd.date_range("2022-01-01", periods=400)})
+    walk = rng.normal(size=400).cumsum()
+    shuffled = rng.permutation(400)
+    model = wm.train(X.iloc[shuffled], walk[shuffled], **FIXED)
+    assert model.summary.scored_on == "held-out later rows"
+    assert shuffled[model.trial.positions].min() == 320
+    assert printed(model) < 0.1
+
+
+def test_a_real_trend_stays_a_feature():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"date": pd.date_range("2022-01-01", periods=360), "x": rng.normal(size=360)})
+    y = np.arange(360) / 40 + X.x + rng.normal(0, 0.1, 360)
+    model = wm.train(X[:300], y[:300], scale="standard")
+    assert model.score(X[300:], y[300:]) > 0.7
+
+
+def species(n_rows=90):
+    X, _ = noise(n_rows)
+    return X, pd.Series(np.resize(["owl", "wren", "tit"], n_rows), name="bird")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda y: y,
+        lambda y: y.to_numpy(),
+        lambda y: LabelEncoder().fit_transform(y),
+        lambda y: y.astype("category").cat.codes,
+        lambda y: y.str.upper().tolist(),
+    ],
+)
+def test_the_target_is_left_out_in_any_spelling(spell):
+    X, y = species()
+    X = X.assign(bird=y, code=y.map({"owl": 7, "wren": 2, "tit": 4}), letter=y.str[0])
+    model = wm.train(X, spell(y), **FIXED)
+    assert set(model.feature_sources) == set("abcd")
+    assert printed(model) < 0.7
+
+
+def test_a_quantity_is_left_out_in_other_units_unless_declared():
+    X, _ = noise(60)
+    price = np.exp(np.random.default_rng(1).normal(10, 1, 60))
+    X = X.assign(cents=100 * price, logarithm=np.log(price))
+    assert set(wm.train(X, price, **FIXED).feature_sources) == set("abcd")
+    assert "cents" in wm.train(X, price, columns={"cents": "number"}, **FIXED).feature_sources
+
+
+def test_a_flag_is_left_out_if_it_repeats_the_labels_and_else_named():
+    X, y = noise(80)
+    X["is_spam"] = y == 1
+    assert "is_spam" not in wm.train(X, np.where(y, "spam", "ham"), **FIXED).feature_sources
+    assert "is_spam" not in wm.train(X, y, **FIXED).feature_sources
+    cause = wm.train(X, np.where(y, "blocked", "shown"), **FIXED)
+    assert "'is_spam' alone predicts" in cause.summary.notes[0]
+
+
+@pytest.mark.parametrize("leak", ["amount", "gap", "level"])
+def test_a_column_that_alone_predicts_is_named(leak):
+    X, y = noise(200)
+    rng = np.random.default_rng(1)
+    X["refund"] = {
+        "amount": y * rng.uniform(5, 90, 200),
+        "gap": np.where(y, rng.normal(size=200), np.nan),
+        "level": np.where(y, rng.choice(["lost", "late"], 200), "kept"),
+    }[leak]
+    (note,) = wm.train(X, y, **FIXED).summary.notes
+    assert note.startswith("'refund' alone predicts")
+    assert wm.train(X.drop(columns="refund"), y, **FIXED).summary.notes == []
+
+
+def test_rows_of_unit_length_are_not_rescaled():
+    counts = np.random.default_rng(0).poisson(2 / np.arange(1, 61), (100, 60)) + np.eye(1, 60)
+    X = sparse.csr_array(normalize(counts))
+    model = wm.train(X, counts[:, 1] > 0, C=1, gamma=1)
+    assert (model.transform(X) != X).nnz == 0
+
+
+def test_training_in_threads_leaves_the_warning_filters_alone():
+    X, y = noise(60)
+    y[:2] = 2  # A class that some folds lack is what scikit-learn's tools warn of.
+
+    def train(seed):
+        return wm.train(X, y, probability=True, random_state=seed, **FIXED)
+
+    train(0)
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(train, range(8)))
+    assert warnings.filters == filters
+
+
+def test_an_id_is_refused_as_the_target_of_an_evaluation():
+    model = wm.train(*noise(40), **FIXED)
+    with pytest.raises(ValueError, match="none of the model's classes"):
+        model.evaluate(noise(600)[0], [f"P{row}" for row in range(600)])
+
+
+def test_the_target_is_left_out_of_a_matrix_too():
+    X, y = noise(80)
+    for target in (y, np.random.default_rng(1).normal(size=80)):
+        model = wm.train(np.column_stack([X, target]), target, **FIXED)
+        assert printed(model) < 0.75
+        assert "'column5' is the target" in model.summary.notes[0]
