@@ -15,7 +15,6 @@ import re
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,18 +26,21 @@ from sklearn.metrics.pairwise import laplacian_kernel
 
 import widemargin as wm
 from tests import reference
-from widemargin.estimators import KernelWarning, classifiers
-from widemargin.solver import low_rank, smo_rounds, start
+from widemargin.estimators import KernelWarning
+from widemargin.solver import heuristics
 
 SIZES = 2, 5, 17, 60, 200, 330, 700, 1300, 2600  # on both sides of the solver's thresholds
 PATIENCE = 60  # seconds, after which a fit of this size counts as a hang
 REFUSALS = re.compile("nu is infeasible|The margin between .* is zero|belong to the same class")
 # Thresholds that send problems of a few hundred rows along the routes of large ones.
 AS_IF_LARGE = {
-    classifiers: {"ALONE": 100},
-    smo_rounds: {"BLOCK": 64, "WHOLE": 128, "WHOLE_MOST": 256},
-    low_rank: {"FEWEST_ROWS": 150, "ROWS_PER_RANK": 10},
-    start: {"SUBSAMPLED": 300},
+    "batch_up_to": 100,
+    "smallest_working_set": 64,
+    "whole_set_up_to": 128,
+    "largest_block": 128,
+    "primal_start_from": 150,
+    "primal_rows_per_rank": 10,
+    "subsample_start_from": 300,
 }
 STORAGES = {
     "dense": np.ascontiguousarray,
@@ -196,12 +198,6 @@ def _check_predictions(case: Case) -> None:
         assert np.allclose(model.predict_proba(X).sum(axis=1), 1), "probabilities do not sum to 1"
 
 
-def lower_thresholds(set_value: Callable[[Any, str, int], None] = setattr) -> None:
-    for module, values in AS_IF_LARGE.items():
-        for name, value in values.items():
-            set_value(module, name, value)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=200)
@@ -211,23 +207,24 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="name each problem as it starts")
     parser.add_argument("--as-if-large", action="store_true", help="lower the size thresholds")
     options = parser.parse_args()
-    if options.as_if_large:
-        lower_thresholds()
     faulthandler.enable()
-    outcomes, slowest = Counter[str](), (0.0, "")
+    outcomes, routes, slowest = Counter[str](), Counter[str](), (0.0, "")
     for number in range(options.first, options.first + options.count):
         case = draw(options.seed, number, options.largest)
         name, began = f"{number}: {case}", time.perf_counter()
         if options.verbose:
             print(name, flush=True)
         try:
-            outcomes[judge(case)] += 1
+            with heuristics.override(**AS_IF_LARGE if options.as_if_large else {}):
+                outcomes[judge(case)] += 1
+            routes.update(getattr(case.model, "_routes", ()))
         except Exception as error:
             outcomes["FAILED"] += 1
             print(f"FAILED {name}\n    {type(error).__name__}: {error}", flush=True)
         slowest = max(slowest, (time.perf_counter() - began, name))
     for outcome, count in outcomes.most_common():
         print(f"{count:6} {outcome}")
+    print("Routes:", ", ".join(f"{route} {count}" for route, count in routes.most_common()))
     print("The slowest took {:.1f} s with its check: {}".format(*slowest))
     raise SystemExit(bool(outcomes["FAILED"]))
 

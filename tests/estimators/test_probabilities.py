@@ -14,9 +14,8 @@ from sklearn.preprocessing import scale
 import widemargin as wm
 from tests.estimators.family import SAME, each_classifier, make, problem, tight
 from widemargin.estimators import pairs
-from widemargin.estimators.formulations import Output
-from widemargin.estimators.outputs import Outputs
 from widemargin.runtime import Watch
+from widemargin.solver import batch, heuristics
 
 
 def few_distinct_rows(return_X_y):
@@ -119,16 +118,29 @@ def test_folds_that_run_out_of_time_leave_useful_probabilities(kind, n_rows, mon
     X, y = problem(kind, n_rows)
     unlimited = make(kind, probability=True).fit(X, y)
 
-    def and_run_out(read):
-        def wrapper(*arguments):
-            monkeypatch.setattr(Watch, "expired", lambda _: True)
-            return read(*arguments)
+    solve = batch.solve
 
-        return wrapper
+    def solve_and_run_out(*arguments, **options):
+        solution = solve(*arguments, **options)
+        monkeypatch.setattr(Watch, "expired", lambda _: True)
+        return solution
 
-    monkeypatch.setattr(Output, "of", and_run_out(Output.of))  # once the whole is solved
-    monkeypatch.setattr(Outputs, "of_cells", and_run_out(Outputs.of_cells))
-    with pytest.warns(ConvergenceWarning, match="max_time"):
+    monkeypatch.setattr(batch, "solve", solve_and_run_out)
+    with pytest.warns(ConvergenceWarning, match="max_time"), heuristics.override(batch_up_to=0):
         limited = make(kind, probability=True, max_time=1e6, warm_start=True).fit(X, y)
     losses = [log_loss(y, model.predict_proba(X)) for model in (limited, unlimited)]
     assert losses[0] < 1.1 * losses[1] < 0.4
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.NuSVC, wm.LandmarkSVC])
+@pytest.mark.parametrize("n_classes", [2, 3, 6])
+def test_with_one_row_a_class_the_predicted_class_is_the_most_probable(kind, n_classes):
+    X, y = 4.0 * np.eye(n_classes), np.arange(n_classes)
+    model = make(kind, probability=True).fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X).argmax(axis=1), y)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sigmoid_never_runs_against_its_decision_values(seed):
+    X, y = np.random.default_rng(seed).normal(size=(12, 2)), np.arange(12) % 4
+    assert (make(wm.SVC, probability=True).fit(X, y).probA_ <= 0).all()

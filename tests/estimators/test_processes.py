@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_a_fit_after_a_fork_gives_the_serial_result():
 
 
 @pytest.mark.parametrize(("kind", "n_classes"), [(wm.SVC, 2), (wm.SVC, 4), (wm.NuSVR, 2)])
-def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monkeypatch):
+def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monkeypatch, request):
     X, y = problem(kind, 30_000, 10, n_classes)
     model = make(kind, n_jobs=2).fit(X[:400], y[:400])
     expected = values(model, X[:400])
@@ -69,6 +70,9 @@ def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monke
             signal.raise_signal(signal.SIGINT)
         return False
 
+    # A shell starts a background job with SIGINT ignored.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
         patch.setattr(Watch, "expired", press_at_the_fifth_look)
         with pytest.raises(KeyboardInterrupt):

@@ -1,23 +1,48 @@
-"""The float64 check of a large problem looks at the deadline as it goes."""
+"""An active set's gradient stays within its error bound, whatever is done to it."""
 
 import numpy as np
+import pytest
 
+from tests.solver.problems import draw
 from widemargin.compiled.state import COEF, ERROR, NEG_GRAD
-from widemargin.engines import LocalData
-from widemargin.kernels import RBF
-from widemargin.solver import Problem, Settings, active_set
-from widemargin.solver.budget import Budget
+from widemargin.solver import cost_model
 
 
-def test_rows_that_were_not_reached_keep_their_drift(monkeypatch):
-    monkeypatch.setattr(active_set, "LONGEST_UPDATE", 1)
-    X, rows = np.random.default_rng(0).normal(size=(9000, 2)), np.arange(9000)
-    problem, settings = Problem(rows, np.ones(9000), 0.0, 1.0), Settings()
-    root = active_set.ActiveSet.of(problem, Budget(LocalData(X).engine(RBF(1)), problem, settings))
-    root.state[COEF, 0], root.state[ERROR] = 1, 1
-    monkeypatch.setattr(settings.watch, "expired", iter([False, True]).__next__)
-    root.recompute(rows, problem.linear)
-    reached = root.state[ERROR] == 0
-    assert 0 < reached.sum() < 9000
-    expected = -1 - np.exp(-np.square(X - X[0]).sum(axis=1))
-    np.testing.assert_allclose(root.state[NEG_GRAD], np.where(reached, expected, -1))
+def assert_gradient_is_within_its_bound(case, variables):
+    exact = -(case.K @ variables.state[COEF] + case.problem.linear)
+    assert (np.abs(variables.state[NEG_GRAD] - exact) <= variables.state[ERROR] + 1e-11).all()
+
+
+def move(variables, seed):
+    changes = np.random.default_rng(seed).normal(size=len(variables))
+    variables.state[COEF] += changes
+    variables.update_gradient(variables.rows, changes)
+
+
+@pytest.mark.parametrize("float32", [True, False])
+def test_merging_a_subset_updates_the_other_variables(float32):
+    case = draw(500)
+    variables = case.at_zero(float32=float32)
+    move(variables, 0)
+    subset = variables.subset(np.arange(0, 500, 3))
+    move(subset, 1)
+    variables.merge(subset)
+    np.testing.assert_array_equal(variables.state[COEF, ::3], subset.state[COEF])
+    assert_gradient_is_within_its_bound(case, variables)
+    assert variables.state[ERROR].max() < (1e-2 if float32 else 1e-10)
+
+
+@pytest.mark.parametrize("action", ["update", "recompute"])
+def test_what_the_deadline_cuts_off_stays_in_the_error_bound(action, monkeypatch):
+    case = draw(2500)
+    variables = case.at_zero()
+    move(variables, 0)
+    monkeypatch.setattr(cost_model, "LONGEST_CALL", 1)
+    monkeypatch.setattr(variables.budget.settings.watch, "expired", iter([False, True]).__next__)
+    if action == "update":
+        move(variables, 1)
+        assert variables.state[ERROR].min() > 1
+    else:
+        variables.recompute_gradient(np.arange(2500))
+        assert 0 < np.count_nonzero(variables.state[ERROR]) < 2500
+    assert_gradient_is_within_its_bound(case, variables)

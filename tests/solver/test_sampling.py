@@ -34,15 +34,15 @@ def test_rare_classes_are_kept():
 
 @pytest.mark.parametrize("balanced", [False, True])
 def test_a_rows_two_variables_stay_together(balanced):
-    problem = formulations.nu_svr(np.arange(800), np.arange(800.0), np.ones(800), 2.0, 0.5)
+    problem = formulations.nu_svr(np.arange(800), np.arange(800.0), 0.5).scaled(2.0)
     part = ProblemSubsampler(problem, balanced=balanced).take(100)
     np.testing.assert_array_equal(part.rows, np.repeat(np.unique(part.rows), 2))
     np.testing.assert_array_equal(part.linear, -part.rows)
-    np.testing.assert_array_equal(part.group, np.arange(200) % 2)
+    np.testing.assert_array_equal(part.lower < 0, np.arange(200) % 2)
     assert part.upper.sum() == pytest.approx(problem.upper.sum(), rel=0.3)
 
 
 def test_a_balanced_subsample_holds_all_of_a_rare_class():
     signs = np.where(np.arange(5000) < 12, 1.0, -1.0)
-    part = ProblemSubsampler(formulations.c_svc(np.arange(5000), signs, 1.0, 3.0)).take(200)
+    part = ProblemSubsampler(formulations.c_svc(np.arange(5000), signs).scaled(3.0)).take(200)
     np.testing.assert_array_equal(part.upper[part.upper > 0], np.full(12, 3.0))

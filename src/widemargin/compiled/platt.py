@@ -6,76 +6,99 @@ import math
 
 import numpy as np
 
-from widemargin.compiled.jit import inner, loop
+from widemargin.compiled.jit import Array1D, Array2D, inner, loop
 
-
-@inner
-def _fit_sigmoid(
-    decisions: np.ndarray, targets: np.ndarray, weights: np.ndarray, offset: float
-) -> tuple[float, float]:
-    """Return the A and B of least weighted cross-entropy, starting from A = 0 and B = `offset`."""
-    slope = slope_step = offset_step = descent = 0.0
-    best, share = math.inf, 1.0
-    for _ in range(200):
-        a, b = slope + share * slope_step, offset + share * offset_step
-        loss = gradient_a = gradient_b = cross = 0.0
-        curve_a = curve_b = 1e-12
-        for i in range(len(decisions)):
-            f, weight = decisions[i], weights[i]
-            z = a * f + b
-            small = math.exp(-abs(z))
-            chance = (small if z > 0 else 1.0) / (1 + small)
-            loss += weight * (targets[i] * z + max(-z, 0.0) + math.log1p(small))
-            residual, curve = weight * (targets[i] - chance), weight * chance * (1 - chance)
-            gradient_a, gradient_b = gradient_a + f * residual, gradient_b + residual
-            curve_a, curve_b, cross = curve_a + f * f * curve, curve_b + curve, cross + f * curve
-        if not loss <= best + 1e-4 * share * descent:
-            share /= 2
-            if share < 1e-10:
-                break
-            continue
-        slope, offset, best, share = a, b, loss, 1.0
-        determinant = curve_a * curve_b - cross * cross
-        if not determinant > 0:
-            break
-        slope_step = (cross * gradient_b - curve_b * gradient_a) / determinant
-        offset_step = (cross * gradient_a - curve_a * gradient_b) / determinant
-        descent = gradient_a * slope_step + gradient_b * offset_step
-        if -descent < 1e-12 * loss:
-            break
-    return slope, offset
+# These are the paper's: the most evaluations, the ridge, Armijo's share and the shortest step.
+_MAX_EVALUATIONS, _RIDGE, _ARMIJO, _SHORTEST_STEP = 200, 1e-12, 1e-4, 1e-10
+# The fit ends when a step promises less than this share of the loss.
+_TOL = 1e-12
 
 
 @loop()
 def fit_sigmoids(
-    decisions: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    codes: np.ndarray,
-    held: np.ndarray,
-    room: np.ndarray,
-    out: np.ndarray,
+    decisions: Array2D[np.float64],
+    rows: Array1D[np.intp],
+    starts: Array1D[np.intp],
+    codes: Array1D[np.intp],
+    held_out: Array2D[np.float64],
+    buffer: Array2D[np.float64],
+    out: Array2D[np.float64],
 ) -> None:
     """Write A and B for each pair of classes, whose `rows` lie between two `starts`.
 
-    `decisions` has a line for each fold, and speaks for the class of a pair's first row. `held` has
-    the weight that each fold holds out of each data row, and `codes` that row's class. Targets are
-    drawn in from 0 and 1, as if by one more row of each class.
+    `decisions` has a row for each fold, and speaks for the class of a pair's first row. `held_out`
+    has the weight that each fold holds out of each data row, and `codes` has that row's class.
     """
-    values, targets, weights = room[0], room[1], room[2]
+    values, targets, weights = buffer[0], buffer[1], buffer[2]
     for pair in range(len(out)):
-        n, n_positive, n_negative = 0, 0.0, 0.0
-        for fold in range(len(held)):
+        n = 0
+        n_positive = n_negative = 0.0
+        for fold in range(len(held_out)):
             for i in range(starts[pair], starts[pair + 1]):
-                weight, positive = held[fold, rows[i]], codes[rows[i]] == codes[rows[starts[pair]]]
-                values[n], targets[n], weights[n] = decisions[fold, i], positive, weight
-                n_positive += weight * positive
-                n_negative += weight * (not positive)
-                n += weight > 0
-        unit = min((n_positive + n_negative) / max(n, 1), 1.0) or 1.0  # lest small weights drown
-        n_positive, n_negative = n_positive / unit, n_negative / unit
+                positive = codes[rows[i]] == codes[rows[starts[pair]]]
+                values[n] = decisions[fold, i]
+                targets[n] = positive
+                weights[n] = held_out[fold, rows[i]]
+                n_positive += weights[n] * positive
+                n_negative += weights[n] * (not positive)
+                n += weights[n] > 0
+
+        # Platt draws the targets in from 0 and 1, as if by one more row of each class. Weights are
+        # scaled up to a mean of 1, so that small ones do not drown in that.
+        unit = min((n_positive + n_negative) / max(n, 1), 1.0) or 1.0
+        n_positive /= unit
+        n_negative /= unit
         for i in range(n):
             targets[i] = (n_positive + 1) / (n_positive + 2) if targets[i] else 1 / (n_negative + 2)
             weights[i] /= unit
-        offset = math.log((n_negative + 1) / (n_positive + 1))
-        out[pair, 0], out[pair, 1] = _fit_sigmoid(values[:n], targets[:n], weights[:n], offset)
+        prior = math.log((n_negative + 1) / (n_positive + 1))
+        a, b = _fit_sigmoid(values[:n], targets[:n], weights[:n], prior)
+        # Folds of a few rows can do worse than chance. A sigmoid that followed them would make the
+        # predicted class the less probable, so such a pair keeps its prior.
+        out[pair, 0] = a if a <= 0 else 0.0
+        out[pair, 1] = b if a <= 0 else prior
+
+
+@inner
+def _fit_sigmoid(
+    decisions: np.ndarray, targets: np.ndarray, weights: np.ndarray, prior: float
+) -> tuple[float, float]:
+    """Return the A and B of least weighted cross-entropy, starting from A = 0 and B = `prior`."""
+    a, b = 0.0, prior
+    step_a = step_b = slope = 0.0
+    least_loss = math.inf
+    share = 1.0
+    for _ in range(_MAX_EVALUATIONS):
+        trial_a, trial_b = a + share * step_a, b + share * step_b
+        loss = gradient_a = gradient_b = hessian_ab = 0.0
+        hessian_aa = hessian_bb = _RIDGE
+        for i in range(len(decisions)):
+            f = decisions[i]
+            z = trial_a * f + trial_b
+            small = math.exp(-abs(z))
+            probability = (small if z > 0 else 1.0) / (1 + small)
+            loss += weights[i] * (targets[i] * z + max(-z, 0.0) + math.log1p(small))
+            residual = weights[i] * (targets[i] - probability)
+            curvature = weights[i] * probability * (1 - probability)
+            gradient_a += f * residual
+            gradient_b += residual
+            hessian_aa += f * f * curvature
+            hessian_ab += f * curvature
+            hessian_bb += curvature
+        if not loss <= least_loss + _ARMIJO * share * slope:
+            share /= 2
+            if share < _SHORTEST_STEP:
+                break
+            continue
+        a, b = trial_a, trial_b
+        least_loss = loss
+        share = 1.0
+        determinant = hessian_aa * hessian_bb - hessian_ab * hessian_ab
+        if not determinant > 0:
+            break
+        step_a = (hessian_ab * gradient_b - hessian_bb * gradient_a) / determinant
+        step_b = (hessian_ab * gradient_a - hessian_aa * gradient_b) / determinant
+        slope = gradient_a * step_a + gradient_b * step_b
+        if -slope < _TOL * loss:
+            break
+    return a, b

@@ -1,27 +1,27 @@
-"""Sequential minimal optimisation within one square block of the kernel matrix.
+"""Sequential minimal optimisation (SMO) on one working set.
 
-A step takes the variable i that is pulled up hardest, pairs it with the j that promises the largest
-gain (pull_i − pull_j)² / curvature (Fan, Chen and Lin, 2005), and moves b_i up and b_j down by the
-same amount. With two groups, the steps alternate between them. Every few steps, `push` adds
-momentum.
+A step is LIBSVM's (Fan, Chen and Lin, 2005). With g the negative gradient, it takes the i in I_up
+with the largest g, pairs it with the j in I_low that promises the largest gain,
+
+    (g_i − g_j)² / (K_ii + K_jj − 2 K_ij),
+
+and moves b_i up and b_j down by the same amount. With two groups, the steps alternate between them.
+
+The passes over the variables work on whole vectors. Each keeps, for every lane, its `best` score
+and the `start` of the vector that it came from.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
+from widemargin.compiled.gram import GramBlock, compute_rows, is_full
 from widemargin.compiled.hints import keep_loops_as_written
-from widemargin.compiled.jit import inner, loop
-from widemargin.compiled.momentum import FEWEST_STEPS, place, push
-from widemargin.compiled.packing import Chunk, Recipe, pack
-from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, UPPER
-from widemargin.compiled.stores import Store
-from widemargin.compiled.tiles import GROUP as LINES_AT_ONCE
-from widemargin.compiled.tiles import fill
+from widemargin.compiled.jit import Array2D, inline, inner, loop
+from widemargin.compiled.kernel_rows import ROWS_AT_ONCE
+from widemargin.compiled.momentum import momentum_step
+from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, ROUNDING, UPPER
 from widemargin.compiled.vectors import (
-    add_to,
     fma,
     index_of_largest,
     lanes_of,
@@ -33,192 +33,199 @@ from widemargin.compiled.vectors import (
     where_greater,
 )
 from widemargin.compiled.workspace import (
-    BARRED,
-    CHANGE,
     DIAGONAL,
-    EFFECT,
+    EXCLUDED,
     I_LOW,
     I_UP,
     LAST_NEG_GRADS,
-    MISSING,
-    MOVING,
+    N_TABLE_ROWS,
     NEG_GRADS,
-    WORK_LINES,
+    UNCACHED,
+    Workspace,
+    set_coefficient,
 )
-
-_SUMMED_LINES = 8  # are read side by side, which memory serves faster than one by one
-_SNAP = 1e-14  # a step that ends this close to a bound, relatively, lands on it
-_DUST = 1e-13  # ... and so does a coefficient at the end, relative to the longest move
-
-
-class Square(NamedTuple):
-    """A block of the kernel matrix, whose lines may be computed when they are first needed."""
-
-    values: np.ndarray  # lines, padded to whole vectors with finite numbers
-    lines: np.ndarray  # each variable's line in `values`, or -1; the last item counts those in use
-    diagonal: np.ndarray
-    rows: np.ndarray  # the rest says how to compute a missing line
-    data: Store
-    recipe: Recipe
-    chunk: Chunk
-
-
-@inner
-def _fetch(
-    square: Square, work: np.ndarray, wanted: np.ndarray, variable: int, group: int, level: float
-) -> None:
-    """Compute a variable's line and, at little extra cost, those likeliest to be needed next."""
-    keep_loops_as_written()
-    values, lines, _, rows, data, recipe, chunk = square
-    n, lanes, barred = len(rows), lanes_of(work), splat(work, BARRED)
-    work[MISSING, variable] = BARRED
-    best = start = barred
-    for t in range(0, n, lanes):
-        excess = load(work, NEG_GRADS, t) - splat(work, level)
-        score = maximum(load(work, I_UP + group, t) + excess, load(work, I_LOW + group, t) - excess)
-        score = score + load(work, MISSING, t)
-        start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
-    count = 0
-    while True:
-        work[MISSING, variable] = BARRED
-        wanted[count], lines[variable] = rows[variable], lines[n] + count
-        count += 1
-        top = largest(best)
-        if count == LINES_AT_ONCE or not top > 0:
-            break
-        variable = index_of_largest(best, start)
-        best = where_greater(splat(work, top), best, best, barred)
-    n_panels, left = (n + lanes - 1) // lanes, count - count  # a typed zero: one signature
-    no_weights = square.diagonal[:0]
-    fill(data, wanted[:count], no_weights, recipe, chunk, left, n_panels, values, lines[n], left)
-    lines[n] += count
 
 
 @loop()
 def smo(
-    square: Square,
-    state: np.ndarray,
-    chosen: np.ndarray,
+    block: GramBlock,
+    state: Array2D[np.float64],
+    workspace: Workspace,
     n_groups: int,
-    tol: float,
+    target: float,
     max_steps: int,
-    work: np.ndarray,
-    wanted: np.ndarray,
-    moves: np.ndarray,
+    momentum_interval: int,
 ) -> int:
-    """Improve the `chosen` variables until their gap is under `tol`; return the steps taken.
+    """Lower the violation to `target`, and return the number of steps. `block` must be packed.
 
-    The coefficients change in `state`, and `moves` tells how. The neg_grad are left to the caller.
+    The coefficients change in `state`. Its gradient does not: the workspace's `changes` are left
+    for the caller to apply.
     """
-    keep_loops_as_written()
-    values, lines = square.values, square.lines
-    n, lanes, velocity = len(chosen), lanes_of(work), moves[-1]
-    zero, barred = splat(work, 0), splat(work, BARRED)
-    resolution = 1e-7 if work.itemsize == 4 else 2e-16
-    if lines[n] < n:
-        pack(square.data, square.rows, n - n, n, square.recipe, square.chunk)
-
-    # Pulls are kept relative to one near their group's level, to spend float32's digits on the gap.
-    first_level = second_level = np.inf
-    for line in range(WORK_LINES):
-        for t in range(0, n, lanes):
-            store(work, line, t, zero if line < MISSING else barred)
-    for t in range(n):
-        v = np.uintp(chosen[t])
-        coef, group = state[COEF, v], int(state[GROUP, v])
-        falls = coef > state[LOWER, v]
-        place(state, chosen[t], coef, work, t)
-        work[DIAGONAL, t], work[MISSING, t] = square.diagonal[t], 0 if lines[t] < 0 else BARRED
-        moves[CHANGE, t], velocity[t] = coef, 0
-        if falls and group:
-            second_level = min(second_level, state[NEG_GRAD, v])
-        elif falls:
-            first_level = min(first_level, state[NEG_GRAD, v])
-    for t in range(n):
-        level = second_level if state[GROUP, chosen[t]] else first_level
-        work[NEG_GRADS, t] = state[NEG_GRAD, chosen[t]] - (level if level < np.inf else 0.0)
-        work[LAST_NEG_GRADS, t] = work[NEG_GRADS, t]
-
-    steps = group = settled = line_i = line_j = last_push = n - n
-    step, wait = 0.0, np.intp(FEWEST_STEPS)
-    while settled < n_groups and steps < max_steps:
-        # Apply the last step to the neg_grad, and find the extremes.
-        best, start, lowest = barred, zero, barred
-        for t in range(0, n, lanes):
-            pull = load(work, NEG_GRADS, t)
-            if step:
-                pull = fma(
-                    splat(work, step), load(values, line_j, t) - load(values, line_i, t), pull
-                )
-                store(work, NEG_GRADS, t, pull)
-            score = pull + load(work, I_UP + group, t)
-            start, best = where_greater(score, best, splat(work, t), start), maximum(score, best)
-            lowest = maximum(load(work, I_LOW + group, t) - pull, lowest)
-        top, bottom, step = largest(best), -largest(lowest), 0.0
-        if not top - bottom > tol:
-            settled, group = settled + 1, n_groups - 1 - group
+    _begin(block, state, workspace)
+    table = workspace.table
+    steps = group = n_optimal_groups = i = j = np.intp(0)
+    length = 0.0  # of the last step, until the gradient reflects it
+    interval = momentum_due = momentum_interval
+    while n_optimal_groups < n_groups and steps < max_steps:
+        i, up_max, low_min = _update_and_select_i(block, table, group, i, j, length)
+        length = 0.0
+        if not up_max - low_min > target:
+            n_optimal_groups += 1
+            group = n_groups - 1 - group
             continue
-        if len(values) < min(n, lines[n] + 2 * LINES_AT_ONCE):  # no room for more lines
+        n_optimal_groups = 0
+        if is_full(block):
             break
-        if steps >= last_push + wait and steps + wait <= max_steps:  # a push leaves work to do
-            wait = push(values, lines, state, chosen, work, velocity, wait)
-            last_push, settled = steps, 0
+        # A momentum step leaves violations behind, so none is taken just before the end.
+        if momentum_due <= steps <= max_steps - interval:
+            interval = max(momentum_step(block, state, workspace, interval), momentum_interval)
+            momentum_due = steps + interval
             continue
-        i = index_of_largest(best, start)
-        if lines[i] < 0:
-            _fetch(square, work, wanted, i, group, (top + bottom) / 2)
-        line_i = lines[i]
 
-        flattest = resolution * abs(work[DIAGONAL, i]) + 1e-30 * (top - bottom)
-        own, floor = splat(work, work[DIAGONAL, i]), splat(work, flattest)
-        best, start = barred, zero
-        for t in range(0, n, lanes):
-            rise = maximum(
-                splat(work, top) - load(work, NEG_GRADS, t) + load(work, I_LOW + group, t), zero
-            )
-            curvature = fma(splat(work, -2), load(values, line_i, t), own + load(work, DIAGONAL, t))
-            gain = rise * rise / maximum(curvature, floor)
-            start, best = where_greater(gain, best, splat(work, t), start), maximum(gain, best)
-        if not largest(best) > 0:
+        if block.slots[i] < 0:
+            _fetch_row(block, workspace, i, group, (up_max + low_min) / 2)
+        # LIBSVM's τ stands in for a curvature that is zero, negative or lost in rounding.
+        precision = 1e-7 if table.itemsize == 4 else 2e-16
+        tau = precision * abs(table[DIAGONAL, i]) + 1e-30 * (up_max - low_min)
+        j = _select_j(block, table, group, i, tau)
+        if j < 0:
             break
-        j = index_of_largest(best, start)
-        if lines[j] < 0:
-            _fetch(square, work, wanted, j, group, (top + bottom) / 2)
-        line_j = lines[j]
-
-        up, down = chosen[i], chosen[j]
-        between = np.float64(values[line_i, j])
-        curve = max((values[line_i, i] - between) + (values[line_j, j] - between), flattest)
-        room_up, room_down = (
-            state[UPPER, up] - state[COEF, up],
-            state[COEF, down] - state[LOWER, down],
-        )
-        step = min((top - work[NEG_GRADS, j]) / curve, room_up, room_down)
-        reach = step + _SNAP * (abs(state[COEF, up]) + abs(state[COEF, down]))
-        place(state, up, state[UPPER, up] if reach >= room_up else state[COEF, up] + step, work, i)
-        lowered = state[LOWER, down] if reach >= room_down else state[COEF, down] - step
-        place(state, down, lowered, work, j)
-        velocity[i] += step
-        velocity[j] -= step
-        steps, settled, group = steps + 1, 0, n_groups - 1 - group
-
-    n_moved, longest = 0, 0.0
-    for t in range(n):
-        change = state[COEF, chosen[t]] - moves[CHANGE, t]
-        moves[CHANGE, t], work[MOVING, n_moved] = change, t
-        n_moved, longest = n_moved + (change != 0), max(longest, abs(change))
-    for label in work[MOVING, :n_moved]:  # one that rounding left free would pin the intercept
-        v = np.uintp(chosen[np.uint32(label)])
-        coef, lower, upper = state[COEF, v], state[LOWER, v], state[UPPER, v]
-        bound = lower if coef - lower < upper - coef else upper
-        if abs(bound - coef) < _DUST * longest:
-            state[COEF, v] = bound
-            moves[CHANGE, np.uint32(label)] += bound - coef
-    for first in range(0, n_moved if len(moves) > 2 else 0, _SUMMED_LINES):
-        for u in range(0, n, lanes):
-            total = zero
-            for k in range(first, min(first + _SUMMED_LINES, n_moved)):
-                at = np.uint32(work[MOVING, np.uintp(k)])
-                total = fma(splat(work, moves[CHANGE, at]), load(values, lines[at], u), total)
-            add_to(moves, EFFECT, u, total)
+        if block.slots[j] < 0:
+            _fetch_row(block, workspace, j, group, (up_max + low_min) / 2)
+        length = _step(block, state, workspace, i, j, tau)
+        steps += 1
+        group = n_groups - 1 - group
+    _end(state, workspace.changes)
     return steps
+
+
+@inline
+def _update_and_select_i(
+    block: GramBlock, table: np.ndarray, group: int, last_i: int, last_j: int, length: float
+) -> tuple[int, float, float]:
+    """Apply the last step to the gradient. In the same pass, find the next i, and m and M."""
+    keep_loops_as_written()
+    values = block.values
+    row_i, row_j = block.slots[last_i], block.slots[last_j]
+    best = lowest = splat(table, EXCLUDED)
+    start = splat(table, 0)
+    for t in range(0, len(block.rows), lanes_of(table)):
+        neg_grad = load(table, NEG_GRADS, t)
+        if length:
+            difference = load(values, row_j, t) - load(values, row_i, t)
+            neg_grad = fma(splat(table, length), difference, neg_grad)
+            store(table, NEG_GRADS, t, neg_grad)
+        score = neg_grad + load(table, I_UP + group, t)
+        start = where_greater(score, best, splat(table, t), start)
+        best = maximum(score, best)
+        lowest = maximum(load(table, I_LOW + group, t) - neg_grad, lowest)
+    return index_of_largest(best, start), largest(best), -largest(lowest)
+
+
+@inline
+def _select_j(block: GramBlock, table: np.ndarray, group: int, i: int, tau: float) -> int:
+    """Return the partner of i with the largest gain, or −1 if none gains anything."""
+    keep_loops_as_written()
+    row_i = block.slots[i]
+    neg_grad_i = splat(table, table[NEG_GRADS, i])
+    diagonal_i = splat(table, table[DIAGONAL, i])
+    best = splat(table, EXCLUDED)
+    start = zero = splat(table, 0)
+    for t in range(0, len(block.rows), lanes_of(table)):
+        slope = neg_grad_i - load(table, NEG_GRADS, t) + load(table, I_LOW + group, t)
+        slope = maximum(slope, zero)
+        diagonals = diagonal_i + load(table, DIAGONAL, t)
+        curvature = fma(splat(table, -2), load(block.values, row_i, t), diagonals)
+        gain = slope * slope / maximum(curvature, splat(table, tau))
+        start = where_greater(gain, best, splat(table, t), start)
+        best = maximum(gain, best)
+    return index_of_largest(best, start) if largest(best) > 0 else -1
+
+
+@inline
+def _step(
+    block: GramBlock, state: np.ndarray, workspace: Workspace, i: int, j: int, tau: float
+) -> float:
+    """Move b_i up and b_j down to their joint minimum or to a bound, and return how far."""
+    table, values = workspace.table, block.values
+    row_i, row_j = block.slots[i], block.slots[j]
+    between = np.float64(values[row_i, j])
+    curvature = max((values[row_i, i] - between) + (values[row_j, j] - between), tau)
+    limit_i = state[UPPER, i] - state[COEF, i]
+    limit_j = state[COEF, j] - state[LOWER, j]
+    length = min((table[NEG_GRADS, i] - table[NEG_GRADS, j]) / curvature, limit_i, limit_j)
+    # Steps are many, so each may round onto a bound from only a tenth of the usual distance.
+    reach = length + 0.1 * ROUNDING * (abs(state[COEF, i]) + abs(state[COEF, j]))
+    raised = state[UPPER, i] if reach >= limit_i else state[COEF, i] + length
+    lowered = state[LOWER, j] if reach >= limit_j else state[COEF, j] - length
+    set_coefficient(state, table, i, raised)
+    set_coefficient(state, table, j, lowered)
+    workspace.velocity[i] += length
+    workspace.velocity[j] -= length
+    return length
+
+
+@inner
+def _fetch_row(block: GramBlock, workspace: Workspace, i: int, group: int, bias: float) -> None:
+    """Compute the kernel row of i and, at little extra cost, those of other bad violators."""
+    keep_loops_as_written()
+    table, wanted = workspace.table, workspace.wanted
+    table[UNCACHED, i] = EXCLUDED
+    best = start = excluded = splat(table, EXCLUDED)
+    for t in range(0, len(block.rows), lanes_of(table)):
+        excess = load(table, NEG_GRADS, t) - splat(table, bias)
+        to_rise = load(table, I_UP + group, t) + excess
+        to_fall = load(table, I_LOW + group, t) - excess
+        score = maximum(to_rise, to_fall) + load(table, UNCACHED, t)
+        start = where_greater(score, best, splat(table, t), start)
+        best = maximum(score, best)
+    wanted[0] = i
+    count = 1
+    while count < ROWS_AT_ONCE and largest(best) > 0:
+        wanted[count] = index_of_largest(best, start)
+        table[UNCACHED, wanted[count]] = EXCLUDED
+        best = where_greater(splat(table, largest(best)), best, best, excluded)
+        count += 1
+    compute_rows(block, wanted[:count])
+
+
+@inner
+def _begin(block: GramBlock, state: np.ndarray, workspace: Workspace) -> None:
+    """Fill the workspace from the state. Until the end, `changes` holds the first coefficients."""
+    keep_loops_as_written()
+    table = workspace.table
+    n = len(block.rows)
+    for row in range(N_TABLE_ROWS):
+        for t in range(0, n, lanes_of(table)):
+            store(table, row, t, splat(table, 0 if row < UNCACHED else EXCLUDED))
+    low_min_0 = low_min_1 = np.inf
+    for i in range(n):
+        set_coefficient(state, table, i, state[COEF, i])
+        table[DIAGONAL, i] = block.diagonal[i]
+        table[UNCACHED, i] = 0 if block.slots[i] < 0 else EXCLUDED
+        workspace.changes[i] = state[COEF, i]
+        workspace.velocity[i] = 0
+        candidate = state[NEG_GRAD, i] if state[COEF, i] > state[LOWER, i] else np.inf
+        low_min_0 = min(low_min_0, np.inf if state[GROUP, i] else candidate)
+        low_min_1 = min(low_min_1, candidate if state[GROUP, i] else np.inf)
+    for i in range(n):
+        origin = low_min_1 if state[GROUP, i] else low_min_0
+        table[NEG_GRADS, i] = state[NEG_GRAD, i] - (origin if origin < np.inf else 0.0)
+        table[LAST_NEG_GRADS, i] = table[NEG_GRADS, i]
+
+
+@inner
+def _end(state: np.ndarray, changes: np.ndarray) -> None:
+    """Write the net changes, and put each variable that stopped a hair from a bound onto it."""
+    keep_loops_as_written()
+    n = state.shape[1]
+    longest = 0.0
+    for i in range(n):
+        changes[i] = state[COEF, i] - changes[i]
+        longest = max(longest, abs(changes[i]))
+    for i in range(n):
+        coef, lower, upper = state[COEF, i], state[LOWER, i], state[UPPER, i]
+        bound = lower if coef - lower < upper - coef else upper
+        if (changes[i] != 0) & (bound != coef) & (abs(bound - coef) < ROUNDING * longest):
+            state[COEF, i] = bound
+            changes[i] += bound - coef

@@ -1,120 +1,120 @@
-"""Passes over the solver's variables.
+"""The solver's variables, and the two ways to move them to a start without any kernel value.
 
-A *state* has one column per variable and the rows below. The pull is the negative gradient. A
-state is optimal when, in each group, no variable that can rise is pulled harder than one that can
-fall; the *gap* is the largest such difference.
+A *state* is a float64 array with a column for each variable and the rows named below.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numba.extending import intrinsic
 
 from widemargin.compiled.hints import keep_loops_as_written
-from widemargin.compiled.jit import loop
-from widemargin.compiled.vectors import call, lanewise
+from widemargin.compiled.jit import Array1D, Array2D, loop
 
-# A pull's rounding error is at most its drift times its size.
-NEG_GRAD, COEF, LOWER, UPPER, GROUP, ERROR, ROW_SCALE = range(7)
+NEG_GRAD = 0  # −(Kb + p), which LIBSVM writes as −yG
+COEF = 1  # b
+LOWER = 2
+UPPER = 3
+GROUP = 4  # 0 or 1: the equality constraint that the variable is in
+ERROR = 5  # times ROW_SCALE, this bounds the rounding error that NEG_GRAD has gathered
+ROW_SCALE = 6  # the engine's scale of the variable's row, or 1
 N_FIELDS = 7
-RESCALED = 0.01  # a start that is off by less is left alone: it may be the optimum already
-FAR = 1e300  # stands for infinity where the arithmetic may assume finite numbers
-_FAST = "nnan", "nsz"
 
-
-@intrinsic
-def _larger(_: Any, a: Any, b: Any) -> Any:
-    """max(a, b), in a form whose running maximum LLVM vectorises."""
-    return a(a, a), lanewise(lambda builder, *pair: call(builder, "maxnum", *pair, fastmath=_FAST))
-
-
-@loop(nogil=False, reorder=True)
-def survey(state: np.ndarray, group: int, doubt: float, floor: float) -> tuple[float, ...]:
-    """Summarise one group; with a `doubt` of 1, at the worst that a drift of `floor` more allows.
-
-    Returns the top pull that can rise, the bottom pull that can fall, the number and the summed
-    pull of the free variables, and the sum of the absolute coefficients, plain and times size.
-    """
-    top, depth, n_free, free_pull, total, mass = -FAR, -FAR, 0.0, 0.0, 0.0, 0.0
-    for i in range(state.shape[1]):
-        pull, coef = state[NEG_GRAD, i], state[COEF, i]
-        error = doubt * (state[ERROR, i] + floor) * state[ROW_SCALE, i]
-        member = state[GROUP, i] == group
-        rises, falls = member & (coef < state[UPPER, i]), member & (coef > state[LOWER, i])
-        top = _larger(top, pull + error if rises else -FAR)
-        depth = _larger(depth, error - pull if falls else -FAR)
-        n_free += 1.0 if rises & falls else 0.0
-        free_pull += pull if rises & falls else 0.0
-        total += abs(coef) if member else 0.0
-        mass += abs(coef) * state[ROW_SCALE, i] if member else 0.0
-    return top, -depth, n_free, free_pull, total, mass
+# This stands for infinity in loops whose arithmetic may assume finite numbers.
+FAR = 1e300
+# A difference under this share of the numbers that it came from is taken for rounding. A variable
+# that is so close to a bound is put on it, since it would count as free and would pin the bias.
+ROUNDING = 1e-13
+# A start whose best multiple is within this share of itself may be the optimum, so it is kept.
+_LEAST_RESCALING = 0.01
+# A best multiple within this share of the largest feasible one differs only by a sum's rounding.
+_NEARLY_LARGEST = 1e-9
 
 
 @loop(nogil=False, reorder=True)
-def slack(
-    state: np.ndarray, first_level: float, second_level: float, doubt: float, out: np.ndarray
-) -> None:
-    """Write how far its group's level must be off for each variable to move: at most 0 if free."""
-    for i in range(state.shape[1]):
-        level = second_level if state[GROUP, i] else first_level
-        excess, coef = state[NEG_GRAD, i] - level, state[COEF, i]
-        up = -excess if coef < state[UPPER, i] else FAR
-        down = excess if coef > state[LOWER, i] else FAR
-        out[i] = (up if up < down else down) - doubt * state[ERROR, i] * state[ROW_SCALE, i]
+def group_total(state: Array2D[np.float64], n_groups: int, fill: float) -> float:
+    """Return what the first group must sum to. A second group sums to the opposite.
 
-
-@loop(nogil=False)
-def violators(
-    state: np.ndarray,
-    group: int,
-    side: float,
-    threshold: float,
-    taken: np.ndarray,
-    scores: np.ndarray,
-    found: np.ndarray,
-) -> int:
-    """List the variables that are pulled up (side 1) or down (-1) past `threshold`, and how hard.
-
-    Those that are `taken` do not count. Returns how many there are.
+    Together they use the share `fill` of the bounds, or as much of it as both can.
     """
-    bound, count = UPPER if side > 0 else LOWER, 0
-    # Equal neg_grad, as at the start, are ordered at random: the first rows may all be alike.
-    jitter = abs(threshold) * 2.0**-60
+    upper = 0.0
+    lower = 0.0
     for i in range(state.shape[1]):
-        score = side * state[NEG_GRAD, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
-        movable = (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group)
-        scores[i] = score if movable & (not taken[i]) else -FAR
-    for i in range(state.shape[1]):  # apart, so that the loop above is vectorised
-        score = scores[i]
-        scores[np.uintp(count)], found[np.uintp(count)] = score, i
-        count += score > side * threshold
-    return count
+        upper += state[UPPER, i]
+        lower += state[LOWER, i]
+    if n_groups == 1:
+        return fill * upper
+    return min(fill * (upper - lower) / 2, upper, -lower)
 
 
 @loop(nogil=False)
-def rescale(state: np.ndarray, linear: np.ndarray, first_total: float) -> None:
-    """Multiply the coefficients by the best factor that the bounds allow, at no kernel cost.
+def rescale(state: Array2D[np.float64], linear: Array1D[np.float64], total: float) -> None:
+    """Multiply the coefficients by the best factor that the bounds allow, and update the gradient.
 
-    That is the factor that gives the first group its total or, if that is 0, the least objective.
+    The best factor gives the first group its `total` or, if that is 0, the least objective.
     """
     keep_loops_as_written()
-    have, want, most = 0.0, first_total, FAR
+    numerator = total
+    denominator = 0.0
+    largest = FAR
     for i in range(state.shape[1]):
-        coef, bound = state[COEF, i], state[LOWER, i] + state[UPPER, i]
-        if not first_total:
-            have, want = have - coef * (state[NEG_GRAD, i] + linear[i]), want - coef * linear[i]
+        coef = state[COEF, i]
+        bound = state[LOWER, i] + state[UPPER, i]
         if coef * bound > 0:
-            most = min(most, bound / coef)
-            have += coef if first_total and state[GROUP, i] == 0 else 0.0
-    factor = min(most, max(want / have, 0.0) if have > 0 else 1.0)
-    if factor > most * (1 - 1e-9):  # the sums' rounding must not free all that were at a bound
-        factor = most
-    if abs(factor - 1) <= RESCALED and most >= 1:
+            largest = min(largest, bound / coef)
+        if total == 0:  # the factor is −p'b / b'Kb
+            numerator -= coef * linear[i]
+            denominator -= coef * (state[NEG_GRAD, i] + linear[i])
+        elif coef * bound > 0 and state[GROUP, i] == 0:
+            denominator += coef
+    factor = max(numerator / denominator, 0.0) if denominator > 0 else 1.0
+    if factor > largest * (1 - _NEARLY_LARGEST):
+        factor = largest
+    if abs(factor - 1) <= _LEAST_RESCALING and largest >= 1:
         return
     for i in range(state.shape[1]):
-        coef, bound = factor * state[COEF, i], state[LOWER, i] + state[UPPER, i]
-        state[COEF, i] = bound if abs(coef - bound) <= 1e-15 * abs(bound) else coef
+        coef = factor * state[COEF, i]
+        bound = state[LOWER, i] + state[UPPER, i]
+        state[COEF, i] = bound if abs(coef - bound) <= ROUNDING * abs(bound) else coef
         state[NEG_GRAD, i] = factor * (state[NEG_GRAD, i] + linear[i]) - linear[i]
         state[ERROR, i] *= factor
+
+
+@loop(nogil=False)
+def make_feasible(
+    state: Array2D[np.float64],
+    n_groups: int,
+    total: float,
+    order: Array1D[np.intp],
+    changes: Array1D[np.float64],
+) -> None:
+    """Move the coefficients inside their bounds and onto their sums, and write the `changes`.
+
+    Each variable that moves costs a kernel row, so a sum is mended by taking a few all the way to
+    their bounds. They rise from the front of `order`, and fall from its back. Items of `order` past
+    the last variable are skipped. The gradient is left to the caller.
+    """
+    keep_loops_as_written()
+    n = state.shape[1]
+    for i in range(n):
+        changes[i] = state[COEF, i]
+        state[COEF, i] = min(max(state[COEF, i], state[LOWER, i]), state[UPPER, i])
+    for group in range(n_groups):
+        missing = -total if group else total
+        negligible = ROUNDING * total
+        for i in range(n):
+            coef = state[COEF, i] if state[GROUP, i] == group else 0.0
+            missing -= coef
+            negligible += ROUNDING * abs(coef)
+        sign = 1.0 if missing > 0 else -1.0
+        for rank in range(len(order)):
+            if sign * missing <= negligible:
+                break
+            i = order[rank if sign > 0 else -1 - rank]
+            if i < n and state[GROUP, i] == group:
+                before = state[COEF, i]
+                bound = state[UPPER if sign > 0 else LOWER, i]
+                fills_up = abs(bound - before) <= abs(missing) + negligible
+                state[COEF, i] = bound if fills_up else before + missing
+                missing -= state[COEF, i] - before
+    for i in range(n):
+        changes[i] = state[COEF, i] - changes[i]

@@ -1,4 +1,4 @@
-"""What the five estimators share: the steps of a fit, and the attributes that it leaves."""
+"""What the estimators share: the steps of a fit, and the attributes that it leaves."""
 
 from __future__ import annotations
 
@@ -27,9 +27,22 @@ from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Linear
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
-from widemargin.solver import CUT_SHORT, Problem, Settings, Solution, Status, solve
+from widemargin.solver import (
+    Batch,
+    Problem,
+    Settings,
+    Solution,
+    Solver,
+    Status,
+    solve,
+    solve_batch,
+    solve_hard_margin,
+)
 
-POLISHED_ROWS = 300  # up to here, reaching machine precision costs less than checking the input
+# Up to this many rows, reaching machine precision costs less than checking the input did.
+POLISHED_ROWS = 300
+# This stands for no bound on a coefficient, so that the first of some duplicates takes all of it.
+UNCAPPED = 1e150
 
 
 @dataclass
@@ -178,7 +191,9 @@ class BaseSVM(KernelMachine, ABC):
             fallback = SubsampleFallback(self, sample, fit)
             fallback.prepare(watch)
         outputs = fit(self, sample, watch)
-        watch.show(1, f"violation {self.kkt_violation_:.2g}")
+        if self.verbose:
+            routes = ", ".join(sorted(outputs.routes))
+            watch.show(1, f"violation {self.kkt_violation_:.2g} ({routes})")
         if self.fit_status_ == 0:
             diagnosis.warn_if_useless(self, outputs, data, engine, sample)
         elif fallback and watch.expired() and fallback.replace_if_better(data):
@@ -205,6 +220,42 @@ class BaseSVM(KernelMachine, ABC):
     @abstractmethod
     def _solve(self, fit: Fit) -> Outputs:
         """Solve one problem for each output of the fitted function."""
+
+    def _solve_single(self, fit: Fit, problem: Problem) -> Solution:
+        """Solve the problem of an estimator that has one output."""
+        batch = Batch.of(problem, fit.sample.weights[None], self._Cs())
+        return solve_batch(fit.engine, batch, fit.settings, self._solver(fit, 0))
+
+    def _solver(self, fit: Fit, output: int) -> Solver | None:
+        """Return what solves one output and then its folds, if a plain batch cannot."""
+        hard_margin = getattr(self, "C", 1) == math.inf
+        if fit.previous is None and not hard_margin:
+            return None
+
+        def solver(problem: Problem, settings: Settings, warm: Solution | None) -> Solution:
+            guess = fit.guess(output, problem) if warm is None else None
+            if not hard_margin:
+                return solve(fit.engine, problem, settings, guess, warm)
+            if solution := solve_hard_margin(fit.engine, problem, settings, guess, warm):
+                return solution
+            raise ValueError(
+                f"C=inf allows no errors, but {self._obstacle(output)}. Use a finite C."
+            )
+
+        return solver
+
+    def _Cs(self) -> np.ndarray:
+        """Return what multiplies the formulation's bounds. A hard margin finds its own C."""
+        C = getattr(self, "C", 1)
+        return np.array([C if math.inf > C else 1], float)
+
+    def _cap(self) -> float:
+        """Return the largest coefficient that the solver may give a row of weight 1."""
+        return min(float(getattr(self, "C", 1)), UNCAPPED) if self._is_dual else UNCAPPED
+
+    def _obstacle(self, output: int) -> str:
+        """Say why an output has no hard margin."""
+        return "no function of this kernel passes within epsilon of every target"
 
     def _spread(self, sample: Sample) -> float:
         """Return how much the decision function should vary."""
@@ -247,40 +298,13 @@ class BaseSVM(KernelMachine, ABC):
         margins = [norm**-0.5 if norm > 0 else math.inf for norm in outputs.squared_norms.tolist()]
         self.margin_: Any = margins[0] if len(margins) == 1 else np.array(margins)
         self.kkt_violation_ = float(outputs.violations.max())
-        self.fit_status_ = int(outputs.statuses.tolist().count(Status.CONVERGED) < len(margins))
+        self.fit_status_ = int(set(outputs.statuses.tolist()) != {Status.CONVERGED})
+        self._routes = outputs.routes
         self.n_iter_: Any = self._count_steps(np.minimum(outputs.steps, 2**31 - 1).astype(np.int32))
         self.shape_fit_ = getattr(data.X, "shape", (data.n_rows,))
 
     def _count_steps(self, steps: np.ndarray) -> Any:
         return int(steps[0])
-
-
-def solve_with_penalty(
-    build: Callable[[float], Problem],
-    C: float,
-    fit: Fit,
-    output: int,
-    settings: Settings,
-    impossible: str,
-) -> tuple[Problem, Solution, float]:
-    """Solve ``build(C)``; return the problem, its solution and the C that was used.
-
-    An infinite C is approached in steps, until no coefficient is at its bound. If some still are
-    when float64 can resolve no more, no hard margin exists, which is reported as `impossible`.
-    """
-    engine, solution = fit.engine, None
-    penalty = float(C) if math.inf > C else 100 / (engine.magnitude or 1)
-    while True:
-        problem = build(penalty)
-        guess = fit.guess(output, problem) if solution is None else None
-        solution = solve(engine, problem, settings, guess, solution)
-        if math.inf > C or solution.status in CUT_SHORT:
-            return problem, solution, penalty
-        if not (np.abs(solution.coefficients) >= problem.upper - problem.lower).any():
-            return problem, solution, penalty
-        if solution.status is not Status.CONVERGED or penalty * (engine.magnitude or 1) > 1e15:
-            raise ValueError(f"C=inf allows no errors, but {impossible}. Use a finite C.")
-        penalty *= 30
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

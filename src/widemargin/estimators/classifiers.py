@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.estimators import calibration, formulations
-from widemargin.estimators.base import BaseSVM, Fit, solve_with_penalty
-from widemargin.estimators.formulations import Output
+from widemargin.estimators import formulations
+from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.calibration import Folds
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.pairs import class_members, class_pairs, rows_and_signs
-from widemargin.estimators.small_pairs import SmallPairs
+from widemargin.estimators.pair_batches import PairBatches
+from widemargin.estimators.pairs import class_members, class_pairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import spread_map
-from widemargin.solver import SMALL_LONE, Problem, Settings, Solution, largest_small, solves_at_once
+from widemargin.solver import Problem, problems_at_once, solve_batch
 
-ALONE = 1200  # rows of a lone pair: past this, Python counts little, and folds gain from threads
-CONTENDING = 500  # rows: `solve` spends so much of a smaller pair in Python that threads slow it
+# On fewer rows, the driver spends so much of its time in Python that threads would slow it down.
+_THREADS_FROM = 500
 
 
 class _BaseSVC(PairwiseClassifier, BaseSVM):
@@ -32,10 +32,8 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     _one_class_note = ""
 
     @abstractmethod
-    def _fit_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Output, calibration.Refit]:
-        """Return the function that parts one pair of classes, and a way to refit it."""
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+        """Return the formulation, for rows whose decision values should have these signs."""
 
     def _targets(
         self, y: Any, n_rows: int, weights: np.ndarray | None
@@ -54,120 +52,90 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         return codes, weights
 
     def _solve(self, fit: Fit) -> Outputs:
-        sample, n_classes = fit.sample, len(self.classes_)
-        members = class_members(sample.rows, sample.targets, n_classes)
-        sizes = np.array([len(rows) for rows in members])[class_pairs(n_classes)]
+        """Solve the pairs of classes, batch by batch, and fit each one's sigmoid if asked to."""
+        members = class_members(fit.sample.rows, fit.sample.targets, len(self.classes_))
+        first, second = np.array([len(rows) for rows in members])[class_pairs(len(members))]
+        numbers = (first * second).nonzero()[0]
         folds = None
-        if self._calibrates():
-            folds = calibration.Folds(sample, self.class_weight_, self.random_state)
-        watch, n_pairs = fit.settings.watch, sizes.shape[1]
-        settings = fit.settings if n_classes == 2 else replace(fit.settings, watch=watch.silent())
+        if self.probability not in (False, "deprecated"):
+            folds = Folds(fit.sample, self.class_weight_, self.random_state)
+        weights = fit.sample.weights[None] if folds is None else folds.weights
+        batches = PairBatches(self._problem, members, numbers, weights, self._Cs())
+        solved = self._solve_batches(fit, batches, folds)
 
-        together = self._batched(fit, sizes)
-        tasks = list((~together).nonzero()[0][:, None])
-        largest = sum(sorted(map(len, members))[-2:])
-        serial = n_pairs == 1 or (tasks and largest < CONTENDING)
-        at_once = 1 if serial else self._pairs_at_once(fit, largest)
-        if len(batched := together.nonzero()[0]):
-            small = SmallPairs(fit, members, batched, float(self.C), settings, folds)
-            tasks += small.tasks
-            at_once = min(at_once, small.at_once) if len(batched) > 1 else at_once
-
-        def run(pairs: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
-            if together[pairs[0]]:
-                return small.solve(pairs)
-            return self._solve_alone(fit, members, int(pairs[0]), settings, folds)
-
-        finished = count(1)
-        solved = spread_map(
-            run,
-            tasks,
-            at_once,
-            portable=fit.engine.portable,
-            progress=lambda *_: watch.show(next(finished) / len(tasks), f"{n_pairs} pairs"),
-        )
+        order = batches.tasks
+        if len(numbers) < len(first):  # a class with no weight loses all its pairs
+            absent = (first * second == 0).nonzero()[0]
+            winners = Outputs.constants(np.sign(first - second)[absent].astype(float))
+            solved.append((winners, np.full((len(absent), 2), np.nan)))
+            order = [*order, absent]
         parts, sigmoids = zip(*solved, strict=True)
-        positions = np.concatenate(tasks)
+        numbers = np.concatenate(order)
         self.probA_, self.probB_ = np.empty((2, 0))
         if folds is not None:
-            self.probA_, self.probB_ = np.concatenate(sigmoids)[positions.argsort()].T.copy()
-        return Outputs.joined(parts, positions)
+            self.probA_, self.probB_ = np.concatenate(sigmoids)[numbers.argsort()].T.copy()
+        return Outputs.joined(parts, numbers)
 
-    def _calibrates(self) -> bool:
-        return self.probability not in (False, "deprecated")
+    def _solve_batches(
+        self, fit: Fit, batches: PairBatches, folds: Folds | None
+    ) -> list[tuple[Outputs, np.ndarray | None]]:
+        """Return the outputs and sigmoids of each task, which may run on any thread or worker."""
+        n_pairs, settings, watch = len(batches.numbers), fit.settings, fit.settings.watch
+        n_rows = sum(sorted(map(len, batches.members))[-2:])
+        at_once = self._pairs_at_once(fit, n_rows) if n_rows >= _THREADS_FROM else 1
+        # With more than one pair, the pairs take the threads and the progress bar.
+        plain = self._solver(fit, 0) is None
+        folds_at_once = at_once if plain and n_pairs == 1 else 1
+        if n_pairs > 1:
+            settings = replace(settings, watch=watch.silent())
+            at_once = batches.group(fit.engine, settings) if plain else at_once
 
-    def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
-        """Tell which pairs go into one batch of C-SVC problems, by the sizes of their classes."""
-        return np.zeros(sizes.shape[1], bool)
+        def run(task: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
+            batch = batches.batch(task)
+            batch.calibrating, batch.folds_at_once = folds is not None, folds_at_once
+            solution = solve_batch(fit.engine, batch, settings, self._solver(fit, int(task[0])))
+            outputs = Outputs.of(solution, self._cap())
+            self._check_outputs(fit, outputs, task)
+            if folds is None:
+                return outputs, None
+            outputs.statuses[:] = folds.statuses(solution)
+            return outputs, folds.sigmoids(solution)
 
-    def _solve_alone(
-        self,
-        fit: Fit,
-        members: list[np.ndarray],
-        pair: int,
-        settings: Settings,
-        folds: calibration.Folds | None,
-    ) -> tuple[Outputs, np.ndarray]:
-        first, second = class_pairs(len(members))[:, pair]
-        sigmoids = np.full((1, 2), np.nan)
-        if len(members[first]) == 0 or len(members[second]) == 0:
-            output = Output.constant(float(np.sign(len(members[first]) - len(members[second]))))
-        else:
-            rows, signs = rows_and_signs(members, first, second)
-            output, refit = self._fit_pair(fit, pair, rows, signs, settings)
-            if folds is not None:
-                at_once = self._folds_at_once(fit, len(rows))
-                sigmoids = folds.calibrate(rows, signs, output, refit, at_once)
-        return Outputs.of(output), sigmoids
+        if len(batches.tasks) == 1:
+            return [run(batches.tasks[0])]
+        finished = count(1)
+
+        def show(*_: object) -> None:
+            watch.show(next(finished) / len(batches.tasks), f"{n_pairs} pairs")
+
+        return spread_map(
+            run, batches.tasks, at_once, portable=not fit.engine.remote, progress=show
+        )
 
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
-        return solves_at_once(fit.engine, n_rows, fit.settings)
+        """Return how many problems of so many rows fit the cache side by side."""
+        return problems_at_once(fit.engine, n_rows, fit.settings)
 
-    def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
-        return 1
+    def _check_outputs(self, fit: Fit, outputs: Outputs, pairs: np.ndarray) -> None:
+        """Raise if one of these pairs has no model."""
+
+    def _obstacle(self, output: int) -> str:
+        return f"{self._name_pair(output)} overlap"
 
     def _name_pair(self, pair: int) -> str:
-        first, second = (
-            self.classes_.tolist()[side[pair]] for side in class_pairs(len(self.classes_))
-        )
+        first, second = self.classes_[class_pairs(len(self.classes_))[:, pair]].tolist()
         return f"classes {first!r} and {second!r}"
 
     def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = targets[support]
-        return support[np.argsort(codes, kind="stable")], np.bincount(
-            codes, minlength=len(self.classes_)
-        )
+        n_support = np.bincount(codes, minlength=len(self.classes_))
+        return support[np.argsort(codes, kind="stable")], n_support
 
     def _count_steps(self, steps: np.ndarray) -> np.ndarray:
         return steps
 
 
-class _ExactSVC(_BaseSVC):
-    def _folds_at_once(self, fit: Fit, n_rows: int) -> int:
-        """With more classes, the pairs already take the threads."""
-        alone = len(self.classes_) == 2 and n_rows > ALONE
-        return self._pairs_at_once(fit, n_rows) if alone else 1
-
-    @abstractmethod
-    def _problem(
-        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
-    ) -> Problem: ...
-
-    @abstractmethod
-    def _solve_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Problem, Solution, float]: ...
-
-    def _fit_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Output, calibration.Refit]:
-        problem, solution, cap = self._solve_pair(fit, pair, rows, signs, settings)
-        return Output.of(problem, solution, cap), calibration.exact_refit(
-            fit.engine, lambda weights: self._problem(rows, signs, weights, cap), solution, settings
-        )
-
-
-class SVC(_ExactSVC):
+class SVC(_BaseSVC):
     """C-support vector classification, a drop-in for `sklearn.svm.SVC`.
 
     Parameters
@@ -270,29 +238,5 @@ class SVC(_ExactSVC):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _batched(self, fit: Fit, sizes: np.ndarray) -> np.ndarray:
-        cold = fit.previous is None and np.inf > self.C
-        most = largest_small(fit.settings)
-        if len(self.classes_) == 2:
-            most = min(most, ALONE if self._calibrates() else SMALL_LONE)
-        first, second = sizes
-        return (first * second > 0) & (first + second <= most * cold)
-
-    def _problem(
-        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
-    ) -> Problem:
-        return formulations.c_svc(rows, signs, weights, cap)
-
-    def _solve_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Problem, Solution, float]:
-        weights = fit.sample.weights[rows]
-        impossible = f"{self._name_pair(pair)} overlap" if np.inf == self.C else ""
-        return solve_with_penalty(
-            lambda C: self._problem(rows, signs, weights, C),
-            self.C,
-            fit,
-            pair,
-            settings,
-            impossible,
-        )
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+        return formulations.c_svc(rows, signs)

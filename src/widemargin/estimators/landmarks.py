@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from widemargin.estimators import calibration, formulations
+from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit
 from widemargin.estimators.classifiers import _BaseSVC
-from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
-from widemargin.solver import Problem, Settings
+from widemargin.solver import Problem, Settings, Solution, Solver, solve
 from widemargin.solver.few_support import solve_if_sparse
 from widemargin.solver.landmarks import Task, refit, solve_on_landmarks
+from widemargin.solver.landmarks.primal import Primal
 
-UNCAPPED = 1e150  # no bound holds a landmark's coefficient, so a row's first copy takes all of it
 SQUARES = 7  # float64 matrices of landmarks × landmarks that one problem holds at its peak
-
-Build = partial[Problem]  # from the rows' weights to the problem
 
 
 class _LandmarkSVM(BaseSVM):
@@ -40,37 +37,52 @@ class _LandmarkSVM(BaseSVM):
         finally:
             del self._seed
 
-    def _fit_output(
-        self,
-        fit: Fit,
-        index: int,
-        build: Build,
-        weights: np.ndarray,
-        unit: float,
-        settings: Settings,
-    ) -> tuple[Output, calibration.Refit]:
-        """Fit one output: exactly if that needs few enough support vectors, else on landmarks."""
-        problem = build(weights)
-        random = np.random.default_rng([self._seed, index])
-        guess = fit.guess(index, problem)
-        task = Task(fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess)
-        if (solution := solve_if_sparse(task)) is not None:
-            again = calibration.exact_refit(fit.engine, build, solution, settings)
-            return Output.of(problem, solution, UNCAPPED), again
-        primal = solve_on_landmarks(task)
-        rows = primal.basis.landmarks
-        intercept = float(primal.point[0])
-        output = Output(
-            rows,
-            primal.basis.coefficients(primal.point),
-            primal.basis.values(rows, primal.point) - intercept,
-            intercept,
-            UNCAPPED,
-            primal.gap,
-            primal.steps,
-            primal.status,
-        )
-        return output, lambda weights: refit(primal, build(weights))
+    def _solver(self, fit: Fit, output: int) -> Solver:
+        """Fit one output: exactly if that needs few enough support vectors, else on landmarks.
+
+        Its folds are then fitted in the same way, and on the same landmarks.
+        """
+        primal: Primal | None = None
+
+        def solver(problem: Problem, settings: Settings, warm: Solution | None) -> Solution:
+            nonlocal primal
+            if warm is None:
+                random = np.random.default_rng([self._seed, output])
+                guess, unit = fit.guess(output, problem), self._unit(fit)
+                task = Task(
+                    fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess
+                )
+                if (solution := solve_if_sparse(task)) is not None:
+                    return solution
+                primal = solve_on_landmarks(task)
+                return _as_solution(primal, problem)
+            if primal is None:
+                return solve(fit.engine, problem, settings, warm=warm)
+            if not (problem.lower.any() and problem.upper.any()):  # the fold lacks a class
+                return warm
+            values, status = refit(primal, problem)
+            return replace(warm, kernel_sums=values, bias=0.0, status=status)
+
+        return solver
+
+    def _unit(self, fit: Fit) -> float:
+        """Return how much the function should vary."""
+        return 1.0
+
+
+def _as_solution(primal: Primal, problem: Problem) -> Solution:
+    """Return a function of landmarks as coefficients of the problem's variables."""
+    rows, bias = problem.rows, float(primal.point[0])
+    variable_of_row = np.empty(rows.max() + 1, np.intp)
+    variable_of_row[rows] = np.arange(len(rows))
+    coefficients = np.zeros(len(rows))
+    coefficients[variable_of_row[primal.basis.landmarks]] = primal.basis.coefficients(primal.point)
+    if len(primal.variables) == len(rows):
+        values = -problem.linear - primal.variables.residual
+    else:  # a limit ended the fit on a subsample
+        values = primal.basis.values(rows, primal.point)
+    vectors = coefficients, values - bias, np.zeros(len(rows))
+    return Solution(rows, *vectors, bias, bias, 1.0, primal.gap, primal.steps, primal.status)
 
 
 class LandmarkSVC(_LandmarkSVM, _BaseSVC):
@@ -153,11 +165,8 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _fit_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Output, calibration.Refit]:
-        build = partial(formulations.c_svc, rows, signs, C=self.C)
-        return self._fit_output(fit, pair, build, fit.sample.weights[rows], 1.0, settings)
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+        return formulations.c_svc(rows, signs)
 
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
         each = 8 * SQUARES * min(int(self.n_landmarks), n_rows) ** 2
@@ -216,13 +225,9 @@ class LandmarkSVR(_LandmarkSVM, _BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
-        return formulations.epsilon_svr(rows, y, weights, C, float(self.epsilon))
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+        return formulations.epsilon_svr(rows, y, float(self.epsilon))
 
-    def _fit_centred(
-        self, fit: Fit, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> Output:
-        sizes = np.abs(y[y != 0])
-        unit = float(np.median(sizes)) if len(sizes) else 1.0
-        build = partial(self._problem, rows, y, C=self.C)
-        return self._fit_output(fit, 0, build, weights, unit, fit.settings)[0]
+    def _unit(self, fit: Fit) -> float:
+        y = fit.sample.centred_targets()[0]
+        return float(np.median(np.abs(y[y != 0]))) if y.any() else 1.0

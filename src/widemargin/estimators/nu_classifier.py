@@ -8,12 +8,13 @@ import numpy as np
 
 from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.base import Fit
-from widemargin.estimators.classifiers import _ExactSVC
+from widemargin.estimators.classifiers import _BaseSVC
+from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pairs import class_pairs
-from widemargin.solver import CUT_SHORT, Problem, Settings, Solution, solve
+from widemargin.solver import CUT_SHORT, Problem
 
 
-class NuSVC(_ExactSVC):
+class NuSVC(_BaseSVC):
     """ν-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
 
     Parameters
@@ -83,22 +84,15 @@ class NuSVC(_ExactSVC):
             )
         return codes, weights
 
-    def _problem(
-        self, rows: np.ndarray, signs: np.ndarray, weights: np.ndarray, cap: float
-    ) -> Problem:
-        return formulations.nu_svc(rows, signs, weights, self.nu)
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+        return formulations.nu_svc(rows, signs, float(self.nu))
 
-    def _solve_pair(
-        self, fit: Fit, pair: int, rows: np.ndarray, signs: np.ndarray, settings: Settings
-    ) -> tuple[Problem, Solution, float]:
-        problem = self._problem(rows, signs, fit.sample.weights[rows], 1.0)
-        solution = solve(fit.engine, problem, settings, fit.guess(pair, problem))
-        if solution.status in CUT_SHORT:
-            solution.unit = abs(solution.unit) or 1.0  # the margin is not known yet
-        elif not solution.violation < 1:
-            raise ValueError(
-                f"The margin between {self._name_pair(pair)} is zero at nu={self.nu:g}: "
-                "they overlap more than nu allows, as far as float64 can tell. Raise nu, or use "
-                f"SVC.{diagnosis.blame_kernel(self, fit.engine)}"
-            )
-        return problem, solution, 1.0
+    def _check_outputs(self, fit: Fit, outputs: Outputs, pairs: np.ndarray) -> None:
+        """Refuse a pair whose violation is still as large as its margin when float64 gives out."""
+        for k in np.flatnonzero(~(outputs.violations < 1)):
+            if outputs.statuses[k] not in CUT_SHORT:
+                raise ValueError(
+                    f"The margin between {self._name_pair(pairs[k])} is zero at nu={self.nu:g}: "
+                    "they overlap more than nu allows, as far as float64 can tell. Raise nu, or "
+                    f"use SVC.{diagnosis.blame_kernel(self, fit.engine)}"
+                )

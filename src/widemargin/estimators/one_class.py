@@ -9,10 +9,9 @@ from sklearn.base import OutlierMixin
 
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM, Fit
-from widemargin.estimators.formulations import Output
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.sample import Sample
-from widemargin.solver import Status, solve
+from widemargin.solver import Status
 
 # Rounding a row to float32 moves its kernel sum by about 2⁻²⁴ of itself, times the row's distance
 # from the origin in kernel widths. This share of the sum allows for 64 widths.
@@ -93,19 +92,18 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return np.zeros(n_rows), weights
 
     def _solve(self, fit: Fit) -> Outputs:
-        rows = fit.sample.rows
-        problem = formulations.one_class(rows, fit.sample.weights[rows], self.nu)
-        solution = solve(fit.engine, problem, fit.settings, fit.guess(0, problem))
-        output = Output.of(problem, solution)
-        if solution.status is Status.CONVERGED:
-            # Any bias within the gap is optimal. The highest keeps the rows on the margin inside.
-            output.intercept = max(output.intercept, solution.top)
+        problem = formulations.one_class(fit.sample.rows, float(self.nu), fit.sample.weights.sum())
+        solution = self._solve_single(fit, problem)
+        outputs = Outputs.of(solution, self._cap())
+        if outputs.statuses[0] == Status.CONVERGED:
+            # Of the optimal biases, the highest keeps the rows on the margin inside.
+            bias = max(solution.bias.item(), solution.highest_bias.item())
             # A little more, within `tol`, keeps them inside when they are rounded to float32.
-            spare = (fit.settings.tol - output.violation) * solution.unit
-            leeway = min(FLOAT32_LEEWAY * abs(output.intercept), spare / 2)
-            output.intercept += leeway
-            output.violation += leeway / solution.unit
-        return Outputs.of(output)
+            spare = (fit.settings.tol - outputs.violations[0]) * problem.unit
+            leeway = min(FLOAT32_LEEWAY * abs(bias), spare / 2)
+            outputs.intercepts[0] = bias + leeway
+            outputs.violations[0] += leeway / problem.unit
+        return outputs
 
     def _spread(self, sample: Sample) -> float:
         return min(self.nu * sample.weights.sum(), 1.0)

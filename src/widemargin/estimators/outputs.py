@@ -1,4 +1,4 @@
-"""The solved problems of one fit, in flat arrays: there may be thousands of class pairs."""
+"""A fit's solved problems, read as decision functions. Each pair of classes is one *output*."""
 
 from __future__ import annotations
 
@@ -7,67 +7,76 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.estimators.formulations import Output
-from widemargin.solver import Solutions
+from widemargin.solver import Route, Solution, Status
 
 
 class Outputs(NamedTuple):
-    """The non-zero coefficients of each output in turn, and then one item for each output."""
+    """The outputs lie end to end in flat arrays, since there may be thousands."""
 
+    # These have an item for each support vector of each output.
     rows: np.ndarray
     coefficients: np.ndarray
-    counts: np.ndarray  # of non-zero coefficients
-    lengths: np.ndarray  # of all coefficients
+    # These have an item for each output.
+    counts: np.ndarray  # of support vectors
+    lengths: np.ndarray  # of training rows
     squared_norms: np.ndarray  # ‖w‖² = b'Kb, which can be negative if the kernel is indefinite
-    swings: np.ndarray  # of the decision values over the training rows
+    swings: np.ndarray  # the range of the decision values over the training rows
     intercepts: np.ndarray
-    caps: np.ndarray  # the largest coefficient per unit of weight
+    caps: np.ndarray  # the largest coefficient for a row of weight 1
     violations: np.ndarray
     steps: np.ndarray
     statuses: np.ndarray
+    routes: frozenset[Route]
 
     @classmethod
-    def of(cls, output: Output) -> Outputs:
-        kept, sums = output.coefficients.nonzero()[0], output.sums
-        coefficients = output.coefficients[kept]
-        norm, swing = (coefficients * sums[kept]).sum(), np.ptp(sums) if len(sums) else 0.0
-        facts = output.intercept, output.cap, output.violation, output.steps, output.status
-        each = (np.array([item]) for item in (len(kept), len(sums), norm, swing, *facts))
-        return cls(output.rows[kept], coefficients, *each)
-
-    @classmethod
-    def of_cells(cls, cells: Solutions, cap: float) -> Outputs:
-        """Read problems that were solved for one fold and one factor."""
-        coefficients, decisions = cells.coefficients[0, 0], cells.decisions[0, 0]
-        kept, starts = (coefficients != 0).nonzero()[0], cells.starts[:-1]
-        places = kept.searchsorted(cells.starts)
+    def of(cls, solution: Solution, C: float, twins: bool = False) -> Outputs:
+        """Read the first fold of a batch's solution. The coefficients of `twins` add up."""
+        rows, starts = solution.rows, solution.starts
+        coefficients, sums = solution.coefficients[0, 0], solution.kernel_sums[0, 0]
+        if twins:
+            rows, starts, sums = rows[::2], starts // 2, sums[::2]
+            coefficients = coefficients[::2] + coefficients[1::2]
+        support = (coefficients != 0).nonzero()[0]
+        cuts = support.searchsorted(starts)
+        counts = cuts[1:] - cuts[:-1]
+        firsts, scales = starts[:-1], 1 / solution.margin[0, 0]
         return cls(
-            cells.rows[kept],
-            coefficients[kept],
-            places[1:] - places[:-1],
-            cells.starts[1:] - starts,
-            np.add.reduceat(coefficients * decisions, starts),  # Σ b = 0 cancels the level
-            np.maximum.reduceat(decisions, starts) - np.minimum.reduceat(decisions, starts),
-            cells.biases.ravel(),
-            np.full(len(starts), cap),
-            cells.violations.ravel(),
-            cells.steps.ravel(),
-            cells.statuses.ravel(),
+            rows=rows[support],
+            coefficients=coefficients[support] * scales.repeat(counts),
+            counts=counts,
+            lengths=starts[1:] - firsts,
+            squared_norms=np.add.reduceat(coefficients * sums, firsts) * scales * scales,
+            swings=(np.maximum.reduceat(sums, firsts) - np.minimum.reduceat(sums, firsts)) * scales,
+            intercepts=solution.bias[0, 0] * scales,
+            caps=C * scales,
+            violations=solution.violation[0, 0].copy(),
+            steps=solution.steps[0, 0],
+            statuses=solution.status[0, 0].copy(),
+            routes=solution.routes,
         )
 
     @classmethod
-    def joined(cls, parts: Sequence[Outputs], positions: np.ndarray) -> Outputs:
-        """Join `parts`, whose outputs belong at the given `positions`."""
+    def constants(cls, values: np.ndarray) -> Outputs:
+        """Return outputs that have no support vectors."""
+        none, counts, zeros = np.empty(0, np.intp), np.zeros(len(values), np.intp), 0.0 * values
+        statuses = np.full(len(values), Status.CONVERGED)
+        each = counts, counts, zeros, zeros, values, zeros, zeros, counts, statuses
+        return cls(none, np.empty(0), *each, frozenset())
+
+    @classmethod
+    def joined(cls, parts: Sequence[Outputs], numbers: np.ndarray) -> Outputs:
+        """Join `parts`, whose outputs have the given `numbers`, in the order of those."""
         if len(parts) == 1:
             return parts[0]
-        whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        if (np.diff(positions) > 0).all():
-            return whole
-        entries, order = positions.repeat(whole.counts).argsort(kind="stable"), positions.argsort()
-        rows, coefficients, *each = whole
-        return cls(rows[entries], coefficients[entries], *(items[order] for items in each))
+        *arrays, routes = zip(*parts, strict=True)
+        rows, coefficients, *each = map(np.concatenate, arrays)
+        if (np.diff(numbers) < 0).any():
+            entries = numbers.repeat(each[0]).argsort(kind="stable")
+            rows, coefficients = rows[entries], coefficients[entries]
+            each = [items[numbers.argsort()] for items in each]
+        return cls._make([rows, coefficients, *each, frozenset().union(*routes)])
 
     def span(self, output: int) -> slice:
-        """Where one output's rows and coefficients are."""
+        """Return where one output's rows and coefficients are."""
         start = int(self.counts[:output].sum())
         return slice(start, start + int(self.counts[output]))

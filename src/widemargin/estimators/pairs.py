@@ -7,7 +7,7 @@ value speaks for the pair's first class, except with two classes, where scikit-l
 from __future__ import annotations
 
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,9 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from widemargin.compiled.votes import tally
-from widemargin.engines import Engine, take_rows
-from widemargin.estimators import formulations
+from widemargin.engines import take_rows
 from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
-from widemargin.solver import Batch, Settings
 
 LEAST_CHANCE = 1e-7  # as in LIBSVM: keeps the coupling well posed and the log loss finite
 
@@ -36,37 +34,11 @@ def pair_positions(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.nda
     return low * (2 * n_classes - low - 1) // 2 + high - low - 1
 
 
-def rows_and_signs(
-    members: list[np.ndarray], first: int, second: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows of two of the classes, and the sign of the decision value that each wants."""
-    rows = np.concatenate([members[first], members[second]])
-    signs = np.full(len(rows), -1.0 if len(members) == 2 else 1.0)
-    signs[len(members[first]) :] *= -1
-    return rows, signs
-
-
 def class_members(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
     """Return those of `rows` that are in each class. `codes` has an item for each data row."""
     codes = codes[rows].astype(np.min_scalar_type(n_classes))  # short integers sort in linear time
     rows, ends = rows[codes.argsort(kind="stable")], np.bincount(codes, None, n_classes).cumsum()
     return [rows[start:end] for start, end in pairwise([0, *ends.tolist()])]
-
-
-def pair_batch(
-    engine: Engine,
-    members: list[np.ndarray],
-    pairs: np.ndarray,
-    weights: np.ndarray,
-    Cs: np.ndarray,
-    settings: Settings,
-) -> Batch:
-    """Return C-SVC's problems for some `pairs`. `weights` has shape (folds, data rows)."""
-    rows = np.concatenate(members)
-    cuts = np.array([0, *accumulate(map(len, members))])
-    sides = class_pairs(len(members)).T.take(pairs, axis=0)
-    pool = formulations.c_svc(rows, np.full(len(rows), -1.0 if len(members) == 2 else 1.0), 1, 1)
-    return Batch(engine, pool, weights.take(rows, axis=1), Cs, settings, cuts, sides)
 
 
 def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: int) -> np.ndarray:

@@ -10,8 +10,7 @@ from sklearn.base import RegressorMixin
 
 from widemargin.engines import Data, Engine, on_host, together
 from widemargin.estimators import formulations
-from widemargin.estimators.base import BaseSVM, Fit, KernelMachine, solve_with_penalty
-from widemargin.estimators.formulations import Output
+from widemargin.estimators.base import BaseSVM, Fit, KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.sample import Sample
@@ -39,9 +38,8 @@ class _BaseSVR(KernelRegressor, BaseSVM):
     C: float
 
     @abstractmethod
-    def _problem(
-        self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float
-    ) -> Problem: ...
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+        """Return the formulation, for rows with these targets."""
 
     def _targets(
         self, y: Any, n_rows: int, weights: np.ndarray | None
@@ -49,27 +47,11 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         return check_targets(self, y, n_rows), weights
 
     def _solve(self, fit: Fit) -> Outputs:
-        rows = fit.sample.rows
-        y, weights = fit.sample.targets[rows], fit.sample.weights[rows]
-        middle = np.partition(y, len(y) // 2)[len(y) // 2]  # an offset would only cost digits
-        output = self._fit_centred(fit, rows, y - middle, weights)
-        output.intercept += middle
-        return Outputs.of(output)
-
-    def _fit_centred(
-        self, fit: Fit, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> Output:
-        impossible = "no function of this kernel passes within epsilon of every target"
-        return Output.of(
-            *solve_with_penalty(
-                lambda C: self._problem(rows, y, weights, C),
-                self.C,
-                fit,
-                0,
-                fit.settings,
-                impossible,
-            )
-        )
+        y, offset = fit.sample.centred_targets()
+        solution = self._solve_single(fit, self._problem(fit.sample.rows, y))
+        outputs = Outputs.of(solution, self._cap(), twins=True)
+        outputs.intercepts[0] += offset
+        return outputs
 
     def _collect(
         self, outputs: Outputs, data: Data, engine: Engine, sample: Sample, kernel: Any
@@ -126,8 +108,8 @@ class SVR(_BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
-        return formulations.epsilon_svr(rows, y, weights, C, float(self.epsilon))
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+        return formulations.epsilon_svr(rows, y, float(self.epsilon))
 
 
 class NuSVR(_BaseSVR):
@@ -175,6 +157,6 @@ class NuSVR(_BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) -> Problem:
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
         check_parameter(self, "C", self.C, POSITIVE)  # the sums are proportional to it
-        return formulations.nu_svr(rows, y, weights, C, self.nu)
+        return formulations.nu_svr(rows, y, float(self.nu))

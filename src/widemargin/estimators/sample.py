@@ -42,7 +42,7 @@ class Sample:
     def __init__(self, engine: Engine, targets: np.ndarray, weights: np.ndarray | None) -> None:
         self.targets = targets
         self.own_weights = np.ones(len(targets)) if weights is None else weights
-        self._first = engine.first_copies(targets)
+        self._first = engine.find_duplicates(targets)
         self.weights = self.merge(self.own_weights)
         self.rows = (self.weights > 0).nonzero()[0]
 
@@ -53,6 +53,12 @@ class Sample:
         part.rows, part.weights = chosen.nonzero()[0], self.weights * chosen
         part.own_weights = self.own_weights * chosen[self.firsts(np.arange(len(chosen)))]
         return part
+
+    def centred_targets(self) -> tuple[np.ndarray, float]:
+        """Return the targets of `rows` less their median, which would only cost digits, and it."""
+        y = self.targets[self.rows]
+        median = np.partition(y, len(y) // 2)[len(y) // 2]
+        return y - median, median
 
     def merge(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each row onto the first of its copies."""

@@ -36,7 +36,7 @@ def _restore(engine: Engine, rows: np.ndarray, coefficients: np.ndarray, caps: n
     free = np.flatnonzero(room > 1e-9 * sizes.max(initial=0))[:MOST_ADJUSTED]
     if len(free) == 0:
         return
-    K = engine.values(engine.own, rows[free], rows[free])
+    K = engine.submatrix(rows[free], rows[free])
     with single_threaded_blas():
         shares = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
     changes = -math.fsum(coefficients) * shares / shares.sum()

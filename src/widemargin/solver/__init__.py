@@ -1,21 +1,30 @@
-"""One dual problem and its solution. The solver sees neither labels nor the data."""
+"""The dual problem and its solver. Start reading at `problem.py`, and then `driver.py`.
 
-from widemargin.solver.batches import SMALL_LONE, Batch, Solutions
+The solver sees neither labels nor data, only an engine that gives kernel values.
+"""
+
+from widemargin.solver.batch import Batch, Solver, solve_batch
 from widemargin.solver.driver import solve
-from widemargin.solver.problem import CUT_SHORT, Problem, Settings, Solution, Status
-from widemargin.solver.smo_rounds import solves_at_once
-from widemargin.solver.squares import largest_small
+from widemargin.solver.gram import problems_at_once
+from widemargin.solver.hard_margin import solve_hard_margin
+from widemargin.solver.pair_plan import PairPlan
+from widemargin.solver.precision import needs_float64
+from widemargin.solver.problem import CUT_SHORT, MARGIN, Problem, Route, Settings, Solution, Status
 
 __all__ = [
     "CUT_SHORT",
-    "SMALL_LONE",
+    "MARGIN",
     "Batch",
+    "PairPlan",
     "Problem",
+    "Route",
     "Settings",
     "Solution",
-    "Solutions",
+    "Solver",
     "Status",
-    "largest_small",
+    "needs_float64",
+    "problems_at_once",
     "solve",
-    "solves_at_once",
+    "solve_batch",
+    "solve_hard_margin",
 ]

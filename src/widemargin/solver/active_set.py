@@ -1,163 +1,199 @@
-"""A set of variables with their neg_grad: the whole problem, or the part still in play."""
+"""A set of variables with an up-to-date gradient: the whole problem, or what shrinking left."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled import state as variables
-from widemargin.compiled.state import COEF, ERROR, FAR, GROUP, NEG_GRAD, ROW_SCALE
-from widemargin.solver.budget import ROUND_COST, Budget
-from widemargin.solver.problem import Problem
+from widemargin.compiled import kkt as conditions
+from widemargin.compiled.kkt import KKT
+from widemargin.compiled.state import (
+    COEF,
+    ERROR,
+    GROUP,
+    LOWER,
+    N_FIELDS,
+    NEG_GRAD,
+    ROW_SCALE,
+    UPPER,
+)
+from widemargin.solver import cost_model
+from widemargin.solver.budget import Budget
+from widemargin.solver.problem import Problem, Solution, Status
 
-LONGEST_UPDATE = 3e8  # ns of a product, between looks at the deadline
-
-
-class KKT(NamedTuple):
-    gap: float
-    tops: list[float]
-    bottoms: list[float]
-    middles: list[float]
-    means: list[float]  # of the free variables' neg_grad
-    n_free: int
-    floor: float  # the drift of a pull that has just been computed in float64
-    noise: float  # what that means for a typical support vector
-
-    @property
-    def biases(self) -> list[float]:
-        """One level is LIBSVM's. Two sit in the middle of their gaps, lest their errors add up."""
-        return self.means if len(self.means) == 1 else self.middles
+# A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
+_SHORTEST_PIECE = 2048
+# The median row scale is taken from this many variables.
+_SAMPLED_SCALES = 200
+# Even the shortest row's gradient moves against the bias by this share of a typical row's.
+_LEAST_MOBILITY = 0.1
 
 
 class ActiveSet:
-    """Variables, as a state and the data row of each."""
+    """Some variables of a problem.
+
+    Attributes
+    ----------
+    state : ndarray of shape (N_FIELDS, n_variables)
+        See `compiled/state.py`.
+    rows : ndarray of shape (n_variables,)
+        Each variable's row of the data.
+    positions : ndarray of shape (n_variables,)
+        Where a subset's variables are in the active set that it came from.
+    has_moved : bool
+        False where shrinking would only repeat itself: in a new subset, or after an idle one.
+    """
 
     def __init__(
-        self, budget: Budget, state: np.ndarray, rows: np.ndarray, n_groups: int, shared_rows: bool
+        self, problem: Problem, budget: Budget, state: np.ndarray, rows: np.ndarray
     ) -> None:
-        self.budget, self.engine, self.state, self.rows = budget, budget.engine, state, rows
-        self.n_groups, self.shared_rows = n_groups, shared_rows
-        self.last_block = rows[:0]
-        self.local = True  # until the kernel turns out to reach beyond a block
+        self.problem = problem
+        self.budget = budget
+        self.engine = budget.engine
+        self.state = state
+        self.rows = rows
+        self.positions = rows[:0]
+        self.has_moved = True
+        self.last_working_set = rows[:0]
+        self.kernel_is_narrow = True  # until a neighbourhood turns out to be too small for it
 
     @classmethod
-    def of(cls, problem: Problem, budget: Budget) -> ActiveSet:
-        state = problem.state(budget.engine.sizes)
-        return cls(budget, state, problem.rows, len(problem.totals), problem.shared_rows)
+    def at_zero(cls, problem: Problem, budget: Budget) -> ActiveSet:
+        """Return all the variables of `problem`, with every coefficient at 0."""
+        row_scales = budget.engine.row_scales
+        state = np.zeros((N_FIELDS, len(problem.rows)))
+        state[NEG_GRAD] -= problem.linear
+        state[LOWER] = problem.lower
+        state[UPPER] = problem.upper
+        state[GROUP] = problem.lower < 0 if problem.n_groups == 2 else 0
+        state[ROW_SCALE] = 1 if row_scales is None else row_scales[problem.rows]
+        return cls(problem, budget, state, problem.rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def part(self, chosen: np.ndarray) -> ActiveSet:
-        state = self.state.take(chosen, axis=1)
-        return ActiveSet(self.budget, state, self.rows[chosen], self.n_groups, self.shared_rows)
+    def measure(self) -> KKT:
+        """Return how near these variables are to their optimum."""
+        problem, budget = self.problem, self.budget
+        rule = problem.n_groups, problem.unit, budget.settings.tol, budget.float64_error_bound
+        return conditions.measure(self.state, *rule)
 
-    def survey(self, floor: float | None = None) -> KKT:
-        """Measure the gap; given the last survey's `floor`, the worst that rounding may hide."""
-        tops, bottoms, middles, means = [], [], [], []
-        gap = n_free = total = mass = 0.0
-        doubt = (0.0, 0.0) if floor is None else (1.0, floor)
-        for group in range(self.n_groups):
-            top, bottom, free, free_pull, *sums = variables.survey(self.state, group, *doubt)
-            ends = [end for end in (top, bottom) if abs(end) < FAR] or [0.0]
-            tops.append(top)
-            bottoms.append(bottom)
-            middles.append((ends[0] + ends[-1]) / 2)
-            means.append(free_pull / free if free else middles[-1])
-            gap, n_free = max(gap, top - bottom), n_free + free
-            total, mass = total + sums[0], mass + sums[1]
-        floor = self.budget.resolution * mass
-        noise = floor * mass / total if total else 0.0
-        return KKT(gap, tops, bottoms, middles, means, int(n_free), floor, noise)
-
-    def slack(self, biases: list[float], doubt: float = 0.0) -> np.ndarray:
-        """Return how far each variable is from wanting to move."""
+    def clearances(self, kkt: KKT) -> np.ndarray:
+        """Return how far the bias must move before each variable would. It is ≤ 0 if free."""
         out = np.empty(len(self))
-        variables.slack(self.state, biases[0], biases[-1], doubt, out)
+        conditions.clearances(self.state, *kkt.middles, out)
         return out
 
     @cached_property
-    def swings(self) -> np.ndarray | float:
-        """How far each pull moves, beside a typical one: further for a long row's dot products."""
-        sizes = self.state[ROW_SCALE]
-        if self.engine.sizes is None or not (typical := np.median(sizes[:: len(self) // 200 + 1])):
+    def mobilities(self) -> np.ndarray | float:
+        """How far each gradient moves beside a typical one. A long row's dot products move more."""
+        if self.engine.row_scales is None:
             return 1.0
-        return 0.1 + 0.9 * sizes / typical
+        scales = self.state[ROW_SCALE]
+        typical = np.median(scales[:: len(self) // _SAMPLED_SCALES + 1])
+        return _LEAST_MOBILITY + (1 - _LEAST_MOBILITY) * scales / typical if typical else 1.0
 
     def free(self, among: np.ndarray) -> np.ndarray:
-        coef, lower, upper = self.state[COEF:GROUP].take(among, axis=1)
+        """Return those of some variables that are strictly between their bounds."""
+        coef, lower, upper = self.state[COEF : UPPER + 1].take(among, axis=1)
         return among[(lower < coef) & (coef < upper)]
 
+    def subset(self, positions: np.ndarray) -> ActiveSet:
+        """Return a copy of some variables, which `merge` takes back."""
+        state = self.state.take(positions, axis=1)
+        subset = ActiveSet(self.problem, self.budget, state, self.rows[positions])
+        subset.positions = positions
+        subset.has_moved = False
+        return subset
+
+    def merge(self, subset: ActiveSet, pending: np.ndarray | None = None) -> None:
+        """Take a subset back, and update the other variables' gradient with its net change.
+
+        `pending` is a change of the coefficients from before, which only the subset has seen.
+        """
+        inside = subset.positions
+        changes = np.zeros(len(self)) if pending is None else pending
+        changes[inside] += subset.state[COEF] - self.state[COEF][inside]
+        is_outside = np.ones(len(self), bool)
+        is_outside[inside] = False
+        others = self.subset(is_outside.nonzero()[0])
+        others.update_gradient(self.rows, changes)
+        self.state[COEF][inside] = subset.state[COEF]
+        for field in NEG_GRAD, ERROR:
+            self.state[field][inside] = subset.state[field]
+            self.state[field][others.positions] = others.state[field]
+        self.has_moved = bool(changes.any())
+        self.budget.effort += cost_model.merge(len(self))
+
+    def kernel_sums(self, centres: np.ndarray, weights: np.ndarray, float64: bool) -> np.ndarray:
+        """Return K[these variables, centres] @ weights."""
+        product, row_of_variable = self._product
+        return product(centres, weights, float64)[row_of_variable]
+
     @cached_property
-    def _view(self) -> tuple:
-        """The product over this level's distinct rows, and which of them each variable has."""
-        if not self.shared_rows:
+    def _product(self) -> tuple[Callable[..., np.ndarray], np.ndarray | slice]:
+        """The engine's product over the distinct rows, and which of those each variable has."""
+        if not self.problem.twins:
             return self.engine.restrict(self.rows), slice(None)
-        new = np.diff(self.rows, prepend=-1) != 0
-        return self.engine.restrict(self.rows[new]), np.cumsum(new) - 1
+        is_new = np.diff(self.rows, prepend=-1) != 0
+        return self.engine.restrict(self.rows[is_new]), np.cumsum(is_new) - 1
 
-    def effect(self, centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
-        """Return K[these variables, centres] @ coefficients."""
-        product, spread = self._view
-        return product(centres, coefficients, float64)[spread]
-
-    def absorb(
-        self, effect: np.ndarray, rows: np.ndarray, changes: np.ndarray, float64: bool
-    ) -> None:
-        """Account in the neg_grad for coefficients of `rows` that changed with the given effect."""
-        self.state[NEG_GRAD] -= effect
-        self.state[ERROR] += self.engine.rounding(float64) * self._mass(rows, changes)
-
-    def _mass(self, rows: np.ndarray, changes: np.ndarray) -> float:
-        sizes = self.engine.sizes
-        return np.abs(changes if sizes is None else changes * sizes[rows]).sum()
-
-    def update(self, rows: np.ndarray, changes: np.ndarray) -> None:
-        """Bring the neg_grad up to date with changed coefficients of `rows`."""
+    def update_gradient(self, centres: np.ndarray, changes: np.ndarray) -> None:
+        """Bring the gradient up to date with `changes` to the coefficients of some data rows."""
         budget, moved = self.budget, changes.nonzero()[0]
         if len(moved) == 0 or len(self) == 0:
             return
+        self.has_moved = True
         cost = budget.cost(len(self), len(moved))
         budget.effort += cost
-        size = max(int(len(moved) * LONGEST_UPDATE / cost), 1024)
-        for first in range(0, len(moved), size):
-            some = moved[first : first + size]
-            if cost > LONGEST_UPDATE and budget.settings.watch.expired():
-                self.state[ERROR] += self.engine.magnitude * self._mass(rows[some], changes[some])
-            else:
-                effect = self.effect(rows[some], changes[some], budget.float64)
-                self.absorb(effect, rows[some], changes[some], budget.float64)
+        for piece in _pieces(moved, cost):
+            if len(piece) < len(moved) and budget.settings.watch.expired():
+                # There is no time for the update, so all that it could have changed is an error.
+                self.add_error(self.engine.magnitude, centres[piece], changes[piece])
+                continue
+            self.state[NEG_GRAD] -= self.kernel_sums(centres[piece], changes[piece], budget.float64)
+            self.add_error(self.engine.error_bound(budget.float64), centres[piece], changes[piece])
 
-    def merge(self, part: ActiveSet, positions: np.ndarray, changes: np.ndarray) -> None:
-        """Take a part back, and bring the other variables up to date with `changes`."""
-        rest = np.ones(len(self), bool)
-        rest[positions] = False
-        others = self.part(rest := rest.nonzero()[0])
-        others.update(self.rows, changes)
-        self.budget.effort += ROUND_COST + 20 * len(self)
-        self.state[COEF][positions] = part.state[COEF]
-        for field in NEG_GRAD, ERROR:
-            self.state[field][positions], self.state[field][rest] = (
-                part.state[field],
-                others.state[field],
-            )
+    def add_error(self, error_bound: float, centres: np.ndarray, changes: np.ndarray) -> None:
+        """Count the rounding of an update, given its bound for each unit of change."""
+        scales = self.engine.row_scales
+        scaled = changes if scales is None else changes * scales[centres]
+        self.state[ERROR] += error_bound * np.abs(scaled).sum()
 
-    def recompute(self, chosen: np.ndarray, linear: np.ndarray | float) -> None:
-        """Compute some neg_grad of the whole problem afresh in float64, while time lasts."""
-        state, watch = self.state, self.budget.settings.watch
-        chosen, support = chosen[state[ERROR][chosen] > 0], state[COEF].nonzero()[0]
-        centres, coefficients = self.rows[support], state[COEF][support]
-        cost = self.engine.cost(len(chosen), len(support), True)
+    def recompute_gradient(self, positions: np.ndarray) -> None:
+        """Compute part of the whole problem's gradient afresh in float64, while time lasts."""
+        support = self.state[COEF].nonzero()[0]
+        centres, coefficients = self.rows[support], self.state[COEF][support]
+        cost = self.engine.cost(len(positions), len(support), True)
         self.budget.effort += cost
-        size = max(int(len(chosen) * LONGEST_UPDATE / (cost + 1)), 4096)
-        for first in range(0, len(chosen), size):
-            if watch.expired():
+        for piece in _pieces(positions, cost):
+            if self.budget.settings.watch.expired():
                 return
-            some = chosen[first : first + size]
-            sums = self.part(some).effect(centres, coefficients, True)
-            state[NEG_GRAD][some] = -sums - (
-                linear[some] if isinstance(linear, np.ndarray) else linear
-            )
-            state[ERROR][some] = 0
+            sums = self.subset(piece).kernel_sums(centres, coefficients, True)
+            self.state[NEG_GRAD][piece] = -sums - self.problem.linear[piece]
+            self.state[ERROR][piece] = 0
+
+    def solution(self, kkt: KKT, steps: int, status: Status) -> Solution:
+        """Return the whole problem's variables as a solution."""
+        return Solution(
+            rows=self.rows,
+            coefficients=self.state[COEF],
+            kernel_sums=-self.state[NEG_GRAD] - self.problem.linear,
+            errors=self.state[ERROR],
+            bias=kkt.bias,
+            highest_bias=kkt.highest_bias,
+            margin=kkt.margin,
+            violation=kkt.bound,
+            steps=steps,
+            status=status,
+            effort=self.budget.effort,
+            routes=frozenset(self.budget.routes),
+        )
+
+
+def _pieces(items: np.ndarray, cost: float) -> Iterator[np.ndarray]:
+    """Cut a product along `items`, so that the deadline can be looked at between the pieces."""
+    size = max(int(len(items) * 3 * cost_model.LONGEST_CALL / (cost + 1)), _SHORTEST_PIECE)
+    return (items[first : first + size] for first in range(0, len(items), size))

@@ -68,12 +68,10 @@ def _is_sparse(solution: Solution, task: Task) -> bool:
 def _relative_gap(problem: Problem, solution: Solution, unit: float) -> float:
     lower = np.asarray(problem.lower)
     coefficients = solution.coefficients
-    residual = solution.neg_grad - solution.biases[0]
+    residual = -problem.linear - solution.kernel_sums - solution.bias
     variables = Variables.at_zero(problem.rows, lower, np.asarray(problem.upper), residual)
     variables.share = (coefficients - lower) / variables.span
     with single_threaded_blas():
-        objective = abs(coefficients @ (solution.neg_grad + problem.linear)) / 2 + variables.loss(
-            unit
-        )
+        objective = abs(coefficients @ solution.kernel_sums) / 2 + variables.loss(unit)
         slack = variables.slack()
     return slack / max(objective, slack) if slack > 0 else 0.0

@@ -1,4 +1,7 @@
-"""Every threshold that chooses a route through the solver. None of them changes the optimum."""
+"""Every threshold that chooses a route through the solver. None of them changes the optimum.
+
+`benchmarks/ablate.py` switches each route off and measures what it gains.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,78 @@ from typing import Any
 class Heuristics:
     """The thresholds. Sizes count variables, of which a regression has two for each row."""
 
+    # ---- Batches
+
+    # Problems up to this size go through the compiled loop. Beyond it, shrinking saves more time
+    # than the driver's Python costs.
+    batch_up_to: float = 2048
+    # The compiled loop gives a problem two steps for each variable and this many nanoseconds more,
+    # which is about what the driver's first Newton step would take.
+    batch_patience: float = 5e5
+    # Class pairs share stored kernel values if that saves this many nanoseconds for each class,
+    # which is what storing one costs in Python.
+    class_blocks_from: float = 60e3
+
+    # ---- Precision
+
+    # From this size, float32 saves more than a check of its result in float64 costs.
+    float64_check_from: float = 400
+    # float32 is used at all only if this is true.
+    float32: bool = True
+
+    # ---- Starts
+
     # A linear kernel starts from the primal at this size. Below it, SMO finishes first.
     primal_start_from: float = 5000
     # The primal start also needs this many variables for each dimension of the rows.
     primal_rows_per_rank: float = 100
+    # From this size, solving a subsample first costs less than it saves.
+    subsample_start_from: float = 6000
+    # If more than this share of the subsample's support vectors is free, a row inside its margin
+    # may well not end at a bound, so all such rows start from zero.
+    mostly_free: float = 0.6
+
+    # ---- Working sets
+
+    # An active set up to this size is one working set. Beyond it, SMO's passes over the variables
+    # cost more than choosing among them.
+    whole_set_up_to: int = 2048
+    # A larger one is also one working set if it has at most this many variables for each free one.
+    whole_set_per_free: float = 1.5
+    # No Gram block has more rows than this, since reading one from memory would then be as slow as
+    # computing it.
+    largest_block: int = 4096
+    # Where kernel values are costly, an active set up to this size is one working set whose kernel
+    # rows are cached, as in LIBSVM.
+    kernel_cache_up_to: int = 12_000
+    # A working set has at least this size, which hides the Python around it.
+    smallest_working_set: int = 1024
+    # It has this many variables for each free one: those hold each other back, so they move best
+    # together.
+    working_set_per_free: float = 1.3
+    # Up to this share of it is free variables of the last working set. With none, fits zigzag.
+    carried_share: float = 0.6
+    # With this many times more free variables than a working set holds, a narrow kernel is solved
+    # one neighbourhood at a time.
+    neighbourhoods_from: float = 2
+    # A neighbourhood has at most this size, since a larger block is mostly zeros.
+    largest_neighbourhood: int = 1400
+    # SMO takes at least this many steps between momentum steps, each of which costs a few of them.
+    momentum_interval: int = 16
+
+    # ---- Shrinking and Newton steps
+
+    # Below this size, the Python of shrinking costs more than shrinking saves.
+    shrinking_from: float = 256
+    # An active set shrinks only to under this share of itself, or updating the rest would not pay.
+    shrink_below: float = 0.7
+    # It keeps at least this share. With fewer, each variable that came back would need them all.
+    shrink_at_most_to: float = 0.3
+    # With more free variables than one block holds, it keeps this many variables for each of them,
+    # since each one that came back would unsettle them all.
+    kept_per_free: float = 1.35
+    # A Newton step is taken once SMO has spent this many times its cost.
+    newton_after: float = 3.0
 
 
 _current = ContextVar("heuristics", default=Heuristics())  # noqa: B039  (it is frozen)

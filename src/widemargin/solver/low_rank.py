@@ -19,7 +19,6 @@ from widemargin.solver.landmarks.stages import solve_on_basis
 from widemargin.solver.landmarks.subsamples import Subsamples, part_of
 from widemargin.solver.problem import Problem
 
-FEWEST_ROWS, ROWS_PER_RANK = 5000, 100  # with fewer, SMO is done before the primal
 HIGHEST_RANK = 150  # a step takes time by its square and its cube
 SAMPLED = 4  # rows for each landmark
 NOVELTY = 50  # a row within the span keeps a few times the jitter
@@ -30,10 +29,11 @@ GAP, USEFUL_GAP = 1e-8, 1e-4  # relative duality gaps: the first leaves SMO litt
 def guess(problem: Problem, budget: Budget) -> np.ndarray | None:
     """Return coefficients near the optimum, or None if the primal does not suit the problem."""
     rank = budget.engine.rank
-    if rank > HIGHEST_RANK or problem.totals != (0,):
+    if rank > HIGHEST_RANK or problem.fill:
         return None
+    heuristics = budget.heuristics
     kept = np.flatnonzero(problem.upper > problem.lower)  # the others are held out
-    if len(kept) < max(FEWEST_ROWS, ROWS_PER_RANK * rank):
+    if len(kept) < max(heuristics.primal_start_from, heuristics.primal_rows_per_rank * rank):
         return None
     part = part_of(problem, kept)
     if not (np.any(part.upper) and np.any(part.lower)):

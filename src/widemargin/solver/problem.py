@@ -1,63 +1,57 @@
-"""The one problem that every formulation reduces to:
+"""The one problem that every formulation reduces to, and its solution.
 
     minimise    ½ b'Kb + p'b
     subject to  lower ≤ b ≤ upper,  and a fixed sum of b within each of one or two groups.
 
-At the optimum, the free variables of a group share one value of the pull −(Kb + p): its *level*.
+The coefficients b are signed: in LIBSVM's notation they are y α. At the optimum, the free variables
+of a group share one value of the negative gradient −(Kb + p), which is the group's *bias*.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, StrEnum
+from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.state import COEF, GROUP, LOWER, N_FIELDS, NEG_GRAD, ROW_SCALE, UPPER
+from widemargin.compiled.kkt import MARGIN
 from widemargin.runtime import Watch
 from widemargin.solver import heuristics
 from widemargin.solver.heuristics import Heuristics
 
+__all__ = ["CUT_SHORT", "MARGIN", "Problem", "Route", "Settings", "Solution", "Status"]
+
 
 @dataclass
 class Problem:
-    """A dual problem over rows of an engine's data.
+    """A dual problem. Its arrays have an item for each variable.
 
-    Each variable has a row, and variables that share a row are neighbours. A variable whose bounds
-    are both 0 takes no part, but its pull is kept up to date: that is how a fold is held out.
+    Each variable has one bound at 0. If both are 0, it takes no part, but its gradient is still
+    kept up to date: that is how a fold is held out and predicted at once.
     """
 
-    rows: np.ndarray
-    linear: np.ndarray | float  # p
-    lower: np.ndarray | float
-    upper: np.ndarray | float
-    totals: tuple[float, ...] = (0.0,)
-    group: np.ndarray | int = 0
-    shared_rows: bool = False
-    # The user's decision function is K b divided by this, or with None by half the distance
-    # between the two biases. Tolerances are meant on that function.
-    unit: float | None = 1.0
+    rows: np.ndarray  # of the engine's data
+    linear: np.ndarray  # p
+    lower: np.ndarray
+    upper: np.ndarray
+    # With two groups, the variables that can be negative are the second, as in LIBSVM's ν solver.
+    n_groups: int = 1
+    # The sums are as large as this share of the bounds; two groups' sums are opposite.
+    fill: float = 0.0
+    twins: bool = False  # whether two neighbouring variables may share a row, as in regression
+    unit: float = 1.0  # `tol` is meant in this unit of the gradient, or in that of the MARGIN
 
-    def state(self, sizes: np.ndarray | None) -> np.ndarray:
-        """Return the state with every coefficient at 0, given the engine's `sizes`."""
-        state = np.zeros((N_FIELDS, len(self.rows)))
-        state[NEG_GRAD] -= self.linear
-        state[ROW_SCALE] = 1 if sizes is None else sizes[self.rows]
-        state[LOWER], state[UPPER], state[GROUP] = self.lower, self.upper, self.group
-        return state
+    def scaled(self, factors: np.ndarray | float) -> Problem:
+        """Return the problem with its bounds, and so its sums, multiplied by `factors`."""
+        return replace(self, lower=self.lower * factors, upper=self.upper * factors)
 
-
-class Status(Enum):
-    CONVERGED = "converged"
-    MAX_ITER = "max_iter"
-    MAX_TIME = "max_time"
-    ROUNDING = "rounding"  # float64 cannot resolve the tolerance
-    STALLED = "stalled"  # a generous allowance of work ran out
-
-
-CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME  # by a limit that the user set
+    def part(self, variables: np.ndarray | slice) -> Problem:
+        """Return the problem on some of its variables."""
+        arrays = self.rows, self.linear, self.lower, self.upper
+        rows, linear, lower, upper = (array[variables] for array in arrays)
+        return replace(self, rows=rows, linear=linear, lower=lower, upper=upper)
 
 
 @dataclass
@@ -67,29 +61,74 @@ class Settings:
     tol: float = 1e-3
     cache_bytes: float = 200 * 2**20
     max_steps: float = math.inf
-    max_effort: float = math.inf  # estimated nanoseconds: counts work, and reads no clock
-    polish: bool = False  # go on to near machine precision, where that is quick
+    max_effort: float = math.inf  # in the nanoseconds of `cost_model`
+    polish: bool = False  # whether to go on to nearly machine precision, where that is quick
     watch: Watch = field(default_factory=Watch)
     heuristics: Heuristics = field(default_factory=heuristics.current)
 
 
+class Status(IntEnum):
+    """Why the work on a problem ended."""
+
+    UNFINISHED = 0  # it has not: a batch has yet to hand the problem to the driver
+    CONVERGED = 1
+    MAX_ITER = 2
+    MAX_TIME = 3
+    MAX_EFFORT = 4
+    ROUNDING = 5  # float64 cannot resolve the tolerance
+    STALLED = 6  # far more work was done than any solvable problem has needed
+
+
+# These statuses come from a limit that the caller set.
+CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME, Status.MAX_EFFORT
+
+
+class Route(StrEnum):
+    """The optional parts of the solver, which `docs/solver.md` draws. A solution lists its own."""
+
+    BATCH = "batch"
+    CLASS_BLOCKS = "stored class blocks"
+    PRIMAL_START = "primal start"
+    SUBSAMPLE_START = "subsample start"
+    WARM_START = "warm start"
+    WHOLE_SET = "whole active set"
+    KERNEL_CACHE = "kernel cache"
+    WORKING_SETS = "working sets"
+    NEIGHBOURHOODS = "neighbourhoods"
+    SHRINKING = "shrinking"
+    NEWTON = "Newton steps"
+    FLOAT32 = "float32"
+    FLOAT64_CHECK = "float64 check"
+    POLISH = "polish"
+
+
 @dataclass
 class Solution:
-    """Where the solver ended."""
+    """Where the solver ended. The decision function is (`kernel_sums` + `bias`) / `margin`.
 
-    state: np.ndarray
-    biases: Sequence[float] = ()
-    top: float = math.inf  # bounds the pull of each variable of the first group that can rise
-    unit: float = 1.0
-    violation: float = math.inf  # bounds the float64 gap, on the user's scale
-    steps: int = 0
+    For a batch, the problems' variables lie end to end, each number becomes an array with an item
+    for each problem, and all but `rows` gain two leading axes, for the folds and the values of C.
+    """
+
+    # These have an item for each variable.
+    rows: np.ndarray
+    coefficients: np.ndarray  # b
+    kernel_sums: np.ndarray  # K b
+    errors: np.ndarray  # bounds on the rounding errors of those, per unit of the row's scale
+    # These are numbers for each problem.
+    bias: Any
+    highest_bias: Any  # the highest that is as good, which puts every free variable inside
+    margin: Any  # 1, unless the problem's unit is MARGIN
+    violation: Any  # an upper bound on the float64 violation, in the problem's unit
+    steps: Any
+    status: Any
+    # These cover all the problems.
     effort: float = 0.0
-    status: Status = Status.STALLED
+    routes: frozenset[Route] = frozenset()
+    starts: Any = None  # where each of a batch's problems starts, and the last one ends
 
-    @property
-    def coefficients(self) -> np.ndarray:
-        return self.state[COEF]
-
-    @property
-    def neg_grad(self) -> np.ndarray:
-        return self.state[NEG_GRAD]
+    def decision_values(self) -> np.ndarray:
+        """Return the decision function of a batch at each variable's row."""
+        lengths = self.starts[1:] - self.starts[:-1]
+        values = self.kernel_sums + self.bias.repeat(lengths, axis=-1)
+        return values if (self.margin == 1).all() else values / self.margin.repeat(lengths, axis=-1)

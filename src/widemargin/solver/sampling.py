@@ -9,7 +9,6 @@ taken with probability min(1, weight × τ), and can stand for the inverse of th
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -78,7 +77,7 @@ class ProblemSubsampler:
     ) -> None:
         self.problem = problem
         self._row_of_variable = np.cumsum(np.diff(problem.rows, prepend=-1) != 0) - 1
-        lower, upper = (_per_variable(problem, bound) for bound in (problem.lower, problem.upper))
+        lower, upper = problem.lower, problem.upper
         if balanced:
             shares = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)
             weights = np.bincount(self._row_of_variable, shares)
@@ -103,22 +102,4 @@ class ProblemSubsampler:
         factors[rows] = 1 / self._rows.probabilities(rows) if reweighted else 1
         factors = factors[self._row_of_variable]
         variables = np.flatnonzero(factors)
-        return subproblem(self.problem, variables, factors[variables])
-
-
-def subproblem(
-    problem: Problem, variables: np.ndarray, factors: np.ndarray | float = 1.0
-) -> Problem:
-    """Return the problem on some variables, with their bounds multiplied by `factors`."""
-    return replace(
-        problem,
-        rows=problem.rows[variables],
-        linear=_per_variable(problem, problem.linear)[variables],
-        lower=_per_variable(problem, problem.lower)[variables] * factors,
-        upper=_per_variable(problem, problem.upper)[variables] * factors,
-        group=_per_variable(problem, problem.group)[variables],
-    )
-
-
-def _per_variable(problem: Problem, values: np.ndarray | float) -> np.ndarray:
-    return np.broadcast_to(values, len(problem.rows))
+        return self.problem.part(variables).scaled(factors[variables])

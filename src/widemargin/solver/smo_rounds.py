@@ -1,101 +1,118 @@
-"""Choose a block of variables, and run the compiled SMO on it."""
+"""One round of SMO: on the whole active set if that is small, and else on a working set."""
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import DTypeLike
+from widemargin.compiled.gram import GramBlock, pack, update_gradient
+from widemargin.compiled.kernel_rows import ROWS_AT_ONCE
+from widemargin.compiled.kkt import KKT
+from widemargin.compiled.smo import smo
+from widemargin.compiled.state import COEF
+from widemargin.compiled.workspace import Workspace
+from widemargin.solver import cost_model, gram, working_set
+from widemargin.solver.active_set import ActiveSet
+from widemargin.solver.budget import Budget
+from widemargin.solver.problem import Route
 
-from widemargin.compiled.smo import Square, smo
-from widemargin.compiled.tiles import GROUP
-from widemargin.compiled.workspace import CHANGE, EFFECT, WORK_LINES
-from widemargin.engines import Engine
-from widemargin.engines.cpu.buffers import padded, staggered
-from widemargin.runtime import scratch
-from widemargin.solver import working_set
-from widemargin.solver.active_set import KKT, ActiveSet
-from widemargin.solver.budget import ROUND_COST, Budget
-from widemargin.solver.problem import Settings
-
-WHOLE = 2048  # variables that are solved as one block; beyond, SMO's passes cost more than choosing
-CROWDED = 1.5  # a level is also one block if it is at most this many times its free variables ...
-WHOLE_MOST = 4096  # ... up to here, where its lines come from memory as slowly as from the kernel
-LONGEST = 12_000  # variables in one block, if the engine's lines cost more than SMO's passes
-BLOCK = 1024  # variables in a working set, at least
-BLOCK_SHARE = 1.3  # times the free variables: they hold each other back, so they move best together
-BLOCK_STEPS = 4  # per variable, before a block returns to be shrunk or chosen anew ...
-LONGEST_TURN = 1e8  # ... or after so many ns, for Ctrl-C and the deadline
-
-
-def solves_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
-    """Return how many problems of this size may be solved side by side within the cache."""
-    each = 8 * min(n_variables, largest_square(settings)) ** 2
-    return max(int(settings.cache_bytes / each), 1) if engine.concurrent else 1
+# A round ends after this many steps for each variable, so that the driver can shrink or choose
+# anew.
+_STEPS_PER_VARIABLE = 4
+# A round may always take this many steps, which hides the Python around it.
+_FEWEST_STEPS = 1000
+# SMO goes on to this share of the target, since the gradient is then updated with other rounding.
+_WHOLE_SET_AIM = 0.9
+# A working set goes on to this share of the target, since the next one will undo some of that.
+_WORKING_SET_AIM = 0.5
+# Once one variable in this many is free, a Newton step would spare the kernel values too.
+_CRAWLING = 3
 
 
-def largest_square(settings: Settings) -> int:
-    """The side of a float64 square that takes half of the cache; Newton steps get the rest."""
-    return max(min(int((settings.cache_bytes / 16) ** 0.5), WHOLE_MOST), BLOCK)
+def largest_cached(budget: Budget) -> int:
+    """Return the largest active set whose kernel rows are worth keeping, as LIBSVM does."""
+    costly = budget.engine.has_rare_features
+    return min(budget.engine.max_lazy_rows, budget.heuristics.kernel_cache_up_to) if costly else 0
 
 
-def step_cost(n_variables: int, float64: bool) -> float:
-    words = n_variables * (2 if float64 else 1)
-    return 100 + words * (0.25 + words / 10_000)  # lines of large squares come from slower caches
-
-
-def workspace(
-    size: int, dtype: DTypeLike, whole: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the last three arguments of `smo`. A `whole` level gets its gradient too."""
-    width = padded(size)
-    work = scratch("smo", (WORK_LINES, staggered(size)), dtype)
-    return work, np.empty(GROUP, np.intp), np.zeros((2 + whole, width))
-
-
-class Blocks:
-    """Optimises blocks for one solve, and keeps the last whole level's square for its next turn."""
+class SmoRounds:
+    """Runs the rounds of one solve, and keeps a whole active set's Gram block for the next."""
 
     def __init__(self, budget: Budget) -> None:
-        self.budget, self.largest = budget, largest_square(budget.settings)
-        self.longest = min(LONGEST, budget.engine.longest_square)
-        self.kept: tuple[ActiveSet, bool, Square] | None = None
+        self.budget = budget
+        self.kept: tuple[ActiveSet, bool, GramBlock] | None = None
+        self.largest_cached = largest_cached(budget)
 
-    def optimise(self, level: ActiveSet, survey: KKT, aim: float, wait: float) -> int:
-        """Work on the whole level if it is small, else on a working set; return the steps.
-
-        The turn ends by the effort `wait`, when a Newton step may be due.
-        """
-        budget, float64 = self.budget, self.budget.float64
-        largest = self.largest if float64 else min(1.4 * self.largest, WHOLE_MOST)
-        whole = len(level) <= min(max(WHOLE, CROWDED * survey.n_free), largest)
-        if whole := whole or (len(level) <= self.longest and not float64):
-            chosen, tol, square = np.arange(len(level)), 0.9 * aim, self._whole_square(level)
+    def round(self, active: ActiveSet, kkt: KKT, target: float, max_effort: float) -> int:
+        """Take SMO steps towards `target`, update the gradient, and return how many were taken."""
+        budget = self.budget
+        before = budget.effort - budget.smo_effort
+        if route := self._whole_set_route(active, kkt):
+            budget.routes.add(route)
+            steps = self._on_whole_set(active, target, max_effort)
         else:
-            size = min(max(BLOCK, int(BLOCK_SHARE * survey.n_free)), WHOLE)
-            size = min(max(budget.engine.working_set or 0, size), self.largest)
-            chosen, enough = working_set.choose(level, survey, size)
-            tol = max(0.5 * aim, enough)
-            square, self.kept = budget.engine.square(level.rows[chosen], float64), None
-        n, (work, wanted, moves) = len(chosen), workspace(len(chosen), square.values.dtype, whole)
-        most = max(min(BLOCK_STEPS * n, min(wait, LONGEST_TURN) / step_cost(n, float64)), 1000)
-        most = int(min(most, budget.settings.max_steps - budget.steps))
-        n_lines = square.lines[-1] if whole else 0
-        steps = smo(square, level.state, chosen, level.n_groups, tol, most, work, wanted, moves)
-        budget.steps += steps
-        effort = ROUND_COST + steps * step_cost(n, float64)
-        budget.stepping += effort
-        budget.effort += effort + budget.cost(n, int(square.lines[-1] - n_lines))
-        if whole:
-            level.absorb(moves[EFFECT, :n], level.rows, moves[CHANGE, :n], float64)
-        else:
-            level.update(square.rows, moves[CHANGE, :n])
-        if len(square.values) < min(n, square.lines[-1] + 2 * GROUP):
-            self.longest = 0  # the cache is full
-            return steps or self.optimise(level, survey, aim, wait)
+            steps = 0
+        if not route or (steps == 0 and route is not self._whole_set_route(active, kkt)):
+            steps = self._on_working_set(active, kkt, target, max_effort)
+        if len(active) < _CRAWLING * kkt.n_free:
+            budget.smo_effort = budget.effort - before
         return steps
 
-    def _whole_square(self, level: ActiveSet) -> Square:
-        float64 = self.budget.float64
-        if self.kept is None or self.kept[0] is not level or self.kept[1] != float64:
-            n_lines = min(len(level), 2 * self.largest**2 // len(level))
-            self.kept = level, float64, self.budget.engine.square(level.rows, float64, n_lines)
-        return self.kept[2]
+    def _whole_set_route(self, active: ActiveSet, kkt: KKT) -> Route | None:
+        """Return the reason to make all of `active` one working set, if there is one."""
+        budget, heuristics = self.budget, self.budget.heuristics
+        worthwhile = max(heuristics.whole_set_up_to, heuristics.whole_set_per_free * kkt.n_free)
+        if len(active) <= min(worthwhile, gram.largest_block(budget.settings, budget.float64)):
+            return Route.WHOLE_SET
+        if len(active) <= self.largest_cached and not budget.float64:
+            return Route.KERNEL_CACHE
+        return None
+
+    def _on_whole_set(self, active: ActiveSet, target: float, max_effort: float) -> int:
+        budget, float64 = self.budget, self.budget.float64
+        if self.kept is None or self.kept[:2] != (active, float64):
+            capacity = min(len(active), 2 * gram.largest_block(budget.settings) ** 2 // len(active))
+            self.kept = (
+                active,
+                float64,
+                gram.lazy_block(budget.engine, active.rows, float64, capacity),
+            )
+            budget.effort += budget.cost(len(active), int(self.kept[2].slots[-1]))
+        block = self.kept[2]
+        steps, workspace = self._run(block, active, _WHOLE_SET_AIM * target, max_effort)
+        update_gradient(block, active.state, workspace, budget.engine.error_bound(float64))
+        active.has_moved = True
+        if len(block.values) < min(len(active), block.slots[-1] + 2 * ROWS_AT_ONCE):
+            self.largest_cached = 0  # the cache is full, so working sets take over
+        return steps
+
+    def _on_working_set(self, active: ActiveSet, kkt: KKT, target: float, max_effort: float) -> int:
+        budget = self.budget
+        positions, worthwhile = working_set.select(active, kkt)
+        chosen = active.subset(positions)
+        self.kept = None  # the new block takes its memory
+        block = gram.complete_block(budget.engine, chosen.rows, budget.float64)
+        budget.effort += budget.cost(len(chosen), len(chosen))
+        target = max(_WORKING_SET_AIM * target, worthwhile)
+        steps, workspace = self._run(block, chosen, target, max_effort)
+        active.state[COEF][positions] = chosen.state[COEF]
+        active.update_gradient(chosen.rows, workspace.changes)
+        return steps
+
+    def _run(
+        self, block: GramBlock, chosen: ActiveSet, target: float, max_effort: float
+    ) -> tuple[int, Workspace]:
+        """Run the compiled SMO, and count its work."""
+        budget = self.budget
+        step_cost = cost_model.smo_step(len(chosen), budget.float64)
+        affordable = min(max_effort, cost_model.LONGEST_CALL) / step_cost
+        max_steps = max(min(_STEPS_PER_VARIABLE * len(chosen), affordable), _FEWEST_STEPS)
+        max_steps = int(min(max_steps, budget.settings.max_steps - budget.steps))
+        workspace = gram.workspace_for(block)
+        n_cached = int(block.slots[-1])
+        if n_cached < len(chosen):
+            pack(block)
+        n_groups, interval = chosen.problem.n_groups, budget.heuristics.momentum_interval
+        steps = smo(block, chosen.state, workspace, n_groups, target, max_steps, interval)
+        effort = cost_model.ROUND + steps * step_cost
+        budget.steps += steps
+        budget.smo_effort += effort
+        budget.effort += effort + budget.cost(len(chosen), int(block.slots[-1]) - n_cached)
+        return steps, workspace

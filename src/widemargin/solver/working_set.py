@@ -1,51 +1,89 @@
-"""Choose the variables that move together, when a level is too large to be one block.
+"""Select the variables that move together, when an active set is too large to be one working set.
 
 The worst violators always take part. They are held back by the free variables that they are coupled
-to, so those join them: the last block's or, under a narrow kernel, their neighbours. A scattered
-block of a narrow kernel would be nearly diagonal, and solving it would settle nothing.
+to, so those join them: the last working set's (Serafini and Zanni, 2005) or, under a narrow kernel,
+their neighbours. A scattered block of a narrow kernel would be nearly diagonal, and solving it
+would settle nothing.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled import state as variables
+from widemargin.compiled.kkt import KKT, violators
 from widemargin.runtime import scratch
-from widemargin.solver.active_set import KKT, ActiveSet
+from widemargin.solver import gram
+from widemargin.solver.active_set import ActiveSet
+from widemargin.solver.problem import Route
 
-CARRIED_SHARE = 0.6  # of a block may be free variables of the last one; with none, fits zigzag
-NEIGHBOURHOOD = 1400  # variables: a larger square is mostly zeros, and leaves the cache
-NEIGHBOUR_SHARE = 0.95  # the other variables carry the sum from one region to another
-MANY_FREE = 2  # times a block's size: with fewer, the last block holds enough of them
-WEAK = 0.1  # of the largest kernel value: a neighbourhood with more at its edge is cut too small
-BLOCK_GAP = 0.2  # a working set is solved to this share of the gap: the rest would be undone
-NEIGHBOURHOOD_GAP = 0.03  # ... but little from outside undoes a neighbourhood's solution
-
-
-def choose(level: ActiveSet, survey: KKT, size: int) -> tuple[np.ndarray, float]:
-    """Return up to `size` variables, and the gap to which they are worth solving."""
-    company, share = None, NEIGHBOURHOOD_GAP
-    if level.local and survey.n_free > MANY_FREE * size:
-        size = min(size, NEIGHBOURHOOD) if level.engine.working_set is None else size
-        company = _neighbours(level, survey, int(NEIGHBOUR_SHARE * size))
-    if company is None:
-        company, share = level.free(level.last_block)[-int(CARRIED_SHARE * size) :], BLOCK_GAP
-    level.last_block = _with_worst(level, survey, company, size)
-    return level.last_block, share * survey.gap
+# A working set is solved to this share of the violation. The next would undo anything finer.
+_WORTHWHILE = 0.2
+# Little from outside undoes a neighbourhood's solution, so that is solved to this share.
+_WORTHWHILE_IN_NEIGHBOURHOOD = 0.03
+# This share of a neighbourhood is neighbours. The rest carry the sum from one region to another.
+_NEIGHBOUR_SHARE = 0.95
+# The kernel is narrow if it falls under this share of its largest value within a neighbourhood.
+_NARROW = 0.1
 
 
-def _with_worst(level: ActiveSet, survey: KKT, company: np.ndarray, size: int) -> np.ndarray:
-    """Fill up to `size` with the worst violators, equally from both sides of each group."""
-    parts, taken = [company], np.zeros(len(level), bool)
-    scores = scratch("scores", (len(level),), np.float64)
-    found = scratch("violators", (len(level),), np.intp)
-    share = (size - len(company)) // (2 * level.n_groups)
-    for group in range(level.n_groups):
-        for side, threshold in (1.0, survey.bottoms[group]), (-1.0, survey.tops[group]):
+def select(active: ActiveSet, kkt: KKT) -> tuple[np.ndarray, float]:
+    """Return the positions of a working set, and the violation to which it is worth solving."""
+    budget, heuristics = active.budget, active.budget.heuristics
+    size = _size(active, kkt)
+    companions = None
+    if active.kernel_is_narrow and kkt.n_free > heuristics.neighbourhoods_from * size:
+        if not active.engine.remote:
+            size = min(size, heuristics.largest_neighbourhood)
+        companions = _neighbours(active, kkt, int(_NEIGHBOUR_SHARE * size))
+    if companions is None:
+        budget.routes.add(Route.WORKING_SETS)
+        carried = active.free(active.last_working_set)
+        companions = carried[max(len(carried) - int(heuristics.carried_share * size), 0) :]
+        worthwhile = _WORTHWHILE
+    else:
+        budget.routes.add(Route.NEIGHBOURHOODS)
+        worthwhile = _WORTHWHILE_IN_NEIGHBOURHOOD
+    active.last_working_set = _with_worst_violators(active, kkt, companions, size)
+    return active.last_working_set, worthwhile * kkt.violation
+
+
+def _size(active: ActiveSet, kkt: KKT) -> int:
+    """A device or a cluster is slow to call, so it always gets the largest working set."""
+    heuristics = active.budget.heuristics
+    wanted = max(heuristics.smallest_working_set, heuristics.working_set_per_free * kkt.n_free)
+    largest = min(heuristics.whole_set_up_to, gram.largest_block(active.budget.settings))
+    return largest if active.engine.remote else int(min(wanted, largest))
+
+
+def _with_worst_violators(
+    active: ActiveSet, kkt: KKT, companions: np.ndarray, size: int
+) -> np.ndarray:
+    """Fill up to `size` with the worst violators, equally from I_up and I_low of each group."""
+    n_groups = active.problem.n_groups
+    n_each = (size - len(companions)) // (2 * n_groups)
+    scores = scratch("scores", (len(active),), np.float64)
+    found = scratch("violators", (len(active),), np.intp)
+    taken = np.zeros(len(active), bool)
+    parts = [companions]
+    for group in range(n_groups):
+        for side, threshold in (1.0, kkt.low_min[group]), (-1.0, kkt.up_max[group]):
             taken[parts[-1]] = True
-            n = variables.violators(level.state, group, side, threshold, taken, scores, found)
-            parts.append(found[_largest(scores[:n], share)])
+            n_found = violators(active.state, group, side, threshold, taken, scores, found)
+            parts.append(found[_largest(scores[:n_found], n_each)])
     return np.concatenate(parts)
+
+
+def _neighbours(active: ActiveSet, kkt: KKT, size: int) -> np.ndarray | None:
+    """Return the unsettled variables nearest to the very worst, or None if the kernel is wide."""
+    engine = active.engine
+    unsettled = np.flatnonzero(active.clearances(kkt) <= 0)
+    worst = _with_worst_violators(active, kkt, unsettled[:0], 2 * active.problem.n_groups)
+    rows, centres = active.rows[unsettled], active.rows[worst]
+    nearness = np.abs(engine.matvec(rows, centres, np.ones(len(worst)), active.budget.float64))
+    near = nearness.nonzero()[0]  # partitioning is slow among many equal values
+    near = near[_largest(nearness[near], size)]
+    active.kernel_is_narrow = len(near) < size or nearness[near].min() < _NARROW * engine.magnitude
+    return unsettled[near] if active.kernel_is_narrow else None
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
@@ -57,15 +95,3 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
     if len(chosen) > count:
         chosen = chosen[np.argsort(values[chosen] == edge, kind="stable")[:count]]
     return chosen
-
-
-def _neighbours(level: ActiveSet, survey: KKT, size: int) -> np.ndarray | None:
-    """Return the unsettled variables nearest to the very worst, or None if the kernel is wide."""
-    unsettled = np.flatnonzero(level.slack(survey.middles) <= 0)
-    worst = level.rows[_with_worst(level, survey, unsettled[:0], 2 * level.n_groups)]
-    ones, float64 = np.ones(len(worst)), level.budget.float64
-    nearness = np.abs(level.engine.product(level.rows[unsettled], worst, ones, float64))
-    near = nearness.nonzero()[0]  # partitioning is slow among many equal values
-    near = near[_largest(nearness[near], size)]
-    level.local = len(near) < size or nearness[near].min() < WEAK * level.engine.magnitude
-    return unsettled[near] if level.local else None

@@ -1,7 +1,7 @@
 """Cross-validation of one column of a grid: one kernel and epsilon, and many values of C.
 
 All folds solve on the same rows, with the held-out ones at weight 0, so their decision values are
-read from the solver's pulls and need no prediction.
+read from the solver's gradient and need no prediction.
 """
 
 from __future__ import annotations
@@ -13,10 +13,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing
 
-from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, stored_bytes, stored_if_cheaper
-from widemargin.estimators import diagnosis
+from widemargin.engines import (
+    PRECOMPUTED,
+    Data,
+    Engine,
+    LocalData,
+    stored_bytes,
+    stored_if_cheaper,
+    take_rows,
+)
+from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.sample import Sample
 from widemargin.estimators.validation import class_weights
@@ -62,7 +69,7 @@ class Study:
             self.classes,
             None if self.weights is None else self.weights[rows],
             [(train[train >= 0], test[test >= 0]) for train, test in splits],
-            None if self.given is None else _safe_indexing(self.given, rows),
+            None if self.given is None else take_rows(self.given, rows),
         )
 
     def bytes_per_solution(self) -> int:
@@ -87,7 +94,9 @@ class Study:
     ) -> Scores:
         """Score `template`, which has its kernel and epsilon set, at each of the ascending `Cs`."""
         kernel = _kernel(template)
-        engine = self.data.engine(kernel, shift=True)
+        unit = float(np.ptp(self.targets)) if self.classes is None else 1.0
+        total = Cs[-1] * self._counts.sum()
+        engine = large_columns.engine_for(self.data, kernel, total, unit, settings.tol)
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, self.targets, None)
         settings = replace(settings, polish=len(sample.rows) <= POLISHED_ROWS)
@@ -137,8 +146,8 @@ class Study:
         return np.ones(self.data.n_rows) if self.weights is None else self.weights
 
     def _features(self, template: Any, rows: np.ndarray, train: np.ndarray) -> Any:
-        X = self.data.take(rows) if self.given is None else _safe_indexing(self.given, rows)
-        return _safe_indexing(X, train, axis=1) if template.kernel == PRECOMPUTED else X
+        X = self.data.take(rows) if self.given is None else take_rows(self.given, rows)
+        return np.asarray(X)[:, train] if template.kernel == PRECOMPUTED else X
 
     def _refit(self, template: Any, C: float, train: np.ndarray) -> Any:
         y = self.targets[train] if self.classes is None else self.classes[self.targets[train]]

@@ -21,7 +21,7 @@ def test_the_hessian_holds_only_rows_that_are_in_play(monkeypatch):
         np.testing.assert_allclose(hessian.gram[0, 0], counted, atol=1e-6)
 
     monkeypatch.setattr(Hessian, "update", checked)
-    problem = c_svc(np.arange(len(X)), signs, np.ones(len(X)), 100.0)
+    problem = c_svc(np.arange(len(X)), signs).scaled(100.0)
     engine = LocalData(X).engine(RBF(0.2))
     primal = solve_on_landmarks(Task(engine, problem, Settings(tol=1e-5), 200, 1.0, random))
     assert primal.status is Status.CONVERGED

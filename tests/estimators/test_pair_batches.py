@@ -4,13 +4,21 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
-from tests.estimators.family import SAME, TIGHT_TOL
+from tests.estimators.family import (
+    SAME,
+    assert_same,
+    each_classifier,
+    each_estimator,
+    make,
+    problem,
+    tight,
+)
 from tests.reference import violation
-from widemargin.estimators import classifiers
-from widemargin.solver import batches, squares
+from widemargin.solver import Route, heuristics
 
 POLISHED = [1, 2, 5, 20, 30, 40, 60, 90]
 MIXED = [1, 300, 5, 20, 130, 40, 60, 90]
@@ -26,6 +34,14 @@ def classes(sizes, wide=False):
     return X, y, random.uniform(0.5, 2, len(y))
 
 
+def both_ways(model, *data):
+    together = clone(model).fit(*data)
+    with heuristics.override(batch_up_to=0):
+        one_by_one = clone(model).fit(*data)
+    assert Route.BATCH in together._routes - one_by_one._routes
+    return together, one_by_one
+
+
 def svc(**options):
     return wm.SVC(**{"gamma": 0.2, "decision_function_shape": "ovo", "random_state": 0} | options)
 
@@ -33,27 +49,32 @@ def svc(**options):
 @pytest.mark.parametrize("C", [0.01, 1, 30, 1e4])
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", wm.kernels.Matern()], ids=str)
 @pytest.mark.parametrize(("sizes", "wide"), [(POLISHED, False), (POLISHED, True), (MIXED, True)])
-def test_same_model_as_one_by_one(C, kernel, sizes, wide, monkeypatch):
+def test_same_model_as_one_by_one(C, kernel, sizes, wide):
     X, y, weights = classes(sizes, wide)
     model = svc(C=C, kernel=kernel).fit(X, y, weights)
-    assert violation(model, X, y, weights) - 1e-9 <= model.kkt_violation_ <= model.tol
-    together = svc(C=C, kernel=kernel, tol=1e-6).fit(X, y, weights)
-    monkeypatch.setattr(classifiers, "largest_small", lambda _: 0)
-    one_by_one = svc(C=C, kernel=kernel, tol=1e-6).fit(X, y, weights)
+    assert violation(model, X, y, weights) - 1e-9 <= model.kkt_violation_ <= 1e-3
+    together, one_by_one = both_ways(model.set_params(tol=1e-6), X, y, weights)
     assert_allclose(together.decision_function(X), one_by_one.decision_function(X), atol=SAME)
     assert_allclose(together.margin_**-2, one_by_one.margin_**-2, rtol=SAME, atol=1e-5)
 
 
+@each_estimator
+@pytest.mark.parametrize("n_rows", [30, 600])
+def test_every_formulation_is_solved_in_the_compiled_loop(kind, n_rows):
+    X, y = problem(kind, n_rows, n_classes=3)
+    assert Route.WHOLE_SET not in make(kind, tol=0.01).fit(X, y)._routes
+    assert_same(*both_ways(tight(kind), X, y), X)
+
+
 @pytest.mark.parametrize("C", [1, 30])  # the second is too much for float32 midway
-@pytest.mark.parametrize("copying", [-100, np.inf], ids=["stored", "lazy"])
-def test_threads_and_probabilities_change_no_bit(C, copying, monkeypatch):
+@pytest.mark.parametrize("stored", [True, False])
+def test_threads_and_probabilities_change_no_bit(C, stored):
     X, y, weights = classes(MIXED)
-    for name, value in ("COPYING", copying), ("STRIP", 100), ("SMALL", 350):
-        monkeypatch.setattr(squares, name, value)
-    monkeypatch.setattr(batches, "PAUSE", 30_000)
-    plain = svc(C=C, n_jobs=1).fit(X, y, weights)
-    calibrated = svc(C=C, n_jobs=1, probability=True).fit(X, y, weights)
-    threaded = svc(C=C, n_jobs=3, probability=True).fit(X, y, weights)
+    with heuristics.override(class_blocks_from=-np.inf if stored else np.inf, batch_up_to=350):
+        plain = svc(C=C, n_jobs=1).fit(X, y, weights)
+        calibrated = svc(C=C, n_jobs=1, probability=True).fit(X, y, weights)
+        threaded = svc(C=C, n_jobs=3, probability=True).fit(X, y, weights)
+    assert (Route.CLASS_BLOCKS in plain._routes) == stored
     assert violation(plain, X, y, weights) <= plain.kkt_violation_ <= 1e-3
     assert_array_equal(threaded.decision_function(X), plain.decision_function(X))
     assert_array_equal(threaded.predict_proba(X), calibrated.predict_proba(X))
@@ -66,22 +87,19 @@ def test_probabilities_change_no_bit_of_a_lone_pair(size):
     assert_array_equal(calibrated.decision_function(X), plain.decision_function(X))
 
 
-def test_a_pair_that_is_handed_over_does_not_cost_its_task_the_stored_values(monkeypatch):
+def test_pairs_with_stored_blocks_can_be_handed_to_the_driver():
     X, y, _ = classes(MIXED, wide=True)
-    monkeypatch.setattr(squares, "COPYING", -100)
-    monkeypatch.setattr(batches, "PATIENCE", -1e9)  # every pair is hard
-    strips, values = [], squares.Squares.values
-    monkeypatch.setattr(squares.Squares, "values", lambda *a: strips.append(1) or values(*a))
-    model = svc().fit(X, y)
+    with heuristics.override(class_blocks_from=-np.inf, batch_patience=-1e9):
+        model = svc().fit(X, y)
+    assert model._routes >= {Route.CLASS_BLOCKS, Route.WHOLE_SET}
     assert violation(model, X, y) <= 1e-3
-    assert 0 < len(strips) < 5
 
 
-def test_probabilities_are_those_of_pairs_one_by_one(monkeypatch):
+@each_classifier
+def test_probabilities_are_those_of_pairs_one_by_one(kind):
     X, y, weights = classes(MIXED)
-    together = svc(probability=True, tol=TIGHT_TOL).fit(X, y, weights)
-    monkeypatch.setattr(classifiers, "largest_small", lambda _: 0)
-    one_by_one = svc(probability=True, tol=TIGHT_TOL).fit(X, y, weights)
+    model = tight(kind, gamma=2, nu=0.003, probability=True)
+    together, one_by_one = both_ways(model, X, y, weights)
     assert_allclose(together.predict_proba(X), one_by_one.predict_proba(X), atol=SAME)
 
 

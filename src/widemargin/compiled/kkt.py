@@ -1,0 +1,176 @@
+"""The optimality (KKT) conditions. The stopping rule and the bias are defined here, and only here.
+
+As in LIBSVM (Chang and Lin, 2011, section 4.1), I_up is the set of variables that can rise, and
+I_low the set that can fall. Within a group, m is the largest negative gradient in I_up, and M is
+the smallest in I_low. The *violation* is m − M, and a state is optimal if no group's is positive.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import intrinsic
+
+from widemargin.compiled.jit import Array1D, Array2D, inner, loop
+from widemargin.compiled.state import COEF, ERROR, FAR, GROUP, LOWER, NEG_GRAD, ROW_SCALE, UPPER
+from widemargin.compiled.vectors import call, lanewise
+
+# As a problem's unit, this says that the decision function is divided by its margin, as in ν-SVC.
+MARGIN = 0.0
+
+
+class KKT(NamedTuple):
+    """How near a state is to the optimum. Pairs have an item for each group, or the same twice."""
+
+    converged: bool  # the stopping rule: `bound` is at most tol
+    violation: float  # m − M
+    worst_violation: float  # m − M at the worst that the gradient's errors allow
+    bound: float  # `worst_violation` in the unit of the user's decision function
+    unit: float  # that unit or, while a margin is hidden by the violation, the violation
+    up_max: tuple[float, float]  # m
+    low_min: tuple[float, float]  # M
+    middles: tuple[float, float]  # halfway between them
+    biases: tuple[float, float]
+    bias: float  # of the decision function, which is (Kb + bias) / margin
+    margin: float
+    highest_bias: float  # the first group's m at its worst
+    n_free: int
+    float64_error: float  # the ERROR of a gradient that was just computed in float64
+    noise: float  # that error for a typical support vector
+
+
+@intrinsic
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    """max(a, b), in a form whose running maximum LLVM vectorises."""
+    flags = "nnan", "nsz"
+    return a(a, a), lanewise(lambda builder, *pair: call(builder, "maxnum", *pair, fastmath=flags))
+
+
+@loop(nogil=False, reorder=True)
+def _absolute_sums(state: Array2D[np.float64]) -> tuple[float, float]:
+    """Return Σ |b|, plain and weighted by the row scales."""
+    plain = 0.0
+    weighted = 0.0
+    for i in range(state.shape[1]):
+        plain += abs(state[COEF, i])
+        weighted += abs(state[COEF, i]) * state[ROW_SCALE, i]
+    return plain, weighted
+
+
+@loop(nogil=False, reorder=True)
+def _scan(state: Array2D[np.float64], group: int, float64_error: float) -> tuple[float, ...]:
+    """Return a group's m and M, both at their worst, and its free variables' count and sum."""
+    up = low = worst_up = worst_low = -FAR
+    n_free = free_sum = 0.0
+    for i in range(state.shape[1]):
+        neg_grad = state[NEG_GRAD, i]
+        error = (state[ERROR, i] + float64_error) * state[ROW_SCALE, i]
+        member = state[GROUP, i] == group
+        can_rise = member & (state[COEF, i] < state[UPPER, i])
+        can_fall = member & (state[COEF, i] > state[LOWER, i])
+        up = _larger(up, neg_grad if can_rise else -FAR)
+        low = _larger(low, -neg_grad if can_fall else -FAR)
+        worst_up = _larger(worst_up, error + neg_grad if can_rise else -FAR)
+        worst_low = _larger(worst_low, error - neg_grad if can_fall else -FAR)
+        n_free += 1.0 if can_rise & can_fall else 0.0
+        free_sum += neg_grad if can_rise & can_fall else 0.0
+    return up, -low, worst_up, -worst_low, n_free, free_sum
+
+
+@inner
+def _middle(up_max: float, low_min: float) -> float:
+    """Return the point halfway between m and M, or the one of them whose set is not empty."""
+    if up_max == -FAR:
+        return low_min if low_min < FAR else 0.0
+    return (up_max + low_min) / 2 if low_min < FAR else up_max
+
+
+@loop(nogil=False)
+def measure(
+    state: Array2D[np.float64], n_groups: int, unit: float, tol: float, error_bound: float
+) -> KKT:
+    """Measure a state against `tol`. `error_bound` is the engine's, for float64."""
+    plain_sum, weighted_sum = _absolute_sums(state)
+    float64_error = error_bound * weighted_sum
+    first = _scan(state, np.intp(0), float64_error)
+    second = _scan(state, np.intp(1), float64_error) if n_groups == 2 else first
+    up_0, low_0, worst_up_0, worst_low_0, n_free_0, free_sum_0 = first
+    up_1, low_1, worst_up_1, worst_low_1, n_free_1, free_sum_1 = second
+    violation = max(up_0 - low_0, up_1 - low_1, 0.0)
+    worst_violation = max(worst_up_0 - worst_low_0, worst_up_1 - worst_low_1, 0.0)
+
+    bias_0 = _middle(worst_up_0, worst_low_0)
+    bias_1 = _middle(worst_up_1, worst_low_1)
+    by_margin = unit == MARGIN
+    if by_margin:
+        unit = (bias_1 - bias_0) / 2
+    bound = worst_violation / unit if unit > 0 else math.inf
+    converged = bound <= tol
+
+    # LIBSVM's bias is the mean over the free variables. Two final biases stay in the middle of
+    # their ranges instead, since otherwise their errors could add up to twice the tolerance.
+    if n_groups == 1 or not converged:
+        bias_0 = free_sum_0 / n_free_0 if n_free_0 else bias_0
+        bias_1 = free_sum_1 / n_free_1 if n_free_1 else bias_1
+    return KKT(
+        converged,
+        violation,
+        worst_violation,
+        bound,
+        max(unit, violation) if by_margin else unit,
+        (up_0, up_1),
+        (low_0, low_1),
+        (_middle(up_0, low_0), _middle(up_1, low_1)),
+        (bias_0, bias_1),
+        (bias_0 + bias_1) / 2,
+        abs(bias_1 - bias_0) / 2 if by_margin and bias_0 != bias_1 else 1.0,
+        worst_up_0,
+        int(n_free_0 + n_free_1 if n_groups == 2 else n_free_0),
+        float64_error,
+        float64_error * weighted_sum / plain_sum if plain_sum else 0.0,
+    )
+
+
+@loop(nogil=False, reorder=True)
+def clearances(
+    state: Array2D[np.float64], bias_0: float, bias_1: float, out: Array1D[np.float64]
+) -> None:
+    """Write how far its group's bias must move before each variable would. It is ≤ 0 if free."""
+    for i in range(state.shape[1]):
+        excess = state[NEG_GRAD, i] - (bias_1 if state[GROUP, i] else bias_0)
+        to_rise = -excess if state[COEF, i] < state[UPPER, i] else FAR
+        to_fall = excess if state[COEF, i] > state[LOWER, i] else FAR
+        out[i] = to_rise if to_rise < to_fall else to_fall
+
+
+@loop(nogil=False)
+def violators(
+    state: Array2D[np.float64],
+    group: int,
+    side: float,
+    threshold: float,
+    taken: Array1D[np.bool_],
+    scores: Array1D[np.float64],
+    found: Array1D[np.intp],
+) -> int:
+    """List the variables of I_up (`side` 1) above `threshold`, or those of I_low (−1) below it.
+
+    Those that are `taken` do not count. A higher score is a worse violator. Returns their number.
+    """
+    bound = UPPER if side > 0 else LOWER
+    # Equal gradients, as at the start, are ordered by a hash, since the first rows may be alike.
+    jitter = abs(threshold) * 2.0**-60
+    for i in range(state.shape[1]):
+        score = side * state[NEG_GRAD, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
+        movable = (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group)
+        scores[i] = score if movable & (not taken[i]) else -FAR
+    # The list is made in a second loop, so that the first is vectorised.
+    count = 0
+    for i in range(state.shape[1]):
+        score = scores[i]
+        scores[np.uintp(count)] = score
+        found[np.uintp(count)] = i
+        count += score > side * threshold
+    return count

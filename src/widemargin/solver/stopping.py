@@ -1,0 +1,91 @@
+"""How far to minimise, and what to do if the result does not pass the stopping rule.
+
+The rule itself is in `compiled/kkt.py`: the violation is at most `tol`, even at the worst that the
+gradient's rounding errors allow.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from widemargin.compiled.kkt import KKT
+from widemargin.compiled.state import ERROR, ROW_SCALE
+from widemargin.solver.active_set import ActiveSet
+from widemargin.solver.budget import Budget
+from widemargin.solver.problem import MARGIN, Route, Status
+
+# The solver aims at this share of the tolerance, which leaves the rest for rounding.
+AIM = 0.9
+# No target is under this share of the bound on float64's noise, which is about the real noise.
+_REAL_NOISE = 1 / 8
+# In each precision, this many checks in a row may fail to halve the violation.
+_MAX_SETBACKS = 3
+# A margin whose tolerance is under this many times float64's error can never pass the rule.
+_UNRESOLVED = 4
+# The search for such a margin gets this share of the allowance of work. After that, a violation of
+# this many times float64's error is enough to call the margin zero.
+_HOPELESS_SHARE, _HOPELESS_VIOLATION = 0.01, 50
+
+
+class Goal(NamedTuple):
+    """A violation to reach. Once the effort passes `relaxed_from`, the `relaxed` one will do."""
+
+    violation: float
+    relaxed: float = 0.0
+    relaxed_from: float = 0.0
+
+    def target(self, kkt: KKT, budget: Budget) -> float:
+        """Return the violation that suffices now."""
+        relaxed = self.relaxed if budget.effort >= self.relaxed_from else 0.0
+        return max(self.violation, relaxed, _REAL_NOISE * kkt.noise)
+
+
+Minimise = Callable[[ActiveSet, Goal], KKT]
+
+
+class Stopping:
+    """Decides when one solve ends."""
+
+    def __init__(self, variables: ActiveSet) -> None:
+        self.variables = variables
+        self.budget = variables.budget
+        self.least_violation = math.inf
+        self.n_setbacks = 0
+
+    def goal(self, kkt: KKT) -> Goal:
+        """Return the next goal. While the violation hides a margin, it comes down in stages."""
+        tolerance = self.budget.settings.tol * kkt.unit
+        by_margin = self.variables.problem.unit == MARGIN
+        if by_margin and tolerance < _UNRESOLVED * kkt.float64_error:
+            relaxed = _HOPELESS_VIOLATION * kkt.float64_error
+            return Goal(AIM * tolerance, relaxed, _HOPELESS_SHARE * self.budget.allowance)
+        return Goal(AIM * tolerance)
+
+    def check_in_float64(self, kkt: KKT) -> KKT:
+        """Recompute each gradient whose rounding error could hide a violation."""
+        if kkt.converged or self.budget.settings.watch.expired():
+            return kkt
+        variables = self.variables
+        errors = variables.state[ERROR] * variables.state[ROW_SCALE]
+        doubtful = ((variables.clearances(kkt) <= errors) & (errors > 0)).nonzero()[0]
+        if len(doubtful) == 0:
+            return kkt
+        self.budget.routes.add(Route.FLOAT64_CHECK)
+        variables.recompute_gradient(doubtful)
+        return variables.measure()
+
+    def verdict(self, kkt: KKT) -> Status | None:
+        """Return how the solve ends after a check, or None if it goes on."""
+        if kkt.converged:
+            return Status.CONVERGED
+        if limit := self.budget.limit_reached():
+            return limit
+        improved = kkt.worst_violation < self.least_violation / 2
+        self.least_violation = min(self.least_violation, kkt.worst_violation)
+        self.n_setbacks = 0 if improved else self.n_setbacks + 1
+        if self.n_setbacks < _MAX_SETBACKS:
+            return None
+        self.n_setbacks = 0
+        return None if self.budget.switch_to_float64() else Status.ROUNDING
