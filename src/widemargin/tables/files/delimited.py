@@ -244,7 +244,7 @@ def _full_rows(rows: list[Row], header: Header, is_last: bool) -> list[Row]:
         rows = [Row(row.line, row.cells or [""]) for row in rows]
     else:
         rows = [row for row in rows if not _is_blank_or_comment(row.cells, width)]
-        while is_last and rows and len(rows[-1].cells) == 1 and " " in rows[-1].cells[0]:
+        while is_last and rows and _is_note(rows[-1].cells):
             warn(f"Line {rows.pop().line} is a note under the table, so it is left out.")
     for line, cells in rows:
         if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
@@ -253,6 +253,11 @@ def _full_rows(rows: list[Row], header: Header, is_last: bool) -> list[Row]:
                 f"{header.line} has {width}. It begins with {quoted(cells[0])}."
             )
     return rows
+
+
+def _is_note(cells: Sequence[str]) -> bool:
+    """A lone word or number may be the start of a row that was cut off, so it is no note."""
+    return len(cells) == 1 and (" " in cells[0] or not any(map(str.isalnum, cells[0])))
 
 
 def _is_blank_or_comment(cells: Sequence[str], width: int) -> bool:

@@ -180,8 +180,10 @@ def _is_units(body: list[list[str]], expected: Expected | None) -> bool:
     if not filled:
         return False
     if expected is not None:
-        as_in_training = {first[at] for at in filled} <= set(expected.units)
-        return as_in_training or all(_BRACKETED.fullmatch(first[at]) for at in filled)
+        if {first[at] for at in filled} <= set(expected.units):
+            return True
+        if len({first[at] for at in filled}) == 1 and not _BRACKETED.fullmatch(first[filled[0]]):
+            return False  # One word, such as "refused", makes a row of data that is owed an answer.
     numeric = set(_number_columns(body[1:], len(first)))
     # A row of data with all its numbers missing would share a label or a "NA" with other rows.
     later = {cell for row in body[1:] for cell in row}
