@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import widemargin
-from widemargin.cli import compiling, run, train, use
+from widemargin.cli import compiling, process, run, train, use
 from widemargin.cli.errors import plain_errors
 
 app = typer.Typer(
@@ -45,7 +45,10 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends with one message on standard error and status 1."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        if arguments and arguments[0] != "run":
+            process.economise(arguments[0])
     # The errors and warnings of a user's script are its own, and are shown as Python shows them.
     with nullcontext() if arguments[:1] == ["run"] else plain_errors():
         app(arguments, prog_name="widemargin")

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from contextvars import copy_context
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -128,9 +130,16 @@ def explain(
 
 
 def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
-    """Return the batches of a file for a model. The options are in every command's order."""
+    """Yield the batches of a file for a model. The options are in every command's order."""
     names = ("sheet", "header", "encoding", "decimal", "day_first", "missing")
-    return wm.io.read_batches(file, like=fitted, **dict(zip(names, reading, strict=True)))
+    batches = wm.io.read_batches(file, like=fitted, **dict(zip(names, reading, strict=True)))
+    # The next batch is read while this one is scored. The context holds how messages spell options.
+    context = copy_context()
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(context.run, next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(context.run, next, batches, None)
+            yield batch
 
 
 def _load(path: Path) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
 
 # The parser takes this many lines at a time, which bounds the memory that a batch needs.
 BATCH_LINES = 20_000
@@ -156,6 +155,8 @@ def _starts_with_a_label(lines: list[str]) -> bool | None:
 
 
 def _parse(lines: list[str], labelled: bool) -> tuple[sparse.csr_array, np.ndarray]:
+    from sklearn.datasets import load_svmlight_file  # Tables need not wait for it.
+
     if not labelled:  # The parser needs a label.
         lines = [f"0 {line}" if line.partition("#")[0].strip() else line for line in lines]
     matrix, labels = load_svmlight_file(BytesIO("".join(lines).encode()), zero_based=True)
