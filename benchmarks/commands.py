@@ -1,9 +1,10 @@
 """The command line, timed from outside, and its models beside hand-built ones.
 
     python -m benchmarks.commands table stream help     # on generated data
-    python -m benchmarks.commands a9a guide quality --data DIR
+    python -m benchmarks.commands a9a guide quality credit row --data DIR
 
-DIR holds `text/` (LIBSVM's a9a, heart_scale and svmguide1 to 4) and `tables/` (see `TABLES`).
+DIR holds `text/` (LIBSVM's a9a, heart_scale and svmguide1 to 4), `tables/` (see `TABLES`), and
+`suite/credit_data.parquet` (from R's modeldata, with the target last).
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +94,34 @@ def stream(folder, data):
         print(f"predict, {5000 * repeats:,} rows: {seconds:.1f} s, {memory:.0f} MB")
 
 
+def read_credit(data):
+    return pd.read_parquet(data / "suite/credit_data.parquet")
+
+
+def credit(folder, data):
+    """Predict 500,000 rows, drawn from a real table, with the model that its defaults give."""
+    rows, model, many = read_credit(data), folder / "model", folder / "many.csv"
+    rows.to_csv(folder / "credit.csv", index=False)
+    run(*COMMAND, "train", folder / "credit.csv", "--model", model)
+    for part in range(10):  # A child's peak memory starts from ours, so we hold little at a time.
+        drawn = rows.sample(50_000, replace=True, random_state=part)
+        drawn.to_csv(many, index=False, header=part == 0, mode="a" if part else "w")
+    runs = [run(*COMMAND, "predict", model, many, "--output", folder / "out.csv") for _ in range(3)]
+    seconds, memory = np.median([one[:2] for one in runs], axis=0)
+    print(f"predict, 500,000 rows of credit_data: {seconds:.1f} s, {memory:.0f} MB")
+
+
+def row(folder, data):
+    """Predict one row at a time, as a service does."""
+    X = read_credit(data)
+    model = wm.train(X, X.columns[-1])
+    X = X.iloc[:500, :-1]
+    forms = {"record": X.to_dict("records"), "data frame": [X[at : at + 1] for at in range(len(X))]}
+    for name, rows in forms.items():
+        seconds = [timeit.timeit(lambda one=one: model.predict(one), number=1) for one in rows]
+        print(f"one row of credit_data, as a {name}: {1000 * np.median(seconds):.2f} ms")
+
+
 def a9a(folder, data):
     path, fixed = data / "text/a9a", ["-c", 1, "-g", 0.05]
     ours, _, _ = run(*COMMAND, "train", path, *fixed, "--model", folder / "model")
@@ -163,7 +193,7 @@ def quality(folder, data, names=None, count=3):
 
 def main():
     parts = {"help": show_help} | {part.__name__: part for part in (table, stream)}
-    public = {part.__name__: part for part in (a9a, guide, quality)}
+    public = {part.__name__: part for part in (a9a, guide, quality, credit, row)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=[*parts, *public])
     parser.add_argument("--data", type=Path, metavar="DIR")

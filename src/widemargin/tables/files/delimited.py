@@ -37,6 +37,8 @@ SEPARATORS = "\t;|,"
 SPACES = " "
 # No text has this character, so it leaves each line whole.
 NO_SEPARATOR = "\x1f"
+# A file has one column only if no separator splits this share of its first rows alike.
+ONE_COLUMN_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ def _head_rows(lines: list[str], dialect: Dialect) -> list[Row]:
 def _find_dialect(lines: list[str], separators: str, expected: Expected | None) -> Dialect:
     """Choose the separator that shows the model's names, and then the most rows of one width."""
 
-    def merit(separator: str) -> tuple[int, int]:
+    def merit(separator: str) -> tuple[int, float]:
         rows = [row.cells for row in _head_rows(lines, Dialect(separator)) if row.cells]
         widths = Counter(
             len(cells) for cells in rows if len(cells) > 1 or separator == NO_SEPARATOR
@@ -160,8 +162,7 @@ def _find_dialect(lines: list[str], separators: str, expected: Expected | None) 
         width, count = max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
         full = [cells for cells in rows if max(width - 1, min(width, 2)) <= len(cells) <= width]
         n_names = max(expected.count_names(full), default=0) if expected and count else 0
-        # One column is the last resort, so it loses to a separator that splits half of the lines.
-        return n_names, count if separator != NO_SEPARATOR else (count - 1) // 2
+        return n_names, ONE_COLUMN_SHARE if separator == NO_SEPARATOR else count / max(len(rows), 1)
 
     present = [separator for separator in separators if any(separator in line for line in lines)]
     return Dialect(max([*present, NO_SEPARATOR], key=merit))

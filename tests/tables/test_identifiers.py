@@ -1,0 +1,69 @@
+"""Counters are ids and measurements are features, whatever they are called."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from widemargin.io import read_data
+from widemargin.tables import Schema, as_data
+
+RNG = np.random.default_rng(0)
+N = 150
+NOISE = RNG.normal(size=N)
+MEASURED = RNG.integers(20, 900, N)
+WITH_GAPS = np.sort(RNG.choice(4 * N, N, replace=False))
+
+
+def kind(name, values, first):
+    pairs = [(name, values), ("noise", NOISE)]
+    columns = Schema.infer(as_data(dict(pairs if first else pairs[::-1]))).columns
+    return columns[0 if first else 1].kind
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("case", np.arange(5001, 5001 + N)),
+        ("case", np.arange(N)[::-1]),
+        ("case", WITH_GAPS),
+        ("case", list(map(str, WITH_GAPS))),
+        ("row.names", RNG.permutation(10**5)[:N]),
+        ("No", RNG.permutation(N)),
+        ("Order number", 10 * np.arange(N)),
+        ("Account No.", RNG.choice(9 * 10**7, N, replace=False) + 10**7),
+        ("invoice", [f"{'C' * (i % 30 == 0)}{540000 + 3 * i}" for i in range(N)]),
+    ],
+)
+def test_a_counter_is_an_id(name, values, first):
+    assert kind(name, values, first) == "id"
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("NO", MEASURED),
+        ("body mass index", MEASURED),
+        ("Mach number", np.sort(MEASURED)),
+        ("pixel row", MEASURED),
+        ("population", np.sort(RNG.lognormal(12, 2, N).astype(int))),
+        ("year", np.arange(1870, 1870 + N)),
+        ("dose", 5 * np.arange(N)),
+    ],
+)
+def test_a_measurement_is_a_number(name, values, first):
+    assert kind(name, values, first) == "number"
+
+
+def test_a_shuffled_counter_is_an_id_only_where_it_opens_the_table():
+    assert kind("place", RNG.permutation(N), first=True) == "id"
+    assert kind("place", RNG.permutation(N), first=False) == "number"
+
+
+def test_the_index_that_pandas_saves_is_an_id_and_not_the_target(tmp_path):
+    frame = pd.DataFrame({"x": NOISE, "y": NOISE > 0}).sample(40, random_state=0)
+    frame.to_parquet(tmp_path / "t.parquet")
+    X, y = read_data(tmp_path / "t.parquet")
+    assert y.name == "y"
+    assert [column.kind for column in Schema.infer(X).columns] == ["id", "number"]
