@@ -176,6 +176,7 @@ def test_a_landmark_model(name, path):
     assert_agrees(model, path, new, rows(new))
 
 
+@pytest.mark.filterwarnings("ignore:All targets lie within epsilon")
 def test_models_with_a_part_missing(path):
     X, y, new = problem()
     no_class_1 = wm.SVC(probability=True).fit(X, y, sample_weight=y != 1)

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn import preprocessing, svm
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
@@ -88,6 +89,7 @@ def test_column_names_are_still_checked(reload):
         reload(wm.SVC().fit(frame, y)).predict(frame[list("edcba")])
 
 
+@pytest.mark.filterwarnings("ignore:All targets lie within epsilon")
 def test_unusual_models(reload):
     X, y, new = problem()
     hard = wm.SVC(C=np.inf, gamma=2).fit(X[:20], y[:20])
@@ -154,6 +156,23 @@ def test_a_search_with_objects_of_its_own(reload, tmp_path):
         reload(search)
     with pytest.raises(TypeError, match="prepares its features"):
         wm.io.write_libsvm_model(search, tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"transformer": preprocessing.StandardScaler()}, {"func": np.log, "inverse_func": np.exp}],
+)
+def test_a_transformed_target(options, reload):
+    X, y, new = problem("SVR")
+    model = TransformedTargetRegressor(wm.SVR(), **options).fit(X, np.exp(y))
+    assert_same_answers(model, reload(model), new)
+
+
+def test_a_pipeline_that_takes_a_table(reload):
+    X, y, _ = problem()
+    table = pd.DataFrame({"size": X[:, 0], "colour": np.where(X[:, 1] > 0, "red", "blue")})
+    model = make_pipeline(wm.TableTransformer(), wm.SVC()).fit(table, y)
+    assert_same_answers(model, reload(model), table)
 
 
 def test_every_public_estimator_is_known():

@@ -12,7 +12,15 @@ from typer import Argument, Option
 DataFile = Annotated[
     Path, Argument(metavar="FILE", help="A CSV, TSV, ARFF, Excel, Parquet or LIBSVM file.")
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by train --model.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="A file from train --model, wm.save or svm-train.")
+]
+RangeFile = Annotated[
+    Path | None,
+    Option(
+        "--range", metavar="FILE", help="Scale the rows as svm-scale -r does, for a LIBSVM model."
+    ),
+]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
 Header = Annotated[
     bool | None,

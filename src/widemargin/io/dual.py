@@ -41,10 +41,11 @@ def fitted_machine(model: Any) -> Any:
     machine = getattr(model, "best_estimator_", model)
     if hasattr(machine, "expansion_"):
         return machine
-    if hasattr(machine, "steps") or hasattr(machine, "encoder"):
+    if hasattr(machine, "steps") or hasattr(machine, "encoder") or hasattr(machine, "regressor_"):
         raise TypeError(
-            "This model prepares its features, and the other format has no place for that. The "
-            "estimator inside it sees other numbers, and is not the same model."
+            "This model prepares its features or its target, so the estimator inside it is not the "
+            "same model. widemargin.io.to_onnx exports all of it, and write_libsvm_model does "
+            "when it is given a range_path."
         )
     if isinstance(machine, BaseEstimator):
         check_is_fitted(machine)

@@ -17,7 +17,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.io.atomic import atomic_write
 from widemargin.io.consistency import require
 from widemargin.tables.libsvm import IndexedRows
 
@@ -67,7 +66,7 @@ class Ranges:
     def fit(cls, rows: IndexedRows, lower: float, upper: float) -> Self:
         """Find the range of each feature that is not constant."""
         present = np.unique(rows.by_index.indices)
-        columns = _select(rows, present)
+        columns = select_indices(rows, present)
         lowest = columns.min(axis=0).toarray().ravel()
         highest = columns.max(axis=0).toarray().ravel()
         varies = lowest < highest
@@ -94,19 +93,18 @@ class Ranges:
         features = Stretch(lower, upper, lowest[varies], highest[varies])
         return cls(indices[varies].astype(np.int64), features, target)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for ``svm-scale -r``."""
+    def text(self) -> str:
+        """Return the file for ``svm-scale -r``."""
         lines = []
         if (target := self.target) is not None:
             lines += ["y", _line(target.lower, target.upper), _line(target.lowest, target.highest)]
         lines += ["x", _line(self.features.lower, self.features.upper)]
         lines += map(_line, self.indices, self.features.lowest, self.features.highest)
-        with atomic_write(path) as stream:
-            stream.write("".join(f"{line}\n" for line in lines).encode())
+        return "".join(f"{line}\n" for line in lines)
 
     def scale(self, rows: IndexedRows) -> IndexedRows:
         """Return the scaled rows."""
-        columns = _select(rows, self.indices)
+        columns = select_indices(rows, self.indices)
         # Only the features whose zeros move need a value in every row.
         moved = np.flatnonzero(self.features(0.0))
         filled = self.features(columns[:, moved].toarray(), moved)
@@ -121,7 +119,7 @@ class Ranges:
         return IndexedRows(scaled)
 
 
-def _select(rows: IndexedRows, indices: np.ndarray) -> sp.csr_array:
+def select_indices(rows: IndexedRows, indices: np.ndarray) -> sp.csr_array:
     """Return the columns of these indices, without memory in proportion to the highest one."""
     entries = rows.by_index.tocoo()
     kept = np.isin(entries.col, indices)

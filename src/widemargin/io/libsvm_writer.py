@@ -17,7 +17,11 @@ from widemargin.io.libsvm_reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
 
 
 def write_libsvm_model(
-    model: Any, path: str | os.PathLike[str], *, zero_based: bool | None = None
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    zero_based: bool | None = None,
+    range_path: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write a fitted estimator as a model for ``svm-predict``, with every digit.
 
@@ -28,8 +32,22 @@ def write_libsvm_model(
     path : str or path-like
     zero_based : bool, default=None
         Whether the first column is index 0. By default it is 1, or what the model was read with.
+    range_path : str or path-like, default=None
+        The file for ``svm-scale -r``. It is needed for the result of `widemargin.train` and for a
+        pipeline with scalers, whose true labels and units then go into the model.
     """
-    model = fitted_machine(model)
+    if range_path is None:
+        _write(fitted_machine(model), path, zero_based)
+        return
+    from widemargin.io.libsvm_export import separate_scaling  # It loads the table layer.
+
+    machine, ranges = separate_scaling(model, zero_based)
+    with atomic_write(range_path) as stream:  # Neither file appears unless both can be made.
+        stream.write(ranges.text().encode())
+        _write(machine, path, None)
+
+
+def _write(model: Any, path: str | os.PathLike[str], zero_based: bool | None) -> None:
     expansion = model.expansion_
     order = getattr(expansion, "label_order", np.arange(len(getattr(model, "classes_", ()))))
     dual = Dual.of(model).reordered(order)

@@ -4,18 +4,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
+from msgspec import field
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.records import Fit
 from widemargin.tables.cells import Mark, Notation
 from widemargin.tables.encoding import Encoder
 from widemargin.tables.inputs import Matrix, as_data
-from widemargin.tables.matrices import infer_schema
+from widemargin.tables.matrices import AnySchema, infer_schema
 from widemargin.tables.names import listed
 from widemargin.tables.profile import Profile
 from widemargin.tables.scaling import Method
 from widemargin.tables.screening import check_rows
 from widemargin.tables.table import Table
+
+
+class TransformerFit(Fit, tag="table_transformer"):
+    """What a model file holds of a `TableTransformer`."""
+
+    schema_: AnySchema = field(name="schema")
+    encoder_: Encoder = field(name="encoder")
+    profile_: Profile = field(name="profile")
+
+    def __post_init__(self) -> None:
+        if self.schema_.width != len(self.encoder_.fill) or not self.profile_.fits(self.encoder_):
+            raise ValueError("The transformer's schema, encoder and profile are of other columns.")
 
 
 class TableTransformer(TransformerMixin, BaseEstimator):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import preprocessing
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
@@ -68,6 +69,7 @@ def test_labels_keep_their_type(labels):
     assert_exports(wm.SVC(probability=True).fit(X, np.array(labels)[y]), new)
 
 
+@pytest.mark.filterwarnings("ignore:All targets lie within epsilon")
 def test_unusual_models(tmp_path):
     X, y, new = problem(n_classes=4)
     assert_exports(wm.SVR(epsilon=9).fit(X, y), new)
@@ -76,6 +78,8 @@ def test_unusual_models(tmp_path):
     assert_exports(wm.SVR(gamma=0.3).fit(X + offset, y), new[: len(X)] + offset)
     wm.io.write_libsvm_model(wm.SVC().fit(X, y), tmp_path / "model")
     assert_exports(wm.io.read_libsvm_model(tmp_path / "model"), new)
+    in_dollars = TransformedTargetRegressor(wm.SVR(), transformer=preprocessing.StandardScaler())
+    assert_exports(in_dollars.fit(X, 900 + 50 * y), new)
     assert_exports(wm.SVCCV([1], [0.2], preprocess=preprocessing.MinMaxScaler()).fit(X, y), new)
 
 

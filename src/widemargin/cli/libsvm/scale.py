@@ -10,6 +10,7 @@ import numpy as np
 from widemargin.cli.errors import plain_errors
 from widemargin.cli.files import check_outputs
 from widemargin.cli.libsvm import shared
+from widemargin.io.atomic import atomic_write
 from widemargin.io.libsvm_ranges import Ranges, Stretch
 from widemargin.io.libsvm_writer import spell_rows
 from widemargin.messages import warn
@@ -43,7 +44,8 @@ def main(arguments: list[str] | None = None) -> None:
     rows, labels = shared.read(path)
     ranges = _ranges(flags, rows, labels)
     if "s" in flags:
-        ranges.write(flags["s"])
+        with atomic_write(flags["s"]) as stream:
+            stream.write(ranges.text().encode())
     if ranges.target is not None:
         labels = ranges.target(labels)
 
@@ -54,7 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
         n_values += scaled.nnz
         features = spell_rows(scaled, 0, "{}:{:g} ", "")
         sys.stdout.writelines(map(_line, labels[batch].tolist(), features))
-    if n_values > rows.by_index.nnz:
+    if n_values > 2 * rows.by_index.nnz:
         warn(
             f"Scaling turned {rows.by_index.nnz:,} non-zero values into {n_values:,}. If the "
             "features are sparse and not negative, -l 0 keeps them sparse."

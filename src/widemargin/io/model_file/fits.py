@@ -143,6 +143,22 @@ class SearchFit(Fit, tag="search"):
     classes_: OptionalArray = optional("classes")
 
 
+class TargetFit(Fit, tag="transformed_target"):
+    """scikit-learn's TransformedTargetRegressor."""
+
+    regressor_: Any = field(name="regressor")
+    transformer_: Any = field(name="transformer")
+    _training_dim: int = field(name="target_dimensions")
+    feature_names_in_: OptionalArray = optional("feature_names")
+
+
+class FunctionFit(Fit, tag="function"):
+    """scikit-learn's FunctionTransformer, which learns only the shape of its input."""
+
+    n_features_in_: int = field(name="n_features")
+    feature_names_in_: OptionalArray = optional("feature_names")
+
+
 class ScalerFit(Fit, tag="scaler"):
     """One of scikit-learn's scalers. Each has some of these fields."""
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import field
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -28,14 +29,19 @@ CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(MACHINES, ("widemargin", fits.MachineFit)),
     **dict.fromkeys(("SVCCV", "SVRCV"), ("widemargin", fits.SearchFit)),
     **dict.fromkeys(TABLE_MODELS, ("widemargin", None)),  # See `fit_record`.
+    "TableTransformer": ("widemargin", None),
     **dict.fromkeys(kernels.__all__, ("widemargin.kernels", None)),
     **dict.fromkeys(features.__all__, ("widemargin.features", fits.SeriesMapFit)),
     "LandmarkMap": ("widemargin.features", fits.LandmarkMapFit),
     **dict.fromkeys(SCALERS, ("sklearn.preprocessing", fits.ScalerFit)),
+    "FunctionTransformer": ("sklearn.preprocessing", fits.FunctionFit),
+    "TransformedTargetRegressor": ("sklearn.compose", fits.TargetFit),
     "Pipeline": ("sklearn.pipeline", None),
 }
 # These parameters may be any object, and have no part in predicting.
 FIT_ONLY = ("cv", "scoring", "random_state", "memory")
+# NumPy's functions that may transform a feature or the target.
+FUNCTIONS = ("log", "log1p", "exp", "expm1", "sqrt", "square", "arcsinh", "sinh")
 
 
 class Object(Record):
@@ -74,6 +80,8 @@ def describe(value: Any) -> tuple[str, Any]:
     kind = type(value)
     if kind is Unsaved:
         return "$unsaved", value.kind
+    if kind is np.ufunc and value.__name__ in FUNCTIONS:
+        return "$function", value.__name__
     if kind.__name__ in CLASSES and kind is _class_named(kind.__name__):
         return "$object", _as_record(value)
     raise TypeError(f"Cannot save {_name(value)}: {_remedy(value)}.")
@@ -95,8 +103,11 @@ def build(content: Any) -> Any:
 def fit_record(name: str) -> Any:
     """Return the record in which the class of this name keeps its fit, or None."""
     require(name in CLASSES, f"it holds a {name!r}, which this version does not know")
-    if name in TABLE_MODELS:  # Importing the recipe takes time that other models need not spend.
+    # Importing these takes time that other models need not spend.
+    if name in TABLE_MODELS:
         return import_module("widemargin.recipe.saved").TableFit
+    if name == "TableTransformer":
+        return import_module("widemargin.tables.transformer").TransformerFit
     return CLASSES[name][1]
 
 
@@ -110,6 +121,9 @@ def check_model(model: Any) -> None:
     check_is_fitted(model)
     if type(model).__name__ in TABLE_MODELS:
         check_model(model.estimator)
+    if hasattr(model, "regressor_"):
+        check_model(model.regressor_)
+        check_model(model.transformer_)
     if hasattr(model, "best_estimator_") or getattr(model, "refit", False):
         check_model(model.best_estimator_)
 
@@ -117,6 +131,11 @@ def check_model(model: Any) -> None:
 def _class_named(name: str) -> Any:
     require(name in CLASSES, f"it holds a {name!r}, which this version does not know")
     return getattr(import_module(CLASSES[name][0]), name)
+
+
+def _function_named(name: str) -> np.ufunc:
+    require(name in FUNCTIONS, f"it holds the function {name!r}, which this version does not know")
+    return getattr(np, name)
 
 
 def _as_record(value: Any) -> Object:
@@ -154,4 +173,4 @@ def _remedy(value: Any) -> str:
     )
 
 
-BUILDERS: dict[str, Build] = {"$object": build, "$unsaved": Unsaved}
+BUILDERS: dict[str, Build] = {"$object": build, "$function": _function_named, "$unsaved": Unsaved}

@@ -2,46 +2,49 @@
 
 from __future__ import annotations
 
-from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import preprocessing
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline, make_pipeline
 
-from widemargin.io.dual import fitted_machine
 from widemargin.io.onnx import machines
 from widemargin.io.onnx.export import N_TRIAL_ROWS, Export, Output, count_trial_rows
 from widemargin.io.onnx.graph import Graph, Tensor, declare
+from widemargin.io.wrappers import unwrap
+
+METHODS = {"prediction": "predict", "probabilities": "predict_proba", "score": "decision_function"}
 
 
 def export_estimator(model: Any, X: Any = None) -> Export:
     """Return the graph of a model that takes a matrix, and the rows `X` to try it on."""
-    steps, machine = _unwrap(model)
+    parts = unwrap(model)
     graph = Graph()
-    width = (steps[0] if steps else machine).n_features_in_
-    names = ", ".join(getattr(model, "feature_names_in_", ()))
-    inputs = [declare("X", np.float64, ["rows", width], names)]
     outputs = answers(model, Tensor(graph, "X"))
+    names = ", ".join(getattr(parts.first, "feature_names_in_", ()))
+    inputs = [declare("X", np.float64, ["rows", parts.first.n_features_in_], names)]
     if X is None:
-        X = _trial_rows(steps, machine)
-        model = _without_names(steps, machine)
-    matrix = X.toarray() if sp.issparse(X) else np.asarray(X, np.float64)
-    methods = {"prediction": "predict", "probabilities": "predict_proba"}
-    expected = {name: getattr(model, methods.get(name, "decision_function"))(X) for name in outputs}
-    return Export(graph, inputs, outputs, {"X": matrix.astype(np.float64)}, expected)
+        parts = parts.for_arrays()
+        X = _trial_rows(parts.steps, parts.machine)
+    features = parts.transform(X)
+    expected = {name: getattr(parts.machine, METHODS[name])(features) for name in outputs}
+    expected["prediction"] = parts.in_true_units(expected["prediction"])
+    matrix = X.toarray() if sp.issparse(X) else X
+    return Export(graph, inputs, outputs, {"X": np.asarray(matrix, np.float64)}, expected)
 
 
 def answers(model: Any, X: Tensor) -> dict[str, Output]:
     """Return what `predict`, `predict_proba` and `decision_function` do, if the model has them."""
-    steps, machine = _unwrap(model)
-    for step in steps:
+    parts = unwrap(model)
+    machine, units = parts.machine, parts.target_units()
+    if units is None:
+        raise ValueError(f"to_onnx cannot export the target's {parts.target_steps[0]!r}.")
+    for step in parts.steps:
         X = _scale(step, X)
     values = machines.decisions(machine, X)
     if is_regressor(machine):
-        return {"prediction": Output(values.take(0))}
+        return {"prediction": Output(units[0] + units[1] * values.take(0))}
     if not is_classifier(machine):
         is_inside = (values.take(0) >= 0).astype(np.int64)
         return {"prediction": Output.labels([-1, 1], is_inside), "score": Output(values.take(0))}
@@ -49,26 +52,6 @@ def answers(model: Any, X: Tensor) -> dict[str, Output]:
     if hasattr(machine, "predict_proba"):
         outputs["probabilities"] = Output(machines.probabilities(machine, values))
     return outputs | {"score": Output(machines.scores(machine, values))}
-
-
-def _unwrap(model: Any) -> tuple[list[Any], Any]:
-    """Return the transformers that rows pass through, and the machine at their end."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return [], fitted_machine(model)
-    steps, machine = _unwrap(model[-1])
-    before = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
-    return before + steps, machine
-
-
-def _without_names(steps: list[Any], machine: Any) -> Any:
-    """Return the same model, but one that takes a plain array without a warning."""
-    parts = [*deepcopy(steps), copy(machine)]
-    for part in parts:
-        vars(part).pop("feature_names_in_", None)
-    for step in parts[:-1]:
-        step.set_output(transform="default")
-    return make_pipeline(*parts)
 
 
 def _scale(step: Any, X: Tensor) -> Tensor:

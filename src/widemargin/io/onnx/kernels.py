@@ -81,7 +81,7 @@ def _metric(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
         middle = centres.mean(axis=0)
         near_zero = centres - middle
         squared_norms = np.square(near_zero).sum(axis=1)
-        if leaf.sharpness < MOST_CANCELLATION / max(squared_norms.max(), 1e-300):
+        if leaf.steepness < MOST_CANCELLATION / max(squared_norms.max(), 1e-300):
             rows = X - middle
             squares = _square(rows).sum(1, keepdims=True) + squared_norms
             return squares + rows @ (-2 * near_zero.T)
