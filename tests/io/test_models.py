@@ -38,8 +38,9 @@ def test_every_attribute_and_answer_survives(name, storage, reload):
     model = getattr(wm, name)(**options).fit(storage(X), y)
     loaded = reload(model)
     assert type(loaded) is type(model)
-    assert vars(loaded).keys() == vars(model).keys()
-    for key in vars(model).keys() - {"expansion_"}:
+    # The routes that the solver took are a private record for its tests and benchmarks.
+    assert vars(loaded).keys() == vars(model).keys() - {"_routes"}
+    for key in vars(loaded).keys() - {"expansion_"}:
         before, after = getattr(model, key), getattr(loaded, key)
         assert sp.issparse(after) == sp.issparse(before)
         np.testing.assert_equal(*(dense(v) if sp.issparse(v) else v for v in (after, before)))
