@@ -114,12 +114,3 @@ def _index_rare_columns(
             indptr[rare] -= 1
             posting_rows[indptr[rare]] = i
             posting_values[indptr[rare]] = X.values[np.uintp(entry)]
-
-
-# The old names, until SMO has left them.
-Chunk, Recipe = PackedRows, KernelParams
-
-
-@inner
-def pack(X: HybridMatrix, rows: np.ndarray, _: int, n: int, params: Recipe, packed: Chunk) -> None:
-    pack_rows(X, rows, params, packed)

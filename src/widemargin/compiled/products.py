@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.hybrid import HybridMatrix
-from widemargin.compiled.jit import Array1D, Array2D, Real, inline, inner, loop
+from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
 from widemargin.compiled.tiles import (
     BATCH,
@@ -80,28 +80,41 @@ def write_submatrix(
         write_against_packed(X, rows, params, packed, len(chunk), out, left + start)
 
 
-@inline
+@inner
+def _list_entries(
+    coefficients: Coefficients, stop_centre: int, cursors: np.ndarray, listed: np.ndarray
+) -> int:
+    """List the outputs that have entries from their cursor up to a centre, and move the cursors.
+
+    A row of `listed` is an output, and the start and stop of those entries. Return their number.
+    """
+    keep_loops_as_written()
+    indptr, indices, _ = coefficients
+    count = 0
+    for output in range(len(cursors)):
+        start = stop = cursors[output]
+        while stop < indptr[output + 1] and indices[np.uintp(stop)] < stop_centre:
+            stop += 1
+        listed[count, 0], listed[count, 1], listed[count, 2] = output, start, stop
+        cursors[output] = stop
+        count += stop > start
+    return count
+
+
+@inner
 def _add_to_outputs(
     tile: np.ndarray,
     first_centre: int,
     coefficients: Coefficients,
-    cursors: np.ndarray,
-    advance: bool,
+    listed: np.ndarray,
     out: np.ndarray,
     left: int,
 ) -> None:
-    """Add to each output the terms of the batch of centres whose kernel values are in `tile`.
-
-    `cursors` holds each output's first entry for this batch, and may `advance` to the next batch.
-    """
+    """Add the `listed` terms of the batch of centres whose kernel values are in `tile`."""
     keep_loops_as_written()
-    indptr, indices, data = coefficients
-    for output in range(len(cursors)):
-        start = stop = cursors[output]
-        while stop < indptr[output + 1] and indices[np.uintp(stop)] < first_centre + BATCH:
-            stop += 1
-        if start == stop:
-            continue
+    _, indices, data = coefficients
+    for i in range(len(listed)):
+        output, start, stop = listed[i, 0], listed[i, 1], listed[i, 2]
         total = splat(tile, 0)
         for run_start in range(start, stop, RUN):
             run = splat(tile, 0)
@@ -110,8 +123,6 @@ def _add_to_outputs(
                 run = fma(values, splat(tile, data[np.uintp(entry)]), run)
             total = total + run
         add_to(out, output, left, total)
-        if advance:
-            cursors[output] = stop
 
 
 @loop()
@@ -125,12 +136,14 @@ def add_products(
     packed: PackedRows,
     rare: Array2D[Real],
     cursors: Array1D[np.intp],
+    listed: Array2D[np.intp],
     out: Array2D[np.float64],
     left: int,
 ) -> None:
     """Add Σⱼ k(X[rows[i]], Z[centres[j]]) coefficients[j, o] to ``out[o, left + i]``.
 
-    `rare` is a buffer for the overlaps of a batch and a chunk, and `cursors` one for each output.
+    `rare` is a buffer for the overlaps of a batch and a chunk. `cursors` and `listed` are buffers
+    with an item, and a row of three, for each output.
     """
     keep_loops_as_written()
     tile = room_on_stack(packed.panels, BATCH)
@@ -147,6 +160,7 @@ def add_products(
             batch = centres[first : first + BATCH]
             if params.n_rare:
                 write_rare_overlaps(Z, batch, params, packed, len(chunk), rare, zero)
+            count = 0 if is_vector else _list_entries(coefficients, first + BATCH, cursors, listed)
             for i in range(0, len(chunk), lanes):
                 write_metric(Z, batch, params, packed.panels[i // lanes], rare, i, tile)
                 column = left + start + i
@@ -155,8 +169,7 @@ def add_products(
                     add_weighted_sum(params, tile, weights, out, column)
                 else:
                     write_mapped(params, tile, len(batch), tile, zero)
-                    is_last = i + lanes >= len(chunk)
-                    _add_to_outputs(tile, first, coefficients, cursors, is_last, out, column)
+                    _add_to_outputs(tile, first, coefficients, listed[:count], out, column)
 
 
 @loop(nogil=False, reorder=True)

@@ -31,7 +31,6 @@ from widemargin.compiled.vectors import (
     load,
     load_splat,
     maximum,
-    room_on_stack,
     splat,
     store,
 )
@@ -221,28 +220,3 @@ def add_weighted_sum(
         add_to(out, 0, left, _weighted_sum(np.intp(DECAY), params, tile, weights))
     else:
         add_to(out, 0, left, _weighted_sum(params.opcode, params, tile, weights))
-
-
-# The old names, until SMO has left them.
-GROUP = 4
-
-
-@inner
-def fill(
-    X: Any,
-    batch: Any,
-    _: Any,
-    params: Any,
-    packed: Any,
-    at: int,
-    n: int,
-    out: Any,
-    top: int,
-    z: int,
-) -> None:
-    tile, target = room_on_stack(out, GROUP), out[top:]
-    if params.n_rare:
-        write_rare_overlaps(X, batch, params, packed, n * lanes_of(out), target, at)
-    for j in range(0, n * lanes_of(out), lanes_of(out)):
-        write_metric(X, batch, params, packed.panels[j // lanes_of(out)], target, j, tile)
-        write_mapped(params, tile, len(batch), target, j)

@@ -26,7 +26,6 @@ import scipy.sparse as sp
 
 from widemargin.compiled.kernel_rows import RowSource
 from widemargin.compiled.products import Coefficients
-from widemargin.engines.legacy import OldNames
 from widemargin.engines.padding import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
 
@@ -40,7 +39,7 @@ SAMPLE_ROWS = 64
 Matvec = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
 
 
-class Engine(OldNames, ABC):
+class Engine(ABC):
     """The kernel matrix of a fixed set of rows.
 
     Attributes
@@ -165,7 +164,7 @@ class Engine(OldNames, ABC):
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)
 
-    def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:
+    def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:  # noqa: B027
         """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
 
     def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:

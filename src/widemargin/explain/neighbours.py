@@ -14,8 +14,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from widemargin.compiled.attribution import keep_largest
-from widemargin.engines import count_rows, take_rows
-from widemargin.engines.cpu.buffers import padded
+from widemargin.engines import count_rows, padded, take_rows
 from widemargin.explain.rows import row_index
 from widemargin.explain.subject import Contrast, Subject
 from widemargin.kernels import Kernel, Linear

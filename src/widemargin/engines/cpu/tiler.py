@@ -118,7 +118,8 @@ class Tiler:
         def add(span: tuple[int, int]) -> None:
             some = rows[span[0] : span[1]]
             packed = self._chunk_buffer(row_data, some, float64)
-            buffers = packed, scratch("rare", rare_shape, X.dense.dtype), np.empty(len(sums), int)
+            rare = scratch("rare", rare_shape, X.dense.dtype)
+            buffers = packed, rare, np.empty(len(sums), np.intp), np.empty((len(sums), 3), np.intp)
             add_products(X, some, Z, centres, coefficients, self.params, *buffers, sums, span[0])
 
         if len(rows):

@@ -12,8 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from widemargin.engines import Engine
-from widemargin.engines.cpu.buffers import padded, staggered
+from widemargin.engines import Engine, padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver.landmarks import dense
 
@@ -56,14 +55,14 @@ class Basis:
     def values(self, rows: np.ndarray, point: np.ndarray, precise: bool = True) -> np.ndarray:
         """Return f(rows). Neighbours that are the same row are evaluated once."""
         new = np.diff(rows, prepend=-1) != 0
-        sums = self.engine.product(rows[new], self.landmarks, self.coefficients(point), precise)
+        sums = self.engine.matvec(rows[new], self.landmarks, self.coefficients(point), precise)
         return point[0] + (sums if len(sums) == len(rows) else sums[np.cumsum(new) - 1])
 
     def rough_error(self, point: np.ndarray) -> float:
         """Bound the error of `values` in float32."""
         if not self.engine.has_float32:
             return np.inf
-        return self.engine.rounding(False) * float(np.abs(self.coefficients(point)).sum())
+        return self.engine.error_bound(False) * float(np.abs(self.coefficients(point)).sum())
 
     def kernel_sums(self, at: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return K[at, rows] @ weights."""
@@ -71,7 +70,7 @@ class Basis:
         rows, weights = merged(rows, weights)
         for start in range(0, len(rows), CENTRES):
             span = slice(start, start + CENTRES)
-            sums += self.engine.product(at, rows[span], weights[span], True)
+            sums += self.engine.matvec(at, rows[span], weights[span], True)
         return sums
 
     def feature_sums(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -82,12 +81,12 @@ class Basis:
 
     def tiles(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield spans of `rows` with their features, one in each line, in reused memory."""
-        self.engine.expect(rows, self.landmarks)
+        self.engine.prefetch(rows, self.landmarks)
         for start in range(0, len(rows), TILE_ROWS):
             part = rows[start : start + TILE_ROWS]
             values = scratch("landmark values", (len(self), staggered(len(part))), np.float64)
             features = scratch("landmark features", (len(self), len(part)), np.float64)
-            self.engine.block(part, self.landmarks, values)
+            self.engine.submatrix(self.landmarks, part, values)
             dense.lower_product(self.whitener, values[:, : len(part)], features)
             features[0] = 1
             yield slice(start, start + len(part)), features
@@ -95,7 +94,7 @@ class Basis:
     def kernel(self, centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return k(centre, row) − k(z₀, row), of shape (centres, rows)."""
         values = np.empty((len(centres) + 1, padded(len(rows))))
-        self.engine.block(rows, np.append(centres, self.landmarks[0]), values)
+        self.engine.submatrix(np.append(centres, self.landmarks[0]), rows, values)
         differences = values[:-1, : len(rows)]
         differences -= values[-1, : len(rows)]
         return differences

@@ -1,5 +1,0 @@
-"""An old name, until the last caller has left it."""
-
-from widemargin.compiled.hybrid import HybridMatrix as Store
-
-__all__ = ["Store"]
