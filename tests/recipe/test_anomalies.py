@@ -88,3 +88,9 @@ def test_too_few_rows_for_the_share_are_said_to_be(n_rows):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         wm.train(readings(30, 0), task="anomaly", **options)
+
+
+def test_anomalies_among_the_training_rows_are_found():
+    X = readings(600, 0)
+    X.loc[[5, 50, 500], "flow"] = [300, -100, 170]
+    assert {5, 50, 500} <= set(np.flatnonzero(wm.AutoOneClassSVM().fit_predict(X) == -1))

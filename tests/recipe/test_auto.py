@@ -13,6 +13,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import PartialDependenceDisplay, permutation_importance
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin.recipe import PreparedModel
@@ -105,3 +106,25 @@ def test_a_column_of_weights_is_no_feature_and_a_zero_leaves_the_row_out():
 def test_a_weight_that_is_no_weight_is_refused(weight):
     with pytest.raises(ValueError, match=r"sample_weight must be a number from 0 up.*row 3"):
         wm.train(X, LABELS, sample_weight=np.r_[1, 1, weight, np.ones(147)])
+
+
+_SPLITS = "The splits and the scaling count rows, not weights."
+NOT_APPLICABLE = {
+    "check_sample_weight_equivalence_on_dense_data": _SPLITS,
+    "check_sample_weight_equivalence_on_sparse_data": _SPLITS,
+    "check_supervised_y_2d": "A table of one column is as good a target as any, with no warning.",
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        wm.AutoSVC(C=2, gamma=0.3, scale="standard", probability=True),
+        wm.AutoSVR(C=2, gamma=0.05, scale="standard", folds=2),
+        wm.AutoOneClassSVM(false_alarms=0.1, folds=2),
+    ],
+    ids=lambda model: model.task,
+)
+def test_scikit_learns_checks(model):
+    check_estimator(model, expected_failed_checks=NOT_APPLICABLE, on_skip=None)

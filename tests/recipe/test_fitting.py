@@ -7,12 +7,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widemargin as wm
-from widemargin.recipe import fitting, placement
+from widemargin.engines.array_api import opening
+from widemargin.engines.array_api.device import Device
+from widemargin.recipe import fitting, training
 
 FIXED = {"C": 10, "gamma": 0.5, "scale": "standard"}
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 2))
 CLEAN, NOISY = X[:, 0] > 0, X[:, 0] + RNG.normal(size=1500) > 0
+WAVE = np.sin(X[:200, 0])
 
 
 def test_landmarks_are_chosen_by_the_support_vectors_that_an_exact_fit_would_have(monkeypatch):
@@ -43,24 +46,41 @@ def assert_same_model(model, y):
     assert model.summary.scores.metrics == pytest.approx(expected.summary.scores.metrics, abs=0.01)
 
 
-def test_a_device_is_given_the_features(monkeypatch):
-    strict, moved = pytest.importorskip("array_api_strict"), []
+@pytest.fixture
+def moved(monkeypatch):
+    """Stand the strict array library in for PyTorch, and list the shapes that go to a device."""
+    strict, shapes = pytest.importorskip("array_api_strict"), []
 
-    def asarray(values, device):
-        moved.append(np.shape(values))
-        return strict.asarray(values, device=strict.Device(device))
+    def zeros(size, dtype, device):
+        return strict.zeros(size, dtype=dtype, device=strict.Device(device))
 
-    torch = SimpleNamespace(asarray=asarray)
-    monkeypatch.setattr(placement, "find_spec", lambda name: name == "torch")
-    monkeypatch.setattr(placement, "import_module", {"torch": torch}.get)
-    assert_same_model(wm.train(X[:200], X[:200, 0], device="device1", **FIXED), X[:200, 0])
-    assert moved[-1] == (200, 2)
+    def put(device, values, *arguments, put=Device.put):
+        shapes.append(np.shape(values))
+        return put(device, values, *arguments)
+
+    torch = SimpleNamespace(zeros=zeros, float32=strict.float32)
+    monkeypatch.setattr(opening, "find_spec", lambda name: name == "torch")
+    monkeypatch.setattr(opening, "import_module", {"torch": torch}.get)
+    monkeypatch.setattr(Device, "put", put)
+    return shapes
+
+
+def test_a_device_is_given_the_features(moved):
+    assert_same_model(wm.train(X[:200], WAVE, device="device1", **FIXED), WAVE)
+    assert (200, 2) in moved
     with pytest.raises(ValueError, match="The device 'warp' cannot be used"):
         wm.train(X, CLEAN, device="warp")
 
 
+def test_a_device_without_float64_is_refused_before_the_search(moved, monkeypatch):
+    monkeypatch.setattr(Device, "has_float64", False)
+    monkeypatch.delattr(training, "make_plan")
+    with pytest.raises(ValueError, match="has no float64"):
+        wm.train(X, CLEAN, device="device1")
+
+
 def test_a_device_without_its_library_is_refused(monkeypatch):
-    monkeypatch.setattr(placement, "find_spec", lambda name: None)
+    monkeypatch.setattr(opening, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match="needs CuPy"):
         wm.train(X, CLEAN, device="cuda")
 
@@ -74,6 +94,6 @@ def test_a_scheduler_is_given_the_work():
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
     ) as cluster:
-        model = wm.train(X[:200], X[:200, 0], scheduler=cluster.scheduler_address, **FIXED)
+        model = wm.train(X[:200], WAVE, scheduler=cluster.scheduler_address, **FIXED)
         assert all(worker.state.executed_count for worker in cluster.workers.values())
-    assert_same_model(model, X[:200, 0])
+    assert_same_model(model, WAVE)

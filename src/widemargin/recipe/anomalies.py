@@ -21,7 +21,7 @@ from widemargin.recipe.placement import Place, workplace
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Watch
-from widemargin.tables import Encoder
+from widemargin.tables import Encoder, Matrix
 from widemargin.tables.scaling import Method, has_unit_rows
 
 # Detection hardly depends on ν at the chosen gamma, and a small one keeps the model small.
@@ -29,6 +29,8 @@ NU = 0.1
 # More rows than these hardly sharpen the picture of what is normal, or the threshold.
 FIT_ROWS = 5_000
 THRESHOLD_ROWS = 50_000
+# However many alarms are asked for, at least half of the rows show what is normal.
+MOST_TRIMMED = 0.5
 # The threshold must be a float64 above zero, whose logarithm ends at about -708.
 LOWEST_LOG = -600.0
 
@@ -37,7 +39,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
     """Train, and count the alarms on rows that set neither the model nor its threshold."""
     options = problem.options
     judge = None if test is None else test_judge(problem, test)
-    with workplace(options.device, options.scheduler, 0) as place:
+    with workplace(problem) as place:
         parts = scored = _fit(problem, np.arange(len(problem.y)), place, watch)
         if judge is None and not watch.expired() and (split := problem.splitter.hold_out()):
             scored = _fit(problem, split[0], place, watch)
@@ -62,11 +64,11 @@ def _fit(problem: Problem, rows: np.ndarray, place: Place, watch: Watch) -> Part
     encoder = _encoder(problem, rows)
     features = encoder.apply(problem.rows[sample])
     gamma = options.gamma or choose_gamma(features)
-    estimator = _machine(problem, gamma, place(features), sample)
+    estimator = _machine(problem, gamma, features, sample, place)
     log_share = _threshold(problem, splitter.sample(rows, THRESHOLD_ROWS), gamma, watch)
     if log_share is None:  # With nothing to validate on, every training row is taken for normal.
         log_share = _log_shares(estimator, features).min() - 1
-    threshold = math.exp(max(log_share, LOWEST_LOG)) * estimator.dual_coef_.sum()
+    threshold = math.exp(max(log_share, LOWEST_LOG)) * estimator.expansion_.coefficients.sum()
     estimator.expansion_.intercept[:] = -threshold
     summary = Summary(
         n_rows=len(rows),
@@ -119,13 +121,28 @@ def _encoder(problem: Problem, rows: np.ndarray) -> Encoder:
     return problem.encoder(rows, method, use_text=not problem.text_is_optional)
 
 
-def _machine(problem: Problem, gamma: float, features: Any, rows: np.ndarray) -> OneClassSVM:
-    weights = problem.weights_of(rows)
+def _machine(
+    problem: Problem, gamma: float, features: Matrix, rows: np.ndarray, place: Place | None = None
+) -> OneClassSVM:
+    """A machine fitted to all but the oddest of `rows`, as many as should raise an alarm.
+
+    A support vector always resembles itself. So an anomaly among the training rows would otherwise
+    pass for normal, and so would its like later on.
+    """
+    placed = place(features) if place else features
+    weights = problem.weights_of(rows) / problem.weights_of(rows).mean()
     machine = OneClassSVM(gamma=gamma, nu=NU, n_jobs=problem.options.n_jobs)
     with muted(KernelWarning, ConvergenceWarning):  # The threshold allows for any such fault.
-        return machine.fit(features, sample_weight=weights / weights.mean())
+        machine.fit(placed, sample_weight=weights)
+        from_others = np.exp(log_sums(machine, features))
+        from_others[machine.support_] -= machine.expansion_.coefficients.toarray()[:, 0]
+        n_odd = int(min(problem.options.false_alarms, MOST_TRIMMED) * len(rows))
+        if n_odd:
+            weights[np.argsort(from_others, kind="stable")[:n_odd]] = 0
+            machine.fit(placed, sample_weight=weights)
+    return machine
 
 
-def _log_shares(machine: OneClassSVM, features: Any) -> np.ndarray:
+def _log_shares(machine: OneClassSVM, features: Matrix) -> np.ndarray:
     """Scores that models of different numbers of rows share: the coefficients then sum to 1."""
-    return log_sums(machine, features) - math.log(machine.dual_coef_.sum())
+    return log_sums(machine, features) - math.log(machine.expansion_.coefficients.sum())

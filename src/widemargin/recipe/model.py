@@ -126,7 +126,13 @@ class PreparedModel(BaseEstimator, CommonOptions):
 
     def transform(self, X: Any) -> Matrix:
         """The features that the estimator sees, of shape (n_rows, n_features)."""
-        rows = self.schema.read(self.as_written(X))
+        data, width = self.as_written(X), self.n_features_in_
+        if isinstance(data, np.ndarray) and not self.schema.columns and data.shape[1] != width:
+            raise ValueError(  # The words are scikit-learn's.
+                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting {width} "
+                "features as input."
+            )
+        rows = self.schema.read(data)
         if self.check_input:
             check_rows(self._parts.profile, self.encoder, rows)
         return self.encoder.apply(rows)

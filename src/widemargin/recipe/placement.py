@@ -3,68 +3,49 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import joblib
-import numpy as np
-from scipy import sparse
 
+from widemargin.engines.array_api.opening import open_device
+from widemargin.messages import warn
+from widemargin.recipe.problem import Problem
 from widemargin.runtime.cluster import large_graphs
 from widemargin.tables import Matrix
 
 Place = Callable[[Matrix], Any]
 
+# A scheduler answers at once, but a cloud can take minutes to start a worker.
 CONNECT_SECONDS = 10
+WORKER_SECONDS = 300
 
 
 @contextmanager
-def workplace(device: str | None, scheduler: str | None, n_classes: int) -> Iterator[Place]:
+def workplace(problem: Problem) -> Iterator[Place]:
     """Connect, before any work is done, and yield the function that moves features there.
 
     On a cluster, searches and class pairs are spread whole. A single problem has its rows spread.
     """
+    device, scheduler = problem.options.device, problem.options.scheduler
     if device not in (None, "cpu"):
-        yield partial(_on_device, _mover(str(device)))
+        n_levels = sum(
+            len(words.levels) for words in problem.rows.words.values() if not words.texts
+        )
+        yield open_device(str(device), (len(problem.y), problem.schema.width + n_levels)).put
     elif scheduler:
         with (
             _connect(scheduler) as client,
             joblib.parallel_config(backend="dask"),
             large_graphs(),
         ):
-            yield partial(_on_cluster, client) if n_classes <= 2 else _here
+            yield partial(_on_cluster, client) if len(problem.target.classes) <= 2 else _here
     else:
         yield _here
 
 
 def _here(features: Matrix) -> Matrix:
     return features
-
-
-def _mover(device: str) -> Place:
-    """CuPy for a CUDA device if it is installed, since it starts faster; else PyTorch."""
-    kind, _, number = device.partition(":")
-    library = "cupy" if kind == "cuda" and find_spec("cupy") else "torch"
-    if not find_spec(library):
-        raise ImportError(f"The device {device!r} needs CuPy (for cuda) or PyTorch.")
-    arrays = import_module(library)
-
-    def move(features: Any) -> Any:
-        if library == "torch":
-            return arrays.asarray(features, device=device)
-        arrays.cuda.Device(int(number or 0)).use()
-        return arrays.asarray(features)
-
-    try:
-        move(np.zeros(1))  # In float64, which the solver needs and Apple's mps lacks.
-    except Exception as error:  # Each library and driver has its own.
-        raise ValueError(f"The device {device!r} cannot be used: {error}") from None
-    return move
-
-
-def _on_device(move: Place, features: Matrix) -> Any:
-    return move(features.toarray() if sparse.issparse(features) else features)
 
 
 def _connect(scheduler: str) -> Any:
@@ -76,16 +57,26 @@ def _connect(scheduler: str) -> Any:
         client = Client(scheduler, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise ValueError(f"No Dask scheduler answers at {scheduler!r}: {error}") from None
-    try:
-        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-    except TimeoutError:
-        client.close()
-        raise ValueError(f"The Dask scheduler at {scheduler!r} has no workers.") from None
+    # Only a task makes an adaptive cluster start its first worker.
+    first_task = client.submit(int, pure=False)
+    if not _finishes(first_task, CONNECT_SECONDS):
+        warn(f"The Dask scheduler at {scheduler!r} has no worker yet. Waiting for one.")
+        if not _finishes(first_task, WORKER_SECONDS):
+            client.close()
+            raise ValueError(f"The Dask scheduler at {scheduler!r} has no workers.")
     return client
+
+
+def _finishes(task: Any, seconds: float) -> bool:
+    try:
+        task.result(timeout=seconds)
+    except TimeoutError:
+        return False
+    return True
 
 
 def _on_cluster(client: Any, features: Matrix) -> Any:
     import dask.array
 
-    rows = -(-features.shape[0] // len(client.nthreads()))
+    rows = -(-features.shape[0] // max(len(client.nthreads()), 1))  # Idle workers may retire.
     return dask.array.from_array(features, chunks=(rows, -1), name=False, asarray=False)

@@ -32,8 +32,12 @@ def read_problem(
     order = None if order is False else order
     if groups is not None and order is not None:
         raise ValueError("Folds can keep groups together or follow time, but not both.")
+    if (shape := getattr(X, "shape", ()))[1:] == (0,):  # The words are scikit-learn's.
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     is_labelled = options.task != "anomaly"
     problem = (_labelled if is_labelled else _unlabelled)(X, y, sample_weight, options)
+    if problem.weights is not None and options.C is None:
+        problem.weights = problem.weights / problem.weights.mean()  # The search expects such sizes.
     problem.weights_column = sample_weight if isinstance(sample_weight, str) else None
 
     groups_of_rows = None if groups is None else guides.read_groups(problem, groups)
@@ -77,6 +81,8 @@ def _labelled(X: Any, y: Any, sample_weight: Any, options: Options) -> Problem:
             f"{n_unlabelled:,} of {len(values):,} rows have no {target.name!r} and are left out."
         )
     kept = np.flatnonzero(~np.isnan(values) & (True if weights is None else weights > 0))
+    if len(kept) == 1:
+        raise ValueError("It takes more than one sample, with a target, to learn from.")
     if len(kept) == 0 or np.ptp(values[kept]) == 0:
         rows = "row" if weights is None else "row whose weight is not zero"
         value = "the same class" if target.classes else "the same value"
@@ -109,7 +115,7 @@ def _unlabelled(X: Any, y: Any, sample_weight: Any, options: Options) -> Problem
     kept = np.arange(data.shape[0]) if weights is None else np.flatnonzero(weights > 0)
     if len(kept) < 2:
         raise ValueError(
-            "One sample cannot show what is normal, nor can rows whose weight is zero."
+            "It takes more than one sample, with a weight above zero, to show what is normal."
         )
     target = Target(name="", task="anomaly", note="as asked", classes=[])
     weights = None if weights is None else weights[kept]

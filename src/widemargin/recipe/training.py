@@ -34,7 +34,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
     options = problem.options
     # The test rows and the device come first, so that a fault in them costs no search.
     judge = None if test is None else test_judge(problem, test)
-    with workplace(options.device, options.scheduler, len(problem.target.classes)) as place:
+    with workplace(problem) as place:
         everything = np.arange(len(problem.y))
         split = None if judge else problem.splitter.hold_out()
         taught, held_out = split or (everything, everything[:0])

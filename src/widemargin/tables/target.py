@@ -198,5 +198,5 @@ def _check_classes(name: str, classes: list[Label], n_rows: int) -> None:
         raise ValueError(
             f"The target {name!r} has {len(classes):,} different values in {n_rows:,} rows "
             f"({listed(classes, 3)}), too many for classes. Name another column with "
-            f"{option('y')}, or pass {option('task', 'regression')} for a quantity."
+            f"{option('y')}, or pass {option('task', 'regression')} for a continuous quantity."
         )
