@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import widemargin
-from widemargin.cli import compiling, process, run, train, use
+from widemargin.cli import compiling, export, process, run, train, use
 from widemargin.cli.errors import plain_errors
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train.demo, train.train, use.predict, use.evaluate, use.explain):
+for command in (train.demo, train.train, use.predict, use.evaluate, use.explain, export.export):
     app.command()(command)
 app.command("compile")(compiling.compile_loops)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)

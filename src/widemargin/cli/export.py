@@ -27,7 +27,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for ONNX runtimes or for LIBSVM."""
-    from widemargin.io.adoption import read_any_model
+    from widemargin.io.libsvm_reader import read_any_model
 
     if (onnx is None) == (libsvm is None):
         raise ValueError("Choose one format: --onnx OUT or --libsvm OUT.")

@@ -21,6 +21,7 @@ from widemargin.cli.files import (
     Json,
     Missing,
     ModelFile,
+    RangeFile,
     Sheet,
     blame,
     check_outputs,
@@ -41,6 +42,7 @@ def predict(
         float | None, Option(metavar="P", help="Add a range that holds this share of true values.")
     ] = None,
     check_input: CheckInput = True,
+    ranges: RangeFile = None,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
@@ -51,8 +53,8 @@ def predict(
     """Write a prediction for each row of a file, as CSV."""
     from widemargin.tables.files.writer import csv_chunks
 
-    check_outputs([output], [model, file])
-    fitted = _load(model).set_params(check_input=check_input)
+    check_outputs([output], [model, file, ranges])
+    fitted = _load(model, ranges).set_params(check_input=check_input)
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
     with blame(file), destination as stream:
@@ -71,6 +73,7 @@ def evaluate(
     ] = None,
     json: Json = False,
     check_input: CheckInput = True,
+    ranges: RangeFile = None,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
@@ -80,14 +83,16 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled file."""
     from widemargin.cli import terminal
+    from widemargin.io.adoption import AdoptedParts
 
-    fitted = _load(model).set_params(check_input=check_input)
+    fitted = _load(model, ranges).set_params(check_input=check_input)
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
-    # A table's target has a name, and a LIBSVM line starts with its own.
+    # Only `train` records the target's name. A LIBSVM line starts with its own.
+    usual = None if isinstance(fitted.parts_, AdoptedParts) else fitted.target.name
     labelled = (
         (batch.rows, None)
         if fitted.task == "anomaly"
-        else batch.split(target or fitted.target.name if batch.labels is None else target)
+        else batch.split(target or usual if batch.labels is None else target)
         for batch in batches
     )
     with blame(file):
@@ -104,6 +109,7 @@ def explain(
     row: Annotated[int, Option(min=1, metavar="N", help="The row; the first row of data is 1.")],
     top: Annotated[int, Option(min=1, metavar="N", help="How many of each to show.")] = 8,
     json: Json = False,
+    ranges: RangeFile = None,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
@@ -114,7 +120,7 @@ def explain(
     """Show the rows and columns that decide one prediction."""
     from widemargin.cli import terminal
 
-    fitted, passed = _load(model), 0
+    fitted, passed = _load(model, ranges), 0
     with blame(file):
         for batch in _read(file, fitted, sheet, header, encoding, decimal, day_first, missing):
             if row <= passed + len(batch.rows):
@@ -142,13 +148,15 @@ def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
             yield batch
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, ranges: Path | None) -> Any:
+    """Read any model file as a model that takes a file's rows."""
+    from widemargin.io.libsvm_reader import read_any_model
     from widemargin.recipe import PreparedModel
 
-    fitted = wm.load(path)
-    if not isinstance(fitted, PreparedModel):
-        raise ValueError(
-            f"{path} holds a bare {type(fitted).__name__}, which does not know how to read a "
-            "file's columns. Use it from Python, or make a model with widemargin train."
-        )
-    return fitted
+    fitted = read_any_model(path)
+    if isinstance(fitted, PreparedModel) and ranges is None:
+        return fitted
+    from widemargin.io.adoption import adopt
+
+    with blame(path):
+        return adopt(fitted, ranges)

@@ -18,7 +18,7 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.consistency import install, require
 from widemargin.io.dual import Dual
-from widemargin.io.model_file import ModelFileError
+from widemargin.io.model_file import ModelFileError, load
 from widemargin.tables.libsvm import libsvm_batches, stack
 
 TYPES = {
@@ -86,6 +86,13 @@ def read_libsvm_model(
             fault = str(error).rstrip(".")[:300]
             raise ModelFileError(f"Cannot read {path} as a LIBSVM model: {fault}.") from None
     return model
+
+
+def read_any_model(path: str | os.PathLike[str]) -> Any:
+    """Read a model file of LIBSVM's or of widemargin's."""
+    with open(path, "rb") as stream:
+        is_libsvm = b"svm_type" in stream.read(16)
+    return read_libsvm_model(path) if is_libsvm else load(path)
 
 
 def dense_if_full(rows: sp.csr_array) -> Any:
