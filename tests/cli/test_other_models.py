@@ -156,6 +156,8 @@ def from_file(zero_based):
 LENGTH_SCALED = wm.kernels.RBF(0.2).with_length_scale([1, 2, 9, 3, 0.5])
 EXPORTS = {
     "gaps": with_gaps,
+    "anomalies": lambda: wm.AutoOneClassSVM(false_alarms=0.2).fit(RAW),
+    "scales": lambda: wm.SVRCV(learn_scales=True, preprocess=StandardScaler()).fit(RAW, PRICES),
     "file": lambda: from_file(zero_based=False),
     "zero-based file": lambda: from_file(zero_based=True),
     "labels": lambda: wm.train(RAW, np.array([10, -3, 7, 2])[LABELS], probability=True, **FIXED),

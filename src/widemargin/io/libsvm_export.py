@@ -82,8 +82,7 @@ def _of_table_model(model: Any, first_index: int) -> tuple[Any, Features, tuple[
             f"{option('scale', 'standard')}, or export it to ONNX."
         )
     machine = copy(model.estimator)
-    kernel = machine.expansion_.kernel
-    if "Laplacian" in repr(kernel):
+    if any(leaf.metric == "manhattan" for leaf in machine.expansion_.kernel.leaves()):
         raise ValueError(
             "This model uses the Laplacian kernel, which LIBSVM lacks. Train it with "
             f"{option('kernel', 'rbf')}, or export it to ONNX."

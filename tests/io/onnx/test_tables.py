@@ -68,6 +68,13 @@ def test_labels_and_probabilities_under_uneven_costs(labels):
     assert json.loads(metadata.value) == model.classes_.tolist()
 
 
+def test_anomalies_also_far_out():
+    model, later = wm.AutoOneClassSVM().fit(customers(0)[0]), customers(1)[0]
+    later["age"][-1] = 1e5
+    assert_same_answers(model, later)
+    np.testing.assert_allclose(run(model, later)["score"], model.decision_function(later), 1e-9)
+
+
 def test_the_defaults():
     table, signal = customers(0)
     assert_same_answers(wm.train(table, signal), customers(1)[0])

@@ -52,7 +52,7 @@ def _leaf_values(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
             columns = leaf.view.sources(n_features)
             X, n_features = X.take(columns), len(columns)
         leaf = leaf.leaf
-    metric = _metric(leaf, _embed(leaf, X), centres)
+    metric = metric_values(leaf, _embed(leaf, X), centres)
     try:
         return leaf.map(metric, X.graph)
     except (AttributeError, TypeError) as error:
@@ -71,7 +71,8 @@ def _embed(leaf: MetricKernel, X: Tensor) -> Tensor:
     return X
 
 
-def _metric(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
+def metric_values(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
+    """Return the dot products or the distances that the kernel maps to its values."""
     term = TERMS[leaf.metric]
     if sp.issparse(centres):
         return _sparse_metric(leaf.metric, X, sp.coo_array(centres))

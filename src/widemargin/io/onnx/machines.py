@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from widemargin.estimators import pairs
 from widemargin.io.onnx.graph import Tensor
-from widemargin.io.onnx.kernels import kernel_values
+from widemargin.io.onnx.kernels import kernel_values, metric_values
 from widemargin.kernels import Linear
 
 
@@ -47,6 +47,15 @@ def decisions(machine: Any, X: Tensor) -> Tensor:
     of_first = shares.take(first * n_rivals + second - 1)
     of_second = shares.take(second * n_rivals + first)
     return of_first + of_second + function.intercept
+
+
+def log_sums(machine: Any, X: Tensor) -> Tensor:
+    """Return the logarithm of a one-class RBF model's sum, also where the sum underflows."""
+    function, xp = machine.expansion_, X.graph
+    distances = metric_values(function.kernel, X, function.centres)
+    terms = np.log(function.coefficients.toarray()[:, 0]) - function.kernel.gamma * distances
+    largest = xp.apply("ReduceMax", terms, np.array([1]))
+    return (largest + xp.log(xp.exp(terms - largest).sum(1, keepdims=True))).take(0)
 
 
 def winners(machine: Any, values: Tensor) -> Tensor:

@@ -127,6 +127,10 @@ def _number_features(encoder: Encoder, numbers: Tensor) -> Tensor:
 def _answers(parts: Parts, features: Tensor, with_probabilities: bool) -> dict[str, Output]:
     """Return the outputs, by the steps of `Parts.assess`."""
     machine, target, rule = parts.estimator, parts.target, parts.rule
+    if target.task == "anomaly":
+        score = machines.log_sums(machine, features) - np.log(machine.offset_)
+        is_normal = (score >= 0).astype(np.int64)
+        return {"prediction": Output.labels([-1, 1], is_normal), "score": Output(score)}
     values = machines.decisions(machine, features)
     if rule is None:
         return {"prediction": Output(target.mean + target.scale * values.take(0))}
