@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from tests.io.problems import problem
 from tests.io.test_libsvm_model import libsvm_predict, serial_libsvm  # noqa: F401
 from widemargin.cli.libsvm import predict, scale, train
-from widemargin.io import libsvm_noise
+from widemargin.io.libsvm import noise
 
 # Both solvers go far enough that their models differ by much less than a wrong flag would make.
 TIGHT = "-e 1e-7"
@@ -139,7 +139,7 @@ def test_probabilities_of_one_class(run):
     # Rows on the margin fall on either side by rounding, so both sets of marks use LIBSVM's values.
     decisions = libsvm_predict("theirs", svmutil.svm_read_problem("train")[1])[1][:, 0]
     marks = np.array(header("theirs")["prob_density_marks"], float)
-    np.testing.assert_allclose(libsvm_noise.density_marks(decisions), marks, atol=1e-3)
+    np.testing.assert_allclose(noise.density_marks(decisions), marks, atol=1e-3)
     run(train, "-s 2 -b 1 train")
     assert len(header("train.model")["prob_density_marks"]) == len(marks)
 

@@ -27,7 +27,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for ONNX runtimes or for LIBSVM."""
-    from widemargin.io.libsvm_reader import read_any_model
+    from widemargin.io.libsvm.reader import read_any_model
 
     if (onnx is None) == (libsvm is None):
         raise ValueError("Choose one format: --onnx OUT or --libsvm OUT.")
@@ -45,7 +45,7 @@ def export(
 
 
 def _export_onnx(model: Any, path: Path, check: Path | None) -> list[str]:
-    rows = None
+    rows: Any = None
     if check:
         if not hasattr(model, "schema"):
             raise ValueError("--check needs a model from widemargin train.")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -140,17 +141,17 @@ def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
     names = ("sheet", "header", "encoding", "decimal", "day_first", "missing")
     batches = wm.io.read_batches(file, like=fitted, **dict(zip(names, reading, strict=True)))
     # The next batch is read while this one is scored. The context holds how messages spell options.
-    context = copy_context()
+    take = partial(copy_context().run, lambda: next(batches, None))
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(context.run, next, batches, None)
+        coming = reader.submit(take)
         while (batch := coming.result()) is not None:
-            coming = reader.submit(context.run, next, batches, None)
+            coming = reader.submit(take)
             yield batch
 
 
 def _load(path: Path, ranges: Path | None) -> Any:
     """Read any model file as a model that takes a file's rows."""
-    from widemargin.io.libsvm_reader import read_any_model
+    from widemargin.io.libsvm.reader import read_any_model
     from widemargin.recipe import PreparedModel
 
     fitted = read_any_model(path)

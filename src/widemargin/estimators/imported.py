@@ -49,12 +49,12 @@ class LibsvmExpansion(Expansion):
             if self.zero_based is None:
                 self._require_first_index_one(X)
             return X
-        if self.centres.ndim == 1:  # index 0 holds the row's number
+        if self.centres.ndim == 1:  # With a precomputed kernel, index 0 is the row's number.
             return matrix[:, 1:].toarray()
         if self.zero_based:
             return matrix
         width = max(matrix.shape[1] - 1, self.centres.shape[1])
-        at_zero = matrix.indices == 0  # a feature that the model never saw, so it goes last
+        at_zero = matrix.indices == 0  # The model never saw this feature, so it goes last.
         parts = matrix.data, np.where(at_zero, width, matrix.indices - 1), matrix.indptr
         return sp.csr_array(parts, (matrix.shape[0], width + int(at_zero.any())))
 
@@ -133,5 +133,5 @@ def widened(matrix: Any, width: int) -> Any:
     """Return a matrix with columns of zeros added, up to `width`."""
     if matrix.shape[1] == width:
         return matrix
-    matrix = sp.csr_array(matrix, dtype=np.float64)  # so that the padding takes no memory
+    matrix = sp.csr_array(matrix, dtype=np.float64)  # The padding then takes no memory.
     return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

@@ -1,8 +1,8 @@
 from .atomic import atomic_write as atomic_write
 from .data import read_batches as read_batches
 from .data import read_data as read_data
-from .libsvm_reader import read_libsvm_model as read_libsvm_model
-from .libsvm_writer import write_libsvm_model as write_libsvm_model
+from .libsvm.reader import read_libsvm_model as read_libsvm_model
+from .libsvm.writer import write_libsvm_model as write_libsvm_model
 from .model_file import load as load
 from .model_file import save as save
 from .onnx import to_onnx as to_onnx

@@ -119,14 +119,14 @@ def check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
     _check_numbers(name, rows)
     if rows.shape[0]:
         for leaf in kernel.leaves():
-            leaf.embed(rows[:1])  # raises if the kernel is for another width
+            leaf.embed(rows[:1])  # It raises if the kernel is for another width.
 
 
 def _check_centres(expansion: Expansion, model: KernelMachine) -> int:
     kernel, centres = expansion.kernel, expansion.centres
     if isinstance(kernel, Kernel):
         check_rows("support vectors", centres, kernel, check_width(model))
-    elif not callable(kernel):  # only a conversion brings a callable, never a file
+    elif not callable(kernel):  # Only a conversion brings a callable, never a file.
         require(kernel == PRECOMPUTED, "its kernel is unknown")
         check_array("support vectors' positions", centres, "i", (np.size(centres),))
         inside = (centres >= 0) & (centres < check_width(model))

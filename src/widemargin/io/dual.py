@@ -20,7 +20,8 @@ from widemargin.estimators.pairs import dual_coefficients, pair_positions
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
 
 KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
-CERTAIN = 40.0  # a sigmoid's offset at which its chance rounds to 0 or 1
+# At this offset a sigmoid's probability rounds to 0 or 1.
+CERTAIN = 40.0
 
 
 def kernel_parameters(kernel: Any) -> dict[str, Any]:
@@ -57,14 +58,26 @@ def fitted_machine(model: Any) -> Any:
 
 @dataclass
 class Dual:
-    """The arrays of a model. Without classes, there is one group and one row of coefficients."""
+    """The arrays of a model. Without classes, there is one group and one row of coefficients.
+
+    Attributes
+    ----------
+    centres : array or CSR matrix of shape (n_centres, n_features)
+    support : ndarray of shape (n_centres,)
+        Their positions in the training data.
+    n_support : ndarray of shape (n_classes,)
+    coefficients : ndarray of shape (n_classes - 1, n_centres)
+    intercept : ndarray of shape (n_pairs,)
+    slopes, offsets : ndarray of shape (n_pairs,)
+        The pairs' sigmoids. They are empty if there are no probabilities.
+    """
 
     centres: Any
     support: np.ndarray
     n_support: np.ndarray
-    coefficients: np.ndarray  # (n_classes - 1, n_centres)
+    coefficients: np.ndarray
     intercept: np.ndarray
-    slopes: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the pairs' sigmoids
+    slopes: np.ndarray = field(default_factory=lambda: np.empty(0))
     offsets: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
@@ -81,7 +94,7 @@ class Dual:
         intercept = sign * expansion.intercept
         slopes = model.probA_
         offsets = model.probB_
-        if (absent := np.isnan(slopes)).any():  # a class that had no weight surely loses
+        if (absent := np.isnan(slopes)).any():  # A class that had no weight surely loses.
             slopes = np.where(absent, 0.0, slopes)
             offsets = np.where(absent, -CERTAIN * np.sign(intercept), offsets)
         coefficients = sign * dual_coefficients(matrix, n_support)

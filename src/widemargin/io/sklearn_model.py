@@ -25,6 +25,7 @@ from widemargin.io.dual import Dual, fitted_machine, kernel_parameters, orientat
 from widemargin.kernels import Kernel
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+# These attributes mean the same in both libraries.
 SHARED = (
     "classes_",
     "class_weight_",
@@ -34,7 +35,8 @@ SHARED = (
     "fit_status_",
     "n_iter_",
 )
-TRAINING_ROWS = "_BaseLibSVM__Xfit"  # where scikit-learn keeps them, for a callable kernel
+# scikit-learn keeps the training rows in this attribute if the kernel is a callable.
+TRAINING_ROWS = "_BaseLibSVM__Xfit"
 
 
 def to_sklearn(model: Any) -> Any:
@@ -55,14 +57,14 @@ def to_sklearn(model: Any) -> Any:
     if isinstance(model, Pipeline):
         return _with_last(model, to_sklearn(model[-1]))
     model = fitted_machine(model)
-    nearest = "SVC" if is_classifier(model) else "SVR"  # for a landmark model
+    nearest = "SVC" if is_classifier(model) else "SVR"  # These stand for a landmark model.
     name = next((n for n in NAMES if isinstance(model, getattr(estimators, n))), nearest)
     result = _twin(getattr(svm, name)(), model)
     dual = deepcopy(Dual.of(model))
     parameters = kernel_parameters(deepcopy(model.expansion_.kernel))
     result._gamma = float(parameters.get("gamma", 0))
     if isinstance(model.kernel, str) and isinstance(model.gamma, str):
-        parameters["gamma"] = model.gamma  # a new fit should work it out again
+        parameters["gamma"] = model.gamma  # A new fit should work it out again.
     result.set_params(**parameters)
     _set_arrays(result, dual)
     return result

@@ -64,4 +64,4 @@ def _squared_norms(model: Any, X: Any) -> np.ndarray:
 
 def _rows_of_pair(model: Any, y: np.ndarray, output: int) -> int:
     pair = [side[output] for side in pairs.class_pairs(len(model.classes_))]
-    return np.count_nonzero(np.isin(y, model.classes_[pair]))
+    return int(np.isin(y, model.classes_[pair]).sum())

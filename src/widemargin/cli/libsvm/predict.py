@@ -9,7 +9,7 @@ import widemargin as wm
 from widemargin.cli.errors import plain_errors
 from widemargin.cli.files import check_outputs
 from widemargin.cli.libsvm import shared
-from widemargin.io.libsvm_noise import inlier_probability
+from widemargin.io.libsvm.noise import inlier_probability
 from widemargin.tables.libsvm import IndexedRows
 
 USAGE = """\

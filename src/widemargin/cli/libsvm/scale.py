@@ -11,8 +11,8 @@ from widemargin.cli.errors import plain_errors
 from widemargin.cli.files import check_outputs
 from widemargin.cli.libsvm import shared
 from widemargin.io.atomic import atomic_write
-from widemargin.io.libsvm_ranges import Ranges, Stretch
-from widemargin.io.libsvm_writer import spell_rows
+from widemargin.io.libsvm.ranges import Ranges, Stretch
+from widemargin.io.libsvm.writer import spell_rows
 from widemargin.messages import warn
 from widemargin.tables.libsvm import BATCH_LINES, IndexedRows
 

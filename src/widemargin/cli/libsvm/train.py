@@ -13,9 +13,9 @@ from widemargin.cli.libsvm import shared
 from widemargin.cli.libsvm.log import training_log
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.imported import LibsvmExpansion
-from widemargin.io import libsvm_noise
-from widemargin.io.libsvm_reader import KERNEL_TYPES, TYPES, dense_if_full
-from widemargin.io.libsvm_writer import write_libsvm_model
+from widemargin.io.libsvm import noise
+from widemargin.io.libsvm.reader import KERNEL_TYPES, TYPES, dense_if_full
+from widemargin.io.libsvm.writer import write_libsvm_model
 from widemargin.messages import warn
 from widemargin.tables.libsvm import IndexedRows
 
@@ -196,8 +196,8 @@ def _noise_model(model: Any, data: TrainingSet) -> np.ndarray:
         return np.empty(0)
     if is_regressor(model):
         residuals = data.y - _held_out_predictions(model, data, NOISE_FOLDS)
-        return np.array([libsvm_noise.laplace_scale(residuals)])
-    marks = libsvm_noise.density_marks(model.decision_function(data.X))
+        return np.array([noise.laplace_scale(residuals)])
+    marks = noise.density_marks(model.decision_function(data.X))
     if not len(marks):
         warn("Too few rows lie on one side of the boundary, so the model has no probabilities.")
     return marks

@@ -18,7 +18,7 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.expansion import Expansion
 from widemargin.io.adoption.inputs import Step, adopt_inputs
 from widemargin.io.consistency import install
-from widemargin.io.libsvm_ranges import Ranges
+from widemargin.io.libsvm.ranges import Ranges
 from widemargin.io.wrappers import Unwrapped, unwrap
 from widemargin.recipe import PreparedModel
 from widemargin.recipe.parts import Background, Parts

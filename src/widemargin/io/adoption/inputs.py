@@ -12,7 +12,7 @@ from msgspec import field, structs
 
 from widemargin.estimators.imported import LibsvmExpansion, widened
 from widemargin.features.base import FeatureMap
-from widemargin.io.libsvm_ranges import Ranges, select_indices
+from widemargin.io.libsvm.ranges import Ranges, select_indices
 from widemargin.io.wrappers import Unwrapped
 from widemargin.messages import warn
 from widemargin.tables import (
@@ -117,7 +117,7 @@ def adopt_inputs(model: Unwrapped, ranges: Ranges | None) -> tuple[AnySchema, Ad
     if any(isinstance(step, FeatureMap) for step in later_steps):
         sources = [f"mapped feature {number + 1}" for number in range(machine.n_features_in_)]
     steps += [step.transform for step in later_steps]
-    own = {"steps": steps, "fills_gaps": reads_tables, "feature_sources": sources}
+    own: dict[str, Any] = {"steps": steps, "fills_gaps": reads_tables, "feature_sources": sources}
     return schema, AdoptedEncoder(**structs.asdict(encoder), **own), machine
 
 

@@ -87,7 +87,7 @@ def decode(plain: Any, arrays: Arrays, builders: dict[str, Build]) -> Any:
     unused = dict(arrays)
 
     def array(name: str) -> np.ndarray:
-        if name not in unused:  # each serves once, or a small file could stand for a huge model
+        if name not in unused:  # If one could serve twice, a small file could fill memory.
             raise ValueError(f"its array {name!r} is missing or used twice")
         return unused.pop(name)
 

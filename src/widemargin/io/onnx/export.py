@@ -105,7 +105,7 @@ def count_trial_rows(width: int) -> int:
 
 def _count_differences(found: np.ndarray, expected: np.ndarray) -> int:
     if expected.dtype.kind != "f":
-        return np.count_nonzero(found != expected)
+        return int((found != expected).sum())
     # Values that hardly vary are still allowed their own rounding.
     agrees = np.isclose(found, expected, rtol=1e-12, atol=TOLERANCE * np.ptp(expected))
-    return np.count_nonzero(~agrees.reshape(len(found), -1).all(axis=1))
+    return int((~agrees).reshape(len(found), -1).any(axis=1).sum())

@@ -58,7 +58,7 @@ def trial_data(schema: AnySchema, encoder: Encoder) -> Any:
 def table_feeds(schema: AnySchema, X: Any, names: list[str]) -> dict[str, np.ndarray]:
     """Return rows that a model takes as the inputs of these names that its graph takes."""
     if isinstance(schema, MatrixSchema):
-        data = as_data(X)
+        data: Any = as_data(X)
         if isinstance(data, IndexedRows):
             data = data.to_matrix(n_features=schema.n_columns, zero_based=not schema.first_index)
         return {"X": data.toarray() if sp.issparse(data) else np.asarray(data, np.float64)}

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.estimators.imported import LibsvmExpansion
-from widemargin.io.libsvm_ranges import Ranges, Stretch
+from widemargin.io.libsvm.ranges import Ranges, Stretch
 from widemargin.io.wrappers import is_linear, unwrap
 from widemargin.kernels import RBF, LengthScaled
 from widemargin.messages import option

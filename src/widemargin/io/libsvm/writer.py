@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from widemargin.engines import PRECOMPUTED
 from widemargin.io.atomic import atomic_write
 from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
-from widemargin.io.libsvm_reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
+from widemargin.io.libsvm.reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
 
 
 def write_libsvm_model(
@@ -39,7 +39,7 @@ def write_libsvm_model(
     if range_path is None:
         _write(fitted_machine(model), path, zero_based)
         return
-    from widemargin.io.libsvm_export import separate_scaling  # It loads the table layer.
+    from widemargin.io.libsvm.export import separate_scaling  # It loads the table layer.
 
     machine, ranges = separate_scaling(model, zero_based)
     with atomic_write(range_path) as stream:  # Neither file appears unless both can be made.
@@ -75,7 +75,7 @@ def _header(model: Any, dual: Dual, order: np.ndarray) -> dict[str, Any]:
     if model.n_features_in_ >= 2**31:
         raise ValueError("LIBSVM's feature indices must be below 2**31.")
     kernel_type = next(word for word, (name, _) in KERNEL_TYPES.items() if name == kernel)
-    nearest = "c_svc" if len(order) else "epsilon_svr"  # for a landmark model
+    nearest = "c_svc" if len(order) else "epsilon_svr"  # These stand for a landmark model.
     svm_type = next((word for word, kind in TYPES.items() if isinstance(model, kind)), nearest)
     header = {"svm_type": svm_type, "kernel_type": kernel_type}
     header |= {name: parameters[name] for name in KERNEL_TYPES[kernel_type][1]}

@@ -21,6 +21,7 @@ from widemargin.io.dual import Dual
 from widemargin.io.model_file import ModelFileError, load
 from widemargin.tables.libsvm import libsvm_batches, stack
 
+# Both tables are in the order of the numbers that -s and -t take.
 TYPES = {
     "c_svc": estimators.SVC,
     "nu_svc": estimators.NuSVC,
@@ -28,7 +29,7 @@ TYPES = {
     "epsilon_svr": estimators.SVR,
     "nu_svr": estimators.NuSVR,
 }
-# LIBSVM's name for a kernel: ours, and the parameters that it has.
+# Each of LIBSVM's names for a kernel gives ours, and the parameters that the kernel has.
 KERNEL_TYPES = {
     "linear": ("linear", ()),
     "polynomial": ("poly", ("degree", "gamma", "coef0")),
