@@ -7,8 +7,7 @@ import sklearn.svm
 from sklearn.base import clone
 
 import widemargin as wm
-from benchmarks import stress
-from tests import reference
+from tests import random_problems, reference
 from tests.estimators.family import (
     SAME,
     assert_same,
@@ -35,14 +34,17 @@ def problem(kind, n_rows, **options):
 
 @pytest.mark.parametrize("first", range(0, 80, 20))
 def test_random_problems_pass_the_float64_check(first):
-    endings = [stress.judge(stress.draw(0, number, 400)) for number in range(first, first + 20)]
+    endings = [
+        random_problems.judge(random_problems.draw(0, number, 400))
+        for number in range(first, first + 20)
+    ]
     assert endings.count("optimal") >= 15
 
 
 def test_random_problems_pass_on_the_routes_of_large_ones():
-    cases = [stress.draw(seed=1, number=number, largest=400) for number in range(40)]
-    with heuristics.override(**stress.AS_IF_LARGE):
-        assert [stress.judge(case) for case in cases].count("optimal") >= 32
+    cases = [random_problems.draw(seed=1, number=number, largest=400) for number in range(40)]
+    with heuristics.override(**random_problems.AS_IF_LARGE):
+        assert [random_problems.judge(case) for case in cases].count("optimal") >= 32
     routes = set().union(*(getattr(case.model, "_routes", ()) for case in cases))
     assert routes >= {Route.SUBSAMPLE_START, Route.WORKING_SETS, Route.SHRINKING, Route.NEWTON}
 

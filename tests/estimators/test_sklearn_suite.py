@@ -33,7 +33,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture(autouse=True)
 def _our_classes(request):
     if reason := DIFFERENT.get(request.node.name) or DIFFERENT.get(request.node.originalname):
-        request.applymarker(pytest.mark.xfail(reason=reason))
+        # A test that fails on purpose must go on failing. One of rounding may pass on some CPUs.
+        request.applymarker(
+            pytest.mark.xfail(reason=reason, strict=not reason.startswith("rounding"))
+        )
     with mock.patch.multiple(sklearn.svm, **OURS):
         yield
 

@@ -13,6 +13,8 @@ and the `start` of the vector that it came from.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from widemargin.compiled.gram import GramBlock, compute_rows, is_full
@@ -63,7 +65,8 @@ def smo(
     """
     _begin(block, state, workspace)
     table = workspace.table
-    steps = group = n_optimal_groups = i = j = np.intp(0)
+    zero: Any = np.intp(0)  # a plain 0 would make Numba compile each callee twice
+    steps = group = n_optimal_groups = i = j = zero
     length = 0.0  # of the last step, until the gradient reflects it
     interval = momentum_due = momentum_interval
     while n_optimal_groups < n_groups and steps < max_steps:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from widemargin.estimators import formulations
-from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.calibration import Folds
+from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pair_batches import PairBatches
 from widemargin.estimators.pairs import class_members, class_pairs

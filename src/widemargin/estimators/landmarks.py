@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from widemargin.estimators import formulations
-from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import _BaseSVC
+from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR

@@ -26,7 +26,8 @@ from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler
 
 if TYPE_CHECKING:
-    from widemargin.estimators.base import BaseSVM, Fit
+    from widemargin.estimators.base import BaseSVM
+    from widemargin.estimators.fit import Fit
 
 # A shrunk column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it gets
 # BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.

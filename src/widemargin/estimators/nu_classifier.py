@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.estimators import diagnosis, formulations
-from widemargin.estimators.base import Fit
 from widemargin.estimators.classifiers import _BaseSVC
+from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pairs import class_pairs
 from widemargin.solver import CUT_SHORT, Problem

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from widemargin.estimators import formulations
-from widemargin.estimators.base import BaseSVM, Fit
+from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.sample import Sample
 from widemargin.solver import Status

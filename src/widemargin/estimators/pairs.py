@@ -1,4 +1,4 @@
-"""One-versus-one: from a decision value for each pair of classes to labels, scores and chances.
+"""One-versus-one: from the decision values of class pairs to labels, scores and probabilities.
 
 Pairs come in the order (0, 1), (0, 2), …, (1, 2), …, and arrays here are (pairs, rows). A positive
 value speaks for the pair's first class, except with two classes, where scikit-learn flips the sign.
@@ -19,7 +19,8 @@ from widemargin.engines import take_rows
 from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
 
-LEAST_CHANCE = 1e-7  # as in LIBSVM: keeps the coupling well posed and the log loss finite
+# As in LIBSVM, this floor keeps the coupling well posed and the log loss finite.
+LEAST_PROBABILITY = 1e-7
 
 
 @cache
@@ -93,25 +94,27 @@ def probabilities(
 ) -> np.ndarray:
     """Return (rows, classes), coupling the pairs' sigmoids (Wu, Lin and Weng, 2004, method 2).
 
-    With r[i, j] the chance of i against j, p minimises Σ (r[j, i] p[i] − r[i, j] p[j])² at Σ p = 1.
-    Classes that are not `present` in the training data get 0.
+    With r[i, j] the probability of i against j, p minimises Σ (r[j, i] p[i] − r[i, j] p[j])²
+    at Σ p = 1. Classes that are not `present` in the training data get 0.
     """
     first, second = class_pairs(len(present))
     used = present[first] & present[second]
     decisions = -decisions if len(present) == 2 else decisions[used]
-    chances = np.clip(
-        expit(-(slopes[used] * decisions.T + offsets[used])), LEAST_CHANCE, 1 - LEAST_CHANCE
+    r = np.clip(
+        expit(-(slopes[used] * decisions.T + offsets[used])),
+        LEAST_PROBABILITY,
+        1 - LEAST_PROBABILITY,
     )
-    out, size = np.zeros((len(chances), len(present))), int(present.sum())
+    out, size = np.zeros((len(r), len(present))), int(present.sum())
     if size == 2:
-        out[:, present] = np.hstack([chances, 1 - chances])
+        out[:, present] = np.hstack([r, 1 - r])
         return out
     first, second = class_pairs(size)
-    system = np.empty((len(chances), size, size))
+    system = np.empty((len(r), size, size))
     # Adding 1 everywhere makes the matrix definite, and only rescales the solution.
-    system[:, first, second] = system[:, second, first] = 1 - chances * (1 - chances)
+    system[:, first, second] = system[:, second, first] = 1 - r * (1 - r)
     sides = _incidence(size)
-    diagonal = (sides > 0) @ np.square(1 - chances).T + (sides < 0) @ np.square(chances).T
+    diagonal = (sides > 0) @ np.square(1 - r).T + (sides < 0) @ np.square(r).T
     system[:, np.arange(size), np.arange(size)] = 1 + diagonal.T
     with single_threaded_blas():
         solved = np.maximum(np.linalg.solve(system, np.ones((size, 1)))[..., 0], 1e-300)

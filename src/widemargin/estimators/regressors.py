@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.engines import Data, Engine, on_host, together
+from widemargin.engines import on_host, together
 from widemargin.estimators import formulations
-from widemargin.estimators.base import BaseSVM, Fit, KernelMachine
+from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.fit import Fit
+from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.sample import Sample
@@ -53,11 +55,9 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         outputs.intercepts[0] += offset
         return outputs
 
-    def _collect(
-        self, outputs: Outputs, data: Data, engine: Engine, sample: Sample, kernel: Any
-    ) -> None:
-        super()._collect(outputs, data, engine, sample, kernel)
-        self.support_targets_ = sample.targets[self.support_]
+    def _collect(self, fit: Fit, outputs: Outputs) -> None:
+        super()._collect(fit, outputs)
+        self.support_targets_ = fit.sample.targets[self.support_]
 
     def _spread(self, sample: Sample) -> float:
         return float(np.ptp(sample.targets[sample.rows]))

@@ -1,4 +1,4 @@
-"""The training rows as the solver sees them: none of weight 0, and copies merged into weights."""
+"""The training rows as the solver sees them: none of weight 0, and duplicates merged."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def overwrite_unweighted(data: Data, weights: np.ndarray | None, kernel: Any) ->
 
 
 class Sample:
-    """Distinct weighted rows. Arrays are indexed by the caller's rows; a merged copy weighs 0.
+    """Distinct weighted rows. Arrays are indexed by the caller's rows; a merged duplicate weighs 0.
 
     Attributes
     ----------
@@ -47,7 +47,7 @@ class Sample:
         self.rows = (self.weights > 0).nonzero()[0]
 
     def part(self, rows: np.ndarray) -> Sample:
-        """Return the sample of some of `self.rows`, with their copies."""
+        """Return the sample of some of `self.rows`, with their duplicates."""
         part, chosen = copy.copy(self), np.zeros(len(self.targets), bool)
         chosen[rows] = True
         part.rows, part.weights = chosen.nonzero()[0], self.weights * chosen
@@ -61,17 +61,17 @@ class Sample:
         return y - median, median
 
     def merge(self, values: np.ndarray) -> np.ndarray:
-        """Sum a value of each row onto the first of its copies."""
+        """Sum a value of each row onto the first of its duplicates."""
         return values if self._first is None else np.bincount(self._first, values, len(values))
 
     def firsts(self, rows: np.ndarray) -> np.ndarray:
         """Return the row that stands for each of `rows`."""
         return rows if self._first is None else self._first[rows]
 
-    def spread(self, outputs: Outputs) -> Outputs:
-        """Share coefficients among the copies of their rows, up to each one's weight × the cap.
+    def share_among_duplicates(self, outputs: Outputs) -> Outputs:
+        """Share coefficients among the duplicates of their rows, up to each one's weight × the cap.
 
-        Copies fill one after another, which keeps the support vectors few.
+        Duplicates fill one after another, which keeps the support vectors few.
         """
         if self._first is None:
             return outputs

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import on_host, together
 from widemargin.estimators import pairs
-from widemargin.estimators.base import KernelMachine
 from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.machine import KernelMachine
 
 
 def _wants_probabilities(estimator: Any) -> bool:
@@ -57,13 +57,13 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, of shape (n_samples, n_classes)."""
         self._check_calibrated()
-        return self._apply(X, self._chances)
+        return self._apply(X, self._probabilities)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
         self._check_calibrated()
-        return self._apply(X, self._log_chances)
+        return self._apply(X, self._log_probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on X and y, wherever they live."""
@@ -80,9 +80,9 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
                 "predict_proba is not available when fitted with probability=False"
             )
 
-    def _log_chances(self, X: Any) -> np.ndarray:
+    def _log_probabilities(self, X: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(self._chances(X))
+            return np.log(self._probabilities(X))
 
     def _decide(self, X: Any) -> np.ndarray:
         decisions = self.expansion_.evaluate(X)[0]
@@ -99,7 +99,7 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
             return self.classes_[self.expansion_.winners(X)]
         return self.classes_[pairs.winners(self.expansion_, X, len(self.classes_))]
 
-    def _chances(self, X: Any) -> np.ndarray:
+    def _probabilities(self, X: Any) -> np.ndarray:
         present = np.zeros(len(self.classes_), bool)
         for side in pairs.class_pairs(len(present)):
             present[side[~np.isnan(self.probA_)]] = True

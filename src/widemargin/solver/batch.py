@@ -120,16 +120,12 @@ class _Work:
     def solution(self) -> Solution:
         """Return what has been found so far."""
         *numbers, steps, statuses = self.per_problem
-        return Solution(
-            self.batch.problems.rows,
-            *self.per_variable,
-            *numbers,
-            steps.astype(np.intp),
-            statuses.astype(np.intp),
-            effort=self.effort,
-            routes=frozenset(self.routes),
-            starts=self.batch.starts,
-        )
+        fields = [*self.per_variable, *numbers, steps.astype(np.intp), statuses.astype(np.intp)]
+        solution = Solution(self.batch.problems.rows, *fields)
+        solution.effort = self.effort
+        solution.routes = frozenset(self.routes)
+        solution.starts = self.batch.starts
+        return solution
 
     def run_compiled_loop(self) -> None:
         """The first phase. It goes on in float64 if float32 fails a problem too small to check."""
@@ -251,9 +247,8 @@ class _Work:
     def _read(self, k: int, fold: int, c: int) -> Solution:
         span = self.batch.span(k)
         *numbers, steps, status = self.per_problem[:, fold, c, k].tolist()
-        vectors = self.per_variable[:, fold, c, span]
-        rows = self.batch.problems.rows[span]
-        return Solution(rows, *vectors, *numbers, int(steps), Status(int(status)))
+        fields = [*self.per_variable[:, fold, c, span], *numbers, int(steps), Status(int(status))]
+        return Solution(self.batch.problems.rows[span], *fields)
 
     def _write(self, k: int, fold: int, c: int, solved: Solution) -> None:
         vectors = self.per_variable[:, fold, c, self.batch.span(k)]

@@ -46,9 +46,9 @@ def kernel_rows_needed(engine: Engine, sizes: np.ndarray) -> np.ndarray:
     return sizes if engine.has_rare_features else np.minimum(sizes, 100 + sizes / 4)
 
 
-def small_problems(engine: Engine, sizes: np.ndarray, float64: bool) -> np.ndarray:
-    """A small problem computes the kernel rows that it needs, and takes two steps for each."""
-    steps = 2 * (100 + sizes / 4)
+def small_problems(engine: Engine, sizes: np.ndarray, float64: bool, polish: bool) -> np.ndarray:
+    """A small problem computes the kernel rows that it needs, and takes a few steps for each."""
+    steps = (4 if polish else 2) * (100 + sizes / 4)
     return kernel_rows_needed(engine, sizes) * (steps + sizes * kernel_value(engine, float64))
 
 

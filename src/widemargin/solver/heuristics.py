@@ -8,13 +8,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from widemargin.engines import EngineHeuristics
 
 
 @dataclass(frozen=True)
 class Heuristics:
     """The thresholds. Sizes count variables, of which a regression has two for each row."""
+
+    # The engines keep their own, which choose how kernel values are computed.
+    engine: EngineHeuristics = field(default_factory=EngineHeuristics)
 
     # ---- Batches
 

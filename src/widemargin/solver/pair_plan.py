@@ -87,13 +87,13 @@ class PairPlan:
         lazy = sizes.max() <= engine.max_lazy_rows
         saved = cost_model.saved_by_class_blocks(engine, sizes, self.float64)
         pays = len(pairs) > 3 and saved > settings.heuristics.class_blocks_from * len(self.members)
-        if not engine.remote and (pays or not lazy):
+        if pays or not lazy:
             labels = self._label_strips(pairs, int(sizes.max()), settings.cache_bytes)
             if labels is not None:
                 return labels
         if not lazy:
             return np.arange(len(pairs))
-        costs = cost_model.small_problems(engine, sizes, self.float64).cumsum()
+        costs = cost_model.small_problems(engine, sizes, self.float64, settings.polish).cumsum()
         return costs // min(max(costs[-1], _TASK) / _FEWEST_TASKS, _TASK)
 
     def _label_strips(

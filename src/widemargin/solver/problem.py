@@ -10,7 +10,7 @@ of a group share one value of the negative gradient −(Kb + p), which is the gr
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
@@ -45,13 +45,16 @@ class Problem:
 
     def scaled(self, factors: np.ndarray | float) -> Problem:
         """Return the problem with its bounds, and so its sums, multiplied by `factors`."""
-        return replace(self, lower=self.lower * factors, upper=self.upper * factors)
+        return self._with(self.rows, self.linear, self.lower * factors, self.upper * factors)
 
     def part(self, variables: np.ndarray | slice) -> Problem:
         """Return the problem on some of its variables."""
         arrays = self.rows, self.linear, self.lower, self.upper
-        rows, linear, lower, upper = (array[variables] for array in arrays)
-        return replace(self, rows=rows, linear=linear, lower=lower, upper=upper)
+        return self._with(*(array[variables] for array in arrays))
+
+    def _with(self, *arrays: np.ndarray) -> Problem:
+        rows, linear, lower, upper = arrays
+        return Problem(rows, linear, lower, upper, self.n_groups, self.fill, self.twins, self.unit)
 
 
 @dataclass

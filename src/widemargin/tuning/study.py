@@ -1,4 +1,4 @@
-"""Cross-validation of one column of a grid: one kernel and epsilon, and many values of C.
+"""Cross-validation of one path of a grid: one kernel and epsilon, and ascending values of C.
 
 All folds solve on the same rows, with the held-out ones at weight 0, so their decision values are
 read from the solver's gradient and need no prediction.
@@ -31,15 +31,20 @@ from widemargin.solver import Settings
 from widemargin.tuning.fits import ClassifierFits, RegressorFits
 from widemargin.tuning.scoring import Answers, Scoring
 
-POLISHED_ROWS = 50  # so few give cells near-equal scores, and the choice must not rest on `tol`
-SQUARE_ROWS = 2048  # about the largest block that a solve works on
+# So few rows give the candidates nearly equal scores. They are solved to machine precision, so that
+# the choice does not rest on `tol`.
+POLISHED_SEARCH_ROWS = 50
+# From this many rows for each class, the pairs of classes share kernel values among themselves.
+ROWS_PER_CLASS = 100
+# One fold at one C keeps up to this many bytes for each variable.
+BYTES_PER_VARIABLE = 40
 
 Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass
 class Scores:
-    """What a column has yielded, for the values of C that it reached on every fold."""
+    """What a path has yielded, for the values of C that it reached on every fold."""
 
     values: np.ndarray  # (Cs, folds, test and perhaps train, metrics)
     exact: np.ndarray  # (Cs,)
@@ -73,15 +78,18 @@ class Study:
         )
 
     def bytes_per_solution(self) -> int:
-        """The most that one fold at one C keeps: some numbers for each variable of each problem."""
-        return 32 * self.data.n_rows * (1 if self.classes is None else len(self.classes) - 1)
+        """The most that one fold at one C keeps."""
+        per_row = 2 if self.classes is None else len(self.classes) - 1
+        return BYTES_PER_VARIABLE * per_row * self.data.n_rows
 
-    def kernel_bytes(self, template: Any, cache_bytes: float) -> int:
-        """The kernel values that one call of `evaluate` holds: a square, or the whole matrix."""
-        n_rows, square = self.data.n_rows, 8 * min(self.data.n_rows, SQUARE_ROWS) ** 2
-        if n_rows <= SQUARE_ROWS or 8 * n_rows**2 > cache_bytes:
-            return square
-        return max(square, stored_bytes(self.data.engine(_kernel(template), True), cache_bytes))
+    def kernel_bytes(self, template: Any, settings: Settings) -> int:
+        """The kernel values that one call of `evaluate` holds: a Gram block, or the matrix."""
+        n_rows, size = self.data.n_rows, settings.heuristics.whole_set_up_to
+        block = 8 * min(n_rows, size) ** 2
+        if n_rows <= size or 8 * n_rows**2 > settings.cache_bytes:
+            return block
+        engine = self.data.engine(_kernel(template), True)
+        return max(block, stored_bytes(engine, settings.cache_bytes))
 
     def evaluate(
         self,
@@ -99,23 +107,23 @@ class Study:
         engine = large_columns.engine_for(self.data, kernel, total, unit, settings.tol)
         diagnosis.refuse_overflow(engine, kernel)
         sample = Sample(engine, self.targets, None)
-        settings = replace(settings, polish=len(sample.rows) <= POLISHED_ROWS)
+        settings = replace(settings, polish=len(sample.rows) <= POLISHED_SEARCH_ROWS)
         weights = np.array([sample.merge(self._training_weights(template, f)) for f in folds])
         fits = self._fit(template, engine, sample, weights, Cs, settings)
         values = np.empty((fits.reached, len(folds), 1 + with_train, len(scoring.names)))
-        for line, fold in enumerate(folds):
+        for position, fold in enumerate(folds):
             train, test = self.splits[fold]
             for side, rows in enumerate((test, train)[: 1 + with_train]):
                 X = cache(partial(self._features, template, rows, train))
                 counts = None if self.weights is None else self.weights[rows]
                 firsts, targets = sample.firsts(rows), self.targets[rows]
-                for step in range(fits.reached):
+                for c in range(fits.reached):
                     answers = Answers(
-                        partial(fits.predict, line, step, firsts),
-                        partial(fits.decide, line, step, firsts),
-                        partial(self._refit, template, Cs[step], train),
+                        partial(fits.predict, position, c, firsts),
+                        partial(fits.decide, position, c, firsts),
+                        partial(self._refit, template, Cs[c], train),
                     )
-                    values[step, line, side] = scoring(answers, X, targets, counts, self.classes)
+                    values[c, position, side] = scoring(answers, X, targets, counts, self.classes)
         return Scores(values, fits.exact[: fits.reached], fits.effort)
 
     def _fit(
@@ -130,8 +138,8 @@ class Study:
         if self.classes is None:
             engine = stored_if_cheaper(engine, settings.cache_bytes)
             return RegressorFits(engine, sample, weights, Cs, template.epsilon, settings)
-        if len(self.classes) == 2 or len(sample.rows) < 100 * len(self.classes):
-            engine = stored_if_cheaper(engine, settings.cache_bytes)  # else pairs have own squares
+        if len(self.classes) == 2 or len(sample.rows) < ROWS_PER_CLASS * len(self.classes):
+            engine = stored_if_cheaper(engine, settings.cache_bytes)
         return ClassifierFits(engine, sample, weights, Cs, len(self.classes), settings)
 
     def _training_weights(self, template: Any, fold: int) -> np.ndarray:

@@ -103,7 +103,7 @@ def probabilities(machine: Any, values: Tensor) -> Tensor:
     present = np.unique(pairs.class_pairs(n_classes)[:, used])
     toward_first = -values if n_classes == 2 else values.take(used)
     chances = 1 / (1 + xp.exp(machine.probA_[used] * toward_first + machine.probB_[used]))
-    chances = xp.clip(chances, pairs.LEAST_CHANCE, 1 - pairs.LEAST_CHANCE)
+    chances = xp.clip(chances, pairs.LEAST_PROBABILITY, 1 - pairs.LEAST_PROBABILITY)
     if len(present) == 2:
         coupled = xp.hstack([chances, 1 - chances])
     else:

@@ -1,0 +1,73 @@
+"""One call of `fit`: what its problems have in common, and the function that they add up to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.engines import Data, Engine
+from widemargin.estimators.outputs import Outputs
+from widemargin.estimators.sample import Sample
+from widemargin.expansion import Expansion
+from widemargin.kernels import Kernel
+from widemargin.runtime import Watch
+from widemargin.solver import (
+    Problem,
+    Settings,
+)
+
+# Up to this many rows, reaching machine precision costs less than checking the input did.
+POLISHED_ROWS = 300
+
+
+@dataclass
+class Fit:
+    """The checked input of one fit, and how to solve it."""
+
+    data: Data
+    kernel: Any
+    engine: Engine
+    sample: Sample
+    settings: Settings
+    previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
+
+    def __post_init__(self) -> None:
+        self.settings.polish = len(self.sample.rows) <= POLISHED_ROWS
+
+    def on(self, sample: Sample, watch: Watch) -> Fit:
+        """Return the same fit on other rows of the data, and under another clock."""
+        return replace(self, sample=sample, settings=replace(self.settings, watch=watch))
+
+    def guess(self, output: int, problem: Problem) -> np.ndarray | None:
+        """Return the previous coefficients of one output, for the variables of `problem`."""
+        if self.previous is None or output >= self.previous[1].shape[1]:
+            return None
+        support, matrix = self.previous
+        span = slice(*matrix.indptr[output : output + 2])
+        rows, n_rows = support[matrix.indices[span]], self.engine.n_rows
+        by_row = np.bincount(rows, matrix.data[span], n_rows)[:n_rows]
+        return self.sample.merge(by_row)[problem.rows]
+
+    def expansion(self, outputs: Outputs, support: np.ndarray) -> Expansion:
+        """Return the outputs as one function, whose centres are the data rows `support`."""
+        position = np.empty(self.data.n_rows, np.intp)
+        position[support] = np.arange(len(support))
+        indptr = np.zeros(len(outputs.counts) + 1, np.intp)
+        outputs.counts.cumsum(out=indptr[1:])
+        columns = outputs.coefficients, position[outputs.rows], indptr
+        coefficients = sp.csc_array(columns, (len(support), len(outputs.counts)))
+        coefficients.sort_indices()
+
+        centres = support if isinstance(self.kernel, str) else self.data.take(support)
+        if isinstance(self.kernel, Kernel):
+            centres = centres.astype(np.float64, copy=False)
+        expansion = Expansion(self.kernel, centres, coefficients, outputs.intercepts.copy())
+        if self.engine.origin is not None and len(support):
+            # A linear kernel was solved about another origin, which the intercept takes up.
+            shifted, amounts = self.engine.origin
+            origin = sp.csr_array((amounts, shifted, [0, len(shifted)]), (1, centres.shape[1]))
+            expansion.intercept[:] -= expansion.weights(origin)[:, 0]
+        return expansion
