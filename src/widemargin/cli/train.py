@@ -47,7 +47,9 @@ def train(
     ] = None,
     column: Annotated[
         list[str] | None,
-        _option("Treat a column as number, category, date, text, id or ignore.", "NAME=KIND"),
+        _option(
+            "Treat a column as number, category, date, text, sequence, id or ignore.", "NAME=KIND"
+        ),
     ] = None,
     scale: Annotated[
         Literal["auto", "standard", "log", "range", "shared", "none"],

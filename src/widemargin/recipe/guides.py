@@ -68,7 +68,7 @@ def suspects(problem: Problem) -> list[Suspect]:
     found = []
     for column in problem.schema.columns:
         name, kind = column.name, column.kind
-        if kind in ("text", "ignore") or (column.declared and kind != "date"):
+        if kind in ("text", "sequence", "ignore") or (column.declared and kind != "date"):
             continue
         series = problem.data[name]
         if kind in ("date", "number") or series.floats is not None:

@@ -20,7 +20,9 @@ def predict_batches(
     screen = Screen(model.parts_.profile, model.encoder)
     n_rows = 0
     for batch, following in pairwise(chain(batches, [None])):
-        data = model.as_written(batch.rows if isinstance(batch, tuple) else batch)
+        data = model.as_written(
+            batch[0] if hasattr(batch, "labels") and isinstance(batch, tuple) else batch
+        )
         rows = model.schema.read(data)
         screen.add(rows)
         if following is None and model.check_input:

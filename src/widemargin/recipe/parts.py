@@ -176,7 +176,9 @@ class Parts(Record):
             return "its columns do not give the features that its estimator takes"
         kinds = {column.name: column.kind for column in schema.columns}
         for words in self.encoder.vocabularies:
-            if kinds.get(words.column) != ("text" if words.is_text else "category"):
+            if kinds.get(words.column) not in (
+                ("text", "sequence") if words.is_text else ["category"]
+            ):
                 return "it has words for a column that holds none"
         if self.profile and not self.profile.fits(self.encoder):
             return "its profile is of other columns"

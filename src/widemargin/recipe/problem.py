@@ -57,12 +57,12 @@ class Problem:
     def used_columns(self) -> list[Column]:
         """The columns of a table that give features."""
         columns = self.schema.columns
-        return [each for each in columns if each.width or each.kind in ("category", "text")]
+        return [each for each in columns if each.width or each.has_terms or each.kind == "category"]
 
     @property
     def text_is_optional(self) -> bool:
         """Whether there is free text, and something else to learn from too."""
-        return len({column.kind == "text" for column in self.used_columns}) == 2
+        return len({column.has_terms for column in self.used_columns}) == 2
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray:
         """The weights of some rows, which are 1 unless the caller gave any."""

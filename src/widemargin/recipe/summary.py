@@ -103,8 +103,9 @@ def _action(column: Column, terms: list[str] | None) -> str:
         return "not used, but copied to predictions"
     if column.kind == "ignore":
         return "not used"
+    pieces = "words" if column.kind == "text" else "pieces"
     if terms is None:
-        return "not used: its words did not help in validation"
-    if column.kind == "text":
-        return f"used as {len(terms):,} weighted words"
+        return f"not used: its {pieces} did not help in validation"
+    if column.has_terms:
+        return f"used as {len(terms):,} weighted {pieces}"
     return f"used as {len(terms):,} indicators" + (", one for missing" if "" in terms else "")

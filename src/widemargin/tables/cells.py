@@ -6,6 +6,7 @@ it. Whatever is worked out from a cell is worked out once for each distinct valu
 
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -19,6 +20,8 @@ Result = TypeVar("Result")
 
 # Up to this many cells, a dictionary finds the distinct ones sooner than sorting does.
 FEW_CELLS = 32
+# These are what programs write for a missing number or date. `spelling` knows many more.
+USUAL_GAPS = ("NA", "N/A", "#N/A", "NULL", "null", "?", "\\N")
 
 
 @dataclass(frozen=True)
@@ -182,12 +185,28 @@ class Cells:
         """The cells as floats if each is typed so or written as programs write, and else None."""
         if self.dtype_kind == "M":
             return None
+        if self._is_arrow:
+            return _cast(self.data, "float64")
         try:
-            if self._is_arrow:
-                return self.data.cast("float64").to_numpy(zero_copy_only=False)
             return self.data.astype(np.float64, copy=False)
         except (ValueError, TypeError, OverflowError):
             return None
+
+    @cached_property
+    def comma_floats(self) -> np.ndarray | None:
+        """As `floats`, for a file's text that has decimal commas and no other marks."""
+        if not self._is_arrow or self.contains("."):
+            return None
+        import pyarrow.compute as pc
+
+        return _cast(pc.replace_substring(self.data, ",", "."), "float64")
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """The cells as times if each is typed so or is a file's text in ISO 8601, and else None."""
+        if self._is_arrow:
+            return _cast(self.data, "timestamp[us]")
+        return self.data if self.dtype_kind == "M" else None
 
     def contains(self, character: str) -> bool:
         """Return whether the text of any cell has this character."""
@@ -236,6 +255,19 @@ class Cells:
     @property
     def _is_arrow(self) -> bool:
         return not isinstance(self.data, np.ndarray)
+
+
+def _cast(texts: Any, kind: str) -> np.ndarray | None:
+    """Let Arrow convert a column of text, a hundred times as fast as parsing it here would."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(kind).to_numpy(zero_copy_only=False)
+    filled = pc.if_else(pc.is_in(texts, pa.array(USUAL_GAPS, texts.type)), None, texts)
+    with suppress(pa.ArrowInvalid):
+        return filled.cast(kind).to_numpy(zero_copy_only=False)
+    return None
 
 
 def factorise(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:

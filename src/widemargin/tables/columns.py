@@ -6,10 +6,16 @@ from widemargin.records import Record
 from widemargin.tables.dates import DateFormat, DatePart
 from widemargin.tables.numbers import NumberFormat
 from widemargin.tables.spelling import Spelling
+from widemargin.tables.terms import SequenceFormat
 
-Kind = Literal["number", "category", "date", "text", "id", "ignore"]
+Kind = Literal["number", "category", "date", "text", "sequence", "id", "ignore"]
 
-_FORMATS = {"number": NumberFormat, "date": DateFormat, "category": Spelling}
+_FORMATS = {
+    "number": NumberFormat,
+    "date": DateFormat,
+    "category": Spelling,
+    "sequence": SequenceFormat,
+}
 
 
 class Column(Record):
@@ -18,11 +24,11 @@ class Column(Record):
     Attributes
     ----------
     name : str
-    kind : {"number", "category", "date", "text", "id", "ignore"}
+    kind : {"number", "category", "date", "text", "sequence", "id", "ignore"}
     note : str
         Why it is of that kind, where that is not obvious.
-    format : NumberFormat, DateFormat, Spelling or None
-        How the cells of a number, a date or a category are read.
+    format : NumberFormat, DateFormat, Spelling, SequenceFormat or None
+        How the cells of a number, a date, a category or a sequence are read.
     declared : bool
         Whether the user gave the kind. Cells that are not of that kind then count as missing.
     parts : list of {"time", "year", "week", "day"}
@@ -32,7 +38,7 @@ class Column(Record):
     name: str
     kind: Kind
     note: str = ""
-    format: NumberFormat | DateFormat | Spelling | None = None
+    format: NumberFormat | DateFormat | Spelling | SequenceFormat | None = None
     declared: bool = False
     parts: list[DatePart] = []  # noqa: RUF012 (A record copies an empty default.)
 
@@ -44,6 +50,11 @@ class Column(Record):
     def is_used(self) -> bool:
         """Whether later tables must have it."""
         return self.kind not in ("id", "ignore")
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether a cell is split into several terms, which are kept only if they help."""
+        return self.kind in ("text", "sequence")
 
     @property
     def unit(self) -> str:

@@ -118,7 +118,7 @@ class DateFormat(Record, tag="date"):
     def infer(cls, cells: Cells, placeholders: list[str] | None = None) -> "DateFormat":
         """Learn a column's format."""
         form = cls(None, date.today().year - 50, placeholders or [])
-        if cells.dtype_kind != "M":
+        if cells.times is None:
             form.day_first = form._order(cells)
             stamps = filter(None, cells.parsed(parse_stamp))
             if short := {stamp.year for stamp in stamps if stamp.year < 100}:
@@ -133,8 +133,8 @@ class DateFormat(Record, tag="date"):
 
     def read(self, cells: Cells) -> np.ndarray:
         """Return the cells as days: NaN where missing, and infinite where they are no date."""
-        if cells.dtype_kind == "M":
-            return (cells.data - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        if cells.times is not None:
+            return (cells.times - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         day_first = self._order(cells)
         pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
         days = [self._days(stamp, day_first) if stamp else self._gap(cell) for cell, stamp in pairs]

@@ -22,7 +22,7 @@ DENSE_TERMS = 200
 
 
 class Vocabulary(Record):
-    """One feature for each level of a category, or for each word of a text.
+    """One feature for each level of a category, or for each term of a text or sequence.
 
     A category's row has a 1 at its level, or no 1 if the level is rare or new. A text's row holds
     its words' inverse document frequencies, scaled to length 1.
@@ -152,7 +152,7 @@ class Encoder(Record):
         vocabularies = [
             Vocabulary.fit(column.name, rows.words[column.name], mark_new)
             for column in schema.columns
-            if column.kind == "category" or (column.kind == "text" and use_text)
+            if column.kind == "category" or (column.has_terms and use_text)
         ]
         scaling = Scaling.fit(numbers, method, shift_matters=shift_matters)
         return cls(fill, flagged, scaling, vocabularies)

@@ -14,8 +14,9 @@ from widemargin.tables.cells import Cells, Mark, as_text
 from widemargin.tables.columns import Column, Kind
 from widemargin.tables.dates import DateFormat, parse_stamp, useful_parts
 from widemargin.tables.names import listed, quoted
-from widemargin.tables.numbers import CLOCK, NumberFormat, parse_numeral
+from widemargin.tables.numbers import CLOCK, NumberFormat, are_bare_numbers, parse_numeral
 from widemargin.tables.spelling import Spelling, is_missing
+from widemargin.tables.terms import SequenceFormat
 
 # A column with no more values than this is a fine category, whatever its cells look like.
 FEW_VALUES = 10
@@ -26,12 +27,14 @@ MAX_PLACEHOLDERS = 3
 MAX_UNITS = 3
 # Numbers with this share of codes such as "PC 17599" among them are codes too.
 CODE_SHARE = 0.1
-# Whether a column may hold dates is judged on this many cells, since parsing them is slow.
-DATE_SAMPLE = 200
+# Whether a column may hold dates or sequences is judged on this many cells.
+SAMPLE_CELLS = 200
 
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _CODE = re.compile(r"[A-Z].*[0-9].*")
 _NOT_A_WORD = re.compile(r"[0-9]|^[-+]?(inf|infinity|∞)$", re.I)
+_SEQUENCE = re.compile(r"[A-Z0-9*._-]{5,}|[a-z*._-]{20,}|[ACGTUNacgtun-]{8,}")
+_SERIAL_NUMBER = re.compile(r"[0-9]{3}")
 _VERSION = re.compile(r"\d\d?\.\d\d?\.\d\d")
 
 
@@ -47,7 +50,7 @@ def describe(cells: Cells, kind: Kind | None, *, first: bool, mark: Mark | None)
         return Column(cells.name, "ignore", "its cells are not plain values")
     if kind:
         return _declared(cells, kind, mark)
-    if cells.dtype_kind == "M" and len(np.unique(cells.data)) > 1:
+    if cells.times is not None and len(np.unique(cells.times)) > 1:
         return _column(cells, "date", mark)
     if _are_plain_numbers(cells):
         return _describe_numbers(cells, first, mark)
@@ -56,10 +59,10 @@ def describe(cells: Cells, kind: Kind | None, *, first: bool, mark: Mark | None)
 
 def holds_dates(cells: Cells) -> bool:
     """Return whether most cells are dates. Bare numbers count only in a column named "date"."""
-    if cells.dtype_kind == "M":
+    if cells.times is not None:
         return True
     present = [cell for cell in cells.distinct[0] if _NOT_A_WORD.search(as_text(cell))]
-    sample = present[:: 1 + len(present) // DATE_SAMPLE]
+    sample = present[:: 1 + len(present) // SAMPLE_CELLS]
     dated = [cell for cell in sample if parse_stamp(cell)]
     numerals = [parse_numeral(cell) for cell in sample]
     if all(numeral and numeral.unit == CLOCK for numeral in numerals):
@@ -84,6 +87,9 @@ def _column(
     if kind == "date":
         form = DateFormat.infer(cells, words)
         return Column(cells.name, kind, note, form, parts=useful_parts(form.read(cells)))
+    if kind == "sequence":
+        texts = {text for text in cells.parsed(as_text) if not is_missing(text)}
+        return Column(cells.name, kind, note, SequenceFormat.infer(texts))
     return Column(cells.name, kind, note, Spelling.infer(cells) if kind == "category" else None)
 
 
@@ -105,7 +111,7 @@ def _are_plain_numbers(cells: Cells) -> bool:
     """Return whether the cells are numbers as programs write them, which is quick to see."""
     if cells.categorical or cells.holds_booleans or _DATE_NAME.search(cells.name):
         return False
-    return cells.floats is not None
+    return are_bare_numbers(cells)
 
 
 def _describe_numbers(cells: Cells, first: bool, mark: Mark | None) -> Column:
@@ -158,14 +164,29 @@ def _describe_others(cells: Cells, first: bool, mark: Mark | None) -> Column:
 
 
 def _describe_words(cells: Cells, present: dict[str, int], n_distinct: int) -> Column | None:
-    """Return the column as free text or as an id, unless it is a category."""
+    """Return the column as free text, sequences or an id, unless it is a category."""
     mostly_differ = n_distinct > max(len(cells) / 2, 2 * FEW_VALUES)
     spaces = np.average([text.count(" ") for text in present], weights=list(present.values()))
     if spaces >= 1.5 and (mostly_differ or n_distinct > 10 * FEW_VALUES):
         return Column(cells.name, "text")
+    if mostly_differ and _are_sequences(list(present)):
+        return _column(cells, "sequence", None)
     if mostly_differ:
         return Column(cells.name, "id", "most values differ, and they are not numbers")
     return None
+
+
+def _are_sequences(texts: list[str]) -> bool:
+    """Return whether these are strings of letters such as DNA, or codes that letters tell apart.
+
+    A serial number, a hash and a name are ids. In a sorted file they would give the target away.
+    """
+    sample = texts[:: 1 + len(texts) // SAMPLE_CELLS]
+    if np.mean([bool(_SEQUENCE.fullmatch(text)) for text in sample]) < 0.9:
+        return False
+    if any(map(_SERIAL_NUMBER.search, sample)):
+        return False
+    return len({re.sub("[0-9]", "", text) for text in sample}) > 2 * FEW_VALUES
 
 
 def _useless(cells: Cells, n_distinct: int, n_present: int) -> Column | None:

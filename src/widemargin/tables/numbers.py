@@ -94,6 +94,11 @@ def parse_numeral(cell: Any) -> Numeral | None:
     return Numeral(with_point, with_comma, (parts["currency"] or "") + (parts["unit"] or ""))
 
 
+def are_bare_numbers(cells: Cells) -> bool:
+    """Return whether the cells are numbers with at most a decimal mark, which is quick to see."""
+    return cells.floats is not None or cells.comma_floats is not None
+
+
 def shown_mark(cells: Cells) -> Mark | None:
     """Return the decimal mark that most of the cells with only one reading need, if any do."""
     if not (cells.contains(".") or cells.contains(",")):
@@ -137,7 +142,7 @@ class NumberFormat(Record, tag="number"):
     ) -> "NumberFormat":
         """Learn a column's format. Its own cells settle the mark before the table's others do."""
         mark = cells.notation.decimal or shown_mark(cells) or table_mark or _unshown_mark(cells)
-        form = cls(mark, "" if cells.floats is not None else _main_unit(cells), placeholders or [])
+        form = cls(mark, "" if are_bare_numbers(cells) else _main_unit(cells), placeholders or [])
         values = form.read(cells)
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
         if len(sizes):
@@ -148,11 +153,8 @@ class NumberFormat(Record, tag="number"):
 
     def read(self, cells: Cells) -> np.ndarray:
         """Return the cells as floats: NaN where missing, and infinite where they are no number."""
-        floats = cells.floats
-        if floats is not None and self.unit != "%":
-            mark = cells.notation.decimal or self.decimal
-            if mark == "." or not cells.contains("."):
-                return floats
+        if self.unit != "%" and (plain := self._read_plain(cells)) is not None:
+            return plain
         numerals = cells.parsed(parse_numeral)
         mark = self._mark(cells)
         values = np.array([numeral.value(mark) if numeral else math.nan for numeral in numerals])
@@ -162,6 +164,13 @@ class NumberFormat(Record, tag="number"):
         for at in np.flatnonzero(np.isnan(values)):
             values[at] = self._word_value(as_text(cells.distinct[0][at]))
         return cells.spread(values)
+
+    def _read_plain(self, cells: Cells) -> np.ndarray | None:
+        """Return the numbers if a program wrote them all with the known mark, as is usual."""
+        mark = cells.notation.decimal or self.decimal
+        if cells.floats is not None and (mark == "." or not cells.contains(".")):
+            return cells.floats
+        return cells.comma_floats if mark == "," else None
 
     def _mark(self, cells: Cells) -> Mark:
         """Return the mark for the cells that have two readings."""

@@ -1,6 +1,6 @@
 """A table's schema: what training found its columns to be, by which every later table is read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -20,7 +20,7 @@ from widemargin.tables.numbers import FIRST_CELLS, NumberFormat, shown_mark
 from widemargin.tables.rows import Rows, Texts, Words
 from widemargin.tables.spelling import Spelling, is_missing
 from widemargin.tables.table import Table
-from widemargin.tables.terms import split_words
+from widemargin.tables.terms import SequenceFormat, split_words
 
 
 class Schema(Record, tag="table"):
@@ -82,10 +82,10 @@ class Schema(Record, tag="table"):
         return {name: table[theirs] for name, theirs in zip(used, found, strict=True)}
 
     def ids(self, X: Any) -> list[Cells]:
-        """Return those of the id columns that `X` has."""
+        """Return the columns of `X` that tell its rows apart: the ids, and any sequences."""
         table = self._as_table(X)
         found = match_columns(self.names, table.columns)
-        ids = [column.name for column in self.columns if column.kind == "id"]
+        ids = [column.name for column in self.columns if column.kind in ("id", "sequence")]
         return [table[found[name]] for name in ids if name in found]
 
     def read(self, X: Any, strict: bool = False) -> Rows:
@@ -107,7 +107,9 @@ class Schema(Record, tag="table"):
             if isinstance(column.format, Spelling):
                 words[column.name] = Words(*column.format.read(cells))
             elif column.format is None:
-                words[column.name] = _read_text(cells)
+                words[column.name] = _read_text(cells, split_words)
+            elif isinstance(column.format, SequenceFormat):
+                words[column.name] = _read_text(cells, column.format.split)
             else:
                 values = column.format.read(cells)
                 wrong = np.isinf(values)
@@ -165,9 +167,9 @@ def _table_mark(table: Table) -> Mark | None:
     return None if votes == 0 else "." if votes > 0 else ","
 
 
-def _read_text(cells: Cells) -> Words:
+def _read_text(cells: Cells, split: Callable[[str], list[str]]) -> Words:
     texts = ["" if is_missing(text) else text for text in cells.parsed(as_text)]
-    return Words(texts, cells.distinct[1], Texts(texts, split_words))
+    return Words(texts, cells.distinct[1], Texts(texts, split))
 
 
 def _stray_cell(column: Column, cells: Cells, position: int) -> ValueError:

@@ -36,12 +36,14 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     """Turn a table as it is into features, as `widemargin.train` does.
 
     Numbers are scaled, and their gaps filled and flagged. Categories become indicators, dates the
-    time and its cycles, and free text tf-idf weights. Ids and constant columns are left out.
+    time and its cycles, and free text and sequences tf-idf weights. Ids and constant columns are
+    left out.
 
     Parameters
     ----------
     columns : dict, default=None
-        The kind of some columns: "number", "category", "date", "text", "id" or "ignore".
+        The kind of some columns: "number", "category", "date", "text", "sequence", "id" or
+        "ignore".
     scale : {"standard", "log", "range", "shared", "none"}, default="standard"
         How numbers are scaled. "range" is [-1, 1].
     decimal : {".", ","}, default=None

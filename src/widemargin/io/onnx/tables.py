@@ -50,6 +50,8 @@ def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
 
 
 def _declare_column(column: Column) -> Any:
+    if column.kind == "sequence":
+        raise ValueError(f"ONNX has no way to split the sequences of column {column.name!r}.")
     if column.kind in ("category", "text"):
         return declare(column.name, object, ["rows", 1], f"A {column.kind}, or '' if missing.")
     if column.kind == "date":
