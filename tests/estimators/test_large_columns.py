@@ -120,3 +120,15 @@ def test_files_and_conversions_keep_the_function(kind, store, tmp_path):
     for name in "support_vectors_", "dual_coef_":
         np.testing.assert_array_equal(*(reference.dense(getattr(m, name)) for m in (loaded, model)))
     np.testing.assert_allclose(values(wm.io.to_sklearn(model), X), values(model, X), atol=1e-4)
+
+
+@pytest.mark.parametrize(("search", "kind"), [(wm.SVCCV, wm.SVC), (wm.SVRCV, wm.SVR)])
+@pytest.mark.parametrize("columns", ["timestamp", "two"])
+@pytest.mark.parametrize("Cs", [None, [0.01, 1, 10]])
+def test_a_search_scores_as_on_scaled_columns(search, kind, columns, Cs):
+    X, y = draw(kind, 150)
+    large = COLUMNS[columns](X, lambda scale: scale)
+    scaled = COLUMNS[columns](X, lambda _: 1)
+    found, expected = (search(Cs, cv=3, kernel="linear").fit(rows, y) for rows in (large, scaled))
+    assert found.best_score_ == pytest.approx(expected.best_score_, abs=0.02)
+    assert found.score(large, y) == pytest.approx(expected.score(scaled, y), abs=0.02)

@@ -13,8 +13,14 @@ from widemargin.runtime import clock
 SECONDS_PER_VALUE = 1e-6
 
 
+def advance(seconds):
+    """Move the stopped clock on."""
+    clock.lost -= seconds
+    clock.stopped_at += seconds
+
+
 def slow_kernel(A, B):
-    clock.stopped_at += SECONDS_PER_VALUE * len(A) * len(B)
+    advance(SECONDS_PER_VALUE * len(A) * len(B))
     return rbf_kernel(A, B, gamma=0.1)
 
 
@@ -33,7 +39,7 @@ class SlowToRead:
         self.X = X
 
     def __array__(self, dtype=None, copy=None):
-        clock.stopped_at += 1
+        advance(1)
         return self.X
 
 
@@ -56,15 +62,16 @@ def test_with_time_to_finish_nothing_changes(kind):
 
 @pytest.mark.parametrize("kind", [wm.SVC, wm.NuSVC, wm.LandmarkSVC])
 @pytest.mark.parametrize(("n_rows", "share"), [(210, 0.7), (2500, 0.45), (2500, 0.7)])
-def test_every_class_is_predicted_as_well_as_by_a_subsample(kind, n_rows, share):
+def test_every_class_is_predicted_as_well_as_by_a_subsample(kind, n_rows, share, recwarn):
     X, y = ten_classes(n_rows)
     X_new, y_new = ten_classes(1000, seed=1)
     seconds = share * timed_fit(make(kind), X, y)
     subsample = make(kind)
     assert timed_fit(subsample, X[::7], y[::7]) < seconds
     model = make(kind, max_time=seconds)
-    with pytest.warns(ConvergenceWarning, match="max_time"):
-        timed_fit(model, X, y)
+    timed_fit(model, X, y)
+    assert ["max_time" in str(warning.message) for warning in recwarn] == [True] * model.fit_status_
+    assert model.fit_status_ or n_rows < 300, "only a tiny fit may outrun the clock"
     assert len(set(model.predict(X_new))) == 10
     assert model.score(X_new, y_new) > subsample.score(X_new, y_new) - 0.04
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
-from widemargin.solver import Problem, Settings, Solution, Solver, solve
-from widemargin.solver.few_support import solve_if_sparse
-from widemargin.solver.landmarks import Task, refit, solve_on_landmarks
-from widemargin.solver.landmarks.primal import Primal
+from widemargin.solver import Problem, Settings, Solver
+from widemargin.solver.landmarks.output import LandmarkSolver
+from widemargin.solver.landmarks.stages import Task
 
-SQUARES = 7  # float64 matrices of landmarks × landmarks that one problem holds at its peak
+# One problem holds this many float64 matrices of landmarks × landmarks at its peak.
+N_MATRICES = 7
 
 
 class _LandmarkSVM(BaseSVM):
@@ -39,51 +38,17 @@ class _LandmarkSVM(BaseSVM):
             del self._seed
 
     def _solver(self, fit: Fit, output: int) -> Solver:
-        """Fit one output: exactly if that needs few enough support vectors, else on landmarks.
+        def make_task(problem: Problem, settings: Settings) -> Task:
+            random = np.random.default_rng([self._seed, output])
+            guess = fit.guess(output, problem)
+            n_landmarks = int(self.n_landmarks)
+            return Task(fit.engine, problem, settings, n_landmarks, self._unit(fit), random, guess)
 
-        Its folds are then fitted in the same way, and on the same landmarks.
-        """
-        primal: Primal | None = None
-
-        def solver(problem: Problem, settings: Settings, warm: Solution | None) -> Solution:
-            nonlocal primal
-            if warm is None:
-                random = np.random.default_rng([self._seed, output])
-                guess, unit = fit.guess(output, problem), self._unit(fit)
-                task = Task(
-                    fit.engine, problem, settings, int(self.n_landmarks), unit, random, guess
-                )
-                if (solution := solve_if_sparse(task)) is not None:
-                    return solution
-                primal = solve_on_landmarks(task)
-                return _as_solution(primal, problem)
-            if primal is None:
-                return solve(fit.engine, problem, settings, warm=warm)
-            if not (problem.lower.any() and problem.upper.any()):  # the fold lacks a class
-                return warm
-            values, status = refit(primal, problem)
-            return replace(warm, kernel_sums=values, bias=0.0, status=status)
-
-        return solver
+        return LandmarkSolver(make_task)
 
     def _unit(self, fit: Fit) -> float:
         """Return how much the function should vary."""
         return 1.0
-
-
-def _as_solution(primal: Primal, problem: Problem) -> Solution:
-    """Return a function of landmarks as coefficients of the problem's variables."""
-    rows, bias = problem.rows, float(primal.point[0])
-    variable_of_row = np.empty(rows.max() + 1, np.intp)
-    variable_of_row[rows] = np.arange(len(rows))
-    coefficients = np.zeros(len(rows))
-    coefficients[variable_of_row[primal.basis.landmarks]] = primal.basis.coefficients(primal.point)
-    if len(primal.variables) == len(rows):
-        values = -problem.linear - primal.variables.residual
-    else:  # a limit ended the fit on a subsample
-        values = primal.basis.values(rows, primal.point)
-    vectors = coefficients, values - bias, np.zeros(len(rows))
-    return Solution(rows, *vectors, bias, bias, 1.0, primal.gap, primal.steps, primal.status)
 
 
 class LandmarkSVC(_LandmarkSVM, _BaseSVC):
@@ -170,7 +135,7 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
         return formulations.c_svc(rows, signs)
 
     def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
-        each = 8 * SQUARES * min(int(self.n_landmarks), n_rows) ** 2
+        each = 8 * N_MATRICES * min(int(self.n_landmarks), n_rows) ** 2
         fitting = max(int(fit.settings.cache_bytes / each), 1)
         return min(super()._pairs_at_once(fit, n_rows), fitting)
 

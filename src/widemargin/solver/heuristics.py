@@ -46,6 +46,10 @@ class Heuristics:
     primal_start_from: float = 5000
     # The primal start also needs this many variables for each dimension of the rows.
     primal_rows_per_rank: float = 100
+    # With this many support vectors to come, a kernel of low numerical rank starts from the primal.
+    low_rank_start_from: float = 50_000
+    # It needs this many support vectors for each landmark, since it passes over those many times.
+    support_per_rank: int = 80
     # From this size, solving a subsample first costs less than it saves.
     subsample_start_from: float = 6000
     # If more than this share of the subsample's support vectors is free, a row inside its margin

@@ -92,6 +92,7 @@ class Route(StrEnum):
     BATCH = "batch"
     CLASS_BLOCKS = "stored class blocks"
     PRIMAL_START = "primal start"
+    LOW_RANK_START = "low-rank start"
     SUBSAMPLE_START = "subsample start"
     WARM_START = "warm start"
     WHOLE_SET = "whole active set"

@@ -82,13 +82,18 @@ class ProblemSubsampler:
             shares = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)
             weights = np.bincount(self._row_of_variable, shares)
         else:
-            weights = np.bincount(self._row_of_variable, upper - lower) > 0
+            weights = np.sign(np.bincount(self._row_of_variable, upper - lower))
         self.n_rows = int(np.count_nonzero(weights))
         self._rows = Subsampler(weights, random)
 
     def is_whole(self, size: int) -> bool:
         """Tell whether `size` rows are half the problem or more, and so not worth taking apart."""
         return 2 * size >= self.n_rows
+
+    def rows(self, size: int) -> np.ndarray:
+        """Return `size` of the problem's data rows."""
+        first_variables = self._row_of_variable.searchsorted(self._rows.take(size))
+        return self.problem.rows[first_variables]
 
     def take(self, size: int, reweighted: bool = True) -> Problem:
         """Return the problem on `size` rows, or the problem itself if `is_whole`.

@@ -1,28 +1,37 @@
 import numpy as np
+import pytest
 
 from widemargin.engines import LocalData
 from widemargin.estimators.formulations import c_svc
 from widemargin.kernels import RBF
+from widemargin.runtime import single_threaded_blas
 from widemargin.solver import Settings, Status
-from widemargin.solver.landmarks import Task, solve_on_landmarks
-from widemargin.solver.landmarks.hessian import Hessian
+from widemargin.solver.landmarks.basis import Basis
+from widemargin.solver.landmarks.primal import Primal
 
 
-def test_the_hessian_holds_only_rows_that_are_in_play(monkeypatch):
-    random, update, sizes = np.random.default_rng(0), Hessian.update, set()
+class WatchedPrimal(Primal):
+    """Checks at each step that the Hessian holds just the variables that are marked as in it."""
+
+    fewest_active = np.inf
+
+    def _newton_direction(self, active):
+        result = super()._newton_direction(active)
+        self.fewest_active = min(self.fewest_active, len(active))
+        # Feature 0 is the constant, so this entry is the sum of their spans.
+        expected = active.span[active.in_hessian].sum()
+        assert self.hessian.gram[0, 0] == pytest.approx(expected, abs=1e-6)
+        return result
+
+
+def test_shrinking_loses_no_variable_of_the_hessian():
+    random = np.random.default_rng(0)
     X = random.normal(size=(20_000, 6))
     signs = np.sign(np.sin(2 * X[:, 0]) + X[:, 1] + 0.1 * random.normal(size=len(X)))
-
-    def checked(hessian, variables, width):
-        update(hessian, variables, width)
-        sizes.add(len(variables))
-        # Feature 0 is the constant, so this entry is the weight of all the rows that are counted.
-        counted = variables.span[variables.curved].sum()
-        np.testing.assert_allclose(hessian.gram[0, 0], counted, atol=1e-6)
-
-    monkeypatch.setattr(Hessian, "update", checked)
-    problem = c_svc(np.arange(len(X)), signs).scaled(100.0)
-    engine = LocalData(X).engine(RBF(0.2))
-    primal = solve_on_landmarks(Task(engine, problem, Settings(tol=1e-5), 200, 1.0, random))
+    basis = Basis(LocalData(X).engine(RBF(0.2)), np.arange(200))
+    primal = WatchedPrimal(basis, 1.0, Settings(tol=1e-5))
+    with single_threaded_blas():
+        primal.load(c_svc(np.arange(len(X)), signs).scaled(100.0))
+        primal.converge()
     assert primal.status is Status.CONVERGED
-    assert min(sizes) < 1000, "no variables were set aside"
+    assert primal.fewest_active < len(X) / 10

@@ -1,11 +1,20 @@
 import numpy as np
 
-from widemargin.solver.landmarks.selection import draw
+from widemargin.engines import LocalData
+from widemargin.estimators.formulations import epsilon_svr
+from widemargin.kernels import RBF
+from widemargin.solver import Settings
+from widemargin.solver.landmarks.basis import Basis
+from widemargin.solver.landmarks.primal import Primal
+from widemargin.solver.landmarks.selection import choose_landmarks
 
 
-def test_draws_follow_the_weights_and_never_repeat():
-    random, weights = np.random.default_rng(0), np.array([1.0, 0, 3, 6])
-    draws = np.array([draw(weights, 2, random) for _ in range(3000)])
-    np.testing.assert_allclose(np.bincount(draws[:, 0]) / 3000, weights / 10, atol=0.03)
-    assert (draws[:, 0] != draws[:, 1]).all()
-    assert sorted(draw(weights, 9, random)) == [0, 2, 3]
+def test_landmarks_go_where_the_function_is_wrong():
+    x = np.linspace(0, 20, 400)
+    bumps = np.exp(-4 * (x - 6) ** 2) - np.exp(-4 * (x - 15) ** 2)
+    basis = Basis(LocalData(x[:, None]).engine(RBF(4.0)), np.array([0, 399]))
+    primal = Primal(basis, 1.0, Settings())
+    primal.load(epsilon_svr(np.arange(400), bumps, 0.05))
+    primal.converge()
+    chosen = choose_landmarks(primal, 2, np.random.default_rng(0))
+    np.testing.assert_allclose(np.sort(x[chosen]), [6, 15], atol=0.5)

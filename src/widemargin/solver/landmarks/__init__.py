@@ -1,6 +1,10 @@
-"""The one problem, restricted to the functions that a limited number of landmarks span."""
+"""The SVM problem in the primal, over the functions that some chosen rows span.
 
-from widemargin.solver.landmarks.stages import refit, solve_on_landmarks
-from widemargin.solver.landmarks.task import Task
+The rows are called landmarks, as in the Nyström method, and the model is also known as a
+reduced-set SVM. The method follows Keerthi, Chapelle and DeCoste, "Building support vector machines
+with reduced classifier complexity" (2006): landmarks are added greedily, between Newton steps.
 
-__all__ = ["Task", "refit", "solve_on_landmarks"]
+`output` is the way in. `exact_first` tries the exact solver, `stages` grows the landmarks,
+`selection` chooses them, `basis` makes them orthonormal, and `primal` minimises over them, with its
+`loss` and its `hessian`.
+"""

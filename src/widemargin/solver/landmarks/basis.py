@@ -1,8 +1,9 @@
 """An orthonormal basis of the functions that some landmarks span.
 
-The functions are  f = Σⱼ βⱼ k(zⱼ, ·) + b  with Σβ = 0, as in an exact fit, so they are spanned by a
-constant and the differences k(zⱼ, ·) − k(z₀, ·). Gram-Schmidt turns those into *features*, in which
-‖f‖² is a plain sum of squares. Feature 0 is the constant. A *point* holds one weight per feature.
+The functions are  f = Σⱼ βⱼ k(zⱼ, ·) + bias  with Σβ = 0, as in an exact fit. So they are spanned
+by a constant and the differences k(zⱼ, ·) − k(z₀, ·). A pivoted Cholesky factorisation (Fine and
+Scheinberg, 2001) turns those into orthonormal Nyström *features*. Feature 0 is the constant. A
+function is then given by its *weights*, one for each feature, and ‖f‖² is their sum of squares.
 """
 
 from __future__ import annotations
@@ -12,17 +13,20 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from widemargin.engines import Engine, padded, staggered
+from widemargin.engines import Engine, staggered
 from widemargin.runtime import scratch
-from widemargin.solver.landmarks import dense
+from widemargin.solver.landmarks import linalg
 
-JITTER = 1e-12  # of the kernel's size, added to its diagonal: outweighs the rounding of any pivot
-TILE_ROWS = 512  # whose features are held at a time
-CENTRES = 1 << 15  # rows that one product takes as centres: a remote engine has to fetch them
+# This share of the kernel's magnitude is added to its diagonal, to outweigh a pivot's rounding.
+JITTER = 1e-12
+# Features are computed for this many rows at a time, so that they stay in the cache.
+BATCH_ROWS = 512
+# A product takes at most this many centres, since a remote engine has to fetch them.
+MOST_CENTRES = 1 << 15
 
 
-def merged(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add up the weights of neighbours that are the same row, and drop those of weight 0."""
+def merge_twins(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add up the weights of a row's two variables, and drop the rows of weight 0."""
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     if len(starts) < len(rows):
         rows = rows[starts]
@@ -32,102 +36,119 @@ def merged(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class Basis:
-    """Features of an engine's rows, computed when asked for and never kept.
+    """The features of an engine's rows. They are computed when asked for, and never kept.
 
-    A landmark is kept if the square of its new part is over `novelty` times the jitter.
+    A landmark is kept only if its pivot exceeds `least_pivot`, and twice the jitter.
     """
 
-    def __init__(self, engine: Engine, landmarks: np.ndarray, novelty: float = 2) -> None:
+    def __init__(self, engine: Engine, landmarks: np.ndarray, least_pivot: float = 0) -> None:
         self.engine = engine
         self.landmarks = landmarks[:1]
-        self.whitener = np.zeros((1, 1))  # lower triangular: features from kernel values
+        self.whitener = np.zeros((1, 1))  # This lower triangle maps kernel values to features.
         self.jitter = JITTER * (engine.magnitude or 1.0)
-        self.floor = novelty * self.jitter
+        self.least_pivot = max(least_pivot, 2 * self.jitter)
         self.extend(landmarks[1:])
 
     def __len__(self) -> int:
         return len(self.landmarks)
 
-    def coefficients(self, point: np.ndarray) -> np.ndarray:
-        """Return β."""
-        return point @ self.whitener
+    def coefficients(self, weights: np.ndarray) -> np.ndarray:
+        """Return the β of the function with these weights."""
+        return weights @ self.whitener
 
-    def values(self, rows: np.ndarray, point: np.ndarray, precise: bool = True) -> np.ndarray:
-        """Return f(rows). Neighbours that are the same row are evaluated once."""
-        new = np.diff(rows, prepend=-1) != 0
-        sums = self.engine.matvec(rows[new], self.landmarks, self.coefficients(point), precise)
-        return point[0] + (sums if len(sums) == len(rows) else sums[np.cumsum(new) - 1])
+    def values(self, rows: np.ndarray, weights: np.ndarray, float64: bool = True) -> np.ndarray:
+        """Return f(rows). A row's two variables share one evaluation."""
+        first = np.diff(rows, prepend=-1) != 0
+        sums = self.engine.matvec(rows[first], self.landmarks, self.coefficients(weights), float64)
+        return weights[0] + (sums if len(sums) == len(rows) else sums[np.cumsum(first) - 1])
 
-    def rough_error(self, point: np.ndarray) -> float:
-        """Bound the error of `values` in float32."""
-        if not self.engine.has_float32:
+    def error_bound(self, weights: np.ndarray, float64: bool) -> float:
+        """Bound the rounding error of `values`."""
+        if not (float64 or self.engine.has_float32):
             return np.inf
-        return self.engine.error_bound(False) * float(np.abs(self.coefficients(point)).sum())
+        return self.engine.error_bound(float64) * float(np.abs(self.coefficients(weights)).sum())
 
-    def kernel_sums(self, at: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return K[at, rows] @ weights."""
-        sums = np.zeros(len(at))
-        rows, weights = merged(rows, weights)
-        for start in range(0, len(rows), CENTRES):
-            span = slice(start, start + CENTRES)
-            sums += self.engine.matvec(at, rows[span], weights[span], True)
+    def kernel_sums(self, rows: np.ndarray, centres: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return K[rows, centres] @ b."""
+        sums = np.zeros(len(rows))
+        centres, b = merge_twins(centres, b)
+        for start in range(0, len(centres), MOST_CENTRES):
+            batch = slice(start, start + MOST_CENTRES)
+            sums += self.engine.matvec(rows, centres[batch], b[batch])
         return sums
 
-    def feature_sums(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the weighted sum of the rows' features."""
-        sums = self.whitener @ self.kernel_sums(self.landmarks, rows, weights)
-        sums[0] = weights.sum()
+    def feature_sums(self, rows: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return Σ bᵢ φ(rowᵢ), where φ gives a row's features."""
+        sums = self.whitener @ self.kernel_sums(self.landmarks, rows, b)
+        sums[0] = b.sum()
         return sums
 
-    def tiles(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield spans of `rows` with their features, one in each line, in reused memory."""
+    def features(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield batches of `rows` with their features, of shape (landmarks, batch), in a buffer."""
         self.engine.prefetch(rows, self.landmarks)
-        for start in range(0, len(rows), TILE_ROWS):
-            part = rows[start : start + TILE_ROWS]
-            values = scratch("landmark values", (len(self), staggered(len(part))), np.float64)
-            features = scratch("landmark features", (len(self), len(part)), np.float64)
-            self.engine.submatrix(self.landmarks, part, values)
-            dense.lower_product(self.whitener, values[:, : len(part)], features)
+        for start in range(0, len(rows), BATCH_ROWS):
+            batch = slice(start, start + BATCH_ROWS)
+            size = len(rows[batch])
+            buffer = scratch("landmark values", (len(self), staggered(size)), np.float64)
+            features = scratch("landmark features", (len(self), size), np.float64)
+            K = self.engine.submatrix(self.landmarks, rows[batch], buffer)
+            linalg.lower_product(self.whitener, K, features)
             features[0] = 1
-            yield slice(start, start + len(part)), features
+            yield batch, features
 
-    def kernel(self, centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return k(centre, row) − k(z₀, row), of shape (centres, rows)."""
-        values = np.empty((len(centres) + 1, padded(len(rows))))
-        self.engine.submatrix(np.append(centres, self.landmarks[0]), rows, values)
-        differences = values[:-1, : len(rows)]
-        differences -= values[-1, : len(rows)]
-        return differences
+    def approximate_product(self, rows: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return K[rows, rows] @ b by way of the landmarks, and a bound on each item's error.
 
-    def split(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Split the candidates' functions into parts within this basis and parts orthogonal to it.
+        The kernel must be positive definite, and Σb about 0. The part of K that the landmarks miss
+        is then positive definite too, so its entry (i, j) is at most rᵢ rⱼ, where r is the length
+        of the part of a row's function that lies outside the basis.
+        """
+        origin = self.landmarks[:1]
+        weights = self.feature_sums(rows, b)
+        sums = self.values(rows, weights)
+        sums += self.kernel_sums(origin, rows, b) - self.values(origin, weights)
 
-        Returns the points of the first, as columns, and the inner products of the second, in the
-        lower triangle.
+        squares = self.engine.diagonal(rows) + self.engine.diagonal(origin)
+        squares -= 2 * self.engine.matvec(rows, origin, np.ones(1))
+        at_origin = next(self.features(origin))[1].copy()
+        for batch, features in self.features(rows):
+            features -= at_origin
+            squares[batch] -= np.einsum("ij,ij->j", features, features)
+        lengths = np.sqrt(np.maximum(squares, 0) + self.jitter)
+        rounding = 2 * self.error_bound(weights, True) + 4 * self.engine.magnitude * abs(b.sum())
+        return sums, lengths * (lengths @ np.abs(b)) + rounding
+
+    def project(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Project the functions k(candidate, ·) − k(z₀, ·) onto this basis.
+
+        Return the weights of the projections, as columns, and the lower triangle of the Gram matrix
+        of what remains, which is the Schur complement.
         """
         rows = np.append(candidates, self.landmarks[0])
-        within = np.empty((len(self), len(rows)))
-        for span, features in self.tiles(rows):
-            within[:, span] = features
-        within = within[:, :-1] - within[:, -1:]
-        products = self.kernel(candidates, rows)
-        products = products[:, :-1] - products[:, -1:]
-        dense.add_gram(products, within.T, np.full(len(self), -1.0))
-        products[np.diag_indices(len(candidates))] += self.jitter
-        return within, products
+        features = np.empty((len(self), len(rows)))
+        for batch, values in self.features(rows):
+            features[:, batch] = values
+        projections = features[:, :-1] - features[:, -1:]
+        K = self.engine.submatrix(rows, rows)
+        schur = K[:-1, :-1] - K[-1:, :-1]
+        schur -= K[:-1, -1:] - K[-1, -1]
+        linalg.add_gram(schur, projections.T, np.full(len(self), -1.0))
+        schur[np.diag_indices(len(candidates))] += self.jitter
+        return projections, schur
 
     def extend(self, candidates: np.ndarray) -> None:
         """Add landmarks, except those that bring nothing new or would make ‖f‖² negative."""
         if len(candidates) == 0:
             return
-        within, products = self.split(candidates)
-        if products.diagonal().max() <= self.floor:
+        projections, schur = self.project(candidates)
+        if schur.diagonal().max() <= self.least_pivot:
             return
-        factor, order, rank, _ = lapack.dpstrf(products, tol=self.floor, lower=1)
-        kept, size = order[:rank] - 1, len(self)
+        factor, pivots, rank, _ = lapack.dpstrf(schur, tol=self.least_pivot, lower=1)
+        kept = pivots[:rank] - 1
+        size = len(self)
         whitener = np.eye(size + rank)
         whitener[:size, :size] = self.whitener
-        whitener[size:, :size] = -within[:, kept].T @ self.whitener
+        whitener[size:, :size] = -projections[:, kept].T @ self.whitener
         whitener[size:, 0] -= 1
         whitener[size:] = solve_triangular(factor[:rank, :rank], whitener[size:], lower=True)
         self.whitener = whitener

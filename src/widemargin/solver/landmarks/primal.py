@@ -1,10 +1,12 @@
 """Minimise  ½ ‖f‖² + Σ loss  over a basis, by Newton steps on an augmented Lagrangian.
 
-The steps minimise the rounded loss (see `loss`). Centring its slides on the present coefficients,
-and narrowing them, leads to the true one. For any coefficients within their bounds and of sum 0,
-the duality gap of the true problem is  ½ ‖gradient‖² + slack,  and that decides when to stop.
+The steps minimise the smoothed loss (Chapelle, "Training a support vector machine in the primal",
+2007). Whenever they have settled, the present coefficients become the multipliers and the quadratic
+zone narrows, which leads to the true loss (the method of multipliers; Rockafellar, 1976).
 
-As in the dual solver, every decision rests on counted work, never on a clock or the threads.
+For any coefficients within their bounds and of sum 0, the duality gap of the true problem is
+½ ‖gradient‖² + complementarity. That decides when to stop. As in the dual solver, every decision
+rests on counted work, never on a clock or on the number of threads.
 """
 
 from __future__ import annotations
@@ -19,16 +21,37 @@ from widemargin.solver.landmarks.hessian import Hessian
 from widemargin.solver.landmarks.loss import Variables
 from widemargin.solver.problem import Problem, Settings, Status
 
-BAND_PER_LANDMARK = 30  # variables at the start: fewer take more steps, and more take longer ones
-NARROWING = 0.5  # of the width, at each centring
-SETTLED = 0.3  # of the slack: once a step promises less, the slides are centred anew
-AIM = 0.9  # of the tolerance, leaving the rest for balancing the coefficients
-NEST_SHARE = 0.5  # a smaller set of variables pays for its catching up when at most this share
-NEST_REACH = 4.0  # mean moves of the last step: variables this near to the band stay in play
-NEST_PATIENCE = 6.0  # a smaller set runs for this many times the cost of catching up with it
-NEST_LENGTH = 0.3  # of a Newton step: after a shorter one, the next moves cannot be foreseen
-ROUGH = 0.1  # of the width: float32 may move the residuals while its worst case stays under this
-MOST_STEPS = 1000  # far beyond what any problem has needed
+# The first zone holds this many variables for each landmark, and so many more. A narrower zone
+# takes more steps, and a wider one slower steps. It is at least this share of the unit wide.
+ZONE_PER_LANDMARK = 30
+ZONE_EXTRA = 300
+LEAST_FIRST_WIDTH = 1e-3
+# The multipliers are updated once a step promises less than this share of the complementarity,
+# unless that is already under the second share of the goal.
+SETTLED = 0.3
+NEARLY_MET = 0.7
+# Each update narrows the zone by this factor.
+NARROWING = 0.5
+# Widths and objectives below this share of their unit are lost in rounding.
+RESOLUTION = 1e-9
+# The steps aim at this share of the tolerance, and leave the rest for making Σb = 0.
+AIM = 0.9
+# Shrinking keeps the variables within this many mean moves of the zone, if they are at most the
+# second share. It then goes on for the third number of times the cost of a pass over all.
+SHRINK_REACH = 4.0
+SHRINK_SHARE = 0.5
+SHRINK_PATIENCE = 6.0
+# After less than this share of a Newton step, the next moves cannot be foreseen.
+FORESEEABLE = 0.3
+# The residuals may be moved in float32 while its error bound is under this share of the width.
+FLOAT32_SHARE = 0.1
+# This is far more steps than any problem has needed.
+MOST_STEPS = 1000
+# Estimated nanoseconds: NumPy's for each variable in a step, Python's for a whole step, and
+# Cholesky's for each cubed landmark.
+VARIABLE_COST = 40
+STEP_COST = 3e5
+CHOLESKY_COST = 0.005
 
 
 class Primal:
@@ -38,175 +61,186 @@ class Primal:
     """
 
     def __init__(self, basis: Basis, unit: float, settings: Settings) -> None:
-        self.basis, self.unit, self.settings = basis, unit, settings
-        self.point = np.zeros(len(basis))
-        self.steps, self.effort = 0, 0.0
-        self.goal = 0.0  # the tolerance, in the objective's terms
-        self.status, self.gap = Status.CONVERGED, 1.0  # no relative gap is larger
+        self.basis = basis
+        self.unit = unit
+        self.settings = settings
+        self.weights = np.zeros(len(basis))
+        self.steps = 0
+        self.effort = 0.0
+        self.status = Status.CONVERGED
+        self.gap = 1.0  # No relative duality gap is larger.
 
     def load(self, problem: Problem) -> None:
         """Take up a problem from the present function. The basis may have grown."""
         size = len(self.basis)
-        rows = problem.rows
-        self.point = np.append(self.point, np.zeros(size - len(self.point)))
-        self.targets = -problem.linear
+        self.weights = np.append(self.weights, np.zeros(size - len(self.weights)))
+        self.problem = problem
         self.width = self.unit
-        self.rough, self.drifted = True, False  # whether float32 may be used, and has been
-        residual = self.targets - self._values(rows, self.point)
-        self.variables = Variables.at_zero(
-            rows, np.asarray(problem.lower), np.asarray(problem.upper), residual
-        )
-        if (band := BAND_PER_LANDMARK * (size + 10)) < len(rows):
-            fitting = 2 * np.partition(np.abs(residual), band)[band]
-            self.width = min(self.width, max(fitting, 1e-3 * self.unit))
-        self.sums = np.zeros(size)  # of the features, times the coefficients
+        self.may_use_float32 = True
+        self.used_float32 = False
+        residual = -problem.linear - self._values(problem.rows, self.weights)
+        self.variables = Variables.of(problem, residual)
+        if (n_zone := ZONE_PER_LANDMARK * size + ZONE_EXTRA) < len(residual):
+            width = 2 * np.partition(np.abs(residual), n_zone)[n_zone]
+            self.width = np.clip(width, LEAST_FIRST_WIDTH * self.unit, self.unit)
+        self.feature_sums = np.zeros(size)  # This is Σ b φ, which the weights equal at the optimum.
         self.hessian = Hessian(self.basis, float(self.variables.span.mean()))
-        self.allowance = self.steps + MOST_STEPS
-        self._count(self.variables)
+        self.last_step = self.steps + MOST_STEPS
+        self._update_coefficients(self.variables)
 
     def approach(self, tol: float) -> None:
-        """Lower the rounded objective until a step promises less than the share `tol` of it."""
-        self.tol, self.exactly = tol, False
+        """Lower the smoothed objective until a step promises less than the share `tol` of it."""
+        self.tol = tol
+        self.true_loss = False
         self._descend(self.variables)
         self.status = self._limit_reached() or Status.CONVERGED
 
     def converge(self) -> None:
         """Lower the true objective until its relative duality gap is within the tolerance."""
-        self.tol, self.exactly = self.settings.tol, True
+        self.tol = self.settings.tol
+        self.true_loss = True
         while True:
             self._descend(self.variables)
             self._check()
-            status = Status.CONVERGED if self.gap <= self.tol else self._limit_reached()
-            if status is not None:
+            if status := Status.CONVERGED if self.gap <= self.tol else self._limit_reached():
                 self.status = status
                 return
-            self._count(self.variables)
-            self._step(self.variables, self._direction(self.variables)[0])
+            self._update_coefficients(self.variables)
+            self._step(self.variables, self._newton_direction(self.variables)[0])
 
     def objective(self) -> float:
-        """Return the true objective, or where that is 0 a size that rounding stays under."""
-        variables, unit = self.variables, self.unit
-        least = 1e-9 * unit * min(variables.span.sum(), unit / (self.basis.engine.magnitude or 1))
-        return max(float(self.point[1:] @ self.point[1:]) / 2 + variables.loss(unit), float(least))
+        """Return the true objective or, where that is 0, a size that rounding stays under."""
+        most = min(self.variables.span.sum(), self.unit / (self.basis.engine.magnitude or 1))
+        objective = float(self.weights[1:] @ self.weights[1:]) / 2 + self.variables.loss(self.unit)
+        return max(objective, float(RESOLUTION * self.unit * most))
 
-    def _descend(
-        self, variables: Variables, until: float = math.inf, reach: float = math.inf
-    ) -> None:
+    def _descend(self, active: Variables, until: float = math.inf, reach: float = math.inf) -> None:
         """Step until the goal, the effort `until`, or residuals that have moved by `reach`."""
-        nested = variables is not self.variables
+        shrunk = active is not self.variables
+        start = active.residual.copy() if shrunk else None
         moves = None
-        start = variables.residual.copy() if nested else None
         while self.effort < until and not self._limit_reached():
-            if not nested:
+            if not shrunk:
                 self.goal = self.tol * self.objective()
-            slack = variables.slack()
-            if self.exactly and self._reached(slack):
+            complementarity = active.complementarity()
+            if self.true_loss and self._within_goal(complementarity):
                 return
-            if moves is not None and (near := self._near(variables, moves)):
-                self._descend_within(variables, *near)
+            if moves is not None and self._descend_shrunk(active, moves):
                 moves = None
             else:
-                direction, promise = self._direction(variables)
-                moves = self._step(variables, direction)
-                if not self.exactly and promise <= self.goal:
+                direction, promise = self._newton_direction(active)
+                moves = self._step(active, direction)
+                if not self.true_loss and promise <= self.goal:
                     return
-                if self.exactly and slack > 0.7 * self.goal and promise <= SETTLED * slack:
-                    variables.centre[:] = variables.share
-                    self.width = max(NARROWING * self.width, 1e-9 * self.unit)
-                    self._count(variables)
-            if nested and np.abs(variables.residual - start).mean() > reach:
+                if self.true_loss and complementarity > max(
+                    NEARLY_MET * self.goal, promise / SETTLED
+                ):
+                    self._update_multipliers(active)
+            if shrunk and np.abs(active.residual - start).mean() > reach:
                 return
 
-    def _near(self, variables: Variables, moves: np.ndarray) -> tuple[np.ndarray, float] | None:
-        """Return the variables that may reach the band soon, if it pays to set the rest aside."""
-        if self._pass_cost(variables) < len(self.basis) ** 3 / 200 + 3e5:
-            return None
-        moves = np.abs(moves)
-        reach = NEST_REACH * float(moves.mean()) + self.width / 2
-        distance = (np.abs(variables.places(self.width) - 0.5) - 0.5) * self.width
-        near = np.flatnonzero((distance <= reach + moves) | variables.curved)
-        return (near, reach) if 0 < len(near) < NEST_SHARE * len(variables) else None
+    def _descend_shrunk(self, active: Variables, moves: np.ndarray) -> bool:
+        """Descend on the variables that may reach the zone soon. Return whether that was worth it.
 
-    def _descend_within(self, variables: Variables, near: np.ndarray, reach: float) -> None:
-        """Descend on some variables, then go as far along the net change as suits them all."""
-        inner = variables.part(near)
-        start = self.point
-        width = self.width
-        self._descend(inner, self.effort + NEST_PATIENCE * self._pass_cost(variables), reach)
+        The function then goes as far along the net change as suits all of `active`.
+        """
+        pass_cost = self._pass_cost(active)
+        if pass_cost < CHOLESKY_COST * len(self.basis) ** 3 + STEP_COST:
+            return False
+        reach = SHRINK_REACH * float(moves.mean()) + self.width / 2
+        near = active.near_zone(self.width, reach + moves)
+        if not 0 < len(near) < SHRINK_SHARE * len(active):
+            return False
+
+        inner = active.part(near)
+        start, width = self.weights, self.width
+        self._descend(inner, self.effort + SHRINK_PATIENCE * pass_cost, reach)
         if self.width != width:
-            variables.centre[:] = variables.share
-        for name in "centre", "share", "curved":
-            getattr(variables, name)[near] = getattr(inner, name)
-        direction = self.point - start
-        self.point = start
-        self._step(variables, direction)
+            active.multiplier[:] = active.fraction
+        active.multiplier[near] = inner.multiplier
+        active.fraction[near] = inner.fraction
+        active.in_hessian[near] = inner.in_hessian
+        direction = self.weights - start
+        self.weights = start
+        del inner
+        self._step(active, direction)
+        return True
 
-    def _direction(self, variables: Variables) -> tuple[np.ndarray, float]:
+    def _newton_direction(self, active: Variables) -> tuple[np.ndarray, float]:
         """Return the Newton step, and the fall in the objective that it promises."""
-        self.hessian.update(variables, self.width)
+        self.hessian.update(active, self.width)
         gradient = self._gradient()
         direction = -self.hessian.solve(gradient)
         self.steps += 1
         return direction, float(-direction @ gradient / 2)
 
     def _step(
-        self, variables: Variables, direction: np.ndarray, moves: np.ndarray | None = None
+        self, active: Variables, direction: np.ndarray, moves: np.ndarray | None = None
     ) -> np.ndarray | None:
-        """Go to the minimum along `direction`. Return the moves, if they foretell the next ones."""
+        """Go to the minimum along `direction`. Return how far f moved, if that foretells more."""
         if moves is None:
-            self.effort += self._pass_cost(variables)
-            moves = self._values(variables.rows, direction)
+            self.effort += self._pass_cost(active)
+            moves = self._values(active.rows, direction)
         slope = self._gradient() @ direction
-        bend = direction[1:] @ direction[1:]
-        length = variables.best_length(self.width, moves, slope, bend)
-        self.point = self.point + length * direction
-        variables.residual -= length * moves
-        self._count(variables)
-        return length * moves if length > NEST_LENGTH else None
+        length = active.line_search(self.width, moves, slope, direction[1:] @ direction[1:])
+        self.weights = self.weights + length * direction
+        moves *= length
+        active.residual -= moves
+        self._update_coefficients(active)
+        return np.abs(moves, out=moves) if length > FORESEEABLE else None
 
-    def _values(self, rows: np.ndarray, point: np.ndarray) -> np.ndarray:
-        rough = self.rough and self.basis.rough_error(point) < ROUGH * self.width
-        self.drifted |= rough
-        return self.basis.values(rows, point, precise=not rough)
+    def _values(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        error = self.basis.error_bound(weights, float64=False)
+        float32 = self.may_use_float32 and error < FLOAT32_SHARE * self.width
+        self.used_float32 |= float32
+        return self.basis.values(rows, weights, float64=not float32)
 
-    def _count(self, variables: Variables) -> None:
+    def _update_coefficients(self, active: Variables) -> None:
         """Bring the coefficients and the gradient up to date with the residuals."""
-        share = np.clip(variables.places(self.width), 0, 1)
-        moved = np.flatnonzero(share != variables.share)
-        changes = (share[moved] - variables.share[moved]) * variables.span[moved]
-        self.sums += self.basis.feature_sums(variables.rows[moved], changes)
-        variables.share = share
+        fraction = np.clip(active.positions(self.width), 0, 1)
+        moved = np.flatnonzero(fraction != active.fraction)
+        changes = (fraction[moved] - active.fraction[moved]) * active.span[moved]
+        self.feature_sums += self.basis.feature_sums(active.rows[moved], changes)
+        active.fraction = fraction
+
+    def _update_multipliers(self, active: Variables) -> None:
+        active.multiplier[:] = active.fraction
+        self.width = max(NARROWING * self.width, RESOLUTION * self.unit)
+        self._update_coefficients(active)
 
     def _check(self) -> None:
-        """Balance the coefficients by moving the intercept, and measure the gap in float64."""
+        """Move the bias until Σb = 0, and measure the gap in float64."""
         variables = self.variables
-        direction = np.zeros(len(self.point))
-        self.sums[0] = variables.coefficients().sum()
-        direction[0] = np.sign(self.sums[0]) * self.width
+        self.feature_sums[0] = variables.coefficients().sum()
+        direction = np.zeros(len(self.weights))
+        direction[0] = np.sign(self.feature_sums[0]) * self.width
         self._step(variables, direction, np.full(len(variables), direction[0]))
-        self.sums = self.basis.feature_sums(variables.rows, variables.coefficients())
-        if self.drifted:
-            variables.residual = self.targets - self.basis.values(variables.rows, self.point)
-        self.rough = self.drifted = False  # should this check fail, float32 may be why
-        self.gap = min(self._gap(variables.slack()) / self.objective(), 1.0)
+        self.feature_sums = self.basis.feature_sums(variables.rows, variables.coefficients())
+        if self.used_float32:
+            values = self.basis.values(variables.rows, self.weights)
+            variables.residual = -self.problem.linear - values
+        self.may_use_float32 = self.used_float32 = False  # If this check fails, float32 may be why.
+        self.gap = min(self._duality_gap(variables.complementarity()) / self.objective(), 1.0)
 
     def _gradient(self) -> np.ndarray:
-        return np.append(0.0, self.point[1:]) - self.sums
+        return np.append(0.0, self.weights[1:]) - self.feature_sums
 
-    def _gap(self, slack: float) -> float:
+    def _duality_gap(self, complementarity: float) -> float:
         gradient = self._gradient()
-        return float(slack + gradient[1:] @ gradient[1:] / 2 + abs(gradient[0]) * self.unit)
+        imbalance = abs(gradient[0]) * self.unit
+        return float(complementarity + gradient[1:] @ gradient[1:] / 2 + imbalance)
 
-    def _reached(self, slack: float) -> bool:
-        gap = min(self._gap(slack) / self.goal * self.tol, 1.0)
-        way = math.log(max(gap, self.tol)) / math.log(min(self.tol, 0.5))
-        self.settings.watch.show(
-            0.5 + min(way, 0.98) / 2, f"{len(self.basis):,} landmarks, duality gap {gap:.2g}"
-        )
+    def _within_goal(self, complementarity: float) -> bool:
+        gap = min(self._duality_gap(complementarity) / self.goal * self.tol, 1.0)
+        # The second half of the progress bar follows the gap's logarithm.
+        done = math.log(max(gap, self.tol)) / math.log(min(self.tol, 0.5))
+        note = f"{len(self.basis):,} landmarks, duality gap {gap:.2g}"
+        self.settings.watch.show(min(0.5 + done / 2, 0.99), note)
         return gap <= AIM * self.tol
 
-    def _pass_cost(self, variables: Variables) -> float:
-        return self.basis.engine.cost(len(variables), len(self.basis), True) + 40 * len(variables)
+    def _pass_cost(self, active: Variables) -> float:
+        product = self.basis.engine.cost(len(active), len(self.basis), True)
+        return product + VARIABLE_COST * len(active)
 
     def _limit_reached(self) -> Status | None:
         checkpoint()
@@ -214,4 +248,4 @@ class Primal:
             return Status.MAX_ITER
         if self.settings.watch.expired():
             return Status.MAX_TIME
-        return Status.STALLED if self.steps >= self.allowance else None
+        return Status.STALLED if self.steps >= self.last_step else None

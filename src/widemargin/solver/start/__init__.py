@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.solver import low_rank as primal
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.problem import Route, Solution, Status
-from widemargin.solver.start import feasible, subsample
+from widemargin.solver.start import feasible, primal, subsample
 from widemargin.solver.stopping import Minimise
 
 
@@ -21,9 +20,8 @@ def start(
     elif guess is not None:
         budget.routes.add(Route.WARM_START)
         feasible.near_guess(variables, guess)
-    elif (guess := primal.guess(variables.problem, budget)) is not None:
-        budget.routes.add(Route.PRIMAL_START)
-        feasible.near_guess(variables, guess)
+    elif primal.start_if_linear(variables):
+        return
     elif warm is not None:
         budget.routes.add(Route.WARM_START)
         feasible.near_solution(variables, warm)

@@ -15,7 +15,7 @@ from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.problem import MARGIN, Route
 from widemargin.solver.sampling import ProblemSubsampler
 from widemargin.solver.smo_rounds import largest_cached
-from widemargin.solver.start import feasible
+from widemargin.solver.start import feasible, primal
 from widemargin.solver.stopping import AIM, Goal, Minimise
 
 # The subsample has one row in this many, so that solving it costs a few percent of the whole.
@@ -56,6 +56,8 @@ def start_from(coarse: ActiveSet, variables: ActiveSet, minimise: Minimise) -> N
     budget, state = variables.budget, variables.state
     kkt = minimise(coarse, Goal(_COARSE_VIOLATION * _spread(coarse)))
     n_support = max(int(np.count_nonzero(coarse.state[COEF])), 1)
+    if primal.start_if_low_rank(variables, _RATIO * n_support):
+        return
     if kkt.n_free > _ALL_FREE * n_support > _ALL_FREE * _CROWDED * len(coarse):
         feasible.near_zero(variables)
         return

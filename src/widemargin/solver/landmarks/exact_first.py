@@ -10,35 +10,43 @@ import numpy as np
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.driver import solve
 from widemargin.solver.landmarks.loss import Variables
-from widemargin.solver.landmarks.subsamples import Subsamples
-from widemargin.solver.landmarks.task import Task
+from widemargin.solver.landmarks.stages import Task
 from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.sampling import ProblemSubsampler
 
-FIRST_ROWS = 4  # per landmark: noisy data shows at this size that it has too many support vectors
-FEWEST_ROWS = 200  # in a subsample, so that both classes are in it
+# The first subsample has this many rows for each landmark, where noisy data already shows too many
+# support vectors. It has at least the second number, and each later one grows by the third.
+ROWS_PER_LANDMARK = 4
+FEWEST_ROWS = 200
 GROWTH = 4
-PATIENCE = 20  # passes over rows × landmarks: about what the landmark fit would cost
-FINEST = 1e-9  # of the tolerance: float64 resolves no finer gap
+# An exact fit is given up after about the effort of a fit on landmarks: this many passes over
+# rows × landmarks, a factorisation, and so many nanoseconds of Python.
+PASSES = 20
+PYTHON_COST = 1e7
+# The exact solver's tolerance is cut by this factor until the duality gap is met, but not below
+# the second share of it, which float64 cannot resolve.
+TIGHTENING = 10
+FINEST = 1e-9
 
 
-def solve_if_sparse(task: Task) -> Solution | None:
+def solve_if_few_support_vectors(task: Task) -> Solution | None:
     """Return the exact solution, or None as soon as a subsample has too many support vectors.
 
     The solution's `violation` is its relative duality gap, as for a fit on landmarks.
     """
-    subsamples = Subsamples(task.problem, task.random)
+    subsampler = ProblemSubsampler(task.problem, task.random)
     settings = replace(task.settings, tol=task.settings.tol * task.unit)
-    if subsamples.n_rows <= task.n_landmarks:  # there cannot be too many
+    if subsampler.n_rows <= task.n_landmarks:
         return _solve_whole(task, settings, may_give_up=False)
     settings = replace(settings, max_steps=math.inf, watch=settings.watch.silent())
-    size = max(FIRST_ROWS * task.n_landmarks, FEWEST_ROWS)
+    size = max(ROWS_PER_LANDMARK * task.n_landmarks, FEWEST_ROWS)
     while True:
-        part = subsamples.take(size, weighted=False)
-        passes = PATIENCE * task.engine.cost(len(part.rows), task.n_landmarks, True)
-        settings.max_effort = passes + task.n_landmarks**3 + 1e7
+        part = subsampler.take(size, reweighted=False)
+        passes = PASSES * task.engine.cost(len(part.rows), task.n_landmarks, True)
+        settings.max_effort = passes + task.n_landmarks**3 + PYTHON_COST
         if part is task.problem:
             return _solve_whole(task, settings, may_give_up=True)
-        if not _is_sparse(solve(task.engine, part, settings), task):
+        if not _has_few_support_vectors(solve(task.engine, part, settings), task):
             return None
         size *= GROWTH
 
@@ -47,31 +55,28 @@ def _solve_whole(task: Task, settings: Settings, may_give_up: bool) -> Solution 
     """Tighten the exact solver's tolerance until the duality gap is within the task's."""
     tol = task.settings.tol
     solution = solve(task.engine, task.problem, settings, task.guess)
-    while not may_give_up or _is_sparse(solution, task):
+    while not may_give_up or _has_few_support_vectors(solution, task):
         solution.violation = _relative_gap(task.problem, solution, task.unit)
         if solution.violation <= tol:
             return replace(solution, status=Status.CONVERGED)
         if solution.status is not Status.CONVERGED:
             return solution
-        settings.tol /= 10
+        settings.tol /= TIGHTENING
         if settings.tol < FINEST * tol * task.unit:
             return replace(solution, status=Status.ROUNDING)
-        solution = solve(task.engine, task.problem, settings, None, solution)
+        solution = solve(task.engine, task.problem, settings, warm=solution)
     return None
 
 
-def _is_sparse(solution: Solution, task: Task) -> bool:
+def _has_few_support_vectors(solution: Solution, task: Task) -> bool:
     finished = solution.status is Status.CONVERGED
     return finished and bool(np.count_nonzero(solution.coefficients) <= task.n_landmarks)
 
 
 def _relative_gap(problem: Problem, solution: Solution, unit: float) -> float:
-    lower = np.asarray(problem.lower)
-    coefficients = solution.coefficients
     residual = -problem.linear - solution.kernel_sums - solution.bias
-    variables = Variables.at_zero(problem.rows, lower, np.asarray(problem.upper), residual)
-    variables.share = (coefficients - lower) / variables.span
+    variables = Variables.of(problem, residual, solution.coefficients)
     with single_threaded_blas():
-        objective = abs(coefficients @ solution.kernel_sums) / 2 + variables.loss(unit)
-        slack = variables.slack()
-    return slack / max(objective, slack) if slack > 0 else 0.0
+        objective = abs(solution.coefficients @ solution.kernel_sums) / 2 + variables.loss(unit)
+        gap = variables.complementarity()
+    return gap / max(objective, gap) if gap > 0 else 0.0

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from widemargin.solver.landmarks import dense
+from widemargin.solver.landmarks import linalg
 
-SIZES = pytest.mark.parametrize("size", [1, dense.PANEL, 2 * dense.PANEL + 5])
+SIZES = pytest.mark.parametrize("size", [1, linalg.BLOCK_ROWS, 2 * linalg.BLOCK_ROWS + 5])
 
 
 @SIZES
@@ -11,9 +11,9 @@ def test_products_match_numpy(size):
     random = np.random.default_rng(0)
     lower, vectors = np.tril(random.normal(size=(size, size))), random.normal(size=(size, 7))
     out, weights, total = np.empty((size, 7)), random.normal(size=7), lower.copy()
-    dense.lower_product(lower, vectors, out)
+    linalg.lower_product(lower, vectors, out)
     np.testing.assert_allclose(out, lower @ vectors, atol=1e-11)
-    dense.add_gram(total, vectors, weights)
+    linalg.add_gram(total, vectors, weights)
     expected = lower + vectors @ np.diag(weights) @ vectors.T
     np.testing.assert_allclose(np.tril(total), np.tril(expected), atol=1e-11)
 
@@ -24,9 +24,9 @@ def test_a_system_is_solved_from_its_lower_triangle(size):
     root, vector = random.normal(size=(size, size + 3)), random.normal(size=size)
     matrix = root @ root.T
     factor = np.tril(matrix)
-    assert dense.cholesky(factor)
+    assert linalg.cholesky(factor)
     np.testing.assert_allclose(
-        dense.solve_factored(factor, vector), np.linalg.solve(matrix, vector)
+        linalg.solve_factored(factor, vector), np.linalg.solve(matrix, vector)
     )
     matrix[-1, -1] = 0
-    assert not dense.cholesky(matrix)
+    assert not linalg.cholesky(matrix)
