@@ -36,6 +36,7 @@ SWITCHES: dict[str, tuple[Route | None, dict[str, Any]]] = {
     "class-blocks": (Route.CLASS_BLOCKS, {"class_blocks_from": math.inf}),
     "float32": (Route.FLOAT32, {"float32": False}),
     "primal-start": (Route.PRIMAL_START, {"primal_start_from": math.inf}),
+    "low-rank-start": (Route.LOW_RANK_START, {"low_rank_start_from": math.inf}),
     "subsample-start": (Route.SUBSAMPLE_START, {"subsample_start_from": math.inf}),
     "mostly-free": (Route.SUBSAMPLE_START, {"mostly_free": math.inf}),
     "kernel-cache": (Route.KERNEL_CACHE, {"kernel_cache_up_to": 0}),

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from tests import reference
@@ -25,9 +26,7 @@ from tests.estimators.family import (
 )
 from widemargin.estimators import KernelWarning
 
-may_warn = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::widemargin.estimators.KernelWarning"
-)
+unsuited_kernel = pytest.mark.filterwarnings("ignore::widemargin.estimators.KernelWarning")
 
 
 @each_estimator
@@ -103,7 +102,7 @@ def test_infinite_C_in_regression():
         wm.NuSVR(C=np.inf).fit(X, y)
 
 
-@may_warn
+@unsuited_kernel
 @pytest.mark.parametrize("kernel", ["linear", "poly"])
 @pytest.mark.parametrize("factor", [1e2, 1e4])
 def test_one_outlying_row_does_not_stop_the_solver(kernel, factor):
@@ -112,7 +111,7 @@ def test_one_outlying_row_does_not_stop_the_solver(kernel, factor):
     assert wm.SVC(kernel=kernel, gamma=0.25, coef0=1).fit(X, y).score(X[1:], y[1:]) > 0.88
 
 
-@may_warn
+@unsuited_kernel
 @each_classifier
 @each_storage
 def test_two_rows_that_differ_in_the_last_digits(kind, store):
@@ -120,20 +119,13 @@ def test_two_rows_that_differ_in_the_last_digits(kind, store):
     assert kind(kernel="poly", degree=2, gamma="auto").fit(X, [0, 1]).predict(X).tolist() == [0, 1]
 
 
-@may_warn
 @each_estimator
-@pytest.mark.parametrize("degree", [30])
-def test_a_high_degree_gives_a_finite_model_or_names_itself(kind, degree):
+def test_a_high_degree_gives_a_finite_model_and_owns_up_to_its_violation(kind, recwarn):
     X, y = problem(kind, 60, 3)
-    try:
-        outcome = values(make(kind, kernel="poly", degree=degree, gamma=1).fit(X + 10, y), X + 10)
-    except ValueError as error:
-        outcome = str(error)
-    assert (
-        f"degree={degree} and gamma=1" in outcome
-        if isinstance(outcome, str)
-        else np.isfinite(outcome).all()
-    )
+    model = make(kind, kernel="poly", degree=30, gamma=1, max_iter=100_000).fit(X + 10, y)
+    assert np.isfinite(values(model, X + 10)).all()
+    warned = any(warning.category is ConvergenceWarning for warning in recwarn)
+    assert warned == (model.kkt_violation_ > model.tol)
 
 
 @each_estimator
@@ -143,7 +135,7 @@ def test_overflow_names_degree_and_gamma(kind):
         make(kind, kernel="poly", degree=300, gamma=1).fit(X + 10, y)
 
 
-@may_warn
+@unsuited_kernel
 @pytest.mark.parametrize("kind", [wm.SVC, *FAMILY[2:]])
 @each_storage
 @pytest.mark.parametrize("entry", [0.1, 0.0, 1e9 / 3])

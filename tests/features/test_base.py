@@ -1,6 +1,9 @@
 """What all feature maps promise."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
@@ -59,7 +62,7 @@ def test_a_huge_map_is_refused_with_its_size_and_its_kernel(transformer, message
 @pytest.mark.parametrize("transformer", [PolynomialMap(3), LandmarkMap(n_landmarks=2000)])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_too_many_rows_are_refused(transformer, form, monkeypatch):
-    monkeypatch.setattr(base, "free_memory", lambda: 1e8)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e8))
     X = form(np.random.default_rng(0).normal(size=(10_000, 20)))
     with pytest.raises(base.MapTooLargeError, match="10,000 rows"):
         transformer.fit_transform(X)
