@@ -1,0 +1,50 @@
+"""Compiling ahead leaves nothing for a first fit to compile."""
+
+import pickle
+
+import pytest
+
+from tests.compiled.test_targets import python
+from widemargin import cli
+from widemargin.compiled.jit import ahead, cache, levels
+
+
+def test_every_loop_declares_its_signatures():
+    vague = [loop.cache.name for loop in ahead.all_loops() if not loop.declared_signatures()]
+    assert not vague, (
+        "The build cannot compile these loops. Annotate each argument, and each field of a "
+        "NamedTuple among them, exactly: Array1D[np.intp], Array2D[Real], int, float or the like."
+    )
+
+
+def test_loops_are_pickled_by_name():
+    assert pickle.loads(pickle.dumps(ahead.all_loops())) == ahead.all_loops()
+
+
+def test_after_the_command_a_tour_of_the_features_compiles_nothing(capsys):
+    cli.app(["compile"], standalone_mode=False)
+    assert "is ready in" in capsys.readouterr().out
+    result = python("import runpy; runpy.run_module('benchmarks.tour', run_name='__main__')")
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_damaged_entry_counts_as_missing_and_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "widemargin"])
+    target = levels.Target("generic", "-none-of-the-levels")
+    names = [loop.cache.name for loop, _ in ahead.closed_list()]
+    place = names.index("votes.tally")  # Any short loop would do.
+    for _ in "missing", "damaged":
+        assert place in ahead.missing(target)
+        ahead._compile_in_new_process(target, [place], lambda: None)
+        assert place not in ahead.missing(target)
+        (entry,) = tmp_path.rglob("*.nbc")
+        entry.write_bytes(entry.read_bytes()[:-1])
+
+
+def test_with_nowhere_to_write_the_command_names_the_remedy(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "file" / "cache"])
+    with pytest.raises(SystemExit, match="1"):
+        cli.main(["compile"])
+    assert "Set NUMBA_CACHE_DIR to a writable folder" in capsys.readouterr().err
