@@ -23,6 +23,8 @@ from benchmarks.workloads import GENERATED, PUBLIC, WORKLOADS, Split
 STEPS = "fit", "predict", "one row"
 # A side repeats a short call for this many seconds before the other has its turn.
 TURN_SECONDS = 0.02
+# Each side has a second turn unless the first round took this long. The first may load code.
+LONG_SECONDS = 5
 # A fit of this many rows loads the compiled code, before anything is timed.
 WARM_UP_ROWS = 1500
 
@@ -46,8 +48,7 @@ def _serve(source: Path | None, n_jobs: int | None, pipe: Any) -> None:
         sys.path.insert(0, str(source))
     import widemargin
 
-    while True:
-        request = pipe.recv()
+    for request in iter(pipe.recv, None):
         if request not in STEPS:
             name, data = request
             model = WORKLOADS[name].build(widemargin, n_jobs=n_jobs)
@@ -67,8 +68,9 @@ def _time(step: str, model: Any, data: Split) -> float:
 
 def race(sides: list[Side], step: str, seconds: float) -> list[float]:
     """Return each side's best time, from turns that take about `seconds` in all."""
-    best, spent = [float("inf")] * len(sides), 0.0
-    while spent < seconds:
+    best, spent, rounds = [float("inf")] * len(sides), 0.0, 0
+    while spent < seconds or (rounds < 2 and spent < LONG_SECONDS):
+        rounds += 1
         for at, side in enumerate(sides):
             took, seen = timed(lambda: side.ask(step))  # noqa: B023
             best[at], spent = min(best[at], seen), spent + took
@@ -107,6 +109,8 @@ def main() -> None:
         print(f"| {name:16} |" + "".join(cells), flush=True)
         if options.json:
             options.json.write_text(json.dumps(times, indent=1))
+    for side in sides:
+        side.pipe.send(None)
     ratios = [[seen[step][1] / seen[step][0] for seen in times.values()] for step in STEPS]
     for title, average in ("geometric mean", geometric_mean), ("median", median), ("least", min):
         print(

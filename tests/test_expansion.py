@@ -32,3 +32,19 @@ def test_a_row_whose_products_overflow_is_far_from_every_centre():
         kernels.RBF(gamma=0.01), centres, sp.csc_array(np.ones((200, 1))), np.zeros(1)
     )
     np.testing.assert_array_equal(expansion(np.full((20, 60), 1e308)), 0)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+def test_a_linear_model_with_many_outputs_is_exact_by_either_route(store, offset):
+    random = np.random.default_rng(0)
+    X = random.integers(1, 5, (90, 40)) * (random.random((90, 40)) < 0.3) * 1.0
+    coefficients = random.integers(-3, 4, (60, 200)) / 7
+    coefficients[0] -= coefficients.sum(axis=0)
+    expected = X[60:] @ X[:60].T @ coefficients
+    X = np.c_[X, np.full(90, offset)]  # Kernel values would lose everything beside this column.
+    expansion = Expansion(
+        kernels.Linear(), store(X[:60]), sp.csc_array(coefficients), np.zeros(200)
+    )
+    assert expansion._prefers_weights == (store is np.asarray or offset > 0)
+    np.testing.assert_allclose(expansion(store(X[60:])), expected, atol=1e-10)

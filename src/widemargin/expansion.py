@@ -22,20 +22,24 @@ from widemargin.engines import (
     Engine,
     LocalData,
     Weights,
+    costs,
     count_rows,
     padded,
     take_rows,
 )
-from widemargin.kernels import Linear
+from widemargin.kernels import Linear, Polynomial
 
 # A batch of rows has this many values, counting their features and their outputs. They take 16 MB.
 BATCH_VALUES = 1 << 21
 # A batch has at least this many rows, however wide they are.
-SMALLEST_BATCH = 256
+SMALLEST_BATCH = 512
+# A linear model may be summed over its centres if rounding then costs less than this.
+NEGLIGIBLE_ERROR = 1e-10
 # Past this error, float32 would leave too many signs in doubt to save any time.
 LARGEST_ERROR = 0.5
-# Under this error, so few signs are in doubt that a bound for each row gains nothing.
-SMALL_ERROR = 0.05
+# A bound for each row costs as much as the rows that one shared bound leaves in doubt, if that
+# bound times the number of centres is this.
+LOOSE_BOUND = 500
 # Float32 may lose this much of all the coefficients that are too small for it.
 UNDERFLOW = 1e-30
 # This many centres stand in for new rows, to judge whether a bound for each row is worth having.
@@ -95,11 +99,12 @@ class Expansion:
         errors = None
         if self.coefficients.shape[0] == 0:
             sums = np.zeros((len(self.intercept), n_rows))
-        elif isinstance(self.kernel, Linear):
+        elif isinstance(self.kernel, Linear) and self._prefers_weights:
             sums = self.weights(X)
         else:
             sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), rough)
-        sums += self.intercept[:, None]
+        # A padded result is made contiguous in the same pass.
+        sums = np.add(sums, self.intercept[:, None], out=sums if sums.flags.c_contiguous else None)
         if not math.isfinite(sums.sum()):
             raise ValueError(
                 "The kernel overflows on these rows. Scale them as the training rows were."
@@ -114,7 +119,9 @@ class Expansion:
         cost = engine.cost(len(rows) + READING_CENTRES, len(centres), False)
         if rough and engine.has_float32 and cost > WORTH_BOUNDING:
             errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
-            is_loose = len(errors) == 1 and errors[0] > SMALL_ERROR
+            is_loose = len(errors) == 1 and errors[0] > min(
+                LOOSE_BOUND / len(centres), LARGEST_ERROR
+            )
             if is_loose and len(rows) > SAMPLE_ROWS and not engine.remote and self._bounds_each_row:
                 sums, errors = engine.bounded_matvec(rows, centres, self._first_output)
                 return sums[None], errors[None]
@@ -152,8 +159,25 @@ class Expansion:
         return Weights(self.centres, self.coefficients)
 
     @cached_property
+    def _prefers_weights(self) -> bool:
+        """Whether a linear model is faster by its weights than by its centres, or more exact.
+
+        Sparse centres of many classes have thousands of outputs, whose weights would be huge.
+        """
+        n_centres, n_outputs = self.coefficients.shape
+        if not sp.issparse(self.centres) or n_outputs == 1:
+            return True
+        by_weights = costs.SPARSE_WEIGHT * n_outputs * self.centres.nnz / n_centres
+        if by_weights < self._engine.cost(1, n_centres, True):
+            return True
+        return not self._engine.error_bound(True) * self._masses.max() < NEGLIGIBLE_ERROR
+
+    @cached_property
     def _engine(self) -> Engine:
-        return LocalData(self.centres).engine(self.kernel)
+        kernel = self.kernel
+        if isinstance(kernel, Linear):  # The linear engine would go by the weights again.
+            kernel = Polynomial(degree=1, gamma=1.0, coef0=0.0)
+        return LocalData(self.centres).engine(kernel)
 
     def _engine_for(self, X: Any) -> Engine:
         """Return the engine of k(X, centres). The centres are copied once to a device of X."""

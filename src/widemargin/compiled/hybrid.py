@@ -46,6 +46,25 @@ def _norm_term(metric: int, value: float) -> float:
     return value * value if metric == SQEUCLIDEAN else abs(value)
 
 
+@loop(reorder=True)
+def shift_dense(
+    X: Array2D[np.float64],
+    shifts: Array1D[np.float64],
+    out: Array2D[np.float64],
+    out_float32: Array2D[np.float32],
+    squared_lengths: Array1D[np.float64],
+) -> None:
+    """Write the shifted rows of X in both precisions, and their lengths, in one pass over X."""
+    for row in range(len(X)):
+        total = 0.0
+        for column in range(X.shape[1]):
+            value = X[row, column] - shifts[column]
+            out[row, column] = value
+            out_float32[row, column] = value
+            total += value * value
+        squared_lengths[row] = total
+
+
 @loop(precisions=[np.float64])
 def convert_dense(
     X: Array2D[np.float64],
@@ -97,7 +116,8 @@ def convert_dense(
 @loop(precisions=[np.float64])
 def convert_sparse(
     data: Array1D[np.float64],
-    data_positions: Array1D[np.intp],
+    keys: Array1D[np.int32],
+    position_of: Array1D[np.int32],
     data_indptr: Array1D[np.intp],
     plan: ColumnPlan,
     count_only: bool,
@@ -107,7 +127,8 @@ def convert_sparse(
 ) -> None:
     """Do what `convert_dense` does, for the rows of a CSR matrix from `start` to `stop`.
 
-    A value whose column has no position has -1 in `data_positions`. Only dense columns are shifted.
+    The position of ``data[i]`` is ``position_of[keys[i]]``, or -1 if its column has none. Only
+    dense columns are shifted.
     """
     shifts, first_rare, metric = plan
     dense, indptr, positions, values, norms = out
@@ -116,7 +137,10 @@ def convert_sparse(
         if count_only:
             n_entries = n_rare = 0
             for index in range(data_indptr[row], data_indptr[row + 1]):
-                position, non_zero = data_positions[np.uintp(index)], data[np.uintp(index)] != 0
+                position, non_zero = (
+                    position_of[np.uint32(keys[np.uintp(index)])],
+                    data[np.uintp(index)] != 0,
+                )
                 n_entries += non_zero & (position >= n_dense)
                 n_rare += non_zero & (position >= first_rare)
             indptr[2 * row + 1] = n_entries - n_rare
@@ -127,7 +151,7 @@ def convert_sparse(
         next_frequent, next_rare = indptr[2 * row], indptr[2 * row + 1]
         norm = 0.0
         for index in range(data_indptr[row], data_indptr[row + 1]):
-            position, value = data_positions[np.uintp(index)], data[np.uintp(index)]
+            position, value = position_of[np.uint32(keys[np.uintp(index)])], data[np.uintp(index)]
             if 0 <= position < n_dense:
                 dense[row, position] = value - shifts[position]
                 continue

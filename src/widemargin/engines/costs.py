@@ -30,6 +30,8 @@ _INDEX_PASS = 0.5
 # Converting a value of a dense matrix to a layout, and converting an entry of a sparse one.
 CONVERTED_VALUE = 1.0
 CONVERTED_ENTRY = 3.0
+# One entry of a sparse row times one weight of a linear model, in SciPy.
+SPARSE_WEIGHT = 0.5
 # The linear kernel's product reads each row once from memory, with no vector lanes to share.
 LINEAR_ROW_FACTOR = 8.0
 
@@ -42,7 +44,7 @@ FETCHED_BYTE = 3.0
 
 
 def tile_value(
-    metric: str, expanded: bool, n_dense: int, sparse_operations: float, matches: float | None
+    metric: str, expanded: bool, n_dense: float, sparse_operations: float, matches: float | None
 ) -> float:
     """Return the cost of one float32 value from the compiled tiles.
 

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.engines.array_api.device import Device, DeviceRows
+from widemargin.engines.base import Engine
 from widemargin.engines.columns import column_medians, sample_of
+from widemargin.engines.data import LocalData
+from widemargin.kernels import Linear
+
+# From this many outputs, the compiled tiles are faster than NumPy's own loop.
+TILED_OUTPUTS = 20
 
 
 class Weights:
@@ -52,9 +59,20 @@ class Weights:
         if self.used is not None:
             X = X[:, self.used] if isinstance(X, np.ndarray) else _keep_columns(X, self.used)
         if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):
-            return np.einsum("kj,ij->ki", self.values, X)  # BLAS would round by its thread count
+            return self._dense_product(X)
         product = X @ self.values.T
         return (product.toarray() if sp.issparse(product) else product).T
+
+    def _dense_product(self, X: np.ndarray) -> np.ndarray:
+        """BLAS is not used, since it rounds by its thread count and by a row's place in X."""
+        if len(self.values) < TILED_OUTPUTS or self.values.shape[1] == 0:
+            return np.einsum("kj,ij->ki", self.values, X)
+        return self._engine.with_rows(X).submatrix(np.arange(len(X)), self._engine.all_rows).T
+
+    @cached_property
+    def _engine(self) -> Engine:
+        """The engine whose centres are the outputs' weights."""
+        return LocalData(self.values).engine(Linear())
 
 
 def _keep_columns(X: Any, used: np.ndarray) -> sp.csr_array:

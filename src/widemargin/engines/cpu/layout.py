@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compiled.hybrid import ColumnPlan, HybridMatrix, convert_dense, convert_sparse
+from widemargin.compiled.hybrid import (
+    ColumnPlan,
+    HybridMatrix,
+    convert_dense,
+    convert_sparse,
+    shift_dense,
+)
 from widemargin.compiled.metrics import CODES
 from widemargin.engines import costs
 from widemargin.engines.columns import column_medians, sample_of
@@ -34,6 +40,8 @@ LARGEST_SCALED_NORM = 1e4
 MOST_HEAVY_COLUMNS = 256
 # A table of the positions of this many columns is small, however few rows will use it.
 TABLED_COLUMNS = 1 << 18
+# Input in float32 or in column order is copied, at most this many values at a time.
+COPIED_VALUES = 1 << 20
 
 _NO_POSITIONS = np.empty(0, np.uint32)
 
@@ -181,14 +189,17 @@ class Layout:
 
     def positions_of(self, columns: np.ndarray) -> np.ndarray:
         """Return the position of each column, or -1 if the planned matrix had nothing in it."""
-        if self.used is None:
-            return self.positions[columns]
-        if self.width <= max(8 * len(columns), TABLED_COLUMNS):
-            return self._position_table.take(columns)
-        if len(self.used) == 0:
-            return np.full(len(columns), -1)
-        found = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
-        return np.where(self.used[found] == columns, self.positions[found], -1)
+        keys, position_of = self._lookup(columns)
+        return position_of[keys]
+
+    def _lookup(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a key for each column, and a table of the positions by key."""
+        if self.used is None or self.width <= max(8 * len(columns), TABLED_COLUMNS):
+            return np.ascontiguousarray(columns, np.int32), self._position_by_column
+        keys = np.searchsorted(self.used, columns).astype(np.int32)
+        if len(self.used):
+            keys[self.used.take(keys, mode="clip") != columns] = len(self.used)
+        return keys, self._position_by_rank
 
     def prepare(self, X: Any) -> PreparedRows:
         """Convert a matrix of the planned width to this layout."""
@@ -200,11 +211,10 @@ class Layout:
         indptr = np.zeros(2 * n_rows + 1, np.intp)
         matrix = HybridMatrix(dense, indptr, _NO_POSITIONS, norms[:0], norms)
         if isinstance(X, np.ndarray) and not self.sparse:
-            np.subtract(X, self._column_shifts, out=dense)
-            return PreparedRows(matrix, self.metric)
+            return self._shift(X, matrix)
 
         if isinstance(X, np.ndarray):
-            tasks = spans(n_rows, costs.CONVERTED_VALUE * X.size)
+            tasks = _dense_tasks(X)
 
             def convert(start: int, stop: int, count_only: bool) -> None:
                 part = np.ascontiguousarray(X[start:stop], np.float64)
@@ -212,7 +222,7 @@ class Layout:
         else:
             tasks = spans(n_rows, costs.CONVERTED_ENTRY * X.nnz)
             data = np.ascontiguousarray(X.data)
-            csr = data, self.positions_of(X.indices), X.indptr.astype(np.intp)
+            csr = data, *self._lookup(X.indices), X.indptr.astype(np.intp)
 
             def convert(start: int, stop: int, count_only: bool) -> None:
                 convert_sparse(*csr, self._plan, count_only, matrix, start, stop)
@@ -223,11 +233,31 @@ class Layout:
         parallel_map(lambda span: convert(*span, False), tasks)
         return PreparedRows(matrix, self.metric)
 
+    def _shift(self, X: np.ndarray, matrix: HybridMatrix) -> PreparedRows:
+        """Fill a matrix whose columns are all dense."""
+        prepared = PreparedRows(matrix, self.metric)
+        prepared.dense_float32 = np.empty(X.shape, np.float32)
+        prepared.squared_lengths = np.empty(len(X))
+        outputs = matrix.dense, prepared.dense_float32, prepared.squared_lengths
+
+        def shift(span: tuple[int, int]) -> None:
+            rows = slice(*span)
+            part = np.ascontiguousarray(X[rows], np.float64)
+            shift_dense(part, self._column_shifts, *(output[rows] for output in outputs))
+
+        parallel_map(shift, _dense_tasks(X))
+        return prepared
+
     @cached_property
-    def _position_table(self) -> np.ndarray:
-        table = np.full(self.width, -1)
-        table[self.used] = self.positions
+    def _position_by_column(self) -> np.ndarray:
+        table = np.full(self.width, -1, np.int32)
+        table[slice(None) if self.used is None else self.used] = self.positions
         return table
+
+    @cached_property
+    def _position_by_rank(self) -> np.ndarray:
+        """The positions of the used columns, and last a -1 for all others."""
+        return np.append(self.positions, -1).astype(np.int32)
 
     @cached_property
     def _dense_order(self) -> np.ndarray:
@@ -235,3 +265,11 @@ class Layout:
         positions = self.positions_of(np.arange(self.width))
         positions = np.where(positions < 0, self.width, positions)
         return np.argsort(positions, kind="stable").astype(np.uint32)
+
+
+def _dense_tasks(X: np.ndarray) -> list[tuple[int, int]]:
+    """Cut the rows of X into tasks that are short enough to be copied, if X has another form."""
+    if X.size <= COPIED_VALUES:
+        return spans(len(X), costs.CONVERTED_VALUE * X.size)
+    step = COPIED_VALUES // X.shape[1] // 2 + 1
+    return [(start, min(start + step, len(X))) for start in range(0, len(X), step)]

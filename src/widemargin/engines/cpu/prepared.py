@@ -29,10 +29,13 @@ class PreparedRows:
             if expanded:
                 norms = self.squared_lengths
             if not float64:
-                with np.errstate(over="ignore"):  # The error bound is then infinite.
-                    dense, values, norms = (a.astype(np.float32) for a in (dense, values, norms))
+                dense, values, norms = self.dense_float32, _float32(values), _float32(norms)
             self._matrices[key] = HybridMatrix(dense, indptr, positions, values, norms)
         return self._matrices[key]
+
+    @cached_property
+    def dense_float32(self) -> np.ndarray:
+        return _float32(self.exact.dense)
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
@@ -79,3 +82,8 @@ class PreparedRows:
         bits = dense.view(np.uint64), indptr, positions, values.view(np.uint64)
         n_distinct = find_duplicates(*bits, labels.view(np.uint64), table, first)
         return None if n_distinct == len(self) else first
+
+
+def _float32(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # The error bound is then infinite.
+        return values.astype(np.float32)
