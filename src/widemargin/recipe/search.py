@@ -9,15 +9,15 @@ from widemargin.kernels import RBF
 from widemargin.recipe.plan import EPSILON, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
-from widemargin.recipe.validation import COUNTING_METRICS, headline_score, validate
+from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headline_score, validate
 from widemargin.runtime import Watch
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import Method, has_unit_rows, variances
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
-TRIAL_CS = (1.0, 8.0, 64.0)
-TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
+TRIAL_CS = (2.0, 16.0)
+TRIAL_GAMMAS = (1 / 4, 1.0)
 # Those trials take at most this share of the time that is left, and the search this share after.
 TRIAL_SHARE = 0.2
 SEARCH_SHARE = 0.6
@@ -73,8 +73,8 @@ def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, clock: W
                 plan.scaling_scores[change["method"]] = headline_score(
                     plan, problem, sample, search
                 )
-            if search.best_score_ > best:
-                best = search.best_score_
+            if (score := deciding_score(search)) > best:
+                best = score
                 vars(plan).update(change)
         bar.show(1, plan.method)
 
@@ -148,9 +148,11 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
 
     limit = time_share(clock, SEARCH_SHARE)
     watch = Watch(limit)
-    settings = {"max_time": limit, "verbose": options.verbose, "return_train_score": True}
+    settings = {"max_time": limit, "verbose": options.verbose}
     if _learns_scales(problem):
         settings |= {"learn_scales": True, "kernel": "auto"}
+    else:
+        settings["return_train_score"] = True
     grids = {name: [value] for name, value in _given(plan, problem).items()}
     search = validate(plan, problem, features, sample, folds, grids, **settings)
     if watch.expired() and _CUT_SHORT not in problem.notes:

@@ -29,10 +29,7 @@ def validate(
     grids: dict[str, Any],
     **settings: Any,
 ) -> Any:
-    """Return a fitted search with no refit. Parameters that `grids` lacks are found from the data.
-
-    Its `best_score_` is the score that decided, which is smooth where the headline allows.
-    """
+    """Return a fitted search with no refit. What `grids` lacks is found from the data."""
     options = problem.options
     y = plan.targets(problem.y[rows])
     if problem.target.classes:
@@ -61,9 +58,15 @@ def validate(
         return search.fit(features, y, None if problem.weights is None else problem.weights[rows])
 
 
+def deciding_score(search: Any) -> float:
+    """The score by which a search chose, which is smooth where the headline allows."""
+    name = next(iter(search.scoring))
+    return float(search.cv_results_[f"mean_test_{name}"][search.best_index_])
+
+
 def headline_score(plan: Plan, problem: Problem, rows: np.ndarray, search: Any) -> float:
     """The chosen candidate's score, as the plan's metric and in the target's units."""
-    score = float(search.cv_results_["mean_test_score"][search.best_index_])
+    score = float(search.best_score_)
     if plan.metric == "cost":
         mean_cost = np.average(plan.costs[problem.y[rows]], weights=problem.weights_of(rows))
         return (1 - score) * float(mean_cost)

@@ -152,15 +152,16 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             grids = [stage(inputs.n_rows)]
             grids[0].leave_unscored(middle)
             cells = cells or [middle]
-        return self._report(grids, cells, space.watch)
+        return self._report(grids, cells, grids[-1], space.watch)
 
     def _select(self, space: Space, X: Any) -> Any:
         """Search the scales and the kernel too, and return the best estimator, unfitted."""
         selection = Selection(space)
         stages = selection.run()
         if stages:
-            grids = [stage.grid for stage in stages]
-            model = self._report(grids, _in_order(grids[-1]), space.watch)
+            grids = [stage.tuning for stage in stages]
+            cells = _in_order(grids[-1])
+            model = self._report(grids, cells, stages[-1].grid, space.watch)
         else:
             model = self._search(space)
         self.scale_rounds_ = stages[0].rounds if stages else []
@@ -172,14 +173,13 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             model.set_params(kernel=self.best_kernel_)
         return model
 
-    def _report(self, grids: Sequence[Grid], cells: list[Cell], watch: Watch) -> Any:
-        """Set the fitted attributes, and return the best estimator, unfitted."""
-        grid = grids[-1]
+    def _report(self, grids: Sequence[Grid], cells: list[Cell], grid: Grid, watch: Watch) -> Any:
+        """Set the fitted attributes, and return the estimator that is best in `grid`, unfitted."""
         grid.show(1)
         best = grid.best()
         if grid.mean(best) == -math.inf and not watch.expired():
             raise ValueError("Every score is NaN: a fold is too small for this scoring. Lower cv.")
-        self.cv_results_ = tabulate(grid, cells)
+        self.cv_results_ = tabulate(grids[-1], cells)
         self.subsample_results_ = [tabulate(earlier, _in_order(earlier)) for earlier in grids[:-1]]
         self.n_samples_searched_ = [each.studies[0].data.n_rows for each in grids]
         self.best_index_, self.best_params_ = cells.index(best), best.parameters()

@@ -121,7 +121,7 @@ class PatternSearch:
 
     def explore(self) -> None:
         """Score every combination of the axes' first values, then move from the best."""
-        self._score_first_values()
+        self._score_first_values([axis.first for axis in self.axes])
         if self.grid.scores:
             coarse = self._move(self.grid.best(), step=2, most=MOST_MOVES)
             self._move(coarse, step=1, most=1)
@@ -136,8 +136,8 @@ class PatternSearch:
         self.tried.add(candidate)
         self.grid.complete([candidate], self._next_share())
 
-    def _score_first_values(self) -> None:
-        candidates = [Cell(*values) for values in product(*(axis.first for axis in self.axes))]
+    def _score_first_values(self, firsts: Sequence[Sequence[Any]]) -> None:
+        candidates = [Cell(*values) for values in product(*firsts)]
         self.tried.update(candidates)
         budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
         while not self.grid.scores and not self.grid.settings.watch.expired():
@@ -184,7 +184,11 @@ class QuickSearch(PatternSearch):
     def run(self, start: Cell | None) -> None:
         """Move from a candidate that was best for a similar model, or from the first values."""
         if start is None:
-            self._score_first_values()
+            # The largest C takes the most time, and the moves reach it where it is needed.
+            gammas, Cs, epsilons = self.axes
+            self._score_first_values(
+                [gammas.first, Cs.first[: 3 if Cs.unit else None], epsilons.first]
+            )
         else:
             self._score(start)
         if self.grid.scores:

@@ -152,6 +152,8 @@ class Scoring:
         if not given:
             raise ValueError("scoring must name at least one metric.")
         self.reported = self.decider = _refit_position(refit, list(given), several)
+        if not isinstance(refit, str) and "score" in given:
+            self.reported = list(given).index("score")
         if smooth and scoring is None and is_classifier(template):
             given["neg_calibrated_log_loss"] = LogLoss()
             self.decider = 1

@@ -26,8 +26,7 @@ from widemargin.tuning.scales import SCALE_ROWS, Fold, Round, in_memory, scaled,
 from widemargin.tuning.space import Space
 from widemargin.tuning.study import Study
 
-# The first round may only begin to uncover a few features among many, so a second always follows.
-LEAST_ROUNDS = 2
+# Even where a few features hide among many, the scales have settled after this many rounds.
 MOST_ROUNDS = 5
 # A simpler model wins unless another is ahead by this many standard errors of their difference.
 NOISE = 0.5
@@ -37,7 +36,7 @@ LAPLACIAN_START = -2, 3
 # This many validation rows tell neighbouring parameters apart, so further folds are left out of
 # that. Models are compared on every fold.
 TUNING_ROWS = 900
-# The chosen model's last, small steps are judged on this many.
+# On large data, the chosen model's last, small steps are judged on this many.
 VALIDATION_ROWS = 4000
 # Each model takes this share of the progress bar, which leaves some for the larger subsample.
 BAR_SHARE = 0.1
@@ -48,12 +47,14 @@ class Model:
     """A kernel and the scales of each fold, with the scores of the parameters that were tried.
 
     `rounds` lists what led to the scales, and is empty if the features are as they were given.
+    `tuning` has all the candidates, on some of the folds; `grid` has the best one on every fold.
     """
 
     kernel: Any
     scales: list[np.ndarray]
     rounds: list[Round]
     axes: list[Axis]
+    tuning: Grid
     grid: Grid
 
     @property
@@ -96,7 +97,7 @@ class Selection:
         allowed = [m for m in self.models if search.kernel == "auto" or m.kernel == kernel]
         leader = _leader(allowed)
         chosen = next(model for model in allowed if not leader.beats(model))
-        return self._refined(chosen)
+        return [chosen, *self._on_more_rows(chosen)]
 
     def final_scales(self, rounds: list[Round], whole: Fold) -> tuple[np.ndarray, np.ndarray]:
         """Repeat the rounds on all the rows; return the scales, and each feature's relevance."""
@@ -120,13 +121,13 @@ class Selection:
             last = tried[-1]
             parameters = last.best.parameters()
             scales = self._next_scales(last, parameters)
-            model = self._tune("rbf", scales, [*last.rounds, parameters], last.axes, last.best)
+            rounds = [*last.rounds, parameters]
+            # Later rounds change the scales less, so they must pay before they are tuned.
+            rival = _leader(tried) if len(tried) > 1 else None
+            model = self._tune("rbf", scales, rounds, last.axes, last.best, rival)
             if model is None:
                 break
-            pays = model.beats(_leader(tried))
             tried.append(model)
-            if not pays and len(tried) > LEAST_ROUNDS:
-                break
         return _leader(tried)
 
     def _next_scales(self, last: Model, parameters: Round) -> list[np.ndarray]:
@@ -162,37 +163,46 @@ class Selection:
         rounds: list[Round],
         axes: list[Axis] | None = None,
         start: Cell | None = None,
+        rival: Model | None = None,
     ) -> Model | None:
-        """Search the parameters of one more model. Return None if the time ran out first."""
+        """Search the parameters of one more model, unless it fails to beat `rival` at `start`.
+
+        Return None in that case, or if the time ran out.
+        """
         if self.space.watch.expired():
             return None
         studies = _scaled(self.studies, scales)
         axes = axes or self.space.axes(kernel, studies[0])
-        tuning = studies[_enough(studies, TUNING_ROWS)]
-        grid = self.space.grid(kernel, tuning)
+        grid = self.space.grid(kernel, studies)
+        some = studies[_enough(studies, TUNING_ROWS)]
+        tuning = self.space.grid(kernel, some) if len(some) < len(studies) else grid
+        model = Model(kernel, scales, rounds, axes, tuning, grid)
         done = min(BAR_SHARE * len(self.models), 1 - 2 * BAR_SHARE)
-        QuickSearch(grid, axes, done, BAR_SHARE).run(start)
-        if grid.scores and len(tuning) < len(studies):
-            best = grid.best()
-            grid = self.space.grid(kernel, studies)
-            grid.complete([best], (done + BAR_SHARE,) * 2)
+        if rival and start:
+            grid.complete([start], (done, done))
+            if not (grid.scores and model.beats(rival)):
+                return None
+            tuning.scores[start] = grid.scores[start][-len(some) :]
+            tuning.effort = grid.effort * len(some) / len(studies)
+        QuickSearch(tuning, axes, done, BAR_SHARE).run(start)
+        if tuning.scores:
+            grid.complete([tuning.best()], (done + BAR_SHARE,) * 2)
         if not grid.scores:
             return None
-        self.models.append(Model(kernel, scales, rounds, axes, grid))
-        return self.models[-1]
+        self.models.append(model)
+        return model
 
-    def _refined(self, model: Model) -> list[Model]:
-        """Refine the parameters in small steps, on more rows if there are many. The scales stay."""
-        stages = [model]
-        if self.space.inputs.weighed.sum() >= 2 * SCALE_ROWS and not self.space.watch.expired():
-            studies = _one_for_each_split(self.space.studies(MOST_ROWS))
-            kept = _enough(studies, VALIDATION_ROWS)
-            studies = _scaled([in_memory(study) for study in studies[kept]], model.scales[kept])
-            stages.append(replace(model, grid=self.space.grid(model.kernel, studies)))
-        grid = stages[-1].grid
-        axes = self.space.axes(model.kernel, grid.studies[0])
+    def _on_more_rows(self, model: Model) -> list[Model]:
+        """Refine the parameters on a larger subsample, if there is one. The scales stay."""
+        if self.space.inputs.weighed.sum() < 2 * SCALE_ROWS or self.space.watch.expired():
+            return []
+        studies = _one_for_each_split(self.space.studies(MOST_ROWS))
+        kept = _enough(studies, VALIDATION_ROWS)
+        studies = _scaled([in_memory(study) for study in studies[kept]], model.scales[kept])
+        grid = self.space.grid(model.kernel, studies)
+        axes = self.space.axes(model.kernel, studies[0])
         QuickSearch(grid, axes, 1 - BAR_SHARE, BAR_SHARE).refine(model.best)
-        return [stage for stage in stages if stage.grid.scores]
+        return [replace(model, axes=axes, tuning=grid, grid=grid)] if grid.scores else []
 
 
 def _enough(studies: list[Study], n_rows: int) -> slice:
