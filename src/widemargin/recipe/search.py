@@ -25,6 +25,8 @@ SEARCH_SHARE = 0.6
 IMBALANCE = 2
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
+# With more features than this, most occur in too few rows to have a scale learned for them.
+SCALED_FEATURES = 50_000
 # The summary keeps this many of the columns that matter most.
 RELEVANT_COLUMNS = 100
 
@@ -149,7 +151,7 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
     limit = time_share(clock, SEARCH_SHARE)
     watch = Watch(limit)
     settings = {"max_time": limit, "verbose": options.verbose}
-    if _learns_scales(problem):
+    if _learns_scales(problem) and features.shape[1] <= SCALED_FEATURES:
         settings |= {"learn_scales": True, "kernel": "auto"}
     else:
         settings["return_train_score"] = True

@@ -26,7 +26,7 @@ from widemargin.messages import warn
 from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
 from widemargin.tuning import pattern_search
-from widemargin.tuning.grid import Cell, Grid
+from widemargin.tuning.grid import Candidate, Grid
 from widemargin.tuning.inputs import Inputs
 from widemargin.tuning.refit import refit
 from widemargin.tuning.results import tabulate
@@ -139,20 +139,20 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         if self._is_automatic():
             sizes = pattern_search.stage_sizes(int(inputs.weighed.sum()))
             grids = pattern_search.search_stages([partial(stage, size) for size in sizes], axes)
-            cells = _in_order(grids[-1]) if grids else []
+            candidates = _in_order(grids[-1]) if grids else []
         else:
             gammas, Cs, epsilons = (axis.first for axis in axes)
             # In GridSearchCV's order.
-            cells = [Cell(g, C, e) for C, e, g in product(Cs, epsilons, gammas)]
+            candidates = [Candidate(g, C, e) for C, e, g in product(Cs, epsilons, gammas)]
             grids = [stage(inputs.n_rows)]
-            grids[0].complete(cells)
+            grids[0].complete(candidates)
         if not grids or not grids[-1].scores:
             # Time ran out before any score, so the middle of the grid is the best guess.
-            middle = Cell(*(axis.first[len(axis.first) // 2] for axis in axes))
+            middle = Candidate(*(axis.first[len(axis.first) // 2] for axis in axes))
             grids = [stage(inputs.n_rows)]
             grids[0].leave_unscored(middle)
-            cells = cells or [middle]
-        return self._report(grids, cells, grids[-1], space.watch)
+            candidates = candidates or [middle]
+        return self._report(grids, candidates, grids[-1], space.watch)
 
     def _select(self, space: Space, X: Any) -> Any:
         """Search the scales and the kernel too, and return the best estimator, unfitted."""
@@ -160,8 +160,8 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         stages = selection.run()
         if stages:
             grids = [stage.tuning for stage in stages]
-            cells = _in_order(grids[-1])
-            model = self._report(grids, cells, stages[-1].grid, space.watch)
+            candidates = _in_order(grids[-1])
+            model = self._report(grids, candidates, stages[-1].grid, space.watch)
         else:
             model = self._search(space)
         self.scale_rounds_ = stages[0].rounds if stages else []
@@ -173,16 +173,18 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             model.set_params(kernel=self.best_kernel_)
         return model
 
-    def _report(self, grids: Sequence[Grid], cells: list[Cell], grid: Grid, watch: Watch) -> Any:
+    def _report(
+        self, grids: Sequence[Grid], candidates: list[Candidate], grid: Grid, watch: Watch
+    ) -> Any:
         """Set the fitted attributes, and return the estimator that is best in `grid`, unfitted."""
         grid.show(1)
         best = grid.best()
         if grid.mean(best) == -math.inf and not watch.expired():
             raise ValueError("Every score is NaN: a fold is too small for this scoring. Lower cv.")
-        self.cv_results_ = tabulate(grids[-1], cells)
+        self.cv_results_ = tabulate(grids[-1], candidates)
         self.subsample_results_ = [tabulate(earlier, _in_order(earlier)) for earlier in grids[:-1]]
         self.n_samples_searched_ = [each.studies[0].data.n_rows for each in grids]
-        self.best_index_, self.best_params_ = cells.index(best), best.parameters()
+        self.best_index_, self.best_params_ = candidates.index(best), best.parameters()
         self.best_score_ = float(grid.scores[best][:, 0, grid.scoring.reported].mean())
         self.n_splits_ = len(grid.scores[best])
         if watch.expired():
@@ -250,5 +252,5 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         return tags
 
 
-def _in_order(grid: Grid) -> list[Cell]:
-    return sorted(grid.scores, key=lambda cell: tuple(cell.parameters().values()))
+def _in_order(grid: Grid) -> list[Candidate]:
+    return sorted(grid.scores, key=lambda candidate: tuple(candidate.parameters().values()))

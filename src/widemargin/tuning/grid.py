@@ -25,7 +25,7 @@ FIRST_ALLOWANCE, ALLOWANCE_GROWTH = 2e8, 4
 FOLDS_APART = 8000
 
 
-class Cell(NamedTuple):
+class Candidate(NamedTuple):
     """Parameters, with None for those that do not apply. The lesser of two is the smoother."""
 
     gamma: Any
@@ -46,21 +46,21 @@ class Grid:
     """
 
     studies: Sequence[Study]
-    configure: Callable[[Cell], Any]  # makes a candidate's unfitted estimator
+    configure: Callable[[Candidate], Any]  # makes a candidate's unfitted estimator
     scoring: Scoring
     metric: int  # the one that decides
     with_train: bool
     settings: Settings
     portable: bool
-    scores: dict[Cell, np.ndarray] = field(default_factory=dict)  # (folds, sides, metrics)
-    inexact: set[Cell] = field(default_factory=set)
+    scores: dict[Candidate, np.ndarray] = field(default_factory=dict)  # (folds, sides, metrics)
+    inexact: set[Candidate] = field(default_factory=set)
     effort: float = 0.0
 
-    def mean(self, candidate: Cell) -> float:
+    def mean(self, candidate: Candidate) -> float:
         score = float(self.scores[candidate][:, 0, self.metric].mean())
         return -math.inf if math.isnan(score) else score
 
-    def best(self, among: Iterable[Cell] | None = None) -> Cell:
+    def best(self, among: Iterable[Candidate] | None = None) -> Candidate:
         """Return the candidate with the highest mean score, and the smoothest of those."""
         means = {
             candidate: self.mean(candidate)
@@ -69,7 +69,9 @@ class Grid:
         top = max(means.values())
         return min(candidate for candidate, mean in means.items() if mean >= top - TIE * abs(top))
 
-    def complete(self, candidates: Sequence[Cell], shares: tuple[float, float] = (0, 1)) -> None:
+    def complete(
+        self, candidates: Sequence[Candidate], shares: tuple[float, float] = (0, 1)
+    ) -> None:
         """Evaluate all candidates. Under a deadline, slow ones wait for the quicker ones."""
         watch = self.settings.watch
         allowance = FIRST_ALLOWANCE if watch.deadline < math.inf else math.inf
@@ -81,13 +83,13 @@ class Grid:
             allowance *= ALLOWANCE_GROWTH
 
     def evaluate(
-        self, candidates: Sequence[Cell], allowance: float, shares: tuple[float, float]
+        self, candidates: Sequence[Candidate], allowance: float, shares: tuple[float, float]
     ) -> None:
         """Evaluate candidates, up to the first C that takes more effort than `allowance`.
 
         `shares` is the span of the progress bar that this fills.
         """
-        paths: dict[Cell, list[float]] = defaultdict(list)
+        paths: dict[Candidate, list[float]] = defaultdict(list)
         for candidate in sorted(set(candidates), key=lambda candidate: candidate.C):
             paths[candidate._replace(C=0)].append(candidate.C)
         templates = {path: self.configure(path._replace(C=1.0)) for path in paths}
@@ -98,7 +100,9 @@ class Grid:
         settings = replace(self.settings, max_effort=allowance, watch=self.settings.watch.silent())
         scoring, with_train = self.scoring, self.with_train
 
-        def run(studies: Sequence[Study], task: tuple[Cell, tuple[int, range]]) -> Scores | None:
+        def run(
+            studies: Sequence[Study], task: tuple[Candidate, tuple[int, range]]
+        ) -> Scores | None:
             path, (study, folds) = task
             if settings.watch.expired():
                 return None
@@ -126,7 +130,7 @@ class Grid:
         )
         self.effort += sum(result.effort for result in finished if result)
 
-    def leave_unscored(self, candidate: Cell) -> None:
+    def leave_unscored(self, candidate: Candidate) -> None:
         n_folds = sum(len(study.splits) for study in self.studies)
         self.scores[candidate] = np.full(
             (n_folds, 1 + self.with_train, len(self.scoring.names)), np.nan
@@ -151,7 +155,7 @@ class Grid:
         each = max(study.kernel_bytes(template, self.settings), size * per_fold)
         return parts, max(int(budget / each), 1)
 
-    def _record(self, path: Cell, Cs: list[float], results: list[Scores | None]) -> None:
+    def _record(self, path: Candidate, Cs: list[float], results: list[Scores | None]) -> None:
         parts = [result for result in results if result is not None]
         if len(parts) < len(results):
             return

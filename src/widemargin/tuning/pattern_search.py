@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from widemargin.tuning.grid import TIE, Cell, Grid
+from widemargin.tuning.grid import TIE, Candidate, Grid
 
 # Up to this many rows, the whole search is quick enough on all of them.
 FIRST_ROWS = 5000
@@ -117,7 +117,7 @@ class PatternSearch:
         self.axes = axes
         self.done = done
         self.end = done + share
-        self.tried: set[Cell] = set()
+        self.tried: set[Candidate] = set()
 
     def explore(self) -> None:
         """Score every combination of the axes' first values, then move from the best."""
@@ -126,25 +126,25 @@ class PatternSearch:
             coarse = self._move(self.grid.best(), step=2, most=MOST_MOVES)
             self._move(coarse, step=1, most=1)
 
-    def refine(self, start: Cell) -> None:
+    def refine(self, start: Candidate) -> None:
         """Make a few small moves from a candidate that was best on fewer rows."""
         self._score(start)
         if self.grid.scores:
             self._move(start, step=1, most=REFINING_MOVES)
 
-    def _score(self, candidate: Cell) -> None:
+    def _score(self, candidate: Candidate) -> None:
         self.tried.add(candidate)
         self.grid.complete([candidate], self._next_share())
 
     def _score_first_values(self, firsts: Sequence[Sequence[Any]]) -> None:
-        candidates = [Cell(*values) for values in product(*firsts)]
+        candidates = [Candidate(*values) for values in product(*firsts)]
         self.tried.update(candidates)
         budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
         while not self.grid.scores and not self.grid.settings.watch.expired():
             self.grid.evaluate(candidates, budget, self._next_share())
             budget *= HOPELESS
 
-    def _move(self, current: Cell, step: int, most: int) -> Cell:
+    def _move(self, current: Candidate, step: int, most: int) -> Candidate:
         """Move to the best neighbour until none is better, and return where that ends."""
         grid = self.grid
         for _ in range(most):
@@ -160,16 +160,16 @@ class PatternSearch:
             current = best
         return current
 
-    def _least_gain(self, best: Cell) -> float:
+    def _least_gain(self, best: Candidate) -> float:
         """Following ties would cross a plateau for ever."""
         return TIE * abs(self.grid.mean(best))
 
-    def _neighbours(self, centre: Cell, step: int) -> list[Cell]:
+    def _neighbours(self, centre: Candidate, step: int) -> list[Candidate]:
         """Gamma and C move together, since one makes up for the other. Epsilon moves alone."""
         gammas, Cs, epsilons = (
             axis.near(value, step) for axis, value in zip(self.axes, centre, strict=True)
         )
-        neighbours = [Cell(gamma, C, centre.minus_epsilon) for gamma, C in product(gammas, Cs)]
+        neighbours = [Candidate(gamma, C, centre.minus_epsilon) for gamma, C in product(gammas, Cs)]
         return neighbours + [centre._replace(minus_epsilon=epsilon) for epsilon in epsilons]
 
     def _next_share(self) -> tuple[float, float]:
@@ -181,7 +181,7 @@ class PatternSearch:
 class QuickSearch(PatternSearch):
     """A search that takes fewer and larger steps, for one of many models to be compared."""
 
-    def run(self, start: Cell | None) -> None:
+    def run(self, start: Candidate | None) -> None:
         """Move from a candidate that was best for a similar model, or from the first values."""
         if start is None:
             # The largest C takes the most time, and the moves reach it where it is needed.
@@ -194,11 +194,11 @@ class QuickSearch(PatternSearch):
         if self.grid.scores:
             self._move(self.grid.best(), step=2, most=MOST_MOVES)
 
-    def _least_gain(self, best: Cell) -> float:
+    def _least_gain(self, best: Candidate) -> float:
         spread = float(self.grid.scores[best][:, 0, self.grid.metric].std())
         return max(WORTHWHILE_GAIN * spread, super()._least_gain(best))
 
-    def _neighbours(self, centre: Cell, step: int) -> list[Cell]:
+    def _neighbours(self, centre: Candidate, step: int) -> list[Candidate]:
         """The scores have a ridge along which gamma falls as C rises. Leave out steps across it."""
         neighbours = super()._neighbours(centre, step)
         if None in (self.axes[0].unit, self.axes[1].unit):

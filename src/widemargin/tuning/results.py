@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.tuning.grid import TIE, Cell, Grid
+from widemargin.tuning.grid import TIE, Candidate, Grid
 
 
-def tabulate(grid: Grid, cells: Sequence[Cell]) -> dict[str, Any]:
-    """Return the results of `cells`, with NaN for those that have no score."""
-    parameters = [cell.parameters() for cell in cells]
+def tabulate(grid: Grid, candidates: Sequence[Candidate]) -> dict[str, Any]:
+    """Return the results of `candidates`, with NaN for those that have no score."""
+    parameters = [candidate.parameters() for candidate in candidates]
     results: dict[str, Any] = {
         f"param_{name}": np.ma.masked_array([one[name] for one in parameters], mask=False)
         for name in parameters[0]
     }
     results["params"] = parameters
     blank = np.full_like(next(iter(grid.scores.values())), np.nan)
-    scores = np.array([grid.scores.get(cell, blank) for cell in cells])
+    scores = np.array([grid.scores.get(candidate, blank) for candidate in candidates])
     for metric, name in enumerate(grid.scoring.names):
         for side, rows in enumerate(("test", "train")[: scores.shape[2]]):
             by_fold = scores[:, :, side, metric]

@@ -20,12 +20,14 @@ import numpy as np
 
 from widemargin.kernels import RBF, Laplacian
 from widemargin.runtime import parallel_map
-from widemargin.tuning.grid import Cell, Grid
+from widemargin.tuning.grid import Candidate, Grid
 from widemargin.tuning.pattern_search import MOST_ROWS, Axis, QuickSearch
 from widemargin.tuning.scales import SCALE_ROWS, Fold, Round, in_memory, scaled, training_fold
 from widemargin.tuning.space import Space
 from widemargin.tuning.study import Study
 
+# Each fold and each saved model holds a scale for every feature, even of a sparse matrix.
+MOST_FEATURES = 1_000_000
 # Even where a few features hide among many, the scales have settled after this many rounds.
 MOST_ROUNDS = 5
 # A simpler model wins unless another is ahead by this many standard errors of their difference.
@@ -58,19 +60,8 @@ class Model:
     grid: Grid
 
     @property
-    def best(self) -> Cell:
+    def best(self) -> Candidate:
         return self.grid.best()
-
-    @property
-    def scores(self) -> np.ndarray:
-        """The best candidate's score on each fold."""
-        return self.grid.scores[self.best][:, 0, self.grid.metric]
-
-    def beats(self, other: Model) -> bool:
-        """Whether this model is ahead by more than the noise between the folds."""
-        gains = self.scores - other.scores
-        error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-        return bool(gains.mean() > NOISE * error)
 
 
 class Selection:
@@ -78,6 +69,11 @@ class Selection:
 
     def __init__(self, space: Space) -> None:
         self.space = space
+        if space.inputs.n_features > MOST_FEATURES:
+            raise ValueError(
+                f"Scales and kernels are chosen for at most {MOST_FEATURES:,} features, but X has "
+                f"{space.inputs.n_features:,}."
+            )
         self.studies = _one_for_each_split([in_memory(s) for s in space.studies(SCALE_ROWS)])
         self.folds = [training_fold(study) for study in self.studies]
         self.template = space.search._template().set_params(tol=space.tol)
@@ -96,7 +92,7 @@ class Selection:
             self._tune(kernel, best.scales, best.rounds)
         allowed = [m for m in self.models if search.kernel == "auto" or m.kernel == kernel]
         leader = _leader(allowed)
-        chosen = next(model for model in allowed if not leader.beats(model))
+        chosen = next(model for model in allowed if not _is_ahead(leader.grid, model.grid))
         return [chosen, *self._on_more_rows(chosen)]
 
     def final_scales(self, rounds: list[Round], whole: Fold) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +111,7 @@ class Selection:
             return plain
         if any(fold.has_dwarfed_features for fold in self.folds):
             even = self._tune("rbf", self._next_scales(first, None), [None])
-            first = even if even and even.beats(first) else first
+            first = even if even and _is_ahead(even.grid, first.grid) else first
         tried = [first]
         while len(tried) <= MOST_ROUNDS and not self.space.watch.expired():
             last = tried[-1]
@@ -162,7 +158,7 @@ class Selection:
         scales: list[np.ndarray],
         rounds: list[Round],
         axes: list[Axis] | None = None,
-        start: Cell | None = None,
+        start: Candidate | None = None,
         rival: Model | None = None,
     ) -> Model | None:
         """Search the parameters of one more model, unless it fails to beat `rival` at `start`.
@@ -176,11 +172,10 @@ class Selection:
         grid = self.space.grid(kernel, studies)
         some = studies[_enough(studies, TUNING_ROWS)]
         tuning = self.space.grid(kernel, some) if len(some) < len(studies) else grid
-        model = Model(kernel, scales, rounds, axes, tuning, grid)
         done = min(BAR_SHARE * len(self.models), 1 - 2 * BAR_SHARE)
         if rival and start:
             grid.complete([start], (done, done))
-            if not (grid.scores and model.beats(rival)):
+            if not (grid.scores and _is_ahead(grid, rival.grid)):
                 return None
             tuning.scores[start] = grid.scores[start][-len(some) :]
             tuning.effort = grid.effort * len(some) / len(studies)
@@ -189,8 +184,10 @@ class Selection:
             grid.complete([tuning.best()], (done + BAR_SHARE,) * 2)
         if not grid.scores:
             return None
-        self.models.append(model)
-        return model
+        # Only the scores are needed from here on, so the scaled copies of the rows can go.
+        tuning, grid = (replace(each, studies=self.studies) for each in (tuning, grid))
+        self.models.append(Model(kernel, scales, rounds, axes, tuning, grid))
+        return self.models[-1]
 
     def _on_more_rows(self, model: Model) -> list[Model]:
         """Refine the parameters on a larger subsample, if there is one. The scales stay."""
@@ -212,6 +209,14 @@ def _enough(studies: list[Study], n_rows: int) -> slice:
     """
     validated = np.cumsum([len(study.splits[0][1]) for study in reversed(studies)])
     return slice(-1 - int(np.searchsorted(validated, n_rows)), None)
+
+
+def _is_ahead(grid: Grid, other: Grid) -> bool:
+    """Whether one grid's best is ahead of another's by more than the noise between the folds."""
+    ours, theirs = (each.scores[each.best()][:, 0, each.metric] for each in (grid, other))
+    gains = ours - theirs
+    error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return bool(gains.mean() > NOISE * error)
 
 
 def _leader(models: list[Model]) -> Model:

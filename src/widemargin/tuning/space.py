@@ -21,7 +21,7 @@ from widemargin.kernels import Kernel
 from widemargin.rules import POSITIVE, InvalidParameterError, Rule
 from widemargin.runtime import Watch
 from widemargin.solver import Settings
-from widemargin.tuning.grid import Cell, Grid
+from widemargin.tuning.grid import Candidate, Grid
 from widemargin.tuning.inputs import Inputs
 from widemargin.tuning.pattern_search import C_POWERS, EPSILON_POWERS, Axis, gamma_axis
 from widemargin.tuning.study import Study
@@ -105,7 +105,7 @@ class Space:
         return values
 
 
-def _configured(template: Any, kernel: Any, tol: float, candidate: Cell) -> Any:
+def _configured(template: Any, kernel: Any, tol: float, candidate: Candidate) -> Any:
     """Return an unfitted estimator with the kernel and the candidate's parameters."""
     parameters: dict[str, Any] = {**candidate.parameters(), "kernel": kernel, "tol": tol}
     if isinstance(kernel, Kernel) and "gamma" in parameters:
