@@ -1,5 +1,6 @@
 """``wm-svm-scale``."""
 
+import math
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -54,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
         batch = np.arange(start, min(start + BATCH_LINES, len(rows)))
         scaled = ranges.scale(rows[batch]).by_index
         n_values += scaled.nnz
-        features = spell_rows(scaled, 0, "{}:{:g} ", "")
+        features = spell_rows(scaled, 0, "{:g}")
         sys.stdout.writelines(map(_line, labels[batch].tolist(), features))
     if n_values > 2 * rows.by_index.nnz:
         warn(
@@ -83,4 +84,6 @@ def _ranges(flags: dict[str, Any], rows: IndexedRows, labels: np.ndarray) -> Ran
 
 
 def _line(label: float, features: str) -> str:
-    return f"{features}\n" if np.isnan(label) else f"{label:.17g} {features}\n"
+    """As in LIBSVM, a space follows every word."""
+    words = ["" if math.isnan(label) else f"{label:.17g}", features]
+    return "".join(f"{word} " for word in words if word) + "\n"

@@ -15,6 +15,9 @@ from widemargin.io.atomic import atomic_write
 from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
 from widemargin.io.libsvm.reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
 
+# Rows are turned into text about this many values at a time, which bounds the memory.
+BATCH_VALUES = 100_000
+
 
 def write_libsvm_model(
     model: Any,
@@ -57,7 +60,7 @@ def _write(model: Any, path: str | os.PathLike[str], zero_based: bool | None) ->
     if expansion.kernel == PRECOMPUTED:
         rows: Iterable[str] = (f"0:{position + 1}" for position in dual.centres.tolist())
     else:
-        rows = spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1, "{}:{!r}", " ")
+        rows = spell_rows(sp.csr_array(dual.centres), 0 if zero_based else 1, "{!r}")
     with atomic_write(path) as stream:
         for keyword, values in header.items():
             if np.size(values):
@@ -97,9 +100,18 @@ def _spell(values: Any) -> str:
     return " ".join(map(str, np.atleast_1d(values).tolist()))
 
 
-def spell_rows(matrix: sp.csr_array, first_index: int, pair: str, gap: str) -> Iterator[str]:
-    """Yield each row as text: its indices and values in the format `pair`, with `gap` between."""
-    for start, stop in pairwise(matrix.indptr.tolist()):
-        indices = matrix.indices[start:stop] + first_index
-        values = matrix.data[start:stop]
-        yield gap.join(map(pair.format, indices.tolist(), values.tolist()))
+def spell_rows(matrix: sp.csr_array, first_index: int, style: str) -> Iterator[str]:
+    """Yield each row as pairs of index:value, with the values in this style of `format`."""
+    n_rows = max(1, BATCH_VALUES * matrix.shape[0] // max(matrix.nnz, 1))
+    for first_row in range(0, matrix.shape[0], n_rows):
+        batch = matrix[first_row : first_row + n_rows]
+        pairs = _spell_each(batch.indices + first_index, "{}:") + _spell_each(batch.data, style)
+        for start, stop in pairwise(batch.indptr.tolist()):
+            yield " ".join(pairs[start:stop].tolist())
+
+
+def _spell_each(numbers: np.ndarray, style: str) -> np.ndarray:
+    """Formatting is slow and numbers repeat, so each different one is formatted once."""
+    different = np.unique(numbers)
+    texts = np.array(list(map(style.format, different.tolist())), object)
+    return texts[different.searchsorted(numbers)]
