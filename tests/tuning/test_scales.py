@@ -42,6 +42,12 @@ def test_useless_features_no_longer_drown_the_useful_ones(n_classes):
     assert not hasattr(plain, "scales_")
 
 
+def test_a_curve_is_found_after_a_first_model_that_is_nearly_linear():
+    rows = np.random.default_rng(0).uniform(-2, 2, (1400, 14))
+    y = np.sin(2 * rows[:, 0]) > rows[:, 1]
+    assert wm.SVCCV(learn_scales=True).fit(rows[:400], y[:400]).score(rows[400:], y[400:]) > 0.94
+
+
 def test_the_result_is_the_exact_svm_on_scaled_features_and_is_saved(tmp_path):
     search = searcher(0, tol=1e-6).fit(X[TRAIN], VALUES[TRAIN])
     by_hand = wm.SVR(**search.best_params_, tol=1e-6).fit(X[TRAIN] * search.scales_, VALUES[TRAIN])

@@ -35,6 +35,8 @@ MOST_MOVES = 12
 REFINING_MOVES = 3
 # A quick search stops at a gain under this share of the standard deviation of the folds' scores.
 WORTHWHILE_GAIN = 0.1
+# It looks for a second peak at this power of two of C, where solves are quick yet not flat.
+SCOUT_C_POWER = 2
 # The number of moves is not known, so each takes this share of what is left of the progress bar.
 BAR_SHARE = 0.4
 
@@ -136,6 +138,14 @@ class PatternSearch:
         self.tried.add(candidate)
         self.grid.complete([candidate], self._next_share())
 
+    def _score_new(self, candidates: list[Candidate]) -> None:
+        """Score further candidates, except those that take far more work than the others did."""
+        grid = self.grid
+        self.tried.update(candidates)
+        average_work = grid.effort / len(grid.scores) / len(grid.scores[grid.best()])
+        if candidates:
+            grid.evaluate(candidates, max(HOPELESS * average_work, LEAST_WORK), self._next_share())
+
     def _score_first_values(self, firsts: Sequence[Sequence[Any]]) -> None:
         candidates = [Candidate(*values) for values in product(*firsts)]
         self.tried.update(candidates)
@@ -151,9 +161,7 @@ class PatternSearch:
             new = [other for other in self._neighbours(current, step) if other not in self.tried]
             if not new or grid.settings.watch.expired():
                 break
-            self.tried.update(new)
-            average_work = grid.effort / len(grid.scores) / len(grid.scores[current])
-            grid.evaluate(new, max(HOPELESS * average_work, LEAST_WORK), self._next_share())
+            self._score_new(new)
             best = grid.best()
             if not grid.mean(best) > grid.mean(current) + self._least_gain(best):
                 return best
@@ -181,8 +189,11 @@ class PatternSearch:
 class QuickSearch(PatternSearch):
     """A search that takes fewer and larger steps, for one of many models to be compared."""
 
-    def run(self, start: Candidate | None) -> None:
-        """Move from a candidate that was best for a similar model, or from the first values."""
+    def run(self, start: Candidate | None, scout: bool = False) -> None:
+        """Move from a candidate that was best for a similar model, or from the first values.
+
+        With `scout`, look at much larger gammas than that of `start` too.
+        """
         if start is None:
             # The largest C takes the most time, and the moves reach it where it is needed.
             gammas, Cs, epsilons = self.axes
@@ -191,8 +202,20 @@ class QuickSearch(PatternSearch):
             )
         else:
             self._score(start)
+            if scout and self.grid.scores:
+                self._scout(start)
         if self.grid.scores:
             self._move(self.grid.best(), step=2, most=MOST_MOVES)
+
+    def _scout(self, start: Candidate) -> None:
+        """Score the first gammas that are beyond one move from `start`.
+
+        Once useless features have shrunk, a much finer boundary may pay. Its scores make a second
+        peak, which no move from a nearly linear model would find.
+        """
+        gammas, Cs, _ = self.axes
+        far = [gamma for gamma in gammas.first if gamma > 4 * start.gamma]
+        self._score_new([start._replace(gamma=gamma, C=Cs.at(SCOUT_C_POWER)) for gamma in far])
 
     def _least_gain(self, best: Candidate) -> float:
         spread = float(self.grid.scores[best][:, 0, self.grid.metric].std())

@@ -120,7 +120,8 @@ class Selection:
             rounds = [*last.rounds, parameters]
             # Later rounds change the scales less, so they must pay before they are tuned.
             rival = _leader(tried) if len(tried) > 1 else None
-            model = self._tune("rbf", scales, rounds, last.axes, last.best, rival)
+            axes = self.space.axes("rbf", scaled(self.studies[0], scales[0]))
+            model = self._tune("rbf", scales, rounds, axes, last.best, rival)
             if model is None:
                 break
             tried.append(model)
@@ -179,7 +180,7 @@ class Selection:
                 return None
             tuning.scores[start] = grid.scores[start][-len(some) :]
             tuning.effort = grid.effort * len(some) / len(studies)
-        QuickSearch(tuning, axes, done, BAR_SHARE).run(start)
+        QuickSearch(tuning, axes, done, BAR_SHARE).run(start, scout=kernel == "rbf")
         if tuning.scores:
             grid.complete([tuning.best()], (done + BAR_SHARE,) * 2)
         if not grid.scores:
