@@ -1,10 +1,13 @@
 """Compiling ahead leaves nothing for a first fit to compile."""
 
 import pickle
+import re
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
-from tests.compiled.test_targets import python
+from tests.compiled.test_targets import ROOT, python
 from widemargin import cli
 from widemargin.compiled.jit import ahead, cache, levels
 
@@ -15,6 +18,24 @@ def test_every_loop_declares_its_signatures():
         "The build cannot compile these loops. Annotate each argument, and each field of a "
         "NamedTuple among them, exactly: Array1D[np.intp], Array2D[Real], int, float or the like."
     )
+
+
+def test_the_loops_import_with_only_the_requirements_of_the_build():
+    def normalised(requirements):
+        return {re.match(r"[\w-]+", text)[0].lower().replace("_", "-") for text in requirements}
+
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    absent = normalised(settings["project"]["dependencies"])
+    absent -= normalised(settings["build-system"]["requires"])
+    modules = [
+        name for name, homes in packages_distributions().items() if normalised(homes) & absent
+    ]
+    assert "sklearn" in modules
+    result = python(
+        f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+        "from widemargin.compiled.jit import ahead; ahead.closed_list()"
+    )
+    assert result.returncode == 0, result.stderr
 
 
 def test_loops_are_pickled_by_name():
