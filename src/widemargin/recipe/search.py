@@ -16,8 +16,8 @@ from widemargin.tables.scaling import Method, has_unit_rows, variances
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
-TRIAL_CS = (2.0, 16.0)
-TRIAL_GAMMAS = (1 / 4, 1.0)
+TRIAL_CS = (1.0, 8.0)
+TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
 # Those trials take at most this share of the time that is left, and the search this share after.
 TRIAL_SHARE = 0.2
 SEARCH_SHARE = 0.6
@@ -108,10 +108,10 @@ def _worth_trying(problem: Problem, rows: np.ndarray) -> list[Method]:
 def _other_class_weights(plan: Plan, problem: Problem, rows: np.ndarray) -> np.ndarray | None:
     """Weights for the fits that may rank the rows better than the costs do as weights.
 
-    If a class has too little weight, the hinge loss is least for a nearly constant function. The
-    decision rule follows the costs whatever the weights are.
+    If one of two classes has too little weight, the hinge loss is least for a nearly constant
+    function. The decision rule follows the costs whatever the weights are.
     """
-    if not (_learns_scales(problem) and plan.metric in COUNTING_METRICS):
+    if not (_learns_scales(problem) and plan.metric in COUNTING_METRICS and len(plan.costs) == 2):
         return None
     totals = problem.class_totals(rows)
     weighted = (totals * plan.costs)[totals > 0]

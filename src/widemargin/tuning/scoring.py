@@ -51,7 +51,6 @@ _CLASSIFYING: dict[str | None, Metric] = {
 }
 _REGRESSING: dict[str | None, Metric] = {
     "r2": _r2,
-    "explained_variance": lambda y, f, w: _r2(y, f + _mean(y - f, w), w),
     "neg_mean_absolute_error": lambda y, f, w: -_mean(np.abs(y - f), w),
     "neg_mean_squared_error": lambda y, f, w: -_mean((y - f) ** 2, w),
     "neg_root_mean_squared_error": lambda y, f, w: -(_mean((y - f) ** 2, w) ** 0.5),

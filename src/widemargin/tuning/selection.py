@@ -32,6 +32,8 @@ MOST_FEATURES = 1_000_000
 MOST_ROUNDS = 5
 # A simpler model wins unless another is ahead by this many standard errors of their difference.
 NOISE = 0.5
+# A round that gains this many has changed the problem, so the next is tuned afresh.
+CLEAR_GAIN = 2.0
 # The Laplacian kernel is usually best when wide, with a large C, where it is nearly additive. Its
 # search starts this many powers of two from the units of gamma and of C.
 LAPLACIAN_START = -2, 3
@@ -118,13 +120,16 @@ class Selection:
             parameters = last.best.parameters()
             scales = self._next_scales(last, parameters)
             rounds = [*last.rounds, parameters]
-            # Later rounds change the scales less, so they must pay before they are tuned.
-            rival = _leader(tried) if len(tried) > 1 else None
+            # After a round that gained little, the next must pay before it is worth tuning.
+            promising = len(tried) == 1 or _is_ahead(last.grid, tried[-2].grid, CLEAR_GAIN)
+            rival = None if promising else _leader(tried)
             axes = self.space.axes("rbf", scaled(self.studies[0], scales[0]))
             model = self._tune("rbf", scales, rounds, axes, last.best, rival)
             if model is None:
                 break
             tried.append(model)
+            if len(tried) > 2 and not _is_ahead(model.grid, _leader(tried[:-1]).grid):
+                break
         return _leader(tried)
 
     def _next_scales(self, last: Model, parameters: Round) -> list[np.ndarray]:
@@ -212,12 +217,12 @@ def _enough(studies: list[Study], n_rows: int) -> slice:
     return slice(-1 - int(np.searchsorted(validated, n_rows)), None)
 
 
-def _is_ahead(grid: Grid, other: Grid) -> bool:
-    """Whether one grid's best is ahead of another's by more than the noise between the folds."""
+def _is_ahead(grid: Grid, other: Grid, errors: float = NOISE) -> bool:
+    """Whether one grid's best is ahead of another's by so many standard errors over the folds."""
     ours, theirs = (each.scores[each.best()][:, 0, each.metric] for each in (grid, other))
     gains = ours - theirs
     error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-    return bool(gains.mean() > NOISE * error)
+    return bool(gains.mean() > errors * error)
 
 
 def _leader(models: list[Model]) -> Model:
