@@ -196,3 +196,24 @@ def test_the_target_is_left_out_of_a_matrix_too():
         model = wm.train(np.column_stack([X, target]), target, **FIXED)
         assert printed(model) < 0.75
         assert "'column5' is the target" in model.summary.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_date_that_does_not_matter_leaves_the_split_alone(seed):
+    X, _ = noise(400, seed)
+    y = X.a + np.random.default_rng(9).normal(size=400)
+    model = wm.train(X.assign(date=pd.date_range("2024-01-01", periods=400)), y, **FIXED)
+    assert model.summary.scored_on == "held-out rows"
+
+
+def test_a_category_that_is_mostly_missing_is_no_entity():
+    X, y = noise(400)
+    X["outcome"] = np.where(np.arange(400) < 280, None, np.where(y, "success", "failure"))
+    assert "outcome" in wm.train(X, y, **FIXED).feature_sources
+
+
+def test_an_entity_is_known_by_its_values_in_a_shuffled_table():
+    X, y = visits("household")
+    order = np.random.default_rng(0).permutation(len(y))
+    model = wm.train(X.iloc[order], y[order], **FIXED)
+    assert model.summary.scored_on == "rows of held-out groups"

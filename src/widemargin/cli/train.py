@@ -135,7 +135,7 @@ def train(
     has_target = task != "anomaly"
     if not has_target and target is None and hasattr(X, "with_columns"):
         X = X.with_columns([y])  # The last column is one like any other.
-    test_data = None
+    test_data: Any = None
     if test:
         with blame(test):
             test_data = wm.io.read_data(test, y.name, like=X, **reading)

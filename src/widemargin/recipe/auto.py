@@ -28,7 +28,8 @@ class _Supervised(PreparedModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, or for regression R², as scikit-learn's estimators give it."""
         data, labels = as_labelled(X, y)
-        truth = Truth(*self.target.read(labels), read_weights(data, sample_weight))
+        truth = Truth(*self.target.read(labels))
+        truth.weights = read_weights(data, sample_weight)
         return plain_score(truth, self._parts.predict(self.transform(data)))
 
 

@@ -25,6 +25,8 @@ WORK_PER_SECOND = 1e10
 PATIENCE_SECONDS = 300
 # Fits to samples of these sizes show how the support vectors grow with the rows.
 PROBE_ROWS = (2_000, 8_000)
+# So many validated rows fix a threshold, or an interval's coverage to half a point.
+ENOUGH_ROWS = 4_000
 # No more out-of-fold decision values than this are kept, however many pairs of classes there are.
 MOST_VALUES = 20_000_000
 # A fit gets this long even when time is up, since a tiny one is over before that.
@@ -40,10 +42,16 @@ def fit(
     place: Place | None = None,
     max_time: float | None = None,
     verbose: bool = False,
+    stands_for_all: bool = False,
 ) -> Any:
-    """An estimator with the plan's parameters, fitted to the features of `rows`."""
+    """An estimator with the plan's parameters, fitted to the features of `rows`.
+
+    With `stands_for_all`, its decision values have the scale that all the rows would give them.
+    """
     y = plan.targets(problem.y[rows])
     weights = None if problem.weights is None else problem.weights[rows]
+    if stands_for_all and len(rows) < len(problem.y):
+        weights = _standing_for_all(problem, problem.weights_of(rows))
     started = clock()
     estimator = _estimator(problem, plan, features, y, weights)
     left = max_time and max(max_time - (clock() - started), max_time / 2)
@@ -54,15 +62,18 @@ def fit(
 
 
 def out_of_fold(
-    problem: Problem, plan: Plan, rows: np.ndarray, place: Place, enough: int, watch: Watch
+    problem: Problem, plan: Plan, rows: np.ndarray, known: np.ndarray, place: Place, watch: Watch
 ) -> OutOfFold | None:
-    """Validate the plan on one fold of `rows` after another, until `enough` rows or time is up.
+    """Validate the plan on one fold of `rows` after another, until there are enough or time is up.
 
-    Returns None if the rows are too few to split.
+    The rows `known` have been validated already. Returns None if no others can be.
     """
     folds = problem.splitter.validation_folds(rows, problem.options.folds)
+    folds = [fold for fold in folds if not np.isin(rows[fold[1]], known).all()]
     if not folds:
         return None
+    # A threshold gains from each further deal of the same rows, but a quantile of errors does not.
+    enough = (ENOUGH_ROWS if problem.target.classes else min(ENOUGH_ROWS, len(rows))) - len(known)
     features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[rows])
     placed = place(features)
     y = plan.targets(problem.y[rows])
@@ -70,6 +81,8 @@ def out_of_fold(
     for train, test in reversed(folds):  # In time order, the last fold is most like the future.
         # The other rows get no weight rather than being taken out, so every class keeps its place.
         weights = np.bincount(train, minlength=len(rows)) * problem.weights_of(rows)
+        if problem.target.classes:
+            weights = _standing_for_all(problem, weights)
         estimator = _estimator(problem, plan, features, y, weights)
         if math.isfinite(watch.left()):
             estimator.set_params(max_time=max(watch.left(), LEAST_SECONDS))
@@ -120,6 +133,16 @@ def needs_landmarks(problem: Problem, plan: Plan, rows: np.ndarray) -> bool:
             f"{option('landmarks', False)} forces the exact fit."
         )
     return bool(seconds > patience)
+
+
+def _standing_for_all(problem: Problem, weights: np.ndarray) -> np.ndarray:
+    """Scale the weights of some rows to add up to those of all.
+
+    The loss is a sum over the rows, so at one C, fewer rows give a flatter function. A threshold
+    that was set on its values would then be wrong for the final model's.
+    """
+    total = len(problem.y) if problem.weights is None else problem.weights.sum()
+    return weights * (total / weights.sum())
 
 
 def _estimator(

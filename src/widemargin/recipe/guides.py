@@ -8,7 +8,14 @@ import numpy as np
 from widemargin import tables
 from widemargin.messages import option
 from widemargin.recipe.problem import Problem
-from widemargin.recipe.suspects import Suspect, likeliest, may_be_entity, may_be_time
+from widemargin.recipe.suspects import (
+    Suspect,
+    is_label_like,
+    is_named_time,
+    likeliest,
+    may_be_entity,
+    may_be_time,
+)
 from widemargin.tables import Cells, Column, as_table, as_values, find_columns, level_codes
 
 
@@ -29,8 +36,7 @@ def read_weights(data: Any, sample_weight: Any) -> np.ndarray | None:
 
 def read_groups(problem: Problem, groups: Any) -> np.ndarray:
     """The number of each row's group. A row without one is a group of its own."""
-    codes = level_codes(_cells(problem.data, groups, "groups"))[problem.positions]
-    return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+    return _as_groups(level_codes(_cells(problem.data, groups, "groups"))[problem.positions])
 
 
 def read_times(problem: Problem, order: Any) -> np.ndarray:
@@ -65,25 +71,34 @@ def leave_out_trend(problem: Problem, name: str) -> None:
 
 def suspects(problem: Problem) -> list[Suspect]:
     """The columns that may be an entity or a time. A declared category or number is neither."""
+    if not problem.schema.columns:
+        return []
+    numbers = dict(zip(problem.schema.number_names, problem.rows.numbers.T, strict=True))
     found = []
     for column in problem.schema.columns:
         name, kind = column.name, column.kind
         if kind in ("text", "sequence", "ignore") or (column.declared and kind != "date"):
             continue
         series = problem.data[name]
-        if kind in ("date", "number") or series.floats is not None:
+        is_numeric = kind == "number" or series.floats is not None
+        if kind == "date" or (is_numeric and is_named_time(name)):
             times = _times(problem, series)[problem.positions]
             if may_be_time(name, kind, times):
                 # A row without a time counts as early, so that it is never scored.
                 found.append(Suspect(name, np.nan_to_num(times, nan=np.nanmin(times)), True))
                 continue
-            if kind == "date" or (np.nan_to_num(times) % 1).any():
-                continue
-        codes = read_groups(problem, name)
+        if kind == "date" or (kind == "number" and (numbers[name] % 1 > 0).any()):
+            continue
+        codes = level_codes(series)[problem.positions]
         has_digits = tables.all_have_digits(series)
-        if may_be_entity(name, kind, codes, has_digits=has_digits):
-            found.append(Suspect(name, codes, False))
+        acts_as_label = kind == "number" and is_label_like(numbers[name], problem.y)
+        if may_be_entity(name, kind, codes, has_digits=has_digits, acts_as_label=acts_as_label):
+            found.append(Suspect(name, _as_groups(codes), False))
     return likeliest(found)
+
+
+def _as_groups(codes: np.ndarray) -> np.ndarray:
+    return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
 
 
 def _times(problem: Problem, series: Cells) -> np.ndarray:

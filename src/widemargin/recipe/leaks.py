@@ -147,6 +147,11 @@ def recodes_quantity(values: np.ndarray, y: np.ndarray) -> bool:
     if 2 * filled.sum() < len(y):
         return False
     values, y = values[filled], y[filled]
+    # Nearly every column is cleared by its first few rows, whose order is not the target's.
+    steps = np.diff(values[:LEAST_ROWS][np.argsort(y[:LEAST_ROWS])])
+    is_step = np.diff(np.sort(y[:LEAST_ROWS])) > 0
+    if (steps[is_step] > 0).any() and (steps[is_step] < 0).any():
+        return False
     pairs = [(values, y)]
     pairs += [(values, logarithm) for logarithm in _logarithms(y)]
     pairs += [(logarithm, y) for logarithm in _logarithms(values)]

@@ -168,8 +168,9 @@ class PreparedModel(BaseEstimator, CommonOptions):
 
         With several batches, `sample_weight` can only be a column's name.
         """
-        predictions, weights = [], []
+        predictions: list[Predictions] = []
         labels: list[Any] = []
+        weights: list[Any] = []
         is_labelled = self.task != "anomaly"
         screen = Screen(self._parts.profile, self.encoder)
         for X, y in batches:

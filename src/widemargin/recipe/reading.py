@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin.messages import option
 from widemargin.recipe import guides, leaks
-from widemargin.recipe.dependence import find_dependence, trend_holds
+from widemargin.recipe.dependence import find_dependence
 from widemargin.recipe.options import Options
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.splits import Splitter
@@ -153,15 +153,18 @@ def _set_splits(problem: Problem, groups: np.ndarray | None, times: np.ndarray |
 
 def _respect_dependence(problem: Problem) -> None:
     """Split by an entity or by time, if a random split is found to flatter."""
-    found = find_dependence(problem, guides.suspects(problem))
-    if found is None:
+    dependence = find_dependence(problem, guides.suspects(problem))
+    if dependence is None:
         return
+    found = dependence.suspect
+    has_others = any(column.name != found.name for column in problem.used_columns)
     if found.is_time:
-        if not trend_holds(problem, found):
+        has_cycles = problem.schema.width > 1
+        if not dependence.trend_holds and (has_others or has_cycles):
             guides.leave_out_trend(problem, found.name)
         _set_splits(problem, None, found.values)
     else:
-        if [column.name for column in problem.used_columns] != [found.name]:
+        if has_others:
             guides.leave_out(problem, found.name, "it holds the groups")
         _set_splits(problem, found.values, None)
     problem.notes.append(
@@ -178,6 +181,7 @@ def _assume_dependence(
 
     Entities and trends give no features, or every new entity and later day would be an anomaly.
     """
+    problem.read_rows()
     suspects = guides.suspects(problem) if problem.options.split == "auto" else []
     for suspect in suspects:
         if suspect.is_time:

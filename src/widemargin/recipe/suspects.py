@@ -12,6 +12,8 @@ import numpy as np
 # With fewer levels, or with more rows to a level than levels, a column is a store or a region:
 # the next rows will have the same values.
 LEAST_ENTITIES = 30
+# A name like `device_id` makes up for some of that, unless it is of something that recurs.
+LEAST_NAMED = 21
 # A study of people can be this small, and the next rows still come from other people.
 LEAST_PEOPLE = 8
 # Levels that are words are entities only if they have no more rows than this, on average.
@@ -22,13 +24,14 @@ LEAST_REPEATED = 0.1
 MOSTLY = 0.8
 # Every fold in time needs a moment of its own.
 LEAST_MOMENTS = 6
-# Each test takes a tenth of a second, so only the likeliest columns of each sort get one.
+# Each test takes some tenths of a second, so only the likeliest columns of each sort get one.
 MOST_TESTS = 3
 
 _PEOPLE = {"patient", "subject", "subj", "participant", "person", "user", "customer", "client"}
 _PEOPLE |= {"speaker", "student", "employee", "animal", "individual", "donor", "volunteer"}
 _CODES = {"id", "key", "code", "no", "nr", "uuid", "guid", "account", "serial", "unit", "device"}
 _PLACES = {"zip", "zipcode", "postcode", "postal", "city", "town", "county", "state", "country"}
+_RECURRING = {"store", "shop", "branch", "region", "product", "item", "category", "type", "brand"}
 _TIMES = {"time", "timestamp", "date", "t", "year", "month", "week", "day", "period", "step"}
 _BIRTHS = {"birth", "birthday", "birthdate", "born", "dob", "built"}
 
@@ -42,28 +45,52 @@ class Suspect:
     is_time: bool
 
 
-def may_be_entity(name: str, kind: str, codes: np.ndarray, *, has_digits: bool) -> bool:
+def may_be_entity(
+    name: str, kind: str, codes: np.ndarray, *, has_digits: bool, acts_as_label: bool
+) -> bool:
     """Whether a column of ids, categories or whole numbers may name an entity.
 
-    `codes` numbers its values, and `has_digits` says whether they all hold a digit.
+    `codes` numbers its values, with -1 for none. `has_digits` says whether they all hold a digit.
     """
+    n_rows, codes = len(codes), codes[codes >= 0]
     sizes = np.unique(codes, return_counts=True)[1]
-    if sizes[sizes > 1].sum() < LEAST_REPEATED * len(codes) or 2 * sizes.max() > len(codes):
+    if sizes[sizes > 1].sum() < LEAST_REPEATED * n_rows or 2 * sizes.max() > len(codes):
         return False
     words = _words(name)
     if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "num", "name"}:
         return len(sizes) >= LEAST_PEOPLE
-    if words & _PLACES or len(sizes) < max(LEAST_ENTITIES, np.sqrt(len(codes))):
+    if words & _PLACES:
+        return False
+    if words & _CODES and not words & _RECURRING:
+        return len(sizes) >= max(LEAST_NAMED, np.sqrt(n_rows) / 2)
+    if len(sizes) < max(LEAST_ENTITIES, np.sqrt(n_rows)):
         return False
     if kind == "id" or words & _CODES:
         return True
-    if kind == "number":  # Unlike those of an age or a count, equal values then come in one run.
-        return np.count_nonzero(np.diff(codes) == 0) >= MOSTLY * (len(codes) - len(sizes))
+    if kind == "number":  # Unlike those of an age or a count, equal values may come in one run.
+        in_runs = np.count_nonzero(np.diff(codes) == 0) >= MOSTLY * (len(codes) - len(sizes))
+        return bool(in_runs) or acts_as_label
     return has_digits or sizes.mean() <= MOST_ROWS_A_NAME
 
 
+def is_label_like(values: np.ndarray, y: np.ndarray) -> bool:
+    """Whether whole numbers fill their range as codes do, and only equal ones share a target."""
+    order = np.argsort(values)
+    steps, changes = np.diff(values[order]), np.abs(np.diff(y[order]))
+    # Each step to the next number is compared with the step before it, within one number.
+    (borders,) = np.nonzero((steps[:-1] == 0) & (steps[1:] == 1))
+    if 2 * len(borders) < np.count_nonzero(steps > 0):
+        return False
+    return bool(changes[borders].sum() < changes[borders + 1].sum() / 2)
+
+
+def is_named_time(name: str) -> bool:
+    """Whether a column of numbers under this name could be a time at all."""
+    return bool(_words(name) & _TIMES)
+
+
 def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
-    """Whether a column of dates or numbers may say when each row happened."""
+    """Whether a column of dates, or of numbers named like times, may say when each row happened."""
     words = _words(name)
     if words & _BIRTHS or np.isnan(times).mean() > LEAST_REPEATED:
         return False
@@ -75,7 +102,7 @@ def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
     # A duration or a car's year has such a name too, but the file is not in its order.
     steps = np.diff(known)
     rising = np.mean(steps[steps != 0] > 0)
-    return bool(words & _TIMES) and bool(max(rising, 1 - rising) >= MOSTLY)
+    return bool(max(rising, 1 - rising) >= MOSTLY)
 
 
 def likeliest(suspects: list[Suspect]) -> list[Suspect]:

@@ -21,8 +21,6 @@ from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Watch, clock
 from widemargin.tables import Encoder, Profile
 
-# So many validated rows fix a threshold, or an interval's coverage to half a point.
-ENOUGH_ROWS = 4_000
 # The share of the time left after the search that validating the plan may take.
 VALIDATION_SHARE = 0.3
 # The last fit has a quarter more rows than the scored one, and takes about this much longer.
@@ -39,7 +37,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         split = None if judge else problem.splitter.hold_out()
         taught, held_out = split or (everything, everything[:0])
         judge = held_out_judge(problem, held_out) if split else judge
-        fitter = _Fitter(problem, taught, len(held_out), place, watch)
+        fitter = _Fitter(problem, taught, held_out, place, watch)
 
         started = clock()
         # An unfinished fit is of little use, so it gets half the limit even if the search overran.
@@ -49,6 +47,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         seconds = clock() - started
         if judge is None:
             problem.notes.append("There are too few rows or groups to hold any out for a score.")
+            parts.errors = fitter.error_model(parts.encoder, held_out, np.empty(0))
             return parts, None
 
         predictions = scored.assess(scored.encoder.apply(judge.rows), probabilities=True)
@@ -57,8 +56,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         elif split:
             parts = fitter.fit(everything, time_share(watch, 1))
     parts, trial = with_scores(parts, wrap(scored), judge, predictions, fitter.plan.search)
-    if split and not problem.target.classes:
-        parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values)
+    parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values[: len(held_out)])
     return parts, trial
 
 
@@ -66,7 +64,7 @@ class _Fitter:
     """Plans and validates on the taught rows once, and then fits that plan to any rows."""
 
     def __init__(
-        self, problem: Problem, taught: np.ndarray, n_held_out: int, place: Place, watch: Watch
+        self, problem: Problem, taught: np.ndarray, held_out: np.ndarray, place: Place, watch: Watch
     ) -> None:
         self.problem, self.place = problem, place
         options, classes = problem.options, problem.target.classes
@@ -75,14 +73,14 @@ class _Fitter:
         plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
         self.rule = DecisionRule.of(plan.costs, positive, options.threshold) if classes else None
         # With its parameters given, a classifier is LIBSVM's own, unless a threshold is given too.
-        may_shift = bool(plan.tuned) or options.threshold is not None
-        # A regression's held-out rows are validated anyway, and count toward its intervals.
-        enough = ENOUGH_ROWS if classes else ENOUGH_ROWS - n_held_out
-        is_needed = (may_shift or options.probability) if classes else enough > 0
-        if is_needed and plan.out_of_fold is None:
-            part = Watch(time_share(watch, VALIDATION_SHARE))
-            plan.out_of_fold = fitting.out_of_fold(problem, plan, taught, place, enough, part)
-        self.calibration = self._calibrate(taught, may_shift) if classes and is_needed else None
+        self.may_shift = bool(classes) and (bool(plan.tuned) or options.threshold is not None)
+        self.calibration = None
+        if self.may_shift or options.probability:
+            self.calibration = self._calibrate(taught, watch)
+        # A regression's errors play no part in its score, so its folds can use every row. They are
+        # then nearer to those of the final model. The held-out rows are one of those folds.
+        elif not classes and len(held_out) < fitting.ENOUGH_ROWS:
+            plan.out_of_fold = self._validate(np.arange(len(problem.y)), watch, held_out)
 
     def fit(self, rows: np.ndarray, max_time: float | None) -> Parts:
         """The planned model, with its encoder and its estimator fitted to `rows`."""
@@ -90,7 +88,9 @@ class _Fitter:
         encoder = problem.encoder(rows, plan.method, plan.use_text)
         features = encoder.apply(problem.rows[rows])
         verbose = problem.options.verbose
-        estimator = fitting.fit(problem, plan, features, rows, self.place, max_time, verbose)
+        estimator = fitting.fit(
+            problem, plan, features, rows, self.place, max_time, verbose, self.may_shift
+        )
         if self.rule and self.calibration:
             self.rule.install(estimator, self.calibration)
         times = None if problem.splitter.times is None else problem.splitter.times[rows]
@@ -103,15 +103,16 @@ class _Fitter:
             background=Background.of(features, problem.options.random_state),
             support_rows=problem.positions[rows][estimator.support_],
             rule=self.rule,
-            errors=None if self.rule else self.error_model(encoder, rows[:0], np.empty(0)),
             profile=Profile.fit(problem.schema, problem.rows[rows], encoder, times),
         )
 
     def error_model(
         self, encoder: Encoder, held_out: np.ndarray, predicted: np.ndarray
     ) -> ErrorModel | None:
-        """The model of the errors on the out-of-fold rows, and on any held-out ones."""
+        """A regression's model of its errors on the out-of-fold rows, and on any held-out ones."""
         problem, plan = self.problem, self.plan
+        if problem.target.classes:
+            return None
         found = plan.out_of_fold or OutOfFold(held_out[:0], np.empty((0, 1)))
         rows = np.append(found.rows, held_out)
         predicted = np.append(plan.y_mean + plan.y_scale * found.values[:, 0], predicted)
@@ -122,8 +123,13 @@ class _Fitter:
         errors = problem.y[rows] - predicted[firsts]
         return ErrorModel.fit(features, predicted[firsts], errors, problem.weights_of(rows))
 
-    def _calibrate(self, taught: np.ndarray, may_shift: bool) -> Calibration:
-        problem, plan, found = self.problem, self.plan, self.plan.out_of_fold
+    def _validate(self, rows: np.ndarray, watch: Watch, known: np.ndarray) -> OutOfFold | None:
+        part = Watch(time_share(watch, VALIDATION_SHARE))
+        return fitting.out_of_fold(self.problem, self.plan, rows, known, self.place, part)
+
+    def _calibrate(self, taught: np.ndarray, watch: Watch) -> Calibration:
+        problem, plan = self.problem, self.plan
+        found = plan.out_of_fold or self._validate(taught, watch, taught[:0])
         if found is None:
             return Calibration(1.0, -np.log(plan.class_weights))
         known = np.unique(problem.y[taught])
@@ -131,7 +137,9 @@ class _Fitter:
         # A row that was validated in several deals is still one row.
         weights = problem.weights_of(found.rows) / problem.weights_of(found.rows).mean()
         weights = weights / np.bincount(found.rows)[found.rows]
-        fitted = calibrate(found.values, y, weights, plan.class_weights[known], may_shift=may_shift)
+        fitted = calibrate(
+            found.values, y, weights, plan.class_weights[known], may_shift=self.may_shift
+        )
         biases = -np.log(plan.class_weights)
         biases[known] = fitted.biases
         return Calibration(fitted.slope, biases)
