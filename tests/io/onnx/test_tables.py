@@ -124,6 +124,16 @@ def test_text():
     assert run(model, {"note": [""]})["prediction"] == pytest.approx(model.predict({"note": [""]}))
 
 
+@pytest.mark.parametrize("lengths", [(15, 16), (9, 30)], ids=["aligned", "of any length"])
+def test_sequences(lengths):
+    random = np.random.default_rng(0)
+    genes = ["".join(random.choice(list("ACGT"), n)) for n in random.integers(*lengths, 100)]
+    y = [gene.count("GT") + (gene[4] == "A") + 0.5 for gene in genes]
+    model = wm.train({"dna": genes[20:]}, y[20:], columns={"dna": "sequence"}, **FIXED)
+    assert_same_answers(model, {"dna": [*genes[:20], f" {genes[0].lower()}", "", "N/A", "AC"]})
+    assert run(model, {"dna": [""]})["prediction"] == pytest.approx(model.predict({"dna": [""]}))
+
+
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 def test_a_matrix(storage):
     X, y, new = problem()

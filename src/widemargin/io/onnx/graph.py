@@ -68,6 +68,10 @@ class Tensor:
     def take(self, positions: Any, axis: int = 1) -> Tensor:
         return self.graph.apply("Gather", self, np.asarray(positions, np.int64), axis=axis)
 
+    def columns(self, start: int, stop: int) -> Tensor:
+        """Return ``self[:, start:stop]``."""
+        return self.graph.apply("Slice", self, *np.array([[start], [stop], [1]], np.int64))
+
     def sum(self, axis: int, keepdims: bool = False) -> Tensor:
         return self.graph.apply("ReduceSum", self, np.array([axis], np.int64), keepdims=keepdims)
 

@@ -17,6 +17,7 @@ from widemargin.tables.dates import CYCLE_DAYS
 from widemargin.tables.encoding import Encoder
 from widemargin.tables.matrices import MatrixSchema
 from widemargin.tables.schema import Schema
+from widemargin.tables.terms import SequenceFormat
 
 
 def export_table_model(model: Any, X: Any = None) -> Export:
@@ -50,9 +51,7 @@ def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
 
 
 def _declare_column(column: Column) -> Any:
-    if column.kind == "sequence":
-        raise ValueError(f"ONNX has no way to split the sequences of column {column.name!r}.")
-    if column.kind in ("category", "text"):
+    if column.kind == "category" or column.has_terms:
         return declare(column.name, object, ["rows", 1], f"A {column.kind}, or '' if missing.")
     if column.kind == "date":
         meaning = "Days since 1970-01-01 00:00 UTC"
@@ -85,11 +84,13 @@ def _table_features(schema: Schema, encoder: Encoder, columns: list[Column], xp:
     formats: dict[str, Any] = {column.name: column.format for column in columns}
     for vocabulary in (each for each in encoder.vocabularies if each.width):
         cells = Tensor(xp, vocabulary.column)
-        if vocabulary.is_text:
+        form = formats[vocabulary.column]
+        if isinstance(form, SequenceFormat):
+            blocks.append(words.sequence_features(cells, vocabulary, form, schema.missing))
+        elif vocabulary.is_text:
             blocks.append(words.word_features(cells, vocabulary, schema.missing))
         else:
-            spelling = formats[vocabulary.column]
-            blocks.append(words.level_features(cells, vocabulary, spelling, schema.missing))
+            blocks.append(words.level_features(cells, vocabulary, form, schema.missing))
     return xp.hstack(blocks)
 
 

@@ -21,7 +21,8 @@ from widemargin.tables.matrices import AnySchema, MatrixSchema
 MISSING_SHARE = 0.05
 # Numbers lie about this far from their medians, in the units of the scaled features.
 SPREAD = 0.5
-WORDS_A_TEXT = 8
+# Each text or sequence is made of a dozen known terms.
+TEXTS_SHAPE = N_TRIAL_ROWS, 12
 
 
 def trial_data(schema: AnySchema, encoder: Encoder) -> Any:
@@ -50,7 +51,7 @@ def trial_data(schema: AnySchema, encoder: Encoder) -> Any:
             days = numbers[:, position] if has_time else random.uniform(0, 20_000, N_TRIAL_ROWS)
             table[column.name] = (days * SECONDS_A_DAY).round().astype("datetime64[s]")
         elif column.is_used:
-            table[column.name] = _strings(vocabularies.get(column.name), random)
+            table[column.name] = _strings(vocabularies.get(column.name), column.kind, random)
         position += column.width
     return table
 
@@ -82,11 +83,13 @@ def _numbers(encoder: Encoder, n_rows: int, random: np.random.Generator) -> np.n
     return encoder.fill + steps
 
 
-def _strings(vocabulary: Vocabulary | None, random: np.random.Generator) -> np.ndarray:
+def _strings(vocabulary: Vocabulary | None, kind: str, random: np.random.Generator) -> np.ndarray:
     terms = vocabulary.terms if vocabulary else []
-    choices = np.array([*terms, *(f" {term.title()}" for term in terms if term.isascii())], object)
-    choices = np.append(choices, ["", "N/A", "not seen before"])
-    if vocabulary is None or not vocabulary.is_text:
-        return random.choice(choices, N_TRIAL_ROWS)
-    texts = random.choice(choices, (N_TRIAL_ROWS, WORDS_A_TEXT))
-    return np.array([", ".join(words) for words in texts], object)
+    if kind == "sequence":
+        pieces = [term for term in terms if ":" not in term] or [""]
+        return np.array(["".join(row) for row in random.choice(pieces, TEXTS_SHAPE)], object)
+    other_spellings = [f" {term.title()}" for term in terms if term.isascii()]
+    choices = np.array([*terms, *other_spellings, "", "N/A", "not seen before"], object)
+    if kind == "text":
+        return np.array([", ".join(row) for row in random.choice(choices, TEXTS_SHAPE)], object)
+    return random.choice(choices, N_TRIAL_ROWS)

@@ -1,4 +1,4 @@
-"""Columns of categories and of text in a graph.
+"""Columns of categories, text and sequences in a graph.
 
 ONNX cannot rewrite a string, so where Python brings a cell to its key, the graph holds a regular
 expression for each key, which matches the spellings of it. They are in the syntax of RE2.
@@ -11,7 +11,8 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,14 @@ from widemargin.io.onnx.graph import Tensor
 from widemargin.tables import spelling as spellings
 from widemargin.tables.encoding import Vocabulary
 from widemargin.tables.spelling import Spelling
+from widemargin.tables.terms import SequenceFormat
 
 # RE2's own \s leaves out the spaces beyond ASCII.
 SPACE = r"[\s\pZ]"
 # A Chinese character, or a run of other letters, digits and marks, as `tables.terms` finds them.
 WORD = r"\p{Han}|(?:[^\P{L}\p{Han}]|[\pN\pM_\x{200c}\x{200d}]){2,}"
+# No term holds this character.
+PADDING = "\x01"
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 _TO_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -46,31 +50,70 @@ def level_features(
 
 def word_features(cells: Tensor, vocabulary: Vocabulary, missing: list[str] | None) -> Tensor:
     """Return a text's weighted words, from its cells of shape (n_rows, 1)."""
-    xp, n_terms = cells.graph, len(vocabulary.terms)
-    # Only the C locale is on every machine. It lowers only ASCII, so other capitals are looked up.
-    lowered = xp.apply(
-        "StringNormalizer", cells.reshape(-1), case_change_action="LOWER", locale="C"
-    )
-    options = {"tokenexp": WORD, "mark": 0, "mincharnum": 1, "pad_value": "#"}
-    tokens = xp.apply("Tokenizer", lowered, domain="com.microsoft", **options)
     known = {
         variant.translate(_TO_LOWER_ASCII): position
         for position, term in enumerate(vocabulary.terms)
         for variant in (term, term.capitalize(), term.upper())
         if variant.lower() == term
     }
-    table = {"keys_strings": list(known), "values_int64s": list(known.values())}
-    # The padding and the unknown words go to one more column, which is then dropped.
-    positions = xp.apply(
-        "LabelEncoder", tokens, domain="ai.onnx.ml", default_int64=n_terms, **table
-    )
-    has_text = ~(_means_missing(cells) | _matches(cells, _any_of(missing or [""])))
-    marks = positions.astype(np.float64) * 0 + has_text.astype(np.float64)
-    zeros = has_text.astype(np.float64) * np.zeros(n_terms + 1)
-    present = xp.apply("ScatterElements", zeros, positions, marks, axis=1)
-    weighted = present.take(np.arange(n_terms)) * vocabulary.weights
+    return _weighted(_tokens(cells, "LOWER", WORD), known, vocabulary, _is_blank(cells, missing))
+
+
+def sequence_features(
+    cells: Tensor, vocabulary: Vocabulary, form: SequenceFormat, missing: list[str] | None
+) -> Tensor:
+    """Return a sequence's weighted terms, as `SequenceFormat.split` finds them."""
+    xp, length = cells.graph, form.piece_length
+
+    def joined(*parts: Any) -> Tensor:
+        return reduce(partial(xp.apply, "StringConcat"), parts)
+
+    # With the padding, even an empty sequence has a piece.
+    letters = _tokens(joined(cells, np.array(PADDING * length)), "UPPER", r"\S")
+    terms = [joined(*(letters.columns(start, start - length) for start in range(length)))]
+    if form.aligned:
+        ones = _look_up(letters, {PADDING: 1}, default=1)
+        positions = xp.apply("CumSum", ones, np.array(1)).astype(str)
+        terms.append(joined(positions, np.array(":"), letters))
+    known = {term: position for position, term in enumerate(vocabulary.terms)}
+    return _weighted(xp.hstack(terms), known, vocabulary, _is_blank(cells, missing))
+
+
+def _tokens(cells: Tensor, case: str, pattern: str) -> Tensor:
+    """Return each cell's matches of `pattern`, in rows that are padded to one length.
+
+    Only the C locale is on every machine, and it changes the case of ASCII alone.
+    """
+    xp = cells.graph
+    texts = xp.apply("StringNormalizer", cells.reshape(-1), case_change_action=case, locale="C")
+    options = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": PADDING}
+    return xp.apply("Tokenizer", texts, domain="com.microsoft", **options)
+
+
+def _weighted(
+    terms: Tensor, known: dict[str, int], vocabulary: Vocabulary, is_blank: Tensor
+) -> Tensor:
+    """Return the weights of the terms that each row has, scaled to length 1."""
+    xp, n_terms = terms.graph, len(vocabulary.terms)
+    # The padding and the unknown terms go to one more column, which is then dropped.
+    positions = _look_up(terms, known, default=n_terms)
+    counts = (~is_blank).astype(np.float64)
+    marks = positions.astype(np.float64) * 0 + counts
+    present = xp.apply("ScatterElements", counts * np.zeros(n_terms + 1), positions, marks, axis=1)
+    weighted = present.columns(0, n_terms) * vocabulary.weights
     lengths = xp.sqrt((weighted * weighted).sum(1, keepdims=True))
     return weighted / xp.where(lengths > 0, lengths, 1)
+
+
+def _look_up(strings: Tensor, table: dict[str, int], default: int) -> Tensor:
+    options = {"keys_strings": list(table), "values_int64s": list(table.values())}
+    return strings.graph.apply(
+        "LabelEncoder", strings, domain="ai.onnx.ml", default_int64=default, **options
+    )
+
+
+def _is_blank(cells: Tensor, missing: list[str] | None) -> Tensor:
+    return _means_missing(cells) | _matches(cells, _any_of(missing or [""]))
 
 
 def _matches(cells: Tensor, pattern: str) -> Tensor:
