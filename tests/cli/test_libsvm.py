@@ -164,6 +164,11 @@ def test_leaving_one_out_gives_libsvms_score(options, run, folder):
     assert not (folder / "train.model").exists()
 
 
+def test_a_fold_may_lack_a_weighted_class(run, folder):
+    (folder / "train").write_text("".join(f"{n // 6} 1:{n + 9 * (n // 6)}\n" for n in range(13)))
+    assert run(train, "-w2 3 -g 0.05 -v 3 train") == "Cross Validation Accuracy = 92.3077%\n"
+
+
 def test_scaling_and_restoring(run, folder):
     (folder / "train").write_text("1 1:2 2:7 3:-4 5:1\n-1 1:4 2:7\n+1 1:3 2:7 3:4\n")
     (folder / "test").write_text("3 1:6 2:1 4:9\n")

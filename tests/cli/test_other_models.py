@@ -206,6 +206,8 @@ def test_an_export_to_onnx(run):
     (found,) = onnxruntime.InferenceSession("out").run(None, feeds)
     assert found == pytest.approx(model.predict({"size": 250, "colour": "red"}))
     assert "Choose one format" in run("export model.wm", status=1)
+    wm.save(StandardScaler().fit(X), "scaler.wm")
+    assert "does not predict" in run("export scaler.wm --onnx out", status=1)
     assert "would overwrite" in run("export model.wm --onnx model.wm", status=1)
 
 

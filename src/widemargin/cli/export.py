@@ -36,6 +36,8 @@ def export(
     ranges = libsvm and Path(f"{libsvm}.range")
     check_outputs([onnx, libsvm, ranges], [model, check])
     fitted = read_any_model(model)
+    if not hasattr(fitted, "predict"):
+        raise ValueError(f"{model} holds a {type(fitted).__name__} that does not predict.")
     if onnx:
         lines = _export_onnx(fitted, onnx, check)
     else:

@@ -78,6 +78,8 @@ def _ranges(flags: dict[str, Any], rows: IndexedRows, labels: np.ndarray) -> Ran
                 f"{unseen[0]} on. They are scaled to 0."
             )
     if "y" in flags and ranges.target is None:
+        if np.isnan(labels).any():
+            raise ValueError("-y needs lines with labels.")
         lower, upper = flags["y"]
         ranges = replace(ranges, target=Stretch(lower, upper, labels.min(), labels.max()))
     return ranges

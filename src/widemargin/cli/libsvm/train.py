@@ -122,8 +122,9 @@ def _numbered(options: list[Any], number: int, flag: str) -> Any:
     return options[number]
 
 
-def _class_weights(flags: dict[str, Any], labels: np.ndarray) -> dict[int, float] | None:
-    weights = {}
+def _class_weights(flags: dict[str, Any], labels: np.ndarray) -> dict[Any, float]:
+    # Every class is named, or scikit-learn would refuse a fold that lacks a weighted one.
+    weights = dict.fromkeys(np.unique(labels).tolist(), 1.0)
     for name in (name for name in flags if name.startswith("w")):
         if not name[1:].lstrip("+-").isdecimal():
             raise ValueError(f"-{name} does not end in a label, as -w1 and -w-1 do.")
@@ -131,7 +132,7 @@ def _class_weights(flags: dict[str, Any], labels: np.ndarray) -> dict[int, float
             weights[int(name[1:])] = flags[name]
         else:
             warn(f"No row has the label {name[1:]}, so -{name} has no effect.")
-    return weights or None
+    return weights
 
 
 def _training_set(model: Any, rows: IndexedRows, labels: np.ndarray) -> TrainingSet:
@@ -182,6 +183,8 @@ def _held_out_predictions(model: Any, data: TrainingSet, n_folds: int) -> np.nda
 def _print_validation(model: Any, data: TrainingSet, n_folds: int) -> None:
     if n_folds < 2:
         raise ValueError(f"-v takes 2 folds or more, not {n_folds}.")
+    if np.isnan(data.y).any():
+        raise ValueError("-v needs lines with labels.")
     predicted = _held_out_predictions(model, data, n_folds)
     if is_regressor(model):
         error, correlation = shared.regression_scores(data.y, predicted)
