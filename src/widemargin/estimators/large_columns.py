@@ -53,10 +53,10 @@ MOST_ROTATED = 64
 COLLINEAR = 1e-3
 # T takes memory by its width, so wider sparse rows are left as they are.
 MOST_COLUMNS = 2**24
-# Up to this many free coefficients are moved for `dual_coef_`. One counts as free if it is further
-# from its bounds than this share of the largest.
+# Up to this many free coefficients are moved for `dual_coef_`: those whose distance from their
+# bounds is at least this share of the largest such distance.
 MOST_MOVED = 300
-AT_BOUND = 1e-9
+LEAST_ROOM = 1e-3
 # In those moves, an error in a shrunk column counts this many times one in another column.
 PRIORITY = 1e4
 
@@ -232,7 +232,7 @@ def _moved(
     The sum of b stays as it is and, if `by_sign`, so does that of each sign.
     """
     room = np.minimum(np.abs(b), bounds - np.abs(b))
-    free = np.flatnonzero(room > AT_BOUND * np.abs(b).max(initial=0))[:MOST_MOVED]
+    free = np.flatnonzero(room > LEAST_ROOM * room.max(initial=0))[:MOST_MOVED]
     groups = np.array([np.ones(len(free)), np.sign(b[free]) * by_sign])
     if len(free) <= 1 + by_sign:
         return b
