@@ -241,7 +241,11 @@ def class_weights(
     if option is None:
         return np.ones(len(classes))
     if isinstance(option, dict):
-        factors = compute_class_weight(option, classes=classes, y=classes)
+        # A search asks for every fold, so scikit-learn's slow checks are kept for odd cases.
+        if option.keys() == set(classes.tolist()):
+            factors = np.array([option[label] for label in classes.tolist()], float)
+        else:
+            factors = compute_class_weight(option, classes=classes, y=classes)
         if not np.isfinite(factors).all():
             raise ValueError(f"class_weight must be finite; got {option!r}.")
         return np.maximum(factors, 0)

@@ -150,7 +150,7 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
 
     limit = time_share(clock, SEARCH_SHARE)
     watch = Watch(limit)
-    settings = {"max_time": limit, "verbose": options.verbose}
+    settings: dict[str, Any] = {"max_time": limit, "verbose": options.verbose}
     if _learns_scales(problem) and features.shape[1] <= SCALED_FEATURES:
         settings |= {"learn_scales": True, "kernel": "auto"}
     else:

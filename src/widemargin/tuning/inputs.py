@@ -55,7 +55,7 @@ class Inputs:
         self._read_targets(search, y)
 
         cv = 5 if search.cv is None else search.cv
-        if automatic and isinstance(cv, Integral) and cv > 1:
+        if automatic and isinstance(cv, Integral) and int(cv) > 1:
             cv = self._folds_without_duplicates(search, X, data, groups, int(cv)) or cv
         self.splits = self._split(cv, groups)
 

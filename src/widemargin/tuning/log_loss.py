@@ -40,41 +40,36 @@ class LogLoss:
     may_shift: bool = False
     costs: dict[Any, float] | None = None
 
-    def __call__(
-        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> float:
-        """Score decision values of shape (n_rows, n_pairs), given each row's class and weight."""
-        if not weights.any():
-            return np.nan
-        contests = Contests(decisions, y, weights, n_classes)
-        return -contests.fit(self.may_shift)[0] / len(y)
+    def __call__(self, contests: Contests) -> float:
+        return -contests.fit(self.may_shift)[0] / contests.n_rows
 
 
 class CalibratedAccuracy(LogLoss):
     """The weighted share of rows whose own class, once calibrated, beats all of its rivals."""
 
-    def __call__(
-        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> float:
-        if not weights.any():
-            return np.nan
-        contests = Contests(decisions, y, weights, n_classes)
+    def __call__(self, contests: Contests) -> float:
         _, slope, shifts = contests.fit(self.may_shift)
-        logits = contests.logits(slope, shifts).reshape(len(y), -1)
+        logits = contests.logits(slope, shifts)
         # A tie goes to the earlier class.
-        wins = np.where(
-            (contests.own < contests.rival).reshape(logits.shape), logits >= 0, logits > 0
-        )
-        return float(np.average(wins.all(axis=1), weights=weights))
+        wins = np.where(contests.own < contests.rival, logits >= 0, logits > 0)
+        by_row = contests.n_rows, -1
+        weights = contests.weights.reshape(by_row)[:, 0]
+        return float(weights @ wins.reshape(by_row).all(axis=1) / contests.n_rows)
 
 
 class Contests:
-    """Each row's own class against each of its rivals. The weights are brought to a mean of 1."""
+    """Each row's own class against each of its rivals.
+
+    `decisions` has shape (n_rows, n_pairs), and `y` holds positions among the classes. The weights
+    are brought to a mean of 1.
+    """
 
     def __init__(
         self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
     ) -> None:
+        self.n_rows = len(y)
         self.n_classes = n_classes
+        self._fits: dict[tuple[bool, bytes], tuple[float, float, np.ndarray]] = {}
         row, self.rival = np.nonzero(y[:, None] != np.arange(n_classes))
         self.own = y[row]
         self.margins = margins_of(decisions, row, self.own, self.rival, n_classes)
@@ -87,12 +82,15 @@ class Contests:
     ) -> tuple[float, float, np.ndarray]:
         """Return the least total loss, with its slope and shifts. The slope is never negative."""
         start = np.append(0.0, np.zeros(self.n_classes) if shifts is None else shifts)
-        free = np.append(True, np.full(self.n_classes, may_shift))
-        loss, found = self._newton(start, free)
-        if found[0] < 0:
-            free[0] = False
+        key = may_shift, start.tobytes()
+        if key not in self._fits:
+            free = np.append(True, np.full(self.n_classes, may_shift))
             loss, found = self._newton(start, free)
-        return loss, float(found[0]), found[1:]
+            if found[0] < 0:
+                free[0] = False
+                loss, found = self._newton(start, free)
+            self._fits[key] = loss, float(found[0]), found[1:]
+        return self._fits[key]
 
     def logits(self, slope: float, shifts: np.ndarray) -> np.ndarray:
         """Return the log odds of each row's own class against each rival."""

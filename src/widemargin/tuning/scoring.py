@@ -22,7 +22,7 @@ from widemargin.engines import on_host
 from widemargin.estimators import pairs
 from widemargin.estimators.validation import class_weights
 from widemargin.rules import InvalidParameterError
-from widemargin.tuning.log_loss import LogLoss
+from widemargin.tuning.log_loss import Contests, LogLoss
 
 # A metric takes the truth, the predictions and the weights.
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
@@ -68,6 +68,7 @@ class Answers:
         refit: Callable[[], Any],
     ) -> None:
         self._predicted, self._decisions, self._refit = predicted, decisions, refit
+        self._contests: dict[bytes, Contests] = {}
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -82,6 +83,13 @@ class Answers:
     @cached_property
     def model(self) -> Any:
         return self._refit()
+
+    def contests(self, y: np.ndarray, weights: np.ndarray, n_classes: int) -> Contests | None:
+        """The decisions, ready to be calibrated once for all scores; None if no row has weight."""
+        key = weights.tobytes()
+        if weights.any() and key not in self._contests:
+            self._contests[key] = Contests(self.decisions.T, y, weights, n_classes)
+        return self._contests.get(key)
 
 
 class _StandIn:
@@ -185,8 +193,8 @@ class Scoring:
             if isinstance(scorer, LogLoss) and classes is not None:
                 option = scorer.costs or self.template.class_weight
                 costs = class_weights(option, classes, targets, counts)
-                counts = counts * costs[targets]
-                scores.append(scorer(answers.decisions.T, targets, counts, len(classes)))
+                contests = answers.contests(targets, counts * costs[targets], len(classes))
+                scores.append(scorer(contests) if contests else np.nan)
             elif name in self.quick:
                 scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
             else:

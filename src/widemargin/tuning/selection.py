@@ -32,7 +32,10 @@ MOST_FEATURES = 1_000_000
 MOST_ROUNDS = 5
 # A simpler model wins unless another is ahead by this many standard errors of their difference.
 NOISE = 0.5
-# A round that gains this many has changed the problem, so the next is tuned afresh.
+# Very similar models differ by a steady trifle, so the standard error counts as at least this share
+# of the standard deviation of the folds' scores.
+LEAST_ERROR = 0.05
+# A round that gains this many standard errors has changed the problem, so the next is retuned.
 CLEAR_GAIN = 2.0
 # The Laplacian kernel is usually best when wide, with a large C, where it is nearly additive. Its
 # search starts this many powers of two from the units of gamma and of C.
@@ -222,6 +225,7 @@ def _is_ahead(grid: Grid, other: Grid, errors: float = NOISE) -> bool:
     ours, theirs = (each.scores[each.best()][:, 0, each.metric] for each in (grid, other))
     gains = ours - theirs
     error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    error = max(error, LEAST_ERROR * theirs.std())
     return bool(gains.mean() > errors * error)
 
 
