@@ -85,8 +85,9 @@ class Environment:
         pairs = [
             (self.first_run("-c", baseline), self.first_run(*arguments)) for _ in range(repeats)
         ]
-        theirs, ours = map(median, zip(*pairs, strict=True))
-        return f"{ours:.2f} s, which is {ours - theirs:.2f} s beyond importing scikit-learn"
+        total = median(ours for _, ours in pairs)
+        extra = median(ours - theirs for theirs, ours in pairs)
+        return f"{total:.2f} s, which is {extra:.2f} s beyond importing scikit-learn"
 
 
 def iris(environment: Environment, options: argparse.Namespace) -> None:
