@@ -21,19 +21,21 @@ LESSON = re.compile(
 
 
 def main(folder="tutorial"):
-    """Run the page, and return the variables that its snippets leave."""
+    """Run the page, and return the variables after each snippet, by its picture's name."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     variables = {}
+    lessons = {}
     for snippet, caption, name in LESSON.findall(PAGE.read_text(encoding="utf-8")):
         path = Path(folder, name)
         print(f"{path}: {caption}")
         with mock.patch.object(plt, "show"):
             exec(snippet, variables)
+        lessons[path.stem] = dict(variables)
         plt.savefig(path, dpi=100)
         plt.close()
         with Image.open(path) as picture:  # A palette makes the file a third of the size.
             picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path)
-    return variables
+    return lessons
 
 
 if __name__ == "__main__":
