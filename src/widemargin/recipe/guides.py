@@ -29,7 +29,7 @@ def read_weights(data: Any, sample_weight: Any) -> np.ndarray | None:
         row = int(np.argmin(weights >= 0))
         raise ValueError(
             f"{option('sample_weight')} must be a number from 0 up for each row, but "
-            f"{series.place(row)} has {series[row]!r}."
+            f"{series.place(row)} has {series.text(row)!r}."
         )
     return weights
 
