@@ -114,6 +114,8 @@ def search_stages(stages: Sequence[Callable[[], Grid]], axes: Sequence[Axis]) ->
 class PatternSearch:
     """A search on one set of rows. It fills `share` of the progress bar, from `done` on."""
 
+    hopeless = HOPELESS
+
     def __init__(self, grid: Grid, axes: Sequence[Axis], done: float, share: float) -> None:
         self.grid = grid
         self.axes = axes
@@ -144,7 +146,9 @@ class PatternSearch:
         self.tried.update(candidates)
         average_work = grid.effort / len(grid.scores) / len(grid.scores[grid.best()])
         if candidates:
-            grid.evaluate(candidates, max(HOPELESS * average_work, LEAST_WORK), self._next_share())
+            grid.evaluate(
+                candidates, max(self.hopeless * average_work, LEAST_WORK), self._next_share()
+            )
 
     def _score_first_values(self, firsts: Sequence[Sequence[Any]]) -> None:
         candidates = [Candidate(*values) for values in product(*firsts)]
@@ -188,6 +192,9 @@ class PatternSearch:
 
 class QuickSearch(PatternSearch):
     """A search that takes fewer and larger steps, for one of many models to be compared."""
+
+    # It starts near its best candidate, so its average solve is already a slow one.
+    hopeless = HOPELESS // 2
 
     def run(self, start: Candidate | None, scout: bool = False) -> None:
         """Move from a candidate that was best for a similar model, or from the first values.

@@ -188,7 +188,9 @@ class Selection:
                 return None
             tuning.scores[start] = grid.scores[start][-len(some) :]
             tuning.effort = grid.effort * len(some) / len(studies)
-        QuickSearch(tuning, axes, done, BAR_SHARE).run(start, scout=kernel == "rbf")
+        QuickSearch(tuning, axes, done, BAR_SHARE).run(
+            start, scout=kernel == "rbf" and sum(map(bool, rounds)) == 1
+        )
         if tuning.scores:
             grid.complete([tuning.best()], (done + BAR_SHARE,) * 2)
         if not grid.scores:
