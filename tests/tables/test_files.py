@@ -51,6 +51,8 @@ SAVED_OTHER_WAYS = {
     "group names": "Who,Treatment,,\n" + csv_text(),
     "empty rows": csv_text([HEADER, [""] * 4, *ROWS[:5], [], ["  "], *ROWS[5:], [""] * 4]),
     "two files joined": csv_text([HEADER, *ROWS[:5], HEADER, *ROWS[5:]]),
+    "comments as wide as a row": "# a, b, c, d\n# e, f, g, h\n" + csv_text(),
+    "header as a comment": "# Trial 7\n# " + csv_text(),
     "units": csv_text([HEADER, ["", "mg", "years", ""], *ROWS]),
     "no units": csv_text([HEADER, ["", "-", "-", "-"], *ROWS]),
 }
@@ -77,6 +79,19 @@ def test_decimal_commas_are_not_taken_for_separators(tmp_path):
     assert table.rows()[0] == ("1,5", "2,25")
 
 
+def test_aligned_numbers_are_split_although_every_line_has_a_tab(tmp_path):
+    table = read(tmp_path, '18.0   8   ?   3504.\t"first car"\n' * 3, "cars.data", header=False)
+    assert table.rows()[0] == ("18.0", "8", "?", "3504.", "first car")
+    assert read(tmp_path, "1 200\t5\n3 450\t6\n", "t.txt").rows()[0] == ("1 200", "5")
+
+
+def test_two_stray_quotes_never_swallow_the_rows_between_them(tmp_path):
+    lines = ["a,b,c", '1,"x,2', *["1,x,2"] * 10, '1,x",2', ""]
+    assert len(read(tmp_path, "\n".join(lines).replace(",", "|"))) == 12
+    with pytest.raises(ValueError, match="Line 2 has a quotation mark"):
+        read(tmp_path, "\n".join(lines))
+
+
 @pytest.mark.parametrize("word", ["Total", "Mean:"])
 def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
     with pytest.warns(UserWarning, match="Line 14 holds totals"):
@@ -95,6 +110,9 @@ def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
         ("red,a\nblue,a\nred,b\n", ["column1", "column2"], 3),
         ("colour,y\nred,a\ncolour,y\nred,b\n", ["colour", "y"], 2),
         ("x\n1.5\n", ["x"], 1),
+        ("1,2,3,a\n5,3,8,b\n1,2,2,a\n", ["column1", "column2", "column3", "column4"], 3),
+        ("#,x,y\n1,2.5,a\n2,0.5,b\n", ["#", "x", "y"], 2),
+        ("# x y\n1.5 2.5\n0.5 3.5\n2.5 1.5\n", ["x", "y"], 3),
     ],
 )
 def test_finding_the_header(tmp_path, content, names, n_rows):

@@ -35,6 +35,7 @@ def blocks(request, monkeypatch):
         ("state,area,age\ngood,5,1\n,,\n-,-,-\n\ngood,7,2\n,,\n", [2, 3, 4, 6]),
         ("state,area,age\ngood,1,1\npoor,2,2\naverage,3,3\n", [2, 3, 4]),
         ("Houses\nAGE,State,Area\n(years),,(m2)\n1,good,5\n", [4]),
+        ("state,area,age\n---,---,---\ngood,5,1\n--,--,--\ngood,7,2\n", [3, 4, 5]),
         ("good,,1\ngood,5,1\npoor,7,2\n", [1, 2, 3]),
         ('state,area,age\n"two\nlines",5,1\ngood,7,2\n', [2, 4]),
     ],
@@ -70,6 +71,10 @@ MEANS = NUMBERS.mean(axis=0).round(2)
         closing("Moyenne", MEANS),
         closing("", [SUMS[0], ""]),
         ",,\n" + closing("Sum", SUMS) + closing("Mean", MEANS) + "Printed today,,\n",
+        closing("Min", NUMBERS.min(axis=0)) + closing("Summe", SUMS),
+        closing("Schnitt", [MEANS[0], ""]),
+        closing("Suma", SUMS) + "A footnote,,\n" * 9,
+        closing("Total", SUMS // 2),
     ],
 )
 def test_totals_are_known_by_their_values(tmp_path, blocks, tail):
@@ -80,6 +85,11 @@ def test_totals_are_known_by_their_values(tmp_path, blocks, tail):
 @pytest.mark.parametrize("tail", [closing("average", MEANS.round()), closing("H30", [9000, 3])])
 def test_a_last_row_that_is_merely_typical_or_large_stays(tmp_path, tail):
     assert len(read(tmp_path, "house,area,age\n" + BODY + tail)) == 31
+
+
+def test_a_firm_called_total_stays(tmp_path):
+    rows = "".join(f"F{at},oil,{area}\n" for at, (area, _) in enumerate(NUMBERS))
+    assert len(read(tmp_path, "firm,sector,size\n" + rows + "Total,oil,150\n")) == 31
 
 
 def test_stray_quotes_in_a_tsv_swallow_nothing(tmp_path, blocks):

@@ -10,22 +10,23 @@ from widemargin.tables.files.totals import CLOSING_ROWS, Totals
 from widemargin.tables.table import Table
 
 _RULES = frozenset(dash * length for dash in "-=" for length in range(2, 81))
-_GAPS = frozenset({"", "-", "–", "—"})
+_GAPS = frozenset({"", "-", "–", "—"}) | _RULES
 
 
 def data_rows(batches: Iterator[Table], header: Header | None, keep_empty: bool) -> Iterator[Table]:
     """Yield the batches without rules, repeats of the header, closing totals and empty rows.
 
-    With `keep_empty`, the empty rows above the last filled one stay, since each is owed an answer.
+    With `keep_empty`, the rows of gaps or dashes above the last filled one stay, since each is owed
+    an answer. Only a rule that underlines the header does not.
     """
     totals = Totals()
     held = None
     n_rows = 0
     for batch in batches:
         empty = _rows_among(batch, [_GAPS] * len(batch.cells))
-        dropped = _rows_among(batch, [_GAPS | _RULES] * len(batch.cells))
-        if keep_empty:
-            dropped &= ~empty
+        dropped = empty & (not keep_empty)
+        if held is None and len(batch):
+            dropped[0] |= empty[0] and any(cells.text(0) in _RULES for cells in batch.cells)
         if header and header.cells:  # Files that were joined end to end each bring their header.
             dropped |= _rows_among(batch, [{header.cells[at]} for at in header.names])
         is_short = np.count_nonzero(~dropped & ~empty) <= CLOSING_ROWS

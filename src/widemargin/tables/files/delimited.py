@@ -20,12 +20,14 @@ import pyarrow.csv
 from widemargin.messages import warn
 from widemargin.tables.cells import Cells
 from widemargin.tables.files.header import (
+    BODY_ROWS,
     HEAD_CELLS,
     HEAD_ROWS,
     Expected,
     Header,
     Row,
     find_header,
+    is_number,
 )
 from widemargin.tables.files.text import MAX_LINE, split_lines
 from widemargin.tables.names import check_width, quoted
@@ -39,6 +41,8 @@ SPACES = " "
 NO_SEPARATOR = "\x1f"
 # A file has one column only if no separator splits this share of its first rows alike.
 ONE_COLUMN_SHARE = 0.4
+# Lines of prose have commas too, but not so many lines in a cell each exactly a row's worth.
+SWALLOWED_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,24 @@ def _find_dialect(lines: list[str], separators: str, expected: Expected | None) 
         return n_names, ONE_COLUMN_SHARE if separator == NO_SEPARATOR else count / max(len(rows), 1)
 
     present = [separator for separator in separators if any(separator in line for line in lines)]
-    return Dialect(max([*present, NO_SEPARATOR], key=merit))
+    best = max([*present, NO_SEPARATOR], key=merit)
+    # Aligned columns may have one tab among their spaces, or stand in a file that is called .csv.
+    may_be_aligned = best == NO_SEPARATOR or (best == "\t" and SPACES in separators)
+    if may_be_aligned and _leaves_numbers_joined(lines, best) and merit(SPACES) >= merit(best):
+        return Dialect(SPACES)
+    return Dialect(best)
+
+
+def _leaves_numbers_joined(lines: list[str], separator: str) -> bool:
+    """Return whether most lines have a cell that is mostly numbers with spaces between them."""
+
+    def is_several(cell: str) -> bool:
+        words = cell.split(maxsplit=HEAD_ROWS)
+        return 2 * sum(map(is_number, words)) > max(len(words), 2) and not is_number(cell.strip())
+
+    sample = [line for line in lines if not line.isspace()][-BODY_ROWS:]
+    cells = (line.split(separator, maxsplit=HEAD_ROWS) for line in sample)
+    return 2 * sum(any(map(is_several, row)) for row in cells) > len(sample)
 
 
 def _split_regular(block: str, n_lines: int, dialect: Dialect, header: Header) -> list[Any] | None:
@@ -222,20 +243,21 @@ def _split_any(
                 rest = lines[error.line - first_line :]
                 if is_last or not error.runs_to_the_end or sum(map(len, rest)) > MAX_LINE:
                     raise
-            if "\t" in dialect.separator:
-                _check_none_swallowed(rows, header)
+            _check_none_swallowed(rows, dialect.separator, header.width)
             return _full_rows(rows, header, is_last), rest
         except ValueError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _check_none_swallowed(rows: list[Row], header: Header) -> None:
-    """Two stray quotes make one cell of all the rows between them, tabs and all."""
-    for row in rows:
-        for cell in row.cells:
-            if "\n" in cell and cell.count("\t") >= cell.count("\n") * (header.width - 1) > 0:
-                raise _OpenQuoteError(row.line, False)
+def _check_none_swallowed(rows: list[Row], separator: str, width: int) -> None:
+    """Two stray quotes make one cell of all the rows between them, separators and all."""
+    for line, cell in ((row.line, cell) for row in rows for cell in row.cells if "\n" in cell):
+        counts = [part.count(separator) for part in cell.split("\n")]
+        has_enough = sum(counts) >= (len(counts) - 1) * (width - 1) > 0
+        are_rows = len(counts) > SWALLOWED_LINES and set(counts[1:-1]) == {width - 1}
+        if has_enough and (are_rows or separator in "\t|"):
+            raise _OpenQuoteError(line, False)
 
 
 def _full_rows(rows: list[Row], header: Header, is_last: bool) -> list[Row]:

@@ -25,6 +25,7 @@ HEAD_CELLS = 200_000
 # Whether a column holds numbers is judged on this many rows.
 BODY_ROWS = 20
 
+_COMMENT = re.compile(r"##|#( \D|$)")
 _BRACKETED = re.compile(r"[(\[]\D.*[)\]]|units?", re.I)
 _UNIT = re.compile(r"\D{1,12}[23]?")
 _UNNAMED = re.compile(r"column\d+")
@@ -91,6 +92,9 @@ def find_header(head: Sequence[Row], header: bool | None, expected: Expected | N
         raise ValueError("The file is empty.")
     check_width(max(len(row.cells) for row in head))
     rows = [[as_text(cell) for cell in head[at].cells] for at in filled]
+    n_comments = _count_comments(rows)
+    filled, rows = filled[n_comments:], rows[n_comments:]
+    rows[0] = _uncommented(rows[0], rows[1:])
     top = None if header is False or expected is None else _row_of_names(rows, expected)
     if top is None:
         top = _first_full_row(rows)
@@ -107,6 +111,24 @@ def find_header(head: Sequence[Row], header: bool | None, expected: Expected | N
         found.start = filled[top + 1] + 1
         found.units = [cell for cell in body[0] if cell]
     return found
+
+
+def _count_comments(rows: list[list[str]]) -> int:
+    """Return how many comments stand above the table. NumPy writes the header as one more."""
+    count = next((at for at, row in enumerate(rows) if not _COMMENT.match(row[0])), 0)
+    if count == 0:
+        return 0
+    first, body = rows[count], rows[count + 1 :]
+    has_names = bool(_words_over_numbers(first, body))
+    may_be_names = len(_uncommented(rows[count - 1], [first])) == len(first)
+    return count - 1 if may_be_names and not has_names else count
+
+
+def _uncommented(cells: list[str], body: list[list[str]]) -> list[str]:
+    """Return a header without the sign of a comment, unless that sign is a column's name."""
+    if cells[0] == "#" and body and len(cells) > len(body[0]):
+        return cells[1:]
+    return [cells[0].removeprefix("# ") if body else cells[0], *cells[1:]]
 
 
 def _row_of_names(rows: list[list[str]], expected: Expected) -> int | None:
@@ -131,9 +153,9 @@ def _first_full_row(rows: list[list[str]]) -> int:
     above = rows[top - 1]
     if filled[top - 1] == filled[top] - 1 and not above[0]:
         return top - 1  # The header of a saved index is blank.
-    if len(above) > 1 and not any(map(_is_number, above)):
+    if len(above) > 1 and not any(map(is_number, above)):
         nearly_full = filled[top - 1] > max(typical / 2, 2) or _lacks_first_name(above, rows[top:])
-        if nearly_full and any(map(_is_number, rows[top])):
+        if nearly_full and any(map(is_number, rows[top])):
             return top - 1  # Some other name is blank or absent, or the first row has gaps.
     return top
 
@@ -141,7 +163,7 @@ def _first_full_row(rows: list[list[str]]) -> int:
 def _first_row_of_data(rows: list[list[str]], top: int) -> int:
     """Without a header, a row above the first full one is data unless it is a lone title."""
     while top and len(above := rows[top - 1]) == len(rows[top]):
-        if sum(map(bool, above)) == 1 and above[0] and not _is_number(above[0]):
+        if sum(map(bool, above)) == 1 and above[0] and not is_number(above[0]):
             break
         top -= 1
     return top
@@ -149,20 +171,27 @@ def _first_row_of_data(rows: list[list[str]], top: int) -> int:
 
 def _is_header(first: Texts, body: list[list[str]], expected: Expected | None) -> bool:
     """A row of data has numbers wherever the rows below it have; a header need not."""
-    numeric = _number_columns(body, len(first))
-    words = [at for at in numeric if not (_is_number(first[at]) or is_missing(first[at]))]
+    words = _words_over_numbers(first, body)
     if expected is not None and not expected.has_header:
-        return 2 * len(words) > len(numeric)
+        return 2 * len(words) > len(_number_columns(body, len(first)))
     if words:
         return True
     values = [numeral.value(".") for numeral in map(parse_numeral, first) if numeral]
-    if not values:  # In a table of words, the cells of a row of data come again further down.
+    if len(values) < len(first):  # The words of a row of data come again further down.
         columns = zip_longest(*(row for row in body if row != first), fillvalue="")
         pairs = zip_longest(first, islice(columns, len(first)), fillvalue=())
-        return not all(cell in column for cell, column in pairs)
+        if all(cell in column for cell, column in pairs if not parse_numeral(cell)):
+            return False
+    if not values:
+        return True
     # Years, positions and wavelengths are names too, and rise in even steps.
     steps = np.diff(values)
     return expected is None and len(steps) > 1 and 0 < steps.max() < 1.25 * steps.min()
+
+
+def _words_over_numbers(first: Texts, body: list[list[str]]) -> list[int]:
+    numeric = _number_columns(body, len(first))
+    return [at for at in numeric if not (is_number(first[at]) or is_missing(first[at]))]
 
 
 def _lacks_first_name(header: Texts, body: list[list[str]]) -> bool:
@@ -179,12 +208,14 @@ def _is_units(body: list[list[str]], expected: Expected | None) -> bool:
     filled = [at for at, cell in enumerate(first) if cell.strip("-–—")]
     if not filled:
         return False
+    numeric = set(_number_columns(body[1:], len(first)))
     if expected is not None:
         if {first[at] for at in filled} <= set(expected.units):
             return True
-        if len({first[at] for at in filled}) == 1 and not _BRACKETED.fullmatch(first[filled[0]]):
-            return False  # One word, such as "refused", makes a row of data that is owed an answer.
-    numeric = set(_number_columns(body[1:], len(first)))
+        words = {first[at] for at in filled}
+        is_sparse = len(words) == 1 or 2 * len(filled) < len(numeric)
+        if is_sparse and not any(map(_BRACKETED.fullmatch, words)):
+            return False  # A word such as "refused" makes a row of data that is owed an answer.
     # A row of data with all its numbers missing would share a label or a "NA" with other rows.
     later = {cell for row in body[1:] for cell in row}
     return not numeric.isdisjoint(filled) and all(
@@ -214,10 +245,10 @@ def _made_up_names(rows: list[list[str]]) -> dict[int, str]:
 
 def _number_columns(rows: list[list[str]], width: int) -> list[int]:
     columns = islice(zip_longest(*rows[:BODY_ROWS], fillvalue=""), width)
-    return [at for at, cells in enumerate(columns) if 2 * sum(map(_is_number, cells)) > len(cells)]
+    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)]
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     """Return whether it is a number. One with a unit, such as 400nm, may as well be a name."""
     if text.isdigit():
         return True
@@ -227,4 +258,4 @@ def _is_number(text: str) -> bool:
 
 def _fold_name(name: str) -> str:
     """A name that is a number must match with its sign and point, or 1.2 would be taken for 12."""
-    return name if name[-1:].isdigit() and _is_number(name) else fold(name)
+    return name if name[-1:].isdigit() and is_number(name) else fold(name)
