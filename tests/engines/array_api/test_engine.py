@@ -1,4 +1,4 @@
-"""The array engine, on a device of array-api-strict that refuses to turn into NumPy by accident."""
+"""The array engine against the CPU. Tests without the `device` fixture use array-api-strict."""
 
 import pickle
 
@@ -28,14 +28,11 @@ SMALL_TILES = EngineHeuristics(device_tile_values=400)
 put, get = DEVICE.put, DEVICE.get
 
 
-def engine_for(X, kernel):
-    return ArrayData(DeviceRows(DEVICE, put(X))).engine(kernel, heuristics=SMALL_TILES)
-
-
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: type(kernel).__name__)
-def test_contract_across_tiles(kernel):
+def test_contract_across_tiles(kernel, device):
     X = rows_for_any_kernel(150)
-    assert_contract(engine_for(X, kernel), kernel(X), 70)
+    engine = ArrayData(DeviceRows(device, device.put(X))).engine(kernel, heuristics=SMALL_TILES)
+    assert_contract(engine, kernel(X), 70)
 
 
 @pytest.mark.parametrize(
@@ -50,29 +47,29 @@ def test_contract_across_tiles(kernel):
     ],
     ids=lambda model: type(model).__name__,
 )
-def test_fits_match_the_cpu(model):
+def test_fits_match_the_cpu(model, device):
     X, labels, targets = problem(500, n_classes=3)
     y = labels if is_classifier(model) else targets if is_regressor(model) else None
     weights = np.arange(500) % 3 * 1.0
     model = clone(model).set_params(tol=1e-7)
     local = clone(model).fit(X, y, weights)
-    model = clone(model).fit(put(X), y if y is None else put(y), put(weights))
+    model = clone(model).fit(device.put(X), y if y is None else device.put(y), device.put(weights))
     assert reference.violation(model, X, y, weights) <= model.kkt_violation_ + 1e-12 <= model.tol
     assert model.gamma_ == pytest.approx(local.gamma_, rel=1e-12)
     assert_allclose(reference.decisions(model, X, X), reference.decisions(local, X, X), atol=1e-4)
-    predicted = model.predict(put(X))
-    assert predicted.device == DEVICE.name
-    assert_allclose(get(predicted), model.predict(X), atol=1e-9)
+    predicted = model.predict(device.put(X))
+    assert Device.of(predicted) == device
+    assert_allclose(device.get(predicted), model.predict(X), atol=1e-9)
     if y is not None:
-        assert model.score(put(X), put(y)) == pytest.approx(model.score(X, y))
+        assert model.score(device.put(X), device.put(y)) == pytest.approx(model.score(X, y))
 
 
-def test_landmarks_are_as_good_as_the_cpus():
-    assert_landmarks_match(put, get)
+def test_landmarks_are_as_good_as_the_cpus(device):
+    assert_landmarks_match(device.put, device.get)
 
 
-def test_a_search_on_the_device():
-    assert_search_matches(put)
+def test_a_search_on_the_device(device):
+    assert_search_matches(device.put)
 
 
 def test_a_fit_in_working_sets_moves_only_the_support_vectors(monkeypatch):
@@ -110,19 +107,25 @@ def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
 
 
 @pytest.mark.parametrize("spread", [1, 1e7])
-def test_timestamps_do_not_cancel(spread):
+def test_timestamps_do_not_cancel(spread, device):
     random = np.random.default_rng(3)
     x = random.integers(0, 64, 200) + spread * random.integers(0, 3, 200)
     X, y = np.c_[x + 1.7e9, random.normal(size=200)], np.sin(x / 3) > 0
-    model = wm.SVC(gamma=0.1).fit(put(X), put(y))
+    model = wm.SVC(gamma=0.1).fit(device.put(X), device.put(y))
     assert reference.violation(model, X, y) <= model.tol
-    assert_allclose(get(model.decision_function(put(X))), model.decision_function(X), atol=1e-9)
+    assert_allclose(
+        device.get(model.decision_function(device.put(X))), model.decision_function(X), atol=1e-9
+    )
 
 
-def test_a_shifted_linear_kernel_predicts_the_same():
+def test_a_shifted_linear_kernel_predicts_the_same(device):
     X, y, _ = problem(100)
-    shifted = wm.SVC(kernel="linear").fit(put(X + 1e5), y).decision_function(put(X + 1e5))
-    assert_allclose(get(shifted), wm.SVC(kernel="linear").fit(X, y).decision_function(X), atol=1e-4)
+    shifted = (
+        wm.SVC(kernel="linear").fit(device.put(X + 1e5), y).decision_function(device.put(X + 1e5))
+    )
+    assert_allclose(
+        device.get(shifted), wm.SVC(kernel="linear").fit(X, y).decision_function(X), atol=1e-4
+    )
 
 
 def test_a_cpu_model_predicts_on_the_device_and_still_pickles():
@@ -164,7 +167,7 @@ def test_whole_numbers_and_constants():
         (np.ones((4, 3)), "has 3 features, but SVC is expecting 4"),
     ],
 )
-def test_bad_input_is_named(X, message):
+def test_bad_input_is_named(X, message, device):
     model = wm.SVC().fit(*problem(30)[:2])
     with pytest.raises(ValueError, match=message):
-        model.predict(put(X))
+        model.predict(device.put(X))

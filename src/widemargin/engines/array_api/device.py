@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,7 +62,8 @@ class Device:
         try:
             yield
         except (MemoryError, RuntimeError) as error:
-            if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            says_so = re.search("out of memory|can't allocate memory", str(error), re.IGNORECASE)
+            if not (says_so or isinstance(error, MemoryError)):
                 raise
             raise MemoryError(
                 f"The device {self.name} is out of memory. {need}Free some of it, use fewer rows, "
