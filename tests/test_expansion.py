@@ -20,7 +20,7 @@ def test_large_coefficients_leave_few_signs_in_doubt(kernel):
     exact = kernel(X, centres) @ coefficients[:, 0]
     intercept = 1e-7 - exact[:1]  # the first row's sign is beyond float32
     expansion = Expansion(kernel, centres, sp.csc_array(coefficients), intercept)
-    (values,), (errors,) = expansion.evaluate(X, rough=True)
+    (values,), (errors,) = expansion.evaluate(X, allow_float32=True)
     assert (np.abs(values - exact - intercept) <= errors).all()
     assert np.median(errors) < 0.5
     np.testing.assert_array_equal(expansion.not_negative(X), exact + intercept >= 0)

@@ -89,10 +89,10 @@ class Expansion:
             for start in range(0, n_rows, size):
                 yield take_rows(X, np.arange(start, min(start + size, n_rows)))
 
-    def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    def evaluate(self, X: Any, allow_float32: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         """Return f(X), of shape (n_outputs, n_rows), and a bound on each output's error.
 
-        The bound is None in float64, which is used unless `rough` allows float32. That of a
+        The bound is None in float64, which is used unless float32 is allowed and pays. That of a
         single output may be an array, with an item for each row.
         """
         n_rows = count_rows(X)
@@ -102,7 +102,7 @@ class Expansion:
         elif isinstance(self.kernel, Linear) and self._prefers_weights:
             sums = self.weights(X)
         else:
-            sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), rough)
+            sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), allow_float32)
         # A padded result is made contiguous in the same pass.
         sums = np.add(sums, self.intercept[:, None], out=sums if sums.flags.c_contiguous else None)
         if not math.isfinite(sums.sum()):
@@ -112,12 +112,12 @@ class Expansion:
         return sums, errors
 
     def _kernel_sums(
-        self, engine: Engine, rows: np.ndarray, rough: bool
+        self, engine: Engine, rows: np.ndarray, allow_float32: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Use float32 if it is allowed, saves time, and leaves few enough signs in doubt."""
         centres = engine.all_rows
         cost = engine.cost(len(rows) + READING_CENTRES, len(centres), False)
-        if rough and engine.has_float32 and cost > WORTH_BOUNDING:
+        if allow_float32 and engine.has_float32 and cost > WORTH_BOUNDING:
             errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
             is_loose = len(errors) == 1 and errors[0] > min(
                 LOOSE_BOUND / len(centres), LARGEST_ERROR
@@ -140,7 +140,7 @@ class Expansion:
 
     def not_negative(self, X: Any) -> np.ndarray:
         """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""
-        (values,), errors = self.evaluate(X, rough=True)
+        (values,), errors = self.evaluate(X, allow_float32=True)
         if errors is not None and len(unsure := np.flatnonzero(~(np.abs(values) > errors[0]))):
             values[unsure] = self.evaluate(take_rows(X, unsure))[0][0]
         return values >= 0
@@ -213,10 +213,10 @@ class Expansion:
 
 
 @dataclass(frozen=True, eq=False)
-class ShrunkExpansion(Expansion):
+class RescaledExpansion(Expansion):
     """A linear function of columns so large that its dual form loses the weights in float64.
 
-    Its centres are the support vectors with those columns shrunk. The dual form is only shown.
+    Its centres are the support vectors with those columns made small. The dual form is only shown.
     """
 
     support_vectors: Any

@@ -3,7 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from widemargin.runtime import blas, parallel_map, single_threaded_blas, spread_map, thread_budget
+from widemargin.runtime import (
+    blas,
+    distributed_map,
+    parallel_map,
+    single_threaded_blas,
+    thread_budget,
+)
 
 
 def limits(*_):
@@ -12,7 +18,7 @@ def limits(*_):
 
 def test_spread_problems_hold_blas_inside_a_user_s_own_limit():
     with threadpool_limits(2), thread_budget(2):
-        assert all(seen <= {1} for seen in spread_map(limits, range(4)))
+        assert all(seen <= {1} for seen in distributed_map(limits, range(4)))
 
 
 def test_blas_is_held_until_the_last_thread_lets_go():

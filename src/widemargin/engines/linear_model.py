@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from widemargin.engines.array_api.device import Device, DeviceRows
 from widemargin.engines.base import Engine
-from widemargin.engines.columns import column_medians, sample_of
 from widemargin.engines.data import LocalData
+from widemargin.engines.shifts import column_medians, sample_of
 from widemargin.kernels import Linear
 
 # From this many outputs, the compiled tiles are faster than NumPy's own loop.

@@ -1,9 +1,15 @@
 """The steps of a fit, which all the estimators share.
 
-    fit → _prepare → _solve → _collect
+    fit
+     ├─ _prepare            checks y with `_targets`, chooses the engine, and merges duplicate rows
+     ├─ _fallback           only under `max_time`: fits subsamples, in case time runs out
+     ├─ _fit_rows           takes these two steps, for a linear kernel perhaps on rescaled columns
+     │   ├─ _solve          builds each output's `_problem`, and calls `solver.solve_batch`
+     │   └─ _store          sets the fitted attributes
+     └─ _report             warns if the fit is unfinished or useless
 
-Each family has its own `_targets` and `_solve`, and each estimator its own formulation, `_problem`.
-`_solve` hands those problems to `solver.solve_batch`.
+Each family has its own `_targets` and `_solve`: see `classifiers.py`, `regressors.py` and
+`one_class.py`. Each estimator has its own `_problem`, one of those in `formulations.py`.
 """
 
 from __future__ import annotations
@@ -20,8 +26,8 @@ from widemargin.estimators.fit import Fit
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
-from widemargin.estimators.sample import Sample, overwrite_unweighted
 from widemargin.estimators.time_limit import SubsampleFallback
+from widemargin.estimators.training_set import TrainingSet, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.kernels import Linear
@@ -38,7 +44,8 @@ from widemargin.solver import (
     solve_hard_margin,
 )
 
-# This stands for no bound on a coefficient, so that the first of some duplicates takes all of it.
+# This cap stands for an infinite one. Under it, one of several duplicate rows takes the whole of
+# their coefficient.
 UNCAPPED = 1e150
 
 
@@ -51,8 +58,10 @@ class BaseSVM(KernelMachine, ABC):
     max_time: float | None
     verbose: bool | int
     warm_start: bool
-    _sums_to_zero = True  # whether the coefficients do, so that a linear kernel may be shifted
-    _is_dual = True  # whether the coefficients are those of the dual problem
+    # If the coefficients sum to zero, a linear kernel gives the same model about any origin.
+    _sums_to_zero = True
+    # The coefficients are the dual problem's, and so bounded by C. Those of landmarks are not.
+    _is_dual = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -93,32 +102,37 @@ class BaseSVM(KernelMachine, ABC):
         settings = Settings(float(self.tol), self.cache_size * 2**20, max_steps, watch=watch)
         engine = data.engine(kernel, self._sums_to_zero, settings.heuristics.engine)
         diagnosis.refuse_overflow(engine, kernel)
-        sample = Sample(engine, targets, weights)
-        diagnosis.warn_if_asymmetric(engine, kernel, sample.rows)
+        training = TrainingSet(engine, targets, weights)
+        diagnosis.warn_if_asymmetric(engine, kernel, training.rows)
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None
-        return Fit(data, kernel, engine, sample, settings, previous)
+        return Fit(data, kernel, engine, training, settings, previous)
 
     def _fallback(self, fit: Fit) -> SubsampleFallback | None:
-        """Under `max_time`, fit subsamples first. A warm start must keep what the whole reaches."""
+        """Under `max_time`, fit subsamples first.
+
+        With `warm_start` there is no fallback, since the next fit goes on from this one's model.
+        """
         if self.max_time is None or self.warm_start:
             return None
-        fallback = SubsampleFallback(
-            self, fit.sample, lambda model, sample, watch: model._fit_rows(fit.on(sample, watch))
-        )
+
+        def fit_part(model: BaseSVM, part: TrainingSet, watch: Watch) -> Outputs:
+            return model._fit_rows(fit.with_training(part, watch))
+
+        fallback = SubsampleFallback(self, fit.training, fit_part)
         fallback.prepare(fit.settings.watch)
         return fallback
 
     def _fit_rows(self, fit: Fit) -> Outputs:
-        """Solve, and set the fitted attributes. A linear kernel may shrink huge columns first."""
+        """Solve, and set the fitted attributes. A linear kernel may rescale huge columns."""
         if isinstance(fit.kernel, Linear) and self._sums_to_zero:
             return large_columns.fit_linear(self, fit)
-        return self._fit_as_given(fit)
+        return self._solve_and_store(fit)
 
-    def _fit_as_given(self, fit: Fit) -> Outputs:
+    def _solve_and_store(self, fit: Fit) -> Outputs:
         outputs = self._solve(fit)
-        restore_zero_sums(outputs, fit.engine, fit.sample.weights)
-        self._collect(fit, outputs)
+        restore_zero_sums(outputs, fit.engine, fit.training.weights)
+        self._store(fit, outputs)
         return outputs
 
     def _report(self, fit: Fit, outputs: Outputs, fallback: SubsampleFallback | None) -> None:
@@ -128,7 +142,7 @@ class BaseSVM(KernelMachine, ABC):
             routes = ", ".join(sorted(outputs.routes))
             watch.show(1, f"violation {self.kkt_violation_:.2g} ({routes})")
         if self.fit_status_ == 0:
-            diagnosis.warn_if_useless(self, outputs, fit.data, fit.engine, fit.sample)
+            diagnosis.warn_if_useless(self, outputs, fit.data, fit.engine, fit.training)
         elif fallback and watch.expired() and fallback.replace_if_better(fit.data):
             diagnosis.warn_subsampled(self, len(fallback.rows))
         else:
@@ -146,11 +160,14 @@ class BaseSVM(KernelMachine, ABC):
 
     def _solve_single(self, fit: Fit, problem: Problem) -> Solution:
         """Solve the problem of an estimator that has one output."""
-        batch = Batch.of(problem, fit.sample.weights[None], self._Cs())
-        return solve_batch(fit.engine, batch, fit.settings, self._solver(fit, 0))
+        batch = Batch.of(problem, fit.training.weights[None], self._Cs())
+        return solve_batch(fit.engine, batch, fit.settings, self._custom_solver(fit, 0))
 
-    def _solver(self, fit: Fit, output: int) -> Solver | None:
-        """Return what solves one output and then its folds, if a plain batch cannot."""
+    def _custom_solver(self, fit: Fit, output: int) -> Solver | None:
+        """Return what solves one output and its folds in place of the batch's usual two phases.
+
+        That is None, except for a warm start, an infinite C, and the estimators on landmarks.
+        """
         hard_margin = getattr(self, "C", 1) == math.inf
         if fit.previous is None and not hard_margin:
             return None
@@ -162,7 +179,7 @@ class BaseSVM(KernelMachine, ABC):
             if solution := solve_hard_margin(fit.engine, problem, settings, guess, warm):
                 return solution
             raise ValueError(
-                f"C=inf allows no errors, but {self._obstacle(output)}. Use a finite C."
+                f"C=inf allows no errors, but {self._why_no_hard_margin(output)}. Use a finite C."
             )
 
         return solver
@@ -176,24 +193,26 @@ class BaseSVM(KernelMachine, ABC):
         """Return the largest coefficient that the solver may give a row of weight 1."""
         return min(float(getattr(self, "C", 1)), UNCAPPED) if self._is_dual else UNCAPPED
 
-    def _obstacle(self, output: int) -> str:
+    def _why_no_hard_margin(self, output: int) -> str:
         """Say why an output has no hard margin."""
         return "no function of this kernel passes within epsilon of every target"
 
-    def _spread(self, sample: Sample) -> float:
-        """Return how much the decision function should vary."""
+    def _decision_scale(self, training: TrainingSet) -> float:
+        """Return how much the decision values should vary: 1 for a margin, say."""
         return 1.0
 
-    def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _order_support(
+        self, support: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the support vectors in scikit-learn's order, and `n_support_`."""
         return support, np.array([len(support)])
 
-    def _collect(self, fit: Fit, outputs: Outputs) -> None:
+    def _store(self, fit: Fit, outputs: Outputs) -> None:
         """Set the fitted attributes."""
-        outputs = fit.sample.share_among_duplicates(outputs)
+        outputs = fit.training.share_among_duplicates(outputs)
         is_support = np.zeros(fit.data.n_rows, bool)
         is_support[outputs.rows] = True
-        support, n_support = self._order(is_support.nonzero()[0], fit.sample.targets)
+        support, n_support = self._order_support(is_support.nonzero()[0], fit.training.targets)
         self._install(fit.expansion(outputs, support), support, n_support)
 
         margins = [norm**-0.5 if norm > 0 else math.inf for norm in outputs.squared_norms.tolist()]
@@ -201,9 +220,9 @@ class BaseSVM(KernelMachine, ABC):
         self.kkt_violation_ = float(max(outputs.violations.tolist()))
         self.fit_status_ = int(set(outputs.statuses.tolist()) != {Status.CONVERGED})
         self._routes = outputs.routes
-        self.n_iter_: Any = self._count_steps(np.minimum(outputs.steps, 2**31 - 1).astype(np.int32))
+        self.n_iter_: Any = self._as_n_iter(np.minimum(outputs.steps, 2**31 - 1).astype(np.int32))
         self.shape_fit_ = getattr(fit.data.X, "shape", (fit.data.n_rows,))
 
-    def _count_steps(self, steps: np.ndarray) -> Any:
+    def _as_n_iter(self, steps: np.ndarray) -> Any:
         """Return `n_iter_` in scikit-learn's form."""
         return int(steps[0])

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from widemargin.compiled.platt import fit_sigmoids
 from widemargin.estimators.pair_batches import first_sign
 from widemargin.estimators.pairs import class_members
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.solver import CUT_SHORT, Solution
 
 N_FOLDS = 5  # as in LIBSVM
@@ -31,19 +31,19 @@ class Folds:
         The training weights of the model itself, and then of each fold.
     """
 
-    def __init__(self, sample: Sample, class_weights: np.ndarray, random_state: Any) -> None:
-        self.codes = codes = sample.targets
+    def __init__(self, training: TrainingSet, class_weights: np.ndarray, random_state: Any) -> None:
+        self.codes = codes = training.targets
         self.n_classes = len(class_weights)
-        dealt = check_random_state(random_state).permutation(sample.own_weights.nonzero()[0])
+        dealt = check_random_state(random_state).permutation(training.unmerged_weights.nonzero()[0])
         dealt = np.concatenate(class_members(dealt, codes, self.n_classes))
         shares = np.zeros((N_FOLDS, len(codes)))
-        shares[np.arange(len(dealt)) % N_FOLDS, dealt] = sample.own_weights[dealt]
-        shares = np.array([sample.merge(share) for share in shares])
-        training = np.einsum("fg,gi->fi", 1 - np.eye(N_FOLDS), shares)
-        self.weights = np.vstack([sample.weights, training])
+        shares[np.arange(len(dealt)) % N_FOLDS, dealt] = training.unmerged_weights[dealt]
+        shares = np.array([training.merge(share) for share in shares])
+        kept = np.einsum("fg,gi->fi", 1 - np.eye(N_FOLDS), shares)
+        self.weights = np.vstack([training.weights, kept])
         # Class weights move the boundary, but do not change how often each class occurs.
         self.held_out = shares / np.where(class_weights > 0, class_weights, 1)[codes]
-        self.has_class = np.array([np.bincount(codes, w, self.n_classes) > 0 for w in training])
+        self.has_class = np.array([np.bincount(codes, w, self.n_classes) > 0 for w in kept])
 
     def statuses(self, solution: Solution) -> np.ndarray:
         """Return each pair's status: its model's, unless a limit cut one of its folds short."""

@@ -18,7 +18,7 @@ from widemargin.estimators.pair_batches import PairBatches
 from widemargin.estimators.pairs import class_members, class_pairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.estimators.voting import PairwiseClassifier
-from widemargin.runtime import spread_map
+from widemargin.runtime import distributed_map
 from widemargin.solver import Problem, problems_at_once, solve_batch
 
 # On fewer rows, the driver spends so much of its time in Python that threads would slow it down.
@@ -54,47 +54,52 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
 
     def _solve(self, fit: Fit) -> Outputs:
         """Solve the pairs of classes, batch by batch, and fit each one's sigmoid if asked to."""
-        members = class_members(fit.sample.rows, fit.sample.targets, len(self.classes_))
-        first, second = np.array([len(rows) for rows in members])[class_pairs(len(members))]
-        numbers = (first * second).nonzero()[0]
+        members = class_members(fit.training.rows, fit.training.targets, len(self.classes_))
+        n_first, n_second = np.array([len(rows) for rows in members])[class_pairs(len(members))]
+        # A class with no weight has no rows here. Its pairs are not solved: it loses them all.
+        has_both = n_first * n_second > 0
         folds = None
         if self.probability not in (False, "deprecated"):
-            folds = Folds(fit.sample, self.class_weight_, self.random_state)
-        weights = fit.sample.weights[None] if folds is None else folds.weights
-        batches = PairBatches(self._problem, members, numbers, weights, self._Cs())
+            folds = Folds(fit.training, self.class_weight_, self.random_state)
+        weights = fit.training.weights[None] if folds is None else folds.weights
+        batches = PairBatches(self._problem, members, has_both.nonzero()[0], weights, self._Cs())
         solved = self._solve_batches(fit, batches, folds)
 
         order = batches.tasks
-        if len(numbers) < len(first):  # a class with no weight loses all its pairs
-            absent = (first * second == 0).nonzero()[0]
-            winners = Outputs.constants(np.sign(first - second)[absent].astype(float))
+        if not has_both.all():
+            absent = (~has_both).nonzero()[0]
+            winners = Outputs.constants(np.sign(n_first - n_second)[absent].astype(float))
             solved.append((winners, np.full((len(absent), 2), np.nan)))
             order = [*order, absent]
         parts, sigmoids = zip(*solved, strict=True)
-        numbers = np.concatenate(order)
+        pair_indices = np.concatenate(order)
         self.probA_, self.probB_ = np.empty((2, 0))
         if folds is not None:
-            self.probA_, self.probB_ = np.concatenate(sigmoids)[numbers.argsort()].T.copy()
-        return Outputs.joined(parts, numbers)
+            self.probA_, self.probB_ = np.concatenate(sigmoids)[pair_indices.argsort()].T.copy()
+        return Outputs.joined(parts, pair_indices)
 
     def _solve_batches(
         self, fit: Fit, batches: PairBatches, folds: Folds | None
     ) -> list[tuple[Outputs, np.ndarray | None]]:
         """Return the outputs and sigmoids of each task, which may run on any thread or worker."""
-        n_pairs, settings, watch = len(batches.numbers), fit.settings, fit.settings.watch
-        n_rows = sum(sorted(map(len, batches.members))[-2:])
-        at_once = self._pairs_at_once(fit, n_rows) if n_rows >= _THREADS_FROM else 1
-        # With more than one pair, the pairs take the threads and the progress bar.
-        plain = self._solver(fit, 0) is None
-        folds_at_once = at_once if plain and n_pairs == 1 else 1
+        n_pairs = len(batches.pair_indices)
+        settings, watch = fit.settings, fit.settings.watch
+        largest_pair = sum(sorted(map(len, batches.members))[-2:])
+        at_once = self._pairs_at_once(fit, largest_pair) if largest_pair >= _THREADS_FROM else 1
+        is_custom = self._custom_solver(fit, 0) is not None
+        # A single pair gives the threads to its folds. Several take them, and the progress bar.
+        folds_at_once = at_once if n_pairs == 1 and not is_custom else 1
         if n_pairs > 1:
             settings = replace(settings, watch=watch.silent())
-            at_once = batches.group(fit.engine, settings) if plain else at_once
+            if not is_custom:
+                at_once = batches.plan_tasks(fit.engine, settings)
 
         def run(task: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
             batch = batches.batch(task)
-            batch.calibrating, batch.folds_at_once = folds is not None, folds_at_once
-            solution = solve_batch(fit.engine, batch, settings, self._solver(fit, int(task[0])))
+            batch.calibrating = folds is not None
+            batch.folds_at_once = folds_at_once
+            solver = self._custom_solver(fit, int(task[0]))  # If there is one, a task is one pair.
+            solution = solve_batch(fit.engine, batch, settings, solver)
             outputs = Outputs.of(solution, self._cap())
             self._check_outputs(fit, outputs, task)
             if folds is None:
@@ -109,7 +114,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         def show(*_: object) -> None:
             watch.show(next(finished) / len(batches.tasks), f"{n_pairs} pairs")
 
-        return spread_map(
+        return distributed_map(
             run, batches.tasks, at_once, portable=not fit.engine.remote, progress=show
         )
 
@@ -120,19 +125,21 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     def _check_outputs(self, fit: Fit, outputs: Outputs, pairs: np.ndarray) -> None:
         """Raise if one of these pairs has no model."""
 
-    def _obstacle(self, output: int) -> str:
+    def _why_no_hard_margin(self, output: int) -> str:
         return f"{self._name_pair(output)} overlap"
 
     def _name_pair(self, pair: int) -> str:
         first, second = self.classes_[class_pairs(len(self.classes_))[:, pair]].tolist()
         return f"classes {first!r} and {second!r}"
 
-    def _order(self, support: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _order_support(
+        self, support: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         codes = targets[support]
         n_support = np.bincount(codes, minlength=len(self.classes_))
         return support[np.argsort(codes, kind="stable")], n_support
 
-    def _count_steps(self, steps: np.ndarray) -> np.ndarray:
+    def _as_n_iter(self, steps: np.ndarray) -> np.ndarray:
         return steps
 
 

@@ -16,7 +16,7 @@ from widemargin.engines import Data, Engine
 from widemargin.estimators.large_columns import typical_spread
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.kernels import RBF, Kernel, Polynomial, Sigmoid
 from widemargin.messages import warn
 from widemargin.solver import Status
@@ -146,68 +146,68 @@ def warn_subsampled(estimator: Any, n_rows: int) -> None:
 
 
 def warn_if_useless(
-    estimator: Any, outputs: Outputs, data: Data, engine: Engine, sample: Sample
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: TrainingSet
 ) -> None:
     """Warn if a finished model is unlikely to predict well, and name the cause."""
     if is_regressor(estimator):
-        _warn_if_targets_are_unscaled(estimator, outputs, sample.targets[sample.rows])
-    if not isinstance(estimator.kernel_, Kernel) or len(sample.rows) < FEWEST_ROWS:
+        _warn_if_targets_are_unscaled(estimator, outputs, training.targets[training.rows])
+    if not isinstance(estimator.kernel_, Kernel) or len(training.rows) < FEWEST_ROWS:
         return
-    if fault := _kernel_fault(estimator, outputs, data, engine, sample):
+    if fault := _kernel_fault(estimator, outputs, data, engine, training):
         cause, change = fault
         remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change} gamma."
         _warn(f"{cause}, so the model is unlikely to predict well. {remedy}", KernelWarning)
 
 
 def _kernel_fault(
-    estimator: Any, outputs: Outputs, data: Data, engine: Engine, sample: Sample
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: TrainingSet
 ) -> tuple[str, str] | None:
     """Return what is wrong with the kernel, and which way gamma should go.
 
     The kernel is probed only if the largest output has the marks of a bad one.
     """
-    largest = int(outputs.lengths.argmax())
+    largest = int(outputs.n_rows.argmax())
     b = outputs.coefficients[outputs.span(largest)]
     sum_of_squares = float(np.square(b).sum())
     if sum_of_squares == 0:
         return None
     squared_norm = outputs.squared_norms[largest]
-    spread = estimator._spread(sample)
+    spread = estimator._decision_scale(training)
     mostly_loss = squared_norm < MOSTLY_LOSS * spread * np.abs(b).sum()
-    if mostly_loss and _scale_is_inflated(estimator, data, sample):
+    if mostly_loss and _scale_is_inflated(estimator, data, training):
         cause = "The kernel is nearly constant along most columns, under gamma='scale'"
-        if _collapsed(estimator, data, sample):
+        if _collapsed(estimator, data, training):
             return cause, "raise"
-    flat = outputs.swings[largest] < FLAT_DECISION * spread
+    flat = outputs.decision_ranges[largest] < FLAT_DECISION * spread
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
-    all_support = outputs.counts[largest] > NEARLY_ALL * outputs.lengths[largest]
+    all_support = outputs.n_support[largest] > NEARLY_ALL * outputs.n_rows[largest]
     allowed = LIKE_IDENTITY_IF_ALL_SUPPORT if all_support else LIKE_IDENTITY
     like_identity = abs(squared_norm / sum_of_squares - 1) < allowed
     if not (flat or sigmoid or like_identity):
         return None
 
-    probes = _probes(sample.rows)
+    probes = _probes(training.rows)
     K = engine.submatrix(probes, probes)
     saturated = NEARLY_SATURATED if flat or squared_norm < 0 else SATURATED
     if sigmoid and np.median(np.abs(K)) > saturated:
         return "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows", "lower"
     if flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max():
         return "The kernel is nearly constant: all rows look alike to it", "raise"
-    if _isolated(engine, sample.rows[:MOST_PROBED]):
+    if _isolated(engine, training.rows[:MOST_PROBED]):
         return "The kernel is nearly the identity: no row resembles any other", "lower"
     return None
 
 
-def _scale_is_inflated(estimator: Any, data: Data, sample: Sample) -> bool:
+def _scale_is_inflated(estimator: Any, data: Data, training: TrainingSet) -> bool:
     if estimator.gamma != "scale" or not isinstance(estimator.kernel_, RBF | Polynomial):
         return False
     variance = 1 / (estimator.gamma_ * estimator.n_features_in_) if estimator.gamma_ else 0
-    return variance > INFLATED * typical_spread(data.take(_probes(sample.rows))) ** 2
+    return variance > INFLATED * typical_spread(data.take(_probes(training.rows))) ** 2
 
 
-def _collapsed(estimator: Any, data: Data, sample: Sample) -> bool:
+def _collapsed(estimator: Any, data: Data, training: TrainingSet) -> bool:
     """Tell whether the kernel leaves the model hardly better than a constant on its own rows."""
-    targets, weights = sample.targets[sample.rows], sample.weights[sample.rows]
+    targets, weights = training.targets[training.rows], training.weights[training.rows]
     if getattr(estimator, "C", 1) * weights.sum() < LEAST_TOTAL_C:
         return False
     if is_classifier(estimator):
@@ -216,22 +216,22 @@ def _collapsed(estimator: Any, data: Data, sample: Sample) -> bool:
         constant_error = np.cov(targets, aweights=weights, ddof=0) ** 0.5
     else:
         return False
-    return training_error(estimator, data, sample) > COLLAPSED * constant_error
+    return training_error(estimator, data, training) > COLLAPSED * constant_error
 
 
-def training_error(model: Any, data: Data, sample: Sample) -> float:
-    """Estimate the share of wrong labels, or the root mean square error, on the sample's rows.
+def training_error(model: Any, data: Data, training: TrainingSet) -> float:
+    """Estimate the share of wrong labels, or the root mean square error, on the training rows.
 
     For a one-class model, it is how far the share of rejected rows is from `nu`.
     """
-    chances = sample.weights
+    priorities = training.weights
     if is_classifier(model):  # Each class gets as many of the scored rows.
-        totals = np.bincount(sample.targets, sample.weights)
-        chances = chances / np.where(totals > 0, totals, 1)[sample.targets]
-    subsampler = Subsampler(chances, random=1)
+        totals = np.bincount(training.targets, training.weights)
+        priorities = priorities / np.where(totals > 0, totals, 1)[training.targets]
+    subsampler = Subsampler(priorities, random=1)
     rows = subsampler.take(SCORED_ROWS)
-    weights = sample.weights[rows] / subsampler.probabilities(rows)
-    X, targets = data.take(rows), sample.targets[rows]
+    weights = training.weights[rows] / subsampler.probabilities(rows)
+    X, targets = data.take(rows), training.targets[rows]
     if is_classifier(model):
         return float(np.average(model._label(X) != model.classes_[targets], weights=weights))
     if is_regressor(model):
@@ -241,7 +241,7 @@ def training_error(model: Any, data: Data, sample: Sample) -> float:
 
 def _warn_if_targets_are_unscaled(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
     """Catch targets such as returns and prices, where the usual epsilon or C leaves a constant."""
-    if outputs.counts[0] == 0 and len(y) >= FEWEST_ROWS and np.ptp(y) > 0:
+    if outputs.n_support[0] == 0 and len(y) >= FEWEST_ROWS and np.ptp(y) > 0:
         _warn(
             "All targets lie within epsilon of one value, so the model is a constant. Scale the "
             "targets, for example with TransformedTargetRegressor, or lower epsilon.",
@@ -250,7 +250,10 @@ def _warn_if_targets_are_unscaled(estimator: Any, outputs: Outputs, y: np.ndarra
     if np.ptp(y) < WIDE_TARGETS:
         return
     spread = np.ptp(np.percentile(y, [25, 75]))
-    if spread > WIDE_TARGETS and max(outputs.swings[0], estimator.C) < FLAT_DECISION * spread:
+    if (
+        spread > WIDE_TARGETS
+        and max(outputs.decision_ranges[0], estimator.C) < FLAT_DECISION * spread
+    ):
         _warn(
             f"The targets spread over {spread:.2g}, but at C={estimator.C:g} the model is nearly "
             "constant. Scale the targets, for example with TransformedTargetRegressor, or raise C.",
@@ -272,13 +275,13 @@ def _dominant_column(estimator: Any, data: Data) -> str:
     """Name the column that dwarfs the others, if there is one."""
     if not isinstance(estimator.kernel_, Kernel):
         return ""
-    sample = abs(data.take(np.arange(0, data.n_rows, data.n_rows // 1000 + 1)))
-    if sp.issparse(sample):
-        columns, inverse = np.unique(sample.indices, return_inverse=True)
+    entries = abs(data.take(np.arange(0, data.n_rows, data.n_rows // 1000 + 1)))
+    if sp.issparse(entries):
+        columns, inverse = np.unique(entries.indices, return_inverse=True)
         sizes = np.zeros(len(columns))
-        np.maximum.at(sizes, inverse, sample.data)
+        np.maximum.at(sizes, inverse, entries.data)
     else:
-        columns, sizes = np.arange(sample.shape[1]), sample.max(axis=0)
+        columns, sizes = np.arange(entries.shape[1]), entries.max(axis=0)
     used = np.sort(sizes[sizes > 0])
     if len(used) < 2 or used[-1] < DOMINANT * used[(len(used) - 1) // 2]:
         return ""

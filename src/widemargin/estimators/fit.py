@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel
 from widemargin.runtime import Watch
@@ -19,7 +19,8 @@ from widemargin.solver import (
     Settings,
 )
 
-# Up to this many rows, reaching machine precision costs less than checking the input did.
+# Fits of up to this many rows are polished, since reaching machine precision then costs less than
+# checking the input did.
 POLISHED_ROWS = 300
 
 
@@ -30,16 +31,16 @@ class Fit:
     data: Data
     kernel: Any
     engine: Engine
-    sample: Sample
+    training: TrainingSet
     settings: Settings
     previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
 
     def __post_init__(self) -> None:
-        self.settings.polish = len(self.sample.rows) <= POLISHED_ROWS
+        self.settings.polish = len(self.training.rows) <= POLISHED_ROWS
 
-    def on(self, sample: Sample, watch: Watch) -> Fit:
+    def with_training(self, training: TrainingSet, watch: Watch) -> Fit:
         """Return the same fit on other rows of the data, and under another clock."""
-        return replace(self, sample=sample, settings=replace(self.settings, watch=watch))
+        return replace(self, training=training, settings=replace(self.settings, watch=watch))
 
     def guess(self, output: int, problem: Problem) -> np.ndarray | None:
         """Return the previous coefficients of one output, for the variables of `problem`."""
@@ -49,16 +50,16 @@ class Fit:
         span = slice(*matrix.indptr[output : output + 2])
         rows, n_rows = support[matrix.indices[span]], self.engine.n_rows
         by_row = np.bincount(rows, matrix.data[span], n_rows)[:n_rows]
-        return self.sample.merge(by_row)[problem.rows]
+        return self.training.merge(by_row)[problem.rows]
 
     def expansion(self, outputs: Outputs, support: np.ndarray) -> Expansion:
         """Return the outputs as one function, whose centres are the data rows `support`."""
         position = np.empty(self.data.n_rows, np.intp)
         position[support] = np.arange(len(support))
-        indptr = np.zeros(len(outputs.counts) + 1, np.intp)
-        outputs.counts.cumsum(out=indptr[1:])
+        indptr = np.zeros(len(outputs.n_support) + 1, np.intp)
+        outputs.n_support.cumsum(out=indptr[1:])
         columns = outputs.coefficients, position[outputs.rows], indptr
-        coefficients = sp.csc_array(columns, (len(support), len(outputs.counts)))
+        coefficients = sp.csc_array(columns, (len(support), len(outputs.n_support)))
         coefficients.sort_indices()
 
         centres = support if isinstance(self.kernel, str) else self.data.take(support)

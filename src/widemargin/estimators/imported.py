@@ -82,9 +82,9 @@ class LibsvmExpansion(Expansion):
         """The highest index that a support vector has, or 0 if they have none."""
         return int(self.centres.nonzero()[1].max(initial=-1)) + 1
 
-    def evaluate(self, X: Any, rough: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    def evaluate(self, X: Any, allow_float32: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         expansion, X = self._matched(X, None)
-        return expansion.evaluate(X, rough)
+        return expansion.evaluate(X, allow_float32)
 
     def similarities(self, X: Any) -> np.ndarray:
         expansion, X = self._matched(X, None)

@@ -37,17 +37,19 @@ class _LandmarkSVM(BaseSVM):
         finally:
             del self._seed
 
-    def _solver(self, fit: Fit, output: int) -> Solver:
+    def _custom_solver(self, fit: Fit, output: int) -> Solver:
         def make_task(problem: Problem, settings: Settings) -> Task:
             random = np.random.default_rng([self._seed, output])
             guess = fit.guess(output, problem)
             n_landmarks = int(self.n_landmarks)
-            return Task(fit.engine, problem, settings, n_landmarks, self._unit(fit), random, guess)
+            return Task(
+                fit.engine, problem, settings, n_landmarks, self._typical_value(fit), random, guess
+            )
 
         return LandmarkSolver(make_task)
 
-    def _unit(self, fit: Fit) -> float:
-        """Return how much the function should vary."""
+    def _typical_value(self, fit: Fit) -> float:
+        """Return the usual size of the function's values, whatever a few wild targets are."""
         return 1.0
 
 
@@ -194,6 +196,6 @@ class LandmarkSVR(_LandmarkSVM, _BaseSVR):
     def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
         return formulations.epsilon_svr(rows, y, float(self.epsilon))
 
-    def _unit(self, fit: Fit) -> float:
-        y = fit.sample.centred_targets()[0]
+    def _typical_value(self, fit: Fit) -> float:
+        y = fit.training.centred_targets()[0]
         return float(np.median(np.abs(y[y != 0]))) if y.any() else 1.0

@@ -4,7 +4,7 @@ The dual holds the weights as w = Σ bᵢ xᵢ. In a column of spread s the weig
 the terms of that sum are about s. So float64 loses the decision values once s² Σ|b| nears 10¹⁵.
 
 But the weight of such a column costs next to nothing in ½‖w‖², and that stays so when the column is
-shrunk. Σ|b| is about the objective, so at a spread of √(BUDGET / Σ|b|) the column's penalty is
+made small. Σ|b| is about the objective, so at a spread of √(BUDGET / Σ|b|) the column's penalty is
 about one part in BUDGET of it. The fit therefore solves on rows z = x T, whose large columns have
 that spread, and the weights for x are T Σ bᵢ zᵢ.
 """
@@ -20,7 +20,7 @@ from scipy.linalg import null_space
 
 from widemargin.engines import Data, Engine, LocalData
 from widemargin.estimators.outputs import Outputs
-from widemargin.expansion import ShrunkExpansion
+from widemargin.expansion import RescaledExpansion
 from widemargin.kernels import Linear
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler
@@ -29,21 +29,21 @@ if TYPE_CHECKING:
     from widemargin.estimators.base import BaseSVM
     from widemargin.estimators.fit import Fit
 
-# A shrunk column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it gets
-# BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.
+# A rescaled column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it
+# gets BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.
 BUDGET = 1e8
 BUDGET_PER_TOL = 1e11
 LEAST_BUDGET = 1e6
 # A column dwarfs the others if its spread is this many times the typical one.
 DWARFING = 100
-# Columns are shrunk once s² Σ|b| may be this many times BUDGET, where the dual starts to fail.
+# Columns are rescaled once s² Σ|b| may be this many times BUDGET, where the dual starts to fail.
 EXCESS = 30
 # If no column dwarfs the others, the cause is just a large C. The dual bears more of that, and the
 # rows are often separable, so that Σ|b| stays far below its bound.
 EVEN_EXCESS = 300
 # If all columns are large, they keep their ratios up to this, since a hard margin depends on them.
 KEPT_RATIO = 10
-# A solution is kept unless its Σ|b| is this many times smaller than the shrinking assumed.
+# A solution is kept unless its Σ|b| is this many times smaller than the rescaling assumed.
 OVERESTIMATE = 100
 # The spreads are taken from about this many rows.
 SAMPLE_ROWS = 1000
@@ -56,20 +56,20 @@ MOST_COLUMNS = 2**24
 # Up to this many free coefficients are moved for `dual_coef_`: those whose distance from their
 # bounds is at least this share of the largest such distance.
 MOST_MOVED = 300
-LEAST_ROOM = 1e-3
-# In those moves, an error in a shrunk column counts this many times one in another column.
+LEAST_TO_BOUND = 1e-3
+# In those moves, an error in a rescaled column counts this many times one in another column.
 PRIORITY = 1e4
 
 
 @dataclass(frozen=True)
-class Shrinking:
+class Rescaling:
     """The matrix T, and the columns that it changes."""
 
     matrix: sp.csr_array
     columns: np.ndarray
 
     @classmethod
-    def of(cls, block: Any, columns: np.ndarray, width: int) -> Shrinking:
+    def of(cls, block: Any, columns: np.ndarray, width: int) -> Rescaling:
         """Return the identity matrix with `block` in place of some rows and columns."""
         block = sp.coo_array(block)
         others = np.setdiff1d(np.arange(width), columns)
@@ -85,28 +85,28 @@ class Shrinking:
 
 
 def fit_linear(model: BaseSVM, fit: Fit) -> Outputs:
-    """Fit `model`, on shrunk columns if it needs them. Σ|b| is bounded first, and then measured."""
-    unit = model._spread(fit.sample)
-    total = getattr(model, "C", np.inf) * fit.sample.weights.sum()
-    while shrinking := _shrinking(fit.data, fit.engine, total, unit, fit.settings.tol):
-        data = LocalData(shrinking.apply(fit.data.X))
-        shrunk = replace(fit, data=data, engine=data.engine(fit.kernel, shift=True))
-        outputs = model._fit_as_given(shrunk)
+    """Fit `model`, on rescaled columns if it needs them. Σ|b| is first bounded, then measured."""
+    unit = model._decision_scale(fit.training)
+    total = getattr(model, "C", np.inf) * fit.training.weights.sum()
+    while rescaling := _rescaling(fit.data, fit.engine, total, unit, fit.settings.tol):
+        data = LocalData(rescaling.apply(fit.data.X))
+        rescaled = replace(fit, data=data, engine=data.engine(fit.kernel, shift=True))
+        outputs = model._solve_and_store(rescaled)
         measured = float(abs(model.expansion_.coefficients).sum(axis=0).max())
         if measured == 0:  # The function is a constant, on any columns.
             return outputs
         if model.fit_status_ or not model._is_dual or measured > total / OVERESTIMATE:
-            _restore_columns(model, fit, shrinking, outputs.caps)
+            _restore_columns(model, fit, rescaling, outputs.caps)
             return outputs
         total = measured
-    return model._fit_as_given(fit)
+    return model._solve_and_store(fit)
 
 
 def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -> Engine:
     """Return an engine whose decision values hold for coefficients of Σ|b| up to `total`."""
     engine = data.engine(kernel, shift=True)
-    if isinstance(kernel, Linear) and (shrinking := _shrinking(data, engine, total, unit, tol)):
-        return LocalData(shrinking.apply(data.X)).engine(kernel, shift=True)
+    if isinstance(kernel, Linear) and (rescaling := _rescaling(data, engine, total, unit, tol)):
+        return LocalData(rescaling.apply(data.X)).engine(kernel, shift=True)
     return engine
 
 
@@ -116,7 +116,7 @@ def evened(X: Any) -> Any:
     if len(columns) == 0 or X.shape[1] > MOST_COLUMNS:
         return X
     factors = np.minimum(KEPT_RATIO * _typical(spreads) / spreads, 1)
-    return Shrinking.of(sp.diags_array(factors), columns, X.shape[1]).apply(X)
+    return Rescaling.of(sp.diags_array(factors), columns, X.shape[1]).apply(X)
 
 
 def typical_spread(X: Any) -> float:
@@ -125,10 +125,10 @@ def typical_spread(X: Any) -> float:
     return _typical(spreads) if len(spreads) else np.inf
 
 
-def _shrinking(
+def _rescaling(
     data: Data, engine: Engine, total: float, unit: float, tol: float
-) -> Shrinking | None:
-    """Return the shrinking that suits a Σ|b| of `total`, or None if the dual needs none.
+) -> Rescaling | None:
+    """Return the rescaling that suits a Σ|b| of `total`, or None if the dual needs none.
 
     `unit` is how much the decision values should vary. An infinite `total` is not known yet.
     """
@@ -162,7 +162,7 @@ def _shrinking(
             spreads = _spreads(block @ axes)
     factors = largest / np.maximum(spreads, largest / common)
     factors = 2.0 ** np.round(np.log2(factors))  # Powers of two add no rounding.
-    return Shrinking.of(axes * factors, columns, data.X.shape[1])
+    return Rescaling.of(axes * factors, columns, data.X.shape[1])
 
 
 def _column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -195,27 +195,29 @@ def _dense(X: Any) -> np.ndarray:
     return np.array(X.toarray() if sp.issparse(X) else X, np.float64)
 
 
-def _restore_columns(model: BaseSVM, fit: Fit, shrinking: Shrinking, caps: np.ndarray) -> None:
-    """Turn a model of the shrunk rows z = x T into one of the rows x, with the centres z T'."""
-    shrunk = model.expansion_
+def _restore_columns(model: BaseSVM, fit: Fit, rescaling: Rescaling, caps: np.ndarray) -> None:
+    """Turn a model of the rescaled rows z = x T into one of the rows x, with the centres z T'."""
+    rescaled = model.expansion_
     rows = fit.data.take(model.support_).astype(np.float64)
-    centres = shrinking.apply(shrunk.centres, transposed=True)
-    function = replace(shrunk, centres=centres)
+    centres = rescaling.apply(rescaled.centres, transposed=True)
+    function = replace(rescaled, centres=centres)
     # A column's offset magnifies the rounding of its weight, which the intercept makes up for.
-    intercept = shrunk.intercept + (shrunk(shrunk.centres) - function(rows)).mean(axis=0)
+    intercept = rescaled.intercept + (rescaled(rescaled.centres) - function(rows)).mean(axis=0)
 
     # With Σ b x = w, the dual coefficients of the rows x have Σ b z = w T.
-    changes = shrinking.apply(function.weights.matrix()) - shrunk.weights.matrix()
-    changes = _dense(changes[:, shrinking.columns])
-    dual = shrunk.coefficients.copy()
+    changes = rescaling.apply(function.weights.matrix()) - rescaled.weights.matrix()
+    changes = _dense(changes[:, rescaling.columns])
+    dual = rescaled.coefficients.copy()
     for output, cap in enumerate(caps):
         span = slice(*dual.indptr[output : output + 2])
         members = dual.indices[span]
-        bounds = cap * fit.sample.own_weights[model.support_[members]]
+        bounds = cap * fit.training.unmerged_weights[model.support_[members]]
         by_sign = hasattr(model, "nu")
-        parts = shrunk.centres[members], shrinking.columns, changes[output]
+        parts = rescaled.centres[members], rescaling.columns, changes[output]
         dual.data[span] = _moved(dual.data[span], bounds, by_sign, *parts)
-    expansion = ShrunkExpansion(shrunk.kernel, centres, shrunk.coefficients, intercept, rows, dual)
+    expansion = RescaledExpansion(
+        rescaled.kernel, centres, rescaled.coefficients, intercept, rows, dual
+    )
     model._install(expansion, model.support_, model.n_support_)
 
 
@@ -231,8 +233,8 @@ def _moved(
 
     The sum of b stays as it is and, if `by_sign`, so does that of each sign.
     """
-    room = np.minimum(np.abs(b), bounds - np.abs(b))
-    free = np.flatnonzero(room > LEAST_ROOM * room.max(initial=0))[:MOST_MOVED]
+    to_bound = np.minimum(np.abs(b), bounds - np.abs(b))
+    free = np.flatnonzero(to_bound > LEAST_TO_BOUND * to_bound.max(initial=0))[:MOST_MOVED]
     groups = np.array([np.ones(len(free)), np.sign(b[free]) * by_sign])
     if len(free) <= 1 + by_sign:
         return b
@@ -248,4 +250,4 @@ def _moved(
         moves = directions @ np.linalg.lstsq((system - system[0]).T @ directions, goal)[0]
     moved = b.copy()
     moved[free] += moves
-    return moved if (np.abs(moves) < room[free]).all() else b
+    return moved if (np.abs(moves) < to_bound[free]).all() else b

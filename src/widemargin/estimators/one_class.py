@@ -11,7 +11,7 @@ from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.fit import Fit
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.solver import Status
 
 # Rounding a row to float32 moves its kernel sum by about 2⁻²⁴ of itself, times the row's distance
@@ -93,7 +93,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return np.zeros(n_rows), weights
 
     def _solve(self, fit: Fit) -> Outputs:
-        problem = formulations.one_class(fit.sample.rows, float(self.nu), fit.sample.weights.sum())
+        problem = formulations.one_class(
+            fit.training.rows, float(self.nu), fit.training.weights.sum()
+        )
         solution = self._solve_single(fit, problem)
         outputs = Outputs.of(solution, self._cap())
         if outputs.statuses[0] == Status.CONVERGED:
@@ -106,5 +108,5 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             outputs.violations[0] += leeway / problem.unit
         return outputs
 
-    def _spread(self, sample: Sample) -> float:
-        return min(self.nu * sample.weights.sum(), 1.0)
+    def _decision_scale(self, training: TrainingSet) -> float:
+        return min(self.nu * training.weights.sum(), 1.0)

@@ -17,10 +17,10 @@ class Outputs(NamedTuple):
     rows: np.ndarray
     coefficients: np.ndarray
     # These have an item for each output.
-    counts: np.ndarray  # of support vectors
-    lengths: np.ndarray  # of training rows
+    n_support: np.ndarray
+    n_rows: np.ndarray  # those that it was trained on
     squared_norms: np.ndarray  # ‖w‖² = b'Kb, which can be negative if the kernel is indefinite
-    swings: np.ndarray  # the range of the decision values over the training rows
+    decision_ranges: np.ndarray  # the largest decision value on those rows, less the smallest
     intercepts: np.ndarray
     caps: np.ndarray  # the largest coefficient for a row of weight 1
     violations: np.ndarray
@@ -30,7 +30,10 @@ class Outputs(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution, C: float, twins: bool = False) -> Outputs:
-        """Read the first fold of a batch's solution. The coefficients of `twins` add up."""
+        """Read the model itself from a batch's solution, where it is the first fold at the first C.
+
+        The coefficients of `twins` add up, and a ν-SVC is divided by its margin.
+        """
         rows, starts = solution.rows, solution.starts
         coefficients, sums = solution.coefficients[0, 0], solution.kernel_sums[0, 0]
         if twins:
@@ -40,13 +43,14 @@ class Outputs(NamedTuple):
         cuts = support.searchsorted(starts)
         counts = cuts[1:] - cuts[:-1]
         firsts, scales = starts[:-1], 1 / solution.margin[0, 0]
+        ranges = np.maximum.reduceat(sums, firsts) - np.minimum.reduceat(sums, firsts)
         return cls(
             rows=rows[support],
             coefficients=coefficients[support] * scales.repeat(counts),
-            counts=counts,
-            lengths=starts[1:] - firsts,
+            n_support=counts,
+            n_rows=starts[1:] - firsts,
             squared_norms=np.add.reduceat(coefficients * sums, firsts) * scales * scales,
-            swings=(np.maximum.reduceat(sums, firsts) - np.minimum.reduceat(sums, firsts)) * scales,
+            decision_ranges=ranges * scales,
             intercepts=solution.bias[0, 0] * scales,
             caps=C * scales,
             violations=solution.violation[0, 0].copy(),
@@ -64,19 +68,19 @@ class Outputs(NamedTuple):
         return cls(none, np.empty(0), *each, frozenset())
 
     @classmethod
-    def joined(cls, parts: Sequence[Outputs], numbers: np.ndarray) -> Outputs:
-        """Join `parts`, whose outputs have the given `numbers`, in the order of those."""
+    def joined(cls, parts: Sequence[Outputs], indices: np.ndarray) -> Outputs:
+        """Join `parts`, and sort their outputs. `indices` has each one's place in the model."""
         if len(parts) == 1:
             return parts[0]
         *arrays, routes = zip(*parts, strict=True)
         rows, coefficients, *each = map(np.concatenate, arrays)
-        if (np.diff(numbers) < 0).any():
-            entries = numbers.repeat(each[0]).argsort(kind="stable")
+        if (np.diff(indices) < 0).any():
+            entries = indices.repeat(each[0]).argsort(kind="stable")
             rows, coefficients = rows[entries], coefficients[entries]
-            each = [items[numbers.argsort()] for items in each]
+            each = [items[indices.argsort()] for items in each]
         return cls._make([rows, coefficients, *each, frozenset().union(*routes)])
 
     def span(self, output: int) -> slice:
         """Return where one output's rows and coefficients are."""
-        start = int(self.counts[:output].sum())
-        return slice(start, start + int(self.counts[output]))
+        start = int(self.n_support[:output].sum())
+        return slice(start, start + int(self.n_support[output]))

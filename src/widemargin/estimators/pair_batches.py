@@ -21,42 +21,45 @@ def first_sign(n_classes: int) -> float:
 
 
 class PairBatches:
-    """Pairs of classes, whose rows are in `members`, for some folds and Cs. See `Batch`.
+    """Some pairs of classes, to be solved for some folds and Cs as `Batch` describes.
+
+    `members` has the rows of each class, and `pair_indices` picks the pairs among `class_pairs`.
 
     Attributes
     ----------
     tasks : list of ndarray
-        The numbers of the pairs in each batch. Until `group` is called, each pair is on its own.
+        The indices of the pairs in each batch. Until `plan_tasks` is called, each is on its own.
     """
 
     def __init__(
         self,
         formulation: Formulation,
         members: list[np.ndarray],
-        numbers: np.ndarray,
+        pair_indices: np.ndarray,
         fold_weights: np.ndarray,
         Cs: np.ndarray,
     ) -> None:
         self.formulation = formulation
         self.members = members
-        self.numbers = numbers
+        self.pair_indices = pair_indices
         self.fold_weights = fold_weights
         self.Cs = Cs
         self.pairs = class_pairs(len(members)).T
-        self.tasks = list(numbers[:, None])
+        self.tasks = list(pair_indices[:, None])
         self.plan: PairPlan | None = None
 
-    def group(self, engine: Engine, settings: Settings) -> int:
-        """Group small pairs into batches, and return how many tasks may run side by side."""
-        if len(self.numbers) == 1:
+    def plan_tasks(self, engine: Engine, settings: Settings) -> int:
+        """Gather small pairs into batches, and return how many tasks may run side by side."""
+        if len(self.pair_indices) == 1:
             return 1
+        # One problem on all the rows stands for every pair, to choose their precision.
         rows = np.concatenate(self.members)
         typical = self.formulation(rows, np.ones(len(rows)))
         typical = typical.scaled(self.Cs[0] * self.fold_weights[0, rows])
         pair_size = 2 * len(rows) / len(self.members)
         float64 = needs_float64(engine, typical, settings, len(self.Cs), pair_size)
-        self.plan = PairPlan(engine, self.members, self.pairs[self.numbers], settings, float64)
-        self.tasks = [self.numbers[task] for task in self.plan.tasks]
+        self.plan = PairPlan(engine, self.members, self.pairs[self.pair_indices], settings, float64)
+        self.tasks = [self.pair_indices[task] for task in self.plan.tasks]
         return self.plan.at_once
 
     def batch(self, task: np.ndarray) -> Batch:

@@ -61,7 +61,7 @@ def winners(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
     """Elect in float32, and again in float64 for the rows whose winner rounding could change."""
     if n_classes == 2:
         return expansion.not_negative(X).astype(np.intp)
-    decisions, errors = expansion.evaluate(X, rough=True)
+    decisions, errors = expansion.evaluate(X, allow_float32=True)
     wins, doubts = _count_votes(decisions, errors, n_classes)
     chosen = wins.argmax(axis=0)
     if errors is None:

@@ -15,7 +15,7 @@ from widemargin.estimators.fit import Fit
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.estimators.validation import check_targets
 from widemargin.solver import Problem
 
@@ -49,18 +49,18 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         return check_targets(self, y, n_rows), weights
 
     def _solve(self, fit: Fit) -> Outputs:
-        y, offset = fit.sample.centred_targets()
-        solution = self._solve_single(fit, self._problem(fit.sample.rows, y))
+        y, offset = fit.training.centred_targets()
+        solution = self._solve_single(fit, self._problem(fit.training.rows, y))
         outputs = Outputs.of(solution, self._cap(), twins=True)
         outputs.intercepts[0] += offset
         return outputs
 
-    def _collect(self, fit: Fit, outputs: Outputs) -> None:
-        super()._collect(fit, outputs)
-        self.support_targets_ = fit.sample.targets[self.support_]
+    def _store(self, fit: Fit, outputs: Outputs) -> None:
+        super()._store(fit, outputs)
+        self.support_targets_ = fit.training.targets[self.support_]
 
-    def _spread(self, sample: Sample) -> float:
-        return float(np.ptp(sample.targets[sample.rows]))
+    def _decision_scale(self, training: TrainingSet) -> float:
+        return float(np.ptp(training.targets[training.rows]))
 
 
 class SVR(_BaseSVR):

@@ -17,7 +17,7 @@ from sklearn.base import is_classifier
 
 from widemargin.engines import Data
 from widemargin.estimators.diagnosis import training_error
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.runtime import Watch
 from widemargin.solver.sampling import LEAST_PER_CLASS, Subsampler, class_strata
 
@@ -37,23 +37,26 @@ LEAST_GROWTH = 1.25
 class SubsampleFallback:
     """The largest fit on a subsample that finished, to stand in for a fit that does not.
 
-    ``fit(model, sample, watch)`` fits a copy of the estimator on some of the rows.
+    ``fit(model, training, watch)`` fits a copy of the estimator on some of the rows.
     """
 
     def __init__(
-        self, estimator: Any, sample: Sample, fit: Callable[[Any, Sample, Watch], object]
+        self,
+        estimator: Any,
+        training: TrainingSet,
+        fit: Callable[[Any, TrainingSet, Watch], object],
     ) -> None:
         self.estimator = estimator
-        self.sample = sample
+        self.training = training
         self.fit = fit
-        self.subsampler = Subsampler(sample.weights > 0)
+        self.subsampler = Subsampler(training.weights > 0)
         self.n_classes = len(estimator.classes_) if is_classifier(estimator) else 1
         self.model: Any = None
-        self.rows = sample.rows[:0]
+        self.rows = training.rows[:0]
 
     def prepare(self, watch: Watch) -> None:
         """Fit subsamples until the whole fit is the best use of the time that is left."""
-        n_rows = len(self.sample.rows)
+        n_rows = len(self.training.rows)
         size = n_rows
         while size >= GROWTH * max(FEWEST_ROWS, FEWEST_PER_CLASS * self.n_classes):
             size //= GROWTH
@@ -67,13 +70,13 @@ class SubsampleFallback:
 
     def _fit_subsample(self, size: int, watch: Watch) -> None:
         least = min(LEAST_PER_CLASS, size // self.n_classes)
-        strata = class_strata(self.sample.targets, least) if self.n_classes > 1 else []
+        strata = class_strata(self.training.targets, least) if self.n_classes > 1 else []
         rows = self.subsampler.take(size, strata)
         model = copy.copy(self.estimator)
         if hasattr(model, "random_state"):
             model.random_state = 0  # The whole fit must draw what it would without a limit.
         try:
-            self.fit(model, self.sample.part(rows), watch)
+            self.fit(model, self.training.part(rows), watch)
         except ValueError:  # A margin of zero, say. The whole fit will report it if it agrees.
             return
         if model.fit_status_ == 0:
@@ -84,7 +87,7 @@ class SubsampleFallback:
         """Give the unfinished estimator the subsample's model, unless its own predicts better."""
         if self.model is None:
             return False
-        others = self.sample.part(np.setdiff1d(self.sample.rows, self.rows, assume_unique=True))
+        others = self.training.part(np.setdiff1d(self.training.rows, self.rows, assume_unique=True))
         if training_error(self.estimator, data, others) < training_error(self.model, data, others):
             return False
         fitted = {name: value for name, value in vars(self.model).items() if name.endswith("_")}

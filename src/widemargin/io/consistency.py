@@ -12,7 +12,7 @@ from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.voting import PairwiseClassifier
-from widemargin.expansion import Expansion, ShrunkExpansion
+from widemargin.expansion import Expansion, RescaledExpansion
 from widemargin.kernels import Kernel, Linear
 
 # scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
@@ -76,12 +76,12 @@ def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) 
     if isinstance(expansion, LibsvmExpansion):
         check_array("label order", expansion.label_order, "i", (n_classes,))
         require(sorted(expansion.label_order) == list(range(n_classes)), "its label order is wrong")
-    if isinstance(expansion, ShrunkExpansion):
+    if isinstance(expansion, RescaledExpansion):
         _check_dual_form(expansion, check_width(model))
     model._install(expansion, support, n_support)
 
 
-def _check_dual_form(expansion: ShrunkExpansion, width: int) -> None:
+def _check_dual_form(expansion: RescaledExpansion, width: int) -> None:
     rows, dual = expansion.dual_form()
     require(isinstance(expansion.kernel, Linear), "only a linear function has a dual form")
     check_rows("support vectors", rows, expansion.kernel, width)

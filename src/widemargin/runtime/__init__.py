@@ -1,8 +1,8 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
 from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.distribute import Broadcast, distributed_map
 from widemargin.runtime.scratch import aligned, scratch
-from widemargin.runtime.spread import Broadcast, spread_map
 from widemargin.runtime.threads import (
     checkpoint,
     parallel_map,
@@ -19,11 +19,11 @@ __all__ = [
     "aligned",
     "checkpoint",
     "clock",
+    "distributed_map",
     "parallel_map",
     "scratch",
     "single_threaded_blas",
     "spans",
-    "spread_map",
     "thread_budget",
     "thread_count",
     "undone_on_failure",

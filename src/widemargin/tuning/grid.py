@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.estimators.parameters import is_function
-from widemargin.runtime import Broadcast, spread_map
+from widemargin.runtime import Broadcast, distributed_map
 from widemargin.solver import Settings
 from widemargin.tuning.scoring import Scoring
 from widemargin.tuning.study import Scores, Study
@@ -120,7 +120,7 @@ class Grid:
                 self._record(path, paths[path], [results[first + i] for i in range(len(parts))])
             self.show(shares[0] + (shares[1] - shares[0]) * len(results) / len(tasks))
 
-        finished = spread_map(
+        finished = distributed_map(
             run,
             tasks,
             at_once,

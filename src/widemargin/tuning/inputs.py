@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin.engines import PRECOMPUTED, Data, LocalData, count_rows, take_rows
 from widemargin.estimators.parameters import is_function
-from widemargin.estimators.sample import overwrite_unweighted
+from widemargin.estimators.training_set import overwrite_unweighted
 from widemargin.estimators.validation import (
     check_features,
     check_labels,

@@ -25,10 +25,10 @@ from widemargin.engines import (
 )
 from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.parameters import resolve_kernel
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.estimators.validation import class_weights
 from widemargin.solver import Settings
-from widemargin.tuning.fits import ClassifierFits, RegressorFits
+from widemargin.tuning.fold_models import ClassifierModels, RegressorModels
 from widemargin.tuning.scoring import Answers, Scoring
 
 # So few rows give the candidates nearly equal scores. They are solved to machine precision, so that
@@ -106,41 +106,41 @@ class Study:
         total = Cs[-1] * self._counts.sum()
         engine = large_columns.engine_for(self.data, kernel, total, unit, settings.tol)
         diagnosis.refuse_overflow(engine, kernel)
-        sample = Sample(engine, self.targets, None)
-        settings = replace(settings, polish=len(sample.rows) <= POLISHED_SEARCH_ROWS)
-        weights = np.array([sample.merge(self._training_weights(template, f)) for f in folds])
-        fits = self._fit(template, engine, sample, weights, Cs, settings)
-        values = np.empty((fits.reached, len(folds), 1 + with_train, len(scoring.names)))
+        training = TrainingSet(engine, self.targets, None)
+        settings = replace(settings, polish=len(training.rows) <= POLISHED_SEARCH_ROWS)
+        weights = np.array([training.merge(self._training_weights(template, f)) for f in folds])
+        models = self._fit(template, engine, training, weights, Cs, settings)
+        values = np.empty((models.reached, len(folds), 1 + with_train, len(scoring.names)))
         for position, fold in enumerate(folds):
             train, test = self.splits[fold]
             for side, rows in enumerate((test, train)[: 1 + with_train]):
                 X = cache(partial(self._features, template, rows, train))
                 counts = None if self.weights is None else self.weights[rows]
-                firsts, targets = sample.firsts(rows), self.targets[rows]
-                for c in range(fits.reached):
+                firsts, targets = training.firsts(rows), self.targets[rows]
+                for c in range(models.reached):
                     answers = Answers(
-                        partial(fits.predict, position, c, firsts),
-                        partial(fits.decide, position, c, firsts),
+                        partial(models.predict, position, c, firsts),
+                        partial(models.decide, position, c, firsts),
                         partial(self._refit, template, Cs[c], train),
                     )
                     values[c, position, side] = scoring(answers, X, targets, counts, self.classes)
-        return Scores(values, fits.exact[: fits.reached], fits.effort)
+        return Scores(values, models.exact[: models.reached], models.effort)
 
     def _fit(
         self,
         template: Any,
         engine: Engine,
-        sample: Sample,
+        training: TrainingSet,
         weights: np.ndarray,
         Cs: np.ndarray,
         settings: Settings,
-    ) -> ClassifierFits | RegressorFits:
+    ) -> ClassifierModels | RegressorModels:
         if self.classes is None:
             engine = stored_if_cheaper(engine, settings.cache_bytes)
-            return RegressorFits(engine, sample, weights, Cs, template.epsilon, settings)
-        if len(self.classes) == 2 or len(sample.rows) < ROWS_PER_CLASS * len(self.classes):
+            return RegressorModels(engine, training, weights, Cs, template.epsilon, settings)
+        if len(self.classes) == 2 or len(training.rows) < ROWS_PER_CLASS * len(self.classes):
             engine = stored_if_cheaper(engine, settings.cache_bytes)
-        return ClassifierFits(engine, sample, weights, Cs, len(self.classes), settings)
+        return ClassifierModels(engine, training, weights, Cs, len(self.classes), settings)
 
     def _training_weights(self, template: Any, fold: int) -> np.ndarray:
         weights = np.bincount(self.splits[fold][0], minlength=self.data.n_rows) * self._counts

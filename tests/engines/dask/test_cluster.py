@@ -25,7 +25,7 @@ from tests.engines.contract import (
     rows_for_any_kernel,
 )
 from widemargin.engines import EngineHeuristics, together
-from widemargin.runtime import spread_map
+from widemargin.runtime import distributed_map
 
 distributed = pytest.importorskip("distributed")
 import dask  # noqa: E402
@@ -215,10 +215,10 @@ def _arrive(traveller, _):
 def test_a_spread_function_goes_to_each_worker_once(client):
     finished = []
     with joblib.parallel_config(backend="dask"):
-        results = spread_map(Traveller(), range(12), progress=lambda i, _: finished.append(i))
-        assert spread_map(lambda _: os.getpid(), range(2), portable=False) == [os.getpid()] * 2
+        results = distributed_map(Traveller(), range(12), progress=lambda i, _: finished.append(i))
+        assert distributed_map(lambda _: os.getpid(), range(2), portable=False) == [os.getpid()] * 2
         with pytest.raises(ZeroDivisionError):
-            spread_map(lambda item: 1 / item, range(3))
+            distributed_map(lambda item: 1 / item, range(3))
     assert [item for item, *_ in results] == list(range(12))
     assert sorted(finished) == list(range(12))
     copies = Counter(pid for pid, _ in {tuple(place) for _, *place in results})

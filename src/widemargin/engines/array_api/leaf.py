@@ -19,8 +19,8 @@ import numpy as np
 
 from widemargin.engines.array_api.device import Device
 from widemargin.engines.array_api.precision import Canaries
-from widemargin.engines.columns import column_medians, sample_of
 from widemargin.engines.cpu.rounding import SAFE_SCALE, SAFE_VALUE
+from widemargin.engines.shifts import column_medians, sample_of
 from widemargin.kernels import MetricKernel
 
 # A column is heavy if a squared value times the kernel's steepness reaches this. The matrix product

@@ -22,9 +22,9 @@ from widemargin.compiled.hybrid import (
 )
 from widemargin.compiled.metrics import CODES
 from widemargin.engines import costs
-from widemargin.engines.columns import column_medians, sample_of
 from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.shifts import column_medians, sample_of
 from widemargin.runtime import parallel_map, spans
 
 # A dense matrix with no more columns than this cannot gain by dropping its zeros.

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.engines.columns import sample_of
 from widemargin.engines.cpu.fused import FusedEngine
 from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.shifts import sample_of
 from widemargin.kernels import RBF, MetricKernel
 from widemargin.runtime import parallel_map, thread_budget
 

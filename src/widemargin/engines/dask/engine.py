@@ -18,11 +18,11 @@ import numpy as np
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Matvec, one_output
-from widemargin.engines.columns import sample_step
 from widemargin.engines.dask import workers
 from widemargin.engines.dask.shards import Selection, Shards
 from widemargin.engines.data import LocalData
 from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.shifts import sample_step
 
 # The driver works alone on at most this many bytes of rows, and on at most this share of them.
 FETCHED_BYTES = 1 << 28

@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType, field
 
 from widemargin.estimators.imported import LibsvmExpansion
 from widemargin.estimators.parameters import RULES, check_parameter
-from widemargin.expansion import Expansion, ShrunkExpansion
+from widemargin.expansion import Expansion, RescaledExpansion
 from widemargin.features import monomials
 from widemargin.io.consistency import (
     SCALERS,
@@ -46,7 +46,7 @@ class LibsvmDetails(Record):
 
 
 class DualForm(Record):
-    """The support vectors and dual coefficients of a `ShrunkExpansion`."""
+    """The support vectors and dual coefficients of a `RescaledExpansion`."""
 
     support_vectors: Any
     coefficients: sp.csc_array
@@ -74,14 +74,14 @@ class Function(Record):
                 expansion.label_order,
                 expansion.noise_model,
             )
-        if isinstance(expansion, ShrunkExpansion):
+        if isinstance(expansion, RescaledExpansion):
             record.dual_form = DualForm(*expansion.dual_form())
         return record
 
     def expansion(self) -> Expansion:
         parts = self.kernel, self.centres, self.coefficients, self.intercept
         if (dual := self.dual_form) is not None:
-            return ShrunkExpansion(*parts, dual.support_vectors, dual.coefficients)
+            return RescaledExpansion(*parts, dual.support_vectors, dual.coefficients)
         if (details := self.libsvm) is None:
             return Expansion(*parts)
         return LibsvmExpansion(

@@ -1,6 +1,6 @@
 """The models of one path of Cs, for some folds, as predictions on the rows of a study.
 
-Throughout, `fold` is a row of `fold_weights`, and `c` is a position in `Cs`. Both kinds of fits say
+Throughout, `fold` is a row of `fold_weights`, and `c` is a position in `Cs`. Both kinds say
 how many Cs they `reached` on every fold, at which of them all were `exact`, and their `effort`.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.engines import Coefficients, Engine
 from widemargin.estimators import formulations, pairs
 from widemargin.estimators.pair_batches import PairBatches
-from widemargin.estimators.sample import Sample
+from widemargin.estimators.training_set import TrainingSet
 from widemargin.runtime import parallel_map
 from widemargin.solver import Batch, Settings, Solution, Status, solve_batch
 
@@ -25,20 +25,20 @@ def _progress(solution: Solution) -> tuple[int, np.ndarray]:
     return reached, (solution.status == Status.CONVERGED).all(axis=(0, 2))
 
 
-class RegressorFits:
-    """Held-out rows are variables with no room to move, so the solver has their predictions."""
+class RegressorModels:
+    """Held-out rows are variables with both bounds at 0, so the solver has their predictions."""
 
     def __init__(
         self,
         engine: Engine,
-        sample: Sample,
+        training: TrainingSet,
         fold_weights: np.ndarray,
         Cs: np.ndarray,
         epsilon: float,
         settings: Settings,
     ) -> None:
-        self.rows = sample.rows
-        y, offset = sample.centred_targets()
+        self.rows = training.rows
+        y, offset = training.centred_targets()
         problem = formulations.epsilon_svr(self.rows, y, epsilon)
         solution = solve_batch(engine, Batch.of(problem, fold_weights, Cs), settings)
         self.values = solution.decision_values()[..., ::2] + offset
@@ -79,7 +79,7 @@ class _SolvedPairs:
         self.coefficients = solution.coefficients.ravel()[support]
 
 
-class ClassifierFits:
+class ClassifierModels:
     """A row whose own class wins all its pairs is predicted right, whatever the other pairs say.
 
     The solver has the decision values for those pairs. Only the remaining rows need the other
@@ -89,26 +89,26 @@ class ClassifierFits:
     def __init__(
         self,
         engine: Engine,
-        sample: Sample,
+        training: TrainingSet,
         fold_weights: np.ndarray,
         Cs: np.ndarray,
         n_classes: int,
         settings: Settings,
     ) -> None:
         self.engine = engine
-        self.codes = sample.targets
+        self.codes = training.targets
         self.n_classes = n_classes
         self.n_pairs = n_classes * (n_classes - 1) // 2
         self.n_Cs = len(Cs)
         self.n_models = len(fold_weights) * len(Cs)
-        members = pairs.class_members(sample.rows, self.codes, n_classes)
+        members = pairs.class_members(training.rows, self.codes, n_classes)
         self.by_class = np.concatenate(members)
         self.position = np.zeros(len(self.codes), np.intp)
         self.position[self.by_class] = np.arange(len(self.by_class))
 
-        numbers = np.arange(self.n_pairs)
-        batches = PairBatches(formulations.c_svc, members, numbers, fold_weights, Cs)
-        at_once = batches.group(engine, settings)
+        pair_indices = np.arange(self.n_pairs)
+        batches = PairBatches(formulations.c_svc, members, pair_indices, fold_weights, Cs)
+        at_once = batches.plan_tasks(engine, settings)
 
         def solve(task: np.ndarray) -> _SolvedPairs:
             solution = solve_batch(engine, batches.batch(task), settings)

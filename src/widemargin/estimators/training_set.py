@@ -27,7 +27,7 @@ def overwrite_unweighted(data: Data, weights: np.ndarray | None, kernel: Any) ->
     return LocalData(data.take(rows))
 
 
-class Sample:
+class TrainingSet:
     """Distinct weighted rows. Arrays are indexed by the caller's rows; a merged duplicate weighs 0.
 
     Attributes
@@ -35,23 +35,23 @@ class Sample:
     rows : ndarray
         The rows that take part.
     targets, weights : ndarray of shape (n_rows,)
-    own_weights : ndarray of shape (n_rows,)
+    unmerged_weights : ndarray of shape (n_rows,)
         The weights before merging.
     """
 
     def __init__(self, engine: Engine, targets: np.ndarray, weights: np.ndarray | None) -> None:
         self.targets = targets
-        self.own_weights = np.ones(len(targets)) if weights is None else weights
+        self.unmerged_weights = np.ones(len(targets)) if weights is None else weights
         self._first = engine.find_duplicates(targets)
-        self.weights = self.merge(self.own_weights)
+        self.weights = self.merge(self.unmerged_weights)
         self.rows = (self.weights > 0).nonzero()[0]
 
-    def part(self, rows: np.ndarray) -> Sample:
-        """Return the sample of some of `self.rows`, with their duplicates."""
+    def part(self, rows: np.ndarray) -> TrainingSet:
+        """Return the training set of some of `self.rows`, with their duplicates."""
         part, chosen = copy.copy(self), np.zeros(len(self.targets), bool)
         chosen[rows] = True
         part.rows, part.weights = chosen.nonzero()[0], self.weights * chosen
-        part.own_weights = self.own_weights * chosen[self.firsts(np.arange(len(chosen)))]
+        part.unmerged_weights = self.unmerged_weights * chosen[self.firsts(np.arange(len(chosen)))]
         return part
 
     def centred_targets(self) -> tuple[np.ndarray, float]:
@@ -75,11 +75,11 @@ class Sample:
         """
         if self._first is None:
             return outputs
-        most, counts = np.bincount(self._first)[outputs.rows].sum(), outputs.counts.copy()
+        most, counts = np.bincount(self._first)[outputs.rows].sum(), outputs.n_support.copy()
         rows, shares = np.empty(most, np.intp), np.empty(most)
         following = np.full_like(self._first, -1)
         given = outputs.rows, outputs.coefficients, outputs.caps, counts
         total = share_among_duplicates(
-            self._first, self.own_weights, self.weights, *given, following, rows, shares
+            self._first, self.unmerged_weights, self.weights, *given, following, rows, shares
         )
-        return outputs._replace(rows=rows[:total], coefficients=shares[:total], counts=counts)
+        return outputs._replace(rows=rows[:total], coefficients=shares[:total], n_support=counts)

@@ -1,4 +1,4 @@
-"""Spread independent problems over the cores or, if joblib is told to, over a Dask cluster.
+"""Run independent problems on the cores or, if joblib is told to, on a Dask cluster.
 
 The tasks go to the client of joblib's backend, not through `joblib.Parallel`. That would send the
 function again with every task, and scatter its arrays, which the loss of a worker then destroys.
@@ -45,7 +45,7 @@ class Broadcast:
         return self._future
 
 
-def spread_map(
+def distributed_map(
     function: Callable[..., Result],
     items: Sequence[Any],
     at_once: int | None = None,
