@@ -109,6 +109,9 @@ def credit(folder, data):
     runs = [run(*COMMAND, "predict", model, many, "--output", folder / "out.csv") for _ in range(3)]
     seconds, memory = np.median([one[:2] for one in runs], axis=0)
     print(f"predict, 500,000 rows of credit_data: {seconds:.1f} s, {memory:.0f} MB")
+    rows.sample(20_000, replace=True, random_state=0).to_csv(many, index=False)
+    seconds, _, _ = run(*COMMAND, "predict", model, many, "--reasons", 3)
+    print(f"predict --reasons 3, 20,000 rows: {20_000 / seconds:,.0f} rows a second")
 
 
 def row(folder, data):

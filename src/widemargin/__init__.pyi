@@ -21,6 +21,7 @@ from .recipe import AutoOneClassSVM as AutoOneClassSVM
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR
 from .recipe import train as train
+from .report.page import write_report as write_report
 from .tables import TableTransformer as TableTransformer
 from .tuning import SVCCV as SVCCV
 from .tuning import SVRCV as SVRCV

@@ -213,3 +213,13 @@ def test_the_demo_reads_digits_and_writes_its_report(run):
     record = json.loads(run("demo -C 4 --gamma 0.2 --json"))
     assert record["score"] > 0.97
     assert 'id="images"' in Path(record["report"]).read_text(encoding="utf-8")
+
+
+def test_reasons_and_a_report_for_a_saved_model(run, table, trained):
+    run("predict m.wm patients.csv --reasons 2 --output out.csv")
+    found = pd.read_csv("out.csv")
+    assert list(found)[-3:] == ["reason_1", "reason_2", "note"]
+    assert found["reason_1"][0] == f"dose = {table.dose[0]} (toward {found.prediction[0]})"
+    with_report = run("evaluate m.wm patients.csv --json --report r.html")
+    assert with_report == run("evaluate m.wm patients.csv --json")
+    assert 'id="thresholds"' in Path("r.html").read_text(encoding="utf-8")

@@ -124,6 +124,7 @@ def test_any_saved_estimator(model, y, named, run):
     if hasattr(model, "predict_proba"):
         np.testing.assert_allclose(found.filter(like="probability"), model.predict_proba(new))
     assert "Row 3" in run("explain model.wm new.csv --row 3")
+    assert "reason_1" in run("predict model.wm new.csv --reasons 1")
 
 
 def test_a_libsvm_file_for_a_saved_estimator(run):

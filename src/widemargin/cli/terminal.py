@@ -1,7 +1,7 @@
 """Everything that the commands print. Users' text goes through `_text`, so it stays text."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.reasons import Reasons
+from widemargin.recipe.reasons import Reasons, direction
 from widemargin.recipe.scores import Scores
 from widemargin.report import wording
 from widemargin.report.text import printable
@@ -20,6 +20,8 @@ from widemargin.report.text import printable
 # Beyond these the terminal gets a count, and --json or the report has the rest.
 MAX_COLUMNS = 40
 MAX_CLASSES = 12
+
+_SIDES = {1: "that raise it", -1: "that lower it"}
 
 
 def show_training(model: PreparedModel, title: str) -> None:
@@ -60,34 +62,49 @@ def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
 
 
 def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
-    """Print one row's prediction, and the training rows and columns behind it."""
+    """Print one row's prediction, and the columns and training rows behind it."""
     name, number = model.target.name, wording.number
-    if model.target.classes:
-        _print(_text(f"Row {row:,}: {name} is predicted to be {reasons.prediction}", "bold"))
-        meaning = f"Positive values speak for {reasons.prediction}, negative for {reasons.against}."
-        _print(_text(f"{meaning} The decision value is {reasons.decision:+.3g}."))
-    else:
+    pair = None if reasons.against is None else (reasons.prediction, reasons.against)
+    if model.task == "regression":
         _print(_text(f"Row {row:,}: {name} is predicted to be {number(reasons.decision)}", "bold"))
+    else:
+        verdict = "normal" if reasons.prediction == 1 else "an alarm"
+        verdict = f"{name} is predicted to be {reasons.prediction}" if pair else verdict
+        _print(_text(f"Row {row:,}: {verdict}", "bold"))
+        above, below = (direction(model, pair, sign) for sign in (1, -1))
+        meaning = f"Positive values push {above}, and negative ones {below}."
+        _print(_text(f"{meaning} The decision value is {wording.signed(reasons.decision)}."))
     _print(_text(f"A typical training row gets {number(reasons.typical)}."))
     if reasons.columns:
         effect = "Shapley value" if reasons.method == "shapley" else "Effect alone"
         shares = [
-            (printable(one.column, 40), printable(one.value, 30), f"{one.contribution:+.3g}")
+            (
+                printable(one.column, 40),
+                printable(", ".join(map(repr, one.words)) or one.value or "missing", 40),
+                wording.signed(one.contribution),
+            )
             for one in reasons.columns
         ]
         _print(_table(("Column", "Value", effect), shares, numbers_from=2))
-    if reasons.neighbours:
-        terms = [
-            (
-                one.row,
-                number(one.label) if isinstance(one.label, float) else printable(one.label, 30),
-                f"{one.similarity:.3g}",
-                f"{one.contribution:+.3g}",
-            )
-            for one in reasons.neighbours
-        ]
-        heads = ("Training row", printable(name, 30), "Similarity", "Contribution")
-        _print(_table(heads, terms, numbers_from=2))
+    heads = ("Training rows", printable(name, 30), "Similarity", "Contribution")
+    _print(_table(heads, _terms(model, reasons, pair), numbers_from=2))
+
+
+def _terms(model: PreparedModel, reasons: Reasons, pair: Any) -> Iterator[tuple[str, ...]]:
+    """The training rows on either side, with remainders and totals, so that the list adds up."""
+    for sign, total in ((1, reasons.total_for), (-1, reasons.total_against)):
+        listed = [one for one in reasons.neighbours if sign * one.contribution > 0]
+        for one in listed:
+            label = "" if one.label is None else printable(one.label, 30)
+            label = wording.number(one.label) if isinstance(one.label, float) else label
+            yield f"  {one.row}", label, f"{one.similarity:.3f}", wording.signed(one.contribution)
+        if total:
+            rest = total - sum(one.contribution for one in listed)
+            yield "  the others", "", "", wording.signed(rest)
+            side = direction(model, pair, sign) if model.task != "regression" else _SIDES[sign]
+            yield printable(f"All {side}", 40), "", "", wording.signed(total)
+    yield "Intercept", "", "", wording.signed(reasons.intercept)
+    yield "Sum", "", "", wording.signed(reasons.decision)
 
 
 def show_outputs(model: Path | None, report: Path | None) -> None:

@@ -207,11 +207,10 @@ def _deliver(
     if not json:
         terminal.show_training(fitted, title)
     if report:
-        from widemargin.report.page import render_report
+        from widemargin.report.evidence import Evidence
+        from widemargin.report.page import write_page
 
-        page = render_report(fitted, title, scored)
-        with wm.io.atomic_write(report) as stream:
-            stream.write(page.encode(errors="replace"))
+        write_page(fitted, report, title, fitted.trial and Evidence.of_training(fitted, scored))
     if json:
         terminal.print_json(terminal.training_record(fitted) | {"model": model, "report": report})
     else:

@@ -42,6 +42,9 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="P", help="Add a range that holds this share of true values.")
     ] = None,
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Add each row's N leading columns.")
+    ] = 0,
     check_input: CheckInput = True,
     ranges: RangeFile = None,
     sheet: Sheet = None,
@@ -59,7 +62,7 @@ def predict(
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
     with blame(file), destination as stream:
-        stream.writelines(csv_chunks(fitted.predict_batches(batches, interval)))
+        stream.writelines(csv_chunks(fitted.predict_batches(batches, interval, reasons)))
         stream.flush()
 
 
@@ -72,6 +75,7 @@ def evaluate(
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="How much each row counts.")
     ] = None,
+    report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a report here.")] = None,
     json: Json = False,
     check_input: CheckInput = True,
     ranges: RangeFile = None,
@@ -86,6 +90,7 @@ def evaluate(
     from widemargin.cli import terminal
     from widemargin.io.adoption import AdoptedParts
 
+    check_outputs([report], [model, file, ranges])
     fitted = _load(model, ranges).set_params(check_input=check_input)
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     # Only `train` records the target's name. A LIBSVM line starts with its own.
@@ -97,7 +102,10 @@ def evaluate(
         for batch in batches
     )
     with blame(file):
-        scores = fitted.evaluate_batches(labelled, weights)
+        if report:
+            scores = _report(fitted, labelled, weights, report, file.name)
+        else:
+            scores = fitted.evaluate_batches(labelled, weights)
     if json:
         terminal.print_json(terminal.scores_record(fitted, scores))
     else:
@@ -134,6 +142,17 @@ def explain(
         terminal.print_json(asdict(reasons))
     else:
         terminal.show_reasons(fitted, reasons, row)
+
+
+def _report(fitted: Any, labelled: Any, weights: str | None, path: Path, title: str) -> Any:
+    """Write the report on a file's batches, which it needs all at once, and return the scores."""
+    from widemargin.report.evidence import Evidence
+    from widemargin.report.page import write_page
+    from widemargin.tables.files.reading import joined
+
+    evidence = Evidence.of_rows(fitted, *joined(labelled), weights)
+    write_page(fitted, path, title, evidence)
+    return evidence.scores
 
 
 def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:

@@ -8,11 +8,12 @@ the sum of theirs, and `products` knows the kernels for which those have a close
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from widemargin.explain.committees import Committee, find_committee
 from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import expand
 from widemargin.explain.rows import row_index
@@ -92,6 +93,8 @@ def shapley(
     UnsupportedKernelError
         If the kernel is neither linear, nor a product over features, nor a sum of such kernels.
     """
+    if committee := find_committee(model, X, classes):
+        return _of_committee(committee, X, background, groups)
     subject = Subject(model)
     expand(subject.expansion.kernel)  # raises before any work if there is no closed form
     X, background = subject.tables(X, background)
@@ -108,6 +111,22 @@ def shapley(
             classes=contrast.classes,
             index=row_index(X),
         )
+
+
+def _of_committee(committee: Committee, X: Any, background: Any, groups: Any) -> Shapley:
+    """Return the weighted sum of the members' values."""
+    members = committee.members
+    parts = [
+        shapley(one.model, X, background, groups=groups, classes=one.classes) for one in members
+    ]
+    if any(part.feature_names != parts[0].feature_names for part in parts):
+        raise ValueError("The members of this model make different features. Explain each alone.")
+    weights = np.array([one.weights for one in members])
+    sums = {
+        name: np.einsum("mr,mr...->r...", weights, [getattr(part, name) for part in parts])
+        for name in ("values", "base_values", "decision")
+    }
+    return replace(parts[0], classes=committee.classes, **sums)
 
 
 def shapley_values(

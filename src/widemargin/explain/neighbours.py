@@ -6,29 +6,30 @@ vector, so its largest terms name the training rows that decide it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from widemargin.compiled.attribution import keep_largest
-from widemargin.engines import count_rows, padded, take_rows
+from widemargin.explain.committees import Committee, find_committee
 from widemargin.explain.rows import row_index
-from widemargin.explain.subject import Contrast, Subject
-from widemargin.kernels import Kernel, Linear
-from widemargin.runtime import parallel_map, thread_budget
+from widemargin.explain.subject import Subject
+from widemargin.explain.terms import ABSENT, largest_terms
+from widemargin.kernels import Linear
+from widemargin.runtime import thread_budget
 
-TILE_VALUES = 1 << 18  # similarities held by one thread: they are read back from the cache
-ABSENT = -1
+# These fields of an `Influence` have one item for each listed training row.
+_LISTS = ("rows", "labels", "similarities", "contributions")
 
 
 @dataclass(frozen=True, eq=False)
 class Influence:
     """The largest terms of each row's decision value, largest first.
 
-    ``contributions.sum(axis=1) + rest + intercept`` equals ``decision``.
+    ``contributions.sum(axis=1) + rest + intercept`` equals ``decision``, and so does
+    ``totals.sum(axis=1) + intercept``.
 
     Attributes
     ----------
@@ -42,6 +43,9 @@ class Influence:
     contributions : ndarray of shape (n_rows, top)
     rest : ndarray of shape (n_rows,)
         The sum of the terms that are not listed.
+    totals : ndarray of shape (n_rows, 2)
+        The sum of all the terms of the first class, and of the second. Without classes, of the rows
+        with positive coefficients, and with negative ones.
     intercept, decision : ndarray of shape (n_rows,)
     classes : ndarray of shape (n_rows, 2) or None
         Positive values speak for the first class, and negative ones for the second.
@@ -54,6 +58,7 @@ class Influence:
     similarities: np.ndarray
     contributions: np.ndarray
     rest: np.ndarray
+    totals: np.ndarray
     intercept: np.ndarray
     decision: np.ndarray
     classes: np.ndarray | None
@@ -80,7 +85,9 @@ class Influence:
         return pd.DataFrame(columns, index=self.index.repeat(listed.sum(axis=1)))
 
 
-def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) -> Influence:
+def influence(
+    model: Any, X: Any, *, top: int | None = 10, classes: Any = None, both_sides: bool = False
+) -> Influence:
     """Find the training rows that decide each prediction. Works with every kernel.
 
     Parameters
@@ -93,6 +100,9 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
     classes : array-like of shape (2,) or (n_rows, 2), default=None
         Explain the first class against the second. By default a model of two classes keeps the
         sign of its `decision_function`, and others explain the prediction against the runner-up.
+    both_sides : bool, default=False
+        Whether half of the places go to the rows that speak for, and half to those against. On
+        noisy data the largest terms can all point against the decision.
 
     Returns
     -------
@@ -100,6 +110,13 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
     """
     if top is not None:
         check_scalar(top, "top", Integral, min_val=1)
+    committee = find_committee(model, X, classes)
+    found = _of_committee(committee, X, top) if committee else _of_machine(model, X, top, classes)
+    return _shortened(found, top, both_sides)
+
+
+def _of_machine(model: Any, X: Any, top: int | None, classes: Any) -> Influence:
+    """Return the `top` terms of each side, in no order."""
     subject = Subject(model)
     (X,) = subject.tables(X)
     features = subject.transform(X)
@@ -110,20 +127,21 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
         linear = isinstance(expansion.kernel, Linear)
         elect_from_terms = matrix.shape[1] > 1 and classes is None and not linear
         given = None if elect_from_terms else subject.contrast(features, classes)
-        contrast, entries, similarities, totals = _largest_terms(subject, features, given, top)
+        contrast, entries, similarities, totals = largest_terms(subject, features, given, top)
         intercept = expansion.intercept[contrast.outputs] * contrast.signs
-        decision = totals * contrast.signs + intercept
-        if linear or not np.isfinite(totals.sum()):
+        totals = _signed(totals, contrast.signs)
+        decision = totals.sum(axis=1) + intercept
+        if linear or not np.isfinite(decision.sum()):
             decision = subject.decisions(features, contrast)
     centres = matrix.indices[entries]
-    labels = subject.labels
     contributions = matrix.data[entries] * similarities * contrast.signs[:, None]
     return Influence(
         rows=np.where(entries == ABSENT, ABSENT, subject.support[centres]),
-        labels=None if labels is None else labels[centres],
+        labels=None if subject.labels is None else subject.labels[centres],
         similarities=similarities,
         contributions=contributions,
         rest=decision - intercept - contributions.sum(axis=1),
+        totals=totals,
         intercept=intercept,
         decision=decision,
         classes=contrast.classes,
@@ -131,46 +149,63 @@ def influence(model: Any, X: Any, *, top: int | None = 10, classes: Any = None) 
     )
 
 
-def _largest_terms(
-    subject: Subject, X: Any, given: Contrast | None, top: int | None
-) -> tuple[Contrast, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the contrast, each row's largest terms, their similarities, and the sum of all terms.
-
-    Terms are positions among the coefficient matrix's entries. Unless the contrast is `given`, the
-    classes are elected from the same similarities, so that the kernel is evaluated only once.
-    """
-    expansion = subject.expansion
-    n_rows = count_rows(X)
-    matrix = expansion.coefficients
-    lengths = np.diff(expansion.coefficients.indptr)
-    width = int(min(top or np.inf, lengths.max()))
-    entries = np.full((n_rows, width), ABSENT)
-    similarities = np.zeros((n_rows, width))
-    totals = np.zeros(n_rows)
-    leaders = np.empty((n_rows, 2), np.intp)
-    if width == 0:
-        return given or subject.contrast(X), entries, similarities, totals
-    centres = np.array(matrix.indices, np.intp)
-    terms = np.array(matrix.indptr, np.intp), centres, matrix.data.copy()
-    size = padded(TILE_VALUES // matrix.shape[0] + 1)
-
-    def search(start: int) -> None:
-        span = slice(start, start + size)
-        tile = expansion.similarities(take_rows(X, np.arange(*span.indices(n_rows)))).T
-        if given is None:
-            leaders[span] = subject.leaders(matrix.T @ tile + expansion.intercept[:, None])
-            outputs = subject.between(leaders[span]).outputs
+def _of_committee(committee: Committee, X: Any, top: int | None) -> Influence:
+    """Return the members' terms side by side, each times its member's weight."""
+    parts: list[dict[str, Any]] = []
+    n_rows_before = 0
+    for member in committee.members:
+        inner = find_committee(member.model, X, member.classes)
+        if inner:
+            one = _of_committee(inner, X, top)
         else:
-            outputs = given.outputs[span]
-        sizes = np.full((len(outputs), width), -1.0)
-        keep_largest(tile, terms, outputs, totals[span], sizes, entries[span])
-        each_row = np.arange(len(outputs))[:, None]
-        found = entries[span][each_row, np.argsort(-sizes, axis=1, kind="stable")]
-        entries[span] = found
-        similarities[span] = np.where(found == ABSENT, 0.0, tile[centres[found], each_row])
+            one = _of_machine(member.model, X, top, member.classes)
+        listed = (one.rows != ABSENT) & (member.weights != 0)[:, None]
+        labels = one.labels
+        if member.labels:
+            labels = np.vectorize(member.labels.get, otypes=[object])(labels)
+        parts.append(
+            {
+                "rows": np.where(listed, one.rows + n_rows_before, ABSENT),
+                "labels": labels,
+                "similarities": one.similarities * listed,
+                "contributions": one.contributions * member.weights[:, None],
+                "rest": one.rest * member.weights,
+                "totals": _signed(one.totals, member.weights),
+                "intercept": one.intercept * member.weights,
+                "decision": one.decision * member.weights,
+            }
+        )
+        if not committee.saw_all_rows:
+            n_rows_before += _count_training_rows(member.model, X)
+    joined = {name: np.hstack([part[name] for part in parts]) for name in _LISTS}
+    summed = {name: sum(part[name] for part in parts) for name in parts[0].keys() - set(_LISTS)}
+    return Influence(**joined, **summed, classes=committee.classes, index=row_index(X))
 
-    at_once = None if isinstance(expansion.kernel, Kernel | str) else 1  # a function may be unsafe
-    parallel_map(search, range(0, n_rows, size), at_once)
-    contrast = given or subject.between(leaders)
-    used = slice(lengths[contrast.outputs].max())
-    return contrast, entries[:, used], similarities[:, used], totals
+
+def _count_training_rows(model: Any, X: Any) -> int:
+    if committee := find_committee(model, X, None):
+        return _count_training_rows(committee.members[0].model, X)
+    return Subject(model).machine.shape_fit_[0]
+
+
+def _signed(totals: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Multiply each row's totals for and against. A negative factor makes them change sides."""
+    return np.where(factors[:, None] < 0, totals[:, ::-1], totals) * factors[:, None]
+
+
+def _shortened(found: Influence, top: int | None, both_sides: bool) -> Influence:
+    """Keep the `top` largest terms, largest first."""
+    absent = found.rows == ABSENT
+    sizes = np.where(absent, -1, np.abs(found.contributions))
+    order = np.argsort(-sizes, axis=1, kind="stable")
+    width = min(top or sizes.shape[1], (~absent).sum(axis=1).max())
+    if both_sides:
+        against = np.take_along_axis(found.contributions, order, 1) < 0
+        places = np.where(against, against.cumsum(axis=1) + 0.5, (~against).cumsum(axis=1))
+        places[np.take_along_axis(absent, order, 1)] = np.inf
+        chosen = np.sort(np.argsort(places, axis=1)[:, :width], axis=1)
+        order = np.take_along_axis(order, chosen, 1)
+    lists = {name: getattr(found, name) for name in _LISTS if getattr(found, name) is not None}
+    kept = {name: np.take_along_axis(values, order[:, :width], 1) for name, values in lists.items()}
+    rest = found.decision - found.intercept - kept["contributions"].sum(axis=1)
+    return replace(found, rest=rest, **kept)

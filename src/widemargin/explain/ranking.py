@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from sklearn.utils import check_scalar
 
 from widemargin.engines import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
+from widemargin.explain.committees import find_committee
 from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import UnsupportedKernelError
 from widemargin.explain.rows import cross, is_table, sample_rows
@@ -72,6 +73,11 @@ def importance(
     Importance
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=2)
+    if committee := find_committee(model, X, None):
+        options = {"groups": groups, "max_rows": max_rows, "random_state": random_state}
+        parts = [importance(member.model, X, **options) for member in committee.members]
+        shares = [member.weights.mean() for member in committee.members]
+        return replace(parts[0], values=np.dot(shares, [part.values for part in parts]))
     subject = Subject(model)
     random = np.random.default_rng(random_state)
     (X,) = subject.tables(X)

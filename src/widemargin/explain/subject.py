@@ -17,6 +17,9 @@ from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
 from widemargin.explain.rows import as_table, is_table
 
+# A transformation of the target is taken for linear if it is so at these values.
+PROBES = np.array([0.0, 1.0, -3.0, 0.3, 7.0])
+
 
 @dataclass(frozen=True)
 class Contrast:
@@ -37,7 +40,7 @@ class Subject:
     machine : estimator
         The one that has an `expansion_`.
     expansion : Expansion
-        The fitted function, in the units of the user's target.
+        The fitted function, in the units of the user's target if `in_true_units`.
     classes : ndarray of shape (n_classes,) or None
     support, labels : ndarray of shape (n_centres,)
         Each centre's position in the training data, and its class or target (None if unknown).
@@ -55,9 +58,13 @@ class Subject:
         self.sources: list[Any] | None = getattr(model, "feature_sources", None)
         self.steps: list[Any] = [] if self.sources is None else [model]
         model = model if self.sources is None else model.estimator
+        target_steps: list[Any] = []
         while not hasattr(model, "expansion_"):
             if hasattr(model, "best_estimator_"):
                 model = model.best_estimator_
+            elif hasattr(model, "regressor_"):  # It is a TransformedTargetRegressor.
+                target_steps.insert(0, model.transformer_)
+                model = model.regressor_
             elif isinstance(model, Pipeline):
                 *before, model = (step for _, step in model.steps)
                 # Samplers, such as imbalanced-learn's, have no part in predicting.
@@ -75,8 +82,11 @@ class Subject:
         self.support: np.ndarray = model.support_
         self.labels: np.ndarray | None = getattr(model, "support_targets_", None)
         self.epsilon: float | None = getattr(model, "epsilon", None)
+        self.in_true_units = True
         if self.sources is not None:
             self._restore_target(self.model)
+        for step in target_steps:
+            self._undo(step)
         if self.classes is not None:
             self.labels = np.repeat(self.classes, model.n_support_)
 
@@ -86,15 +96,33 @@ class Subject:
         if self.classes is not None:
             self.classes = prepared.classes_[self.classes]
             return
-        scale = prepared.target.scale
-        mean = prepared.target.mean
+        self._rescale(prepared.target.mean, prepared.target.scale)
+
+    def _undo(self, transformer: Any) -> None:
+        """Undo a transformation of the target if it is linear, since only then do terms add up."""
+        with np.errstate(all="ignore"):
+            values = np.ravel(transformer.inverse_transform(PROBES[:, None]))
+        mean, scale = values[0], values[1] - values[0]
+        self.in_true_units &= bool(np.allclose(values - mean, scale * PROBES, rtol=1e-6, atol=0))
+        if self.in_true_units:
+            self._rescale(mean, scale)
+
+    def require_true_units(self) -> None:
+        """Refuse to set the expansion beside the user's targets if it is in other units."""
+        if not self.in_true_units:
+            raise TypeError(
+                "This model's target is transformed by a curve, such as a logarithm. Draw its "
+                "regressor_ against the transformed target."
+            )
+
+    def _rescale(self, mean: float, scale: float) -> None:
         self.expansion = replace(
             self.expansion,
             coefficients=scale * self.expansion.coefficients,
             intercept=mean + scale * self.expansion.intercept,
         )
         self.labels = None if self.labels is None else mean + scale * self.labels
-        self.epsilon = None if self.epsilon is None else scale * self.epsilon
+        self.epsilon = None if self.epsilon is None else abs(scale) * self.epsilon
 
     def tables(self, *given: Any) -> list[Any]:
         """Return whatever `predict` takes in a form whose rows can be picked and crossed."""
@@ -143,7 +171,7 @@ class Subject:
             return Contrast(np.zeros(n_rows, np.intp), np.ones(n_rows), None)
         n_classes = len(self.classes)
         if classes is not None:
-            codes = _codes(classes, self.classes, n_rows)
+            codes = class_codes(classes, self.classes, n_rows)
         elif n_classes == 2:
             codes = np.tile([1, 0], (n_rows, 1))
         else:
@@ -175,7 +203,8 @@ class Subject:
         return np.column_stack([winners, scores.argmax(axis=1)])
 
 
-def _codes(wanted: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+def class_codes(wanted: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the positions among `classes` of a pair of labels for each row."""
     asked = np.asarray(wanted, dtype=object)
     if asked.shape not in ((2,), (n_rows, 2)):
         raise ValueError(

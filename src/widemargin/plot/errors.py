@@ -51,6 +51,7 @@ def mistakes(
     """
     check_scalar(top, "top", Integral, min_val=1)
     subject = Subject(model)
+    subject.require_true_units()
     (X,) = subject.tables(X)
     labelled, truth = subject.truth(y, count_rows(X))
     index = row_index(X)[labelled]

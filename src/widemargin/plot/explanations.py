@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from sklearn.utils import check_scalar
 
 from widemargin.explain import Importance, Influence, Shapley
-from widemargin.explain.neighbours import ABSENT
+from widemargin.explain.terms import ABSENT
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, SCALE, Drawing, text
 
@@ -26,7 +26,7 @@ def influence(explanation: Influence, row: int = 0, *, top: int = 10, ax: Any = 
     row : int, default=0
         A position among the explained rows.
     top : int, default=10
-        The most training rows to draw; the others share one bar.
+        The most training rows to draw; the others share a bar on either side.
     ax : Axes, default=None
 
     Returns
@@ -44,8 +44,10 @@ def influence(explanation: Influence, row: int = 0, *, top: int = 10, ax: Any = 
         names.append(f"row {explanation.rows[row, at]}{label}, similarity {similarity:.2f}")
     values = explanation.contributions[row, shown]
     intercept = explanation.intercept[row]
-    rest = explanation.decision[row] - intercept - values.sum()
-    others = {"other training rows": rest} if abs(rest) > 1e-9 * np.abs(values).sum() else {}
+    rest_for = explanation.totals[row, 0] - values[values > 0].sum()
+    rest_against = explanation.decision[row] - intercept - values.sum() - rest_for
+    others = {"other rows, for": rest_for, "other rows, against": rest_against}
+    others = {name: rest for name, rest in others.items() if abs(rest) > 1e-9 * abs(values).sum()}
     drawing = _signed_bars(ax, names, values, others | {"intercept": intercept})
     _describe(drawing.ax, explanation, row, "contribution")
     return drawing

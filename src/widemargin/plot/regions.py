@@ -70,6 +70,7 @@ def boundary(
         check_scalar(resolution, "resolution", Integral, min_val=2)
     check_scalar(max_points, "max_points", Integral, min_val=2)
     subject = Subject(model)
+    subject.require_true_units()
     (X,) = subject.tables(X)
     if isinstance(subject.expansion.kernel, str) or not is_table(X):
         raise ValueError("A boundary needs X as a table of features, and no precomputed kernel.")

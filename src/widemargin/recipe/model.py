@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from copy import copy
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import TransformerTags
@@ -153,13 +153,13 @@ class PreparedModel(BaseEstimator, CommonOptions):
         data = self.as_written(X)
         if not -data.shape[0] <= position < data.shape[0]:
             raise IndexError(f"There is no position {position:,} in {data.shape[0]:,} rows.")
-        rows = self.schema.read(data)
-        row = rows[np.array([position])]
-        cells = {name: column.text(position) for name, column in rows.source.items()}
-        if not cells:
-            numbers = sparse.csr_array(row.numbers).toarray()[0]
-            cells = dict(zip(self.schema.number_names, map("{:g}".format, numbers), strict=True))
-        return find_reasons(self, self.encoder.apply(row), cells, top)
+        return find_reasons(self, self.schema.read(data), position, top)
+
+    def reasons(self, X: Any, top: int = 3) -> Table:
+        """Each row's prediction with its `top` leading columns, their values and directions."""
+        if not (isinstance(top, Integral) and top > 0):
+            raise ValueError(f"top must be a whole number from 1 up, not {top!r}.")
+        return next(self.predict_batches([X], reasons=top))
 
     def evaluate_batches(
         self, batches: Iterable[tuple[Any, Any]], sample_weight: Any = None
@@ -190,10 +190,10 @@ class PreparedModel(BaseEstimator, CommonOptions):
         return self._parts.measure(truth, found)
 
     def predict_batches(
-        self, batches: Iterable[Any], interval: float | None = None
+        self, batches: Iterable[Any], interval: float | None = None, reasons: int = 0
     ) -> Iterator[Table]:
         """For each batch of rows, the table that ``widemargin predict`` writes."""
-        return output.predict_batches(self, batches, interval)
+        return output.predict_batches(self, batches, interval, reasons)
 
     def spell(self, values: np.ndarray) -> np.ndarray:
         """Predictions of `parts_`, with labels in place of the positions of classes."""

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.tables import Cells, Matrix, Screen, Table, as_cells
+from widemargin.recipe.reasons import reason_columns
+from widemargin.tables import Matrix, Screen, Table, as_cells
 
 
 def predict_batches(
-    model: Any, batches: Iterable[Any], interval: float | None = None
+    model: Any, batches: Iterable[Any], interval: float | None = None, reasons: int = 0
 ) -> Iterator[Table]:
     """For each batch of rows, a table of its ids, what the model says of it, and any note.
 
@@ -20,27 +21,22 @@ def predict_batches(
     screen = Screen(model.parts_.profile, model.encoder)
     n_rows = 0
     for batch, following in pairwise(chain(batches, [None])):
-        data = model.as_written(
-            batch[0] if hasattr(batch, "labels") and isinstance(batch, tuple) else batch
-        )
+        is_from_a_file = isinstance(batch, tuple) and hasattr(batch, "lines")
+        data = model.as_written(batch[0] if is_from_a_file else batch)
         rows = model.schema.read(data)
         screen.add(rows)
         if following is None and model.check_input:
             screen.check()
-        made = answers(model, model.encoder.apply(rows), interval) | {"note": screen.notes(rows)}
-        ids = model.schema.ids(data) or [_line_numbers(batch, n_rows, len(rows))]
-        columns = {
-            f"input_{cells.name}" if cells.name in made else cells.name: cells for cells in ids
-        }
-        yield Table(as_cells(values, name) for name, values in (columns | made).items())
+        features = model.encoder.apply(rows)
+        made = answers(model, features, interval)
+        if reasons:
+            made |= reason_columns(model, rows, features, reasons)
+        made["note"] = screen.notes(rows)
+        lines = batch.lines if is_from_a_file else n_rows + 1 + np.arange(len(rows))
+        ids = {cells.name: cells for cells in model.schema.ids(data)} or {"line": lines}
+        ids = {f"input_{name}" if name in made else name: cells for name, cells in ids.items()}
+        yield Table(as_cells(values, name) for name, values in (ids | made).items())
         n_rows += len(rows)
-
-
-def _line_numbers(batch: Any, n_before: int, n_rows: int) -> Cells:
-    lines = getattr(batch, "lines", None)
-    return Cells(
-        "line", lines if isinstance(lines, np.ndarray) else n_before + 1 + np.arange(n_rows)
-    )
 
 
 def answers(model: Any, features: Matrix, interval: float | None) -> dict[str, Any]:

@@ -1,16 +1,28 @@
-"""One row's prediction, explained in the terms of the user's table."""
+"""Predictions explained in the terms of the user's table: one row in full, or many in brief."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin.tables import Label, Matrix
+from widemargin.recipe.shares import (
+    Shares,
+    View,
+    background_like,
+    decisions,
+    find_shares,
+    is_a_column,
+    telling_words,
+)
+from widemargin.tables import Label, Matrix, Rows
 
-# Without Shapley values each column costs a prediction of the background, so wide data has none.
-MAX_SWAPPED_COLUMNS = 1_000
+# A reason quotes this many characters of a cell.
+QUOTED_CHARACTERS = 60
+
+_DIRECTIONS = {
+    "regression": ("raises the prediction", "lowers the prediction"),
+    "anomaly": ("toward normal", "toward an alarm"),
+}
 
 
 @dataclass
@@ -25,11 +37,15 @@ class Neighbour:
 
 @dataclass
 class Share:
-    """A column, its value in the explained row, and what that adds to the decision value."""
+    """A column, its value in the explained row, and what that adds to the decision value.
+
+    For a text or a sequence, `words` are those that push furthest in the same direction.
+    """
 
     column: str
     value: str
     contribution: float
+    words: list[str]
 
 
 @dataclass
@@ -40,14 +56,16 @@ class Reasons:
     ----------
     prediction : label or float
     against : label or None
-        The class that the prediction is weighed against. None for regression.
+        The class that the prediction is weighed against. None for regression and anomalies.
     decision : float
-        Positive for the prediction and negative for the other class; for regression, the
-        prediction itself.
+        Positive for the prediction and negative for the other class. For regression it is the
+        prediction itself, and for anomalies the kernel sum less its threshold.
     typical : float
         The mean decision value of a sample of training rows.
     neighbours : list of Neighbour
-        The largest terms of the decision value.
+        The largest terms for the prediction, and then the largest against it.
+    total_for, total_against, intercept : float
+        The sums of all the terms on either side, and the constant. They add up to `decision`.
     columns : list of Share
         The largest shares of ``decision - typical``.
     method : {"shapley", "swap"}
@@ -60,45 +78,22 @@ class Reasons:
     decision: float
     typical: float
     neighbours: list[Neighbour]
+    total_for: float
+    total_against: float
+    intercept: float
     columns: list[Share]
     method: str
 
 
-class View:
-    """A prepared model that takes its features, or what `transform` makes them from, as input.
-
-    `widemargin.explain` and `widemargin.plot` treat it as they do the model itself.
-    """
-
-    feature_names_in_ = None  # The model's own are those of another input.
-
-    def __init__(self, model: Any, transform: Callable[[Any], Matrix] = lambda X: X) -> None:
-        self._model, self.transform = model, transform
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The label or quantity of each row."""
-        return self.spell(self.parts_.predict(self.transform(X)))
-
-
-def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> Reasons:
-    """Explain the features of one row. `values` holds its cells, by column."""
+def find_reasons(model: Any, rows: Rows, position: int, top: int) -> Reasons:
+    """Explain one of the rows that the model's schema read."""
     from widemargin import explain  # Predicting should not wait for it.
 
-    view = View(model)
-    prediction = view.predict(row).item()
-    pair = None
-    if model.target.classes:
-        leaders = explain.influence(view, row, top=1).classes
-        assert leaders is not None
-        pair = [prediction, next(label for label in leaders[0].tolist() if label != prediction)]
-
-    def decisions(rows: Matrix) -> np.ndarray:
-        return explain.influence(view, rows, top=1, classes=pair).decision
-
-    terms = explain.influence(view, row, top=top, classes=pair)
+    positions = np.array([position])
+    features = model.encoder.apply(rows[positions])
+    shares = find_shares(model, features)
+    pair = None if shares.pairs is None else shares.pairs[0]
+    terms = explain.influence(View(model), features, top=top, classes=pair, both_sides=True)
     neighbours = [
         Neighbour(
             int(training_row) + 1,
@@ -109,28 +104,66 @@ def find_reasons(model: Any, row: Matrix, values: dict[str, str], top: int) -> R
         for at, training_row in enumerate(terms.rows[0])
         if training_row >= 0
     ]
-    sources = model.feature_sources
-    background = model.background.matrix(row.shape[1])
-    background = background if sparse.issparse(row) else background.toarray()
-    decision = float(terms.decision[0])
-    try:
-        found = explain.shapley(view, row, background, classes=pair)
-        shares = dict(zip(found.feature_names, found.values[0], strict=True))
-        method = "shapley"
-    except explain.UnsupportedKernelError:
-        shares, method = {}, "swap"
-        names = dict.fromkeys(sources)
-        if len(names) <= MAX_SWAPPED_COLUMNS:
-            for name in names:
-                swapped = _swap(row, background, np.equal(sources, name))
-                shares[name] = decision - decisions(swapped).mean()
-    largest = sorted(shares, key=lambda name: -abs(shares[name]))[:top]
-    columns = [Share(name, values.get(name, ""), float(shares[name])) for name in largest]
-    typical = float(decisions(background).mean())
-    against = pair[1] if pair else None
-    return Reasons(prediction, against, decision, typical, neighbours, columns, method)
+    return Reasons(
+        prediction=View(model).predict(features).item(),
+        against=None if pair is None else pair[1].item(),
+        decision=float(terms.decision[0]),
+        typical=float(decisions(model, background_like(model, features), pair).mean()),
+        neighbours=sorted(neighbours, key=lambda one: one.contribution < 0),
+        total_for=float(terms.totals[0, 0]),
+        total_against=float(terms.totals[0, 1]),
+        intercept=float(terms.intercept[0]),
+        columns=leading_shares(model, rows, positions, features, shares, top)[0],
+        method=shares.method,
+    )
 
 
-def _swap(row: Matrix, background: Matrix, chosen: np.ndarray) -> Matrix:
-    """Copies of `row`, each with the chosen features of one background row."""
-    return row[[0] * background.shape[0]] * ~chosen + background * chosen
+def reason_columns(model: Any, rows: Rows, features: Matrix, top: int) -> dict[str, np.ndarray]:
+    """The columns `reason_1` to `reason_N`, each like "Income = 80 (toward bad)"."""
+    shares = find_shares(model, features)
+    leading = leading_shares(model, rows, np.arange(len(rows)), features, shares, top)
+    said = np.full((len(rows), min(top, len(shares.columns))), None, object)
+    for row, of_row in enumerate(leading):
+        pair = None if shares.pairs is None else shares.pairs[row]
+        for at, share in enumerate(of_row):
+            if share.contribution:
+                said[row, at] = f"{describe(share)} ({direction(model, pair, share.contribution)})"
+    return {f"reason_{at}": column for at, column in enumerate(said.T, 1)}
+
+
+def describe(share: Share) -> str:
+    """A column with its value, or with its telling words."""
+    if share.words:
+        return f"{share.column} has {', '.join(map(repr, share.words))}"
+    if len(share.value) > QUOTED_CHARACTERS:
+        return f"{share.column} = {share.value[: QUOTED_CHARACTERS - 1]}…"
+    return f"{share.column} = {share.value}" if share.value else f"{share.column} is missing"
+
+
+def direction(model: Any, pair: Any, contribution: float) -> str:
+    """Which way a contribution pushes, in words."""
+    side = int(contribution < 0)
+    return _DIRECTIONS[model.task][side] if pair is None else f"toward {pair[side]}"
+
+
+def leading_shares(
+    model: Any, rows: Rows, positions: np.ndarray, features: Matrix, shares: Shares, top: int
+) -> list[list[Share]]:
+    """The `top` largest shares of each of the rows at `positions`, which `features` are of."""
+    order = np.argsort(-np.abs(shares.values), axis=1, kind="stable")[:, :top]
+    texts = {one.column for one in model.encoder.vocabularies if one.is_text}
+    found: dict[tuple[int, int], Share] = {}
+    for at in np.unique(order).tolist():
+        name = shares.columns[at]
+        having = np.flatnonzero((order == at).any(axis=1))
+        sizes = shares.values[having, at]
+        cells = ["?"] * len(having)
+        if is_a_column(model, name):
+            cells = model.schema.show(rows, name, positions[having])
+        words: list[list[str]] = [[] for _ in having]
+        if name in texts:
+            pairs = None if shares.pairs is None else shares.pairs[having]
+            words = telling_words(model, features[having], name, pairs, np.sign(sizes))
+        for row, *share in zip(having.tolist(), cells, sizes.tolist(), words, strict=True):
+            found[row, at] = Share(name, *share)
+    return [[found[row, at] for at in of_row] for row, of_row in enumerate(order.tolist())]

@@ -108,4 +108,6 @@ def _action(column: Column, terms: list[str] | None) -> str:
         return f"not used: its {pieces} did not help in validation"
     if column.has_terms:
         return f"used as {len(terms):,} weighted {pieces}"
-    return f"used as {len(terms):,} indicators" + (", one for missing" if "" in terms else "")
+    return f"used as {len(terms):,} indicator{'s' * (len(terms) != 1)}" + (
+        ", one for missing" if "" in terms else ""
+    )

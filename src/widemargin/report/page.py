@@ -1,133 +1,128 @@
-"""One self-contained HTML page about a trained model. It has no script and fetches nothing."""
+"""One self-contained HTML page about a model. It has no script and fetches nothing.
 
-import warnings
+It opens with what its reader must decide: how good the model is and what speaks against that,
+where to put the threshold, what drives it and where it fails. How it was made comes last.
+"""
+
+import os
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-import numpy as np
 
 import widemargin
+from widemargin.io import atomic_write
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.judging import Trial
-from widemargin.recipe.scores import Scores
-from widemargin.report import figures, wording
+from widemargin.report import figures, mistakes, performance, wording
+from widemargin.report.effects import Effects
+from widemargin.report.evidence import Evidence
+from widemargin.report.sections import Section
 from widemargin.report.text import printable
-from widemargin.tables import Table, as_data
 
-MAX_MISTAKES = 20
-MAX_MISTAKE_COLUMNS = 7
-MAX_IMPORTANCES = 12
-MAX_MATRIX_CLASSES = 30
+MAX_EFFECTS = 10
 MAX_COLUMNS = 200
 
-_IMPORTANCE = {
-    "shapley": "How far each column moves {} on average: its mean absolute Shapley value.",
-    "permutation": "How far {} moves on average when the column is shuffled.",
+_METHODS = {
+    "shapley": "its mean absolute Shapley value",
+    "swap": "what is lost when it is replaced by other rows' values",
 }
 
 
-def render_report(model: PreparedModel, title: str, scored: Any = None) -> str:
-    """The report, as HTML.
+def write_report(
+    model: PreparedModel,
+    path: str | os.PathLike[str],
+    X: Any = None,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    title: str | None = None,
+) -> None:
+    """Write a page that says how good a model is, what drives it and where it fails.
 
     Parameters
     ----------
     model : PreparedModel
-        As `widemargin.train` returned it. A loaded model has no rows, and so gets no pictures.
-    title : str
-    scored : table, optional
-        The X that the scored rows came from: the test data, or else the training data. Its cells
-        are shown beside the mistakes.
+        The result of `widemargin.train`, or a fitted Auto estimator.
+    path : str or path-like
+    X, y : optional
+        Rows to score, as for ``model.evaluate``. By default those that training held out, which a
+        model no longer has once it is saved and loaded.
+    sample_weight : str or array-like of shape (n_rows,), optional
+    title : str, optional
     """
-    scores = model.summary.scores
+    if not isinstance(model, PreparedModel):
+        raise TypeError(
+            f"A report needs a model from widemargin.train, not {type(model).__name__}."
+        )
+    if X is None:
+        evidence = model.trial and Evidence.of_training(model)
+    else:
+        evidence = Evidence.of_rows(model, X, model.target.name if y is None else y, sample_weight)
+    write_page(model, path, title or model.target.name or "Anomalies", evidence)
+
+
+def write_page(
+    model: PreparedModel, path: str | os.PathLike[str], title: str, evidence: Evidence | None
+) -> None:
+    """Write the page for a model and its scored rows, if it has any."""
+    scores = evidence.scores if evidence else model.summary.scores
     content: dict[str, Any] = {
         "title": title,
-        "target": repr(model.target.name),
+        "purpose": "finds unusual rows"
+        if model.task == "anomaly"
+        else f"predicts {model.target.name!r}",
         "version": widemargin.__version__,
         "facts": wording.facts(model),
-        "notes": model.summary.notes,
-        "columns": model.summary.columns[:MAX_COLUMNS],
-        "n_columns": len(model.summary.columns),
+        "doubts": evidence.doubts() if evidence else model.summary.notes,
+        "columns": _columns(model),
     }
     if scores:
         content |= {
             "scores": wording.score_rows(model, scores),
-            "scored_rows": wording.scored_rows(model),
+            "source": evidence.source if evidence else wording.scored_rows(model),
             "baseline": wording.baseline_name(model),
-            "accuracy_line": wording.headline(scores),
+            "certainty": wording.headline(scores),
             "n_labels": len(scores.labels),
-            "confusion": _confusion(scores),
+            "confusion": mistakes.confusion(scores),
         }
-    if scores and model.trial:
-        content |= _evidence(model.trial, scores, scored)
-    # Every value is made printable and then escaped, so no template line can forget to.
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: value if str(value).isprintable() else printable(value),
-    )
+    if evidence:
+        content |= _from_rows(evidence)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_made_printable)
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(content)
+    page = environment.from_string(template).render(content)
+    with atomic_write(path) as stream:
+        stream.write(page.encode(errors="replace"))
 
 
-def _evidence(trial: Trial, scores: Scores, scored: Any) -> dict[str, Any]:
-    importance, method = figures.column_importance(trial)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        pictures = list(figures.pictures(trial, scores.labels, importance))
-    largest = max(importance.values(), default=0) or 1
-    output = "the decision value" if scores.labels else "the prediction"
+def _made_printable(value: Any) -> Any:
+    """Every value passes here and is then escaped, so no line of the template can forget to."""
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+def _from_rows(evidence: Evidence) -> dict[str, Any]:
+    effects = Effects.of(evidence)
+    importance = effects.importance
+    total, largest = sum(importance.values()), max(importance.values(), default=0)
     return {
-        "figures": pictures,
-        "importance": [
-            (printable(name, 40), f"{value:.3g}", round(100 * value / largest))
-            for name, value in list(importance.items())[:MAX_IMPORTANCES]
+        "performance": list(performance.sections(evidence)),
+        "effects": [
+            (
+                printable(name, 40),
+                wording.percent(size / total),
+                round(100 * size / largest),
+                effects.direction(name),
+            )
+            for name, size in list(importance.items())[:MAX_EFFECTS]
+            if size > 0
         ],
-        "importance_caption": _IMPORTANCE.get(method, "").format(output),
-        "mistakes": _mistakes(trial, scores, scored, list(importance)),
+        "method": _METHODS[effects.shares.method],
+        "details": [mistakes.worst_rows(evidence), *figures.pictures(evidence, importance)],
     }
 
 
-def _confusion(scores: Scores) -> list[tuple[str, list[int], int]]:
-    """The matrix's rows with their totals. Of many classes, the most often confused are shown."""
-    counts = np.array(scores.confusion, ndmin=2)
-    if not scores.labels:
-        return []
-    errors = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
-    shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_MATRIX_CLASSES])
-    return [
-        (printable(scores.labels[at], 18), counts[at, shown].tolist(), int(counts[at].sum()))
-        for at in shown
-    ]
-
-
-def _mistakes(trial: Trial, scores: Scores, scored: Any, ranking: list[str]) -> dict[str, Any]:
-    errors = np.nan_to_num(np.abs(trial.truth - trial.predicted))
-    wrong = np.flatnonzero(errors)
-    if not scores.labels:
-        wrong = wrong[np.argsort(-errors[wrong], kind="stable")]
-        caption = "The scored rows with the largest errors."
-    elif len(wrong) > MAX_MISTAKES:
-        caption = f"The first {MAX_MISTAKES} of the {len(wrong):,} scored rows that were wrong."
-    else:
-        caption = "The scored rows that were wrong." if len(wrong) else "No scored row was wrong."
-    wrong = wrong[:MAX_MISTAKES]
-
-    def spell(value: float) -> str:
-        return printable(scores.labels[int(value)], 30) if scores.labels else wording.number(value)
-
-    shown = [
-        ("Row", trial.positions[wrong] + 1),
-        ("True", map(spell, trial.truth[wrong])),
-        ("Predicted", map(spell, trial.predicted[wrong])),
-    ]
-    table = None if scored is None else as_data(scored)
-    if isinstance(table, Table):
-        ids = [use.name for use in trial.model.summary.columns if use.kind == "id"]
-        for name in [name for name in ids[:1] + ranking if name in table.columns][
-            :MAX_MISTAKE_COLUMNS
-        ]:
-            cells = map(table[name].text, trial.positions[wrong])
-            shown.append((printable(name, 20), [printable(cell, 30) for cell in cells]))
-    heads, columns = zip(*shown, strict=True)
-    return {"caption": caption, "heads": heads, "rows": list(zip(*columns, strict=True))}
+def _columns(model: PreparedModel) -> Section | None:
+    uses = model.summary.columns
+    rows = [(use.name, use.kind, use.action) for use in uses[:MAX_COLUMNS]]
+    caption = f"The first {len(rows)} of {len(uses):,}." if len(rows) < len(uses) else ""
+    heads = ("Column", "Kind", "What was done")
+    return Section("columns", "Columns", caption, "", heads, rows, wide=True) if rows else None

@@ -9,7 +9,7 @@ from msgspec import structs
 from scipy import sparse
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.reasons import View
+from widemargin.recipe.shares import View
 from widemargin.tables import Rows
 
 PLANE_ROWS = 1_000

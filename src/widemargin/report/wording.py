@@ -1,9 +1,13 @@
 """The sentences and small tables that the terminal and the page both show."""
 
+import math
+
 from widemargin.recipe import PreparedModel
 from widemargin.recipe.scores import Scores
 from widemargin.report.text import printable
+from widemargin.tables import Label
 from widemargin.tables.scaling import DESCRIPTIONS
+from widemargin.tables.spelling import FALSE_WORDS, TRUE_WORDS
 
 METRIC_NAMES = {
     "accuracy": "Accuracy",
@@ -25,16 +29,40 @@ LEADING_COLUMNS = 6
 LEAST_RELEVANCE = 0.01
 
 
-def number(value: float) -> str:
-    """A quantity to four significant figures, without an exponent at everyday sizes."""
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    """A quantity to some significant figures, as people write it: 12,400 and 0.00031."""
+    if value == 0 or not 1e-7 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
-def metric_value(metric: str, value: float, n_rows: int = 0) -> str:
-    """A score as it is usually quoted, with more decimals where the rows can tell them apart."""
+def signed(value: float) -> str:
+    """A contribution with its sign. Large ones keep their decimals, since they nearly cancel."""
+    text = f"{value:,.3f}" if 0.1 <= abs(value) < 1e4 else number(value, 3)
+    return text if value <= 0 else f"+{text}"
+
+
+def percent(share: float) -> str:
+    """A share with one decimal, or with more where that would round it to none or all."""
+    gap = 100 * min(share, 1 - share)
+    decimals = min(1 - math.floor(math.log10(gap)), 4) if 0 < gap < 0.1 else 1
+    return f"{100 * share:.{decimals}f}".rstrip("0").rstrip(".") + "%"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 feature" and "1,200 features"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def metric_value(metric: str, value: float) -> str:
+    """A score as it is usually quoted."""
     if metric in ("accuracy", "balanced_accuracy", "precision", "recall", "alarm_rate"):
-        return f"{100 * value:.{3 if n_rows > 1000 else 1}f}".rstrip("0").rstrip(".") + "%"
-    return number(value) if metric in ("rmse", "mae", "cost") else f"{value:.3f}"
+        return percent(value)
+    if metric == "cost":
+        return number(value, 3)
+    return number(value) if metric in ("rmse", "mae") else f"{value:.3f}"
 
 
 def facts(model: PreparedModel) -> dict[str, str]:
@@ -51,10 +79,11 @@ def facts(model: PreparedModel) -> dict[str, str]:
     scales = " with a scale for each column" if summary.learned_scales else ""
     lines = {
         "Task": f"{target.task} of {target.name!r}{count} ({target.note})",
-        "Data": f"{summary.n_rows:,} rows, prepared as {summary.n_features:,} features",
+        "Data": f"{counted(summary.n_rows, 'row')}, prepared as "
+        + counted(summary.n_features, "feature"),
         "Scaling": scaling,
-        "Model": f"{summary.kernel} kernel{scales}, {parameters}; {summary.n_centres:,} "
-        + ("landmarks" if summary.landmarks else "support vectors"),
+        "Model": f"{summary.kernel} kernel{scales}, {parameters}; "
+        + counted(summary.n_centres, "landmark" if summary.landmarks else "support vector"),
     }
     if len(summary.relevance) > 1:
         lines["Relevance"] = _leading_columns(summary.relevance)
@@ -63,7 +92,7 @@ def facts(model: PreparedModel) -> dict[str, str]:
     if (rule := model.parts_.rule) and rule.positive is not None and rule.threshold:
         lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
         if model.parts_.is_calibrated:
-            lines["Decision"] += f", and says so from a probability of {rule.threshold:.3g}"
+            lines["Decision"] += f", and says so from a probability of {percent(rule.threshold)}"
     if summary.validation_score is not None:
         name = METRIC_NAMES.get(summary.metric, summary.metric)
         best = metric_value(summary.metric, summary.validation_score)
@@ -80,6 +109,13 @@ def _leading_columns(relevance: dict[str, float]) -> str:
     return words + (f"; the others {rest:.0%}" if rest >= LEAST_RELEVANCE else "")
 
 
+def class_name(model: PreparedModel, label: Label) -> str:
+    """A label, after the target's name if it says little alone, as 1 and "yes" do."""
+    text = printable(label, 24)
+    is_bare = text.lower() in TRUE_WORDS | FALSE_WORDS or not any(map(str.isalpha, text))
+    return f"{printable(model.target.name, 24)} = {text}" if is_bare else text
+
+
 def baseline_name(model: PreparedModel) -> str:
     """What the trivial model does."""
     if model.task == "anomaly":
@@ -94,8 +130,8 @@ def score_rows(model: PreparedModel, scores: Scores) -> list[tuple[str, str, str
     return [
         (
             METRIC_NAMES[m],
-            metric_value(m, scores.metrics[m], scores.n_rows),
-            metric_value(m, scores.baseline[m], scores.n_rows),
+            metric_value(m, scores.metrics[m]),
+            metric_value(m, scores.baseline[m]),
         )
         for m in metrics
     ]

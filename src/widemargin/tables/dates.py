@@ -175,6 +175,13 @@ class DateFormat(Record, tag="date"):
         return math.nan if is_missing(text) or text in self.placeholders else UNREADABLE
 
 
+def show(days: float) -> str:
+    """Return a date in ISO 8601, and "" if it is missing."""
+    if math.isnan(days):
+        return ""
+    return str(np.datetime64(round(days * SECONDS_A_DAY), "s")).removesuffix("T00:00:00")
+
+
 def useful_parts(days: np.ndarray) -> list[DatePart]:
     """Return the time, and each cycle that the dates go round twice and stop at several places."""
     days = days[np.isfinite(days)]

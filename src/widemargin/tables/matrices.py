@@ -89,6 +89,12 @@ class MatrixSchema(Record, tag="matrix"):
         """Return the id columns, of which a matrix has none."""
         return []
 
+    def show(self, rows: Rows, name: str, positions: np.ndarray) -> list[str]:
+        """Return some numbers of a column as text."""
+        values = rows.numbers[positions][:, [self.number_names.index(name)]]
+        values = values.toarray() if sparse.issparse(values) else values
+        return ["" if np.isnan(value) else f"{value:g}" for value in values[:, 0]]
+
     def read(self, X: Any, strict: bool = False) -> Rows:
         """Check the matrix and bring it to the training data's columns and storage."""
         data = as_data(X)

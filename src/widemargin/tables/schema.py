@@ -123,6 +123,19 @@ class Schema(Record, tag="table"):
         matrix = np.array(numbers).reshape(len(numbers), len(table)).T
         return Rows(np.ascontiguousarray(matrix), words, unreadable, found)
 
+    def show(self, rows: Rows, name: str, positions: np.ndarray) -> list[str]:
+        """Return some cells of a column as text: as they were written, if `rows` still knows."""
+        if name in rows.source:
+            return [as_text(cell) for cell in rows.source[name][positions]]
+        if name in rows.words:
+            return rows.words[name][positions].to_list()
+        values = rows.numbers[positions, self.number_names.index(name)]
+        column = self.columns[self.names.index(name)]
+        if column.kind == "number":
+            return [as_text(value) for value in values]
+        has_time = "time" in column.parts
+        return [dates.show(days) if has_time else "?" for days in values]
+
     def typed(self, X: Any) -> Table:
         """Return the table with its columns of numbers read, and NaN where they are missing."""
         table = self._as_table(X)

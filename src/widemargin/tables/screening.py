@@ -81,9 +81,7 @@ class Screen:
         """Return a note for each row of the batch that was added last, None where all is well."""
         remarks: dict[int, list[str]] = {}
         for name, fault, positions in self._latest:
-            profile = self._tallies[name, fault].profile
-            # Some odd sizes and some gaps are as in training. Only their share can be too high.
-            if fault == "odd" or (fault == "missing" and profile and profile.gaps):
+            if not _is_marked(fault, self._tallies[name, fault].profile):
                 continue
             for position in positions.tolist():
                 if len(said := remarks.setdefault(position, [])) < MAX_REMARKS:
@@ -91,6 +89,14 @@ class Screen:
         notes = np.full(len(rows), None, object)
         notes[list(remarks)] = ["; ".join(said) for said in remarks.values()]
         return notes
+
+    def findings(self) -> list[str]:
+        """Describe each column's cells that `notes` marks, over all the rows so far."""
+        return [
+            self._describe(name, fault, tally.count)
+            for (name, fault), tally in self._tallies.items()
+            if _is_marked(fault, tally.profile)
+        ]
 
     def check(self) -> None:
         """Raise UnfamiliarInputError if a column of all the rows so far is mostly unfamiliar."""
@@ -200,6 +206,11 @@ def _called_by_a_tool() -> bool:
         if fitting or module.startswith("sklearn.inspection"):
             return True
     return False
+
+
+def _is_marked(fault: Fault, profile: NumberProfile | WordProfile | None) -> bool:
+    """Some odd sizes and some gaps are as in training. Only their share can be too high."""
+    return fault != "odd" and not (fault == "missing" and profile and profile.gaps)
 
 
 def _expected(profile: NumberProfile | WordProfile | None, fault: Fault) -> float:

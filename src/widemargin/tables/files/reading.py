@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -113,9 +113,14 @@ def read_data(
     """
     notation = Notation(decimal, day_first, missing)
     batches = _batches(Path(path), sheet, header, encoding, notation, like, whole=True)
-    parts, labels = zip(*(batch.split(target) for batch in batches), strict=True)
+    return joined(batch.split(target) for batch in batches)
+
+
+def joined(batches: Iterable[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Join consecutive pairs of rows and their targets, which may all be None."""
+    parts, labels = zip(*batches, strict=True)
     X = stack(parts) if isinstance(parts[0], IndexedRows) else Table.concatenate(parts)
-    return X, Cells.concatenate(labels)
+    return X, None if labels[0] is None else Cells.concatenate(labels)
 
 
 def _batches(
