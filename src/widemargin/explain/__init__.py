@@ -1,7 +1,7 @@
 """Why a model predicts what it does: the training rows behind it, and the features."""
 
 from widemargin.explain.attributions import Shapley, shapley
-from widemargin.explain.neighbours import Influence, influence
+from widemargin.explain.influential_rows import Influence, influence
 from widemargin.explain.products import UnsupportedKernelError
 from widemargin.explain.ranking import Importance, importance
 

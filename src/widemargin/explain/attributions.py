@@ -17,7 +17,7 @@ from widemargin.explain.committees import Committee, find_committee
 from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import expand
 from widemargin.explain.rows import row_index
-from widemargin.explain.subject import Contrast, Subject
+from widemargin.explain.unwrapping import Contrast, Subject
 from widemargin.runtime import thread_budget
 
 

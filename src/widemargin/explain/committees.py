@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from widemargin.engines import count_rows
-from widemargin.explain.subject import class_codes
+from widemargin.explain.unwrapping import class_codes
 
 THE_REST = "the rest"
 

@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from widemargin.engines import count_rows, take_rows
 from widemargin.explain.rows import cross, dense, is_table
-from widemargin.explain.subject import Subject
+from widemargin.explain.unwrapping import Subject
 
 
 @dataclass(frozen=True)

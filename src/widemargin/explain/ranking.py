@@ -17,7 +17,7 @@ from widemargin.explain.committees import find_committee
 from widemargin.explain.players import Players, find_players
 from widemargin.explain.products import UnsupportedKernelError
 from widemargin.explain.rows import cross, is_table, sample_rows
-from widemargin.explain.subject import Contrast, Subject
+from widemargin.explain.unwrapping import Contrast, Subject
 from widemargin.runtime import thread_budget
 
 BACKGROUND_ROWS = 25  # a mean over many rows needs fewer than a single row's values do

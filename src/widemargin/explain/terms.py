@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.compiled.attribution import keep_largest
 from widemargin.engines import count_rows, padded, take_rows
-from widemargin.explain.subject import Contrast, Subject
+from widemargin.explain.unwrapping import Contrast, Subject
 from widemargin.kernels import Kernel
 from widemargin.runtime import parallel_map
 

@@ -14,7 +14,7 @@ from sklearn.utils import check_scalar
 
 from widemargin.engines import count_rows, take_rows
 from widemargin.explain.rows import dense, row_index, sample_rows
-from widemargin.explain.subject import Subject
+from widemargin.explain.unwrapping import Subject
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, Drawing, text
 

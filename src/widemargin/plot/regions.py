@@ -15,7 +15,7 @@ from sklearn.utils import check_scalar
 from widemargin.engines import count_rows, take_rows
 from widemargin.estimators import pairs
 from widemargin.explain.rows import is_table, row_index, sample_rows
-from widemargin.explain.subject import Subject
+from widemargin.explain.unwrapping import Subject
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, BOUNDARY, GREY, MARGIN, SCALE, Drawing, text
 from widemargin.plot.slices import Slice

@@ -14,7 +14,7 @@ from widemargin.engines import take_rows
 from widemargin.explain import importance
 from widemargin.explain.players import column_names
 from widemargin.explain.rows import dense
-from widemargin.explain.subject import Subject
+from widemargin.explain.unwrapping import Subject
 from widemargin.tables import Table, as_cells
 
 RANKED_ROWS = 40  # enough to tell which two features matter most

@@ -90,7 +90,7 @@ def background_like(model: Any, features: Matrix) -> Matrix:
 
 def decisions(model: Any, features: Matrix, pairs: np.ndarray | None) -> np.ndarray:
     """Each row's decision value between its pair of labels, or its prediction."""
-    from widemargin.explain.subject import Subject
+    from widemargin.explain.unwrapping import Subject
 
     subject = Subject(View(model))
     return subject.decisions(features, subject.contrast(features, pairs))

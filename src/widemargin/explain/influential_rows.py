@@ -15,8 +15,8 @@ from sklearn.utils import check_scalar
 
 from widemargin.explain.committees import Committee, find_committee
 from widemargin.explain.rows import row_index
-from widemargin.explain.subject import Subject
 from widemargin.explain.terms import ABSENT, largest_terms
+from widemargin.explain.unwrapping import Subject
 from widemargin.kernels import Linear
 from widemargin.runtime import thread_budget
 
