@@ -17,6 +17,8 @@ PAGES = {
 
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if BLOCK.search(text)])
 def test_examples_run(name, tmp_path, monkeypatch):
+    if "import onnxruntime" in PAGES[name]:
+        pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     namespace = {"__name__": "__main__"}

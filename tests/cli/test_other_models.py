@@ -4,7 +4,6 @@ import io
 import json
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
@@ -199,6 +198,7 @@ def test_an_export_to_libsvm_says_why_it_cannot(fit, cause, run, folder):
 
 
 def test_an_export_to_onnx(run):
+    onnxruntime = pytest.importorskip("onnxruntime")
     table = pd.DataFrame({"size": RAW[:, 1], "colour": np.where(X[:, 0] > 0, "red", "blue")})
     wm.save(model := wm.train(table, PRICES, **FIXED), "model.wm")
     table.to_csv("rows.csv")
