@@ -33,6 +33,8 @@ from widemargin.kernels import Linear, Polynomial
 BATCH_VALUES = 1 << 21
 # A batch has at least this many rows, however wide they are.
 SMALLEST_BATCH = 512
+# But its outputs stay under 256 MB, since a thousand classes have half a million pairs.
+MOST_OUTPUTS = 1 << 25
 # A linear model may be summed over its centres if rounding then costs less than this.
 NEGLIGIBLE_ERROR = 1e-10
 # Past this error, float32 would leave too many signs in doubt to save any time.
@@ -80,7 +82,8 @@ class Expansion:
         """Cut X into batches whose copies and outputs take little memory."""
         n_rows = count_rows(X)
         width = getattr(X, "size", n_rows) // n_rows + len(self.intercept)
-        size = padded(max(BATCH_VALUES // width, SMALLEST_BATCH))
+        smallest = min(SMALLEST_BATCH, MOST_OUTPUTS // len(self.intercept) + 1)
+        size = padded(max(BATCH_VALUES // width, smallest))
         if n_rows <= size:
             yield X
         elif isinstance(X, np.ndarray) or sp.issparse(X):

@@ -160,3 +160,8 @@ def test_new_rows_that_overflow_the_kernel():
         wm.SVC(kernel="poly").fit(X, y).predict(X * 1e150)
     far = wm.SVC().fit(X, y)
     np.testing.assert_allclose(far.decision_function(X * 1e200), far.intercept_[0])
+
+
+def test_more_classes_than_pairs_can_be_fitted_for_are_refused():
+    with pytest.raises(ValueError, match="10,000 classes, and the limit is 2,000"):
+        wm.SVC().fit(np.arange(30_000.0)[:, None], np.arange(30_000) % 10_000)

@@ -35,6 +35,8 @@ LARGEST_WEIGHT = 1e100
 # A data frame with more values gets scikit-learn's check. It may be sparse, and its size hides the
 # time that the check takes.
 QUICK_VALUES = 100_000
+# Every pair of classes has a model. This many make two million, which take a gigabyte to fit.
+MOST_CLASSES = 2_000
 # About this many labels are sorted to find the classes. The rest are only looked up among those.
 LABELS_SEEN = 1000
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
@@ -205,6 +207,11 @@ def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.nd
     if len(classes) < 2:
         raise ValueError(
             f"The number of classes has to be greater than one; got {len(classes)} class"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}, since every pair "
+            "of them needs a model. For a quantity, use SVR. For that many labels, use LinearSVC."
         )
     if 2 * len(classes) > n_rows:
         check_classification_targets(y)  # This warns that y may be a regression target.
