@@ -128,3 +128,14 @@ NOT_APPLICABLE = {
 )
 def test_scikit_learns_checks(model):
     check_estimator(model, expected_failed_checks=NOT_APPLICABLE, on_skip=None)
+
+
+def test_labels_that_are_numbers_as_text_are_in_the_order_that_scikit_learn_expects():
+    x = np.linspace(-1, 1, 60).reshape(-1, 1)
+    y = np.where(x[:, 0] > 0, "10", "9")
+    model = wm.AutoSVC(C=4, gamma=1, scale="standard")
+    assert model.fit(x, y).classes_.tolist() == ["10", "9"]
+    assert CalibratedClassifierCV(model, cv=2).fit(x, y).predict([[-1], [1]]).tolist() == [
+        "9",
+        "10",
+    ]

@@ -101,6 +101,29 @@ def test_a_random_walk_is_scored_on_later_days():
     assert printed(model) < 0.1
 
 
+@pytest.mark.parametrize("times", [1.7e12 + 6e4 * np.arange(300), 1960 + np.arange(300) // 5])
+def test_a_time_is_known_by_its_values_under_any_name(times):
+    walk = np.random.default_rng(0).normal(size=300).cumsum()
+    assert wm.train({"czas": times}, walk, **FIXED).summary.scored_on == "held-out later rows"
+
+
+@pytest.mark.parametrize("spell", [lambda days: days, lambda days: days.year])
+def test_the_passing_of_time_does_not_spoil_later_predictions(spell):
+    X, _ = noise(200)
+    days = pd.date_range("2018-01-01", periods=200, freq="W")
+    y = X.a * X.b > 0
+    model = wm.train(X[["a", "b"]].assign(when=spell(days)), y, **FIXED)
+    assert model.score(X.assign(when=spell(days + pd.Timedelta(weeks=520))), y) > 0.8
+
+
+def test_an_entity_or_a_time_may_be_the_index_of_a_frame():
+    X, y = visits()
+    model = wm.train(X.set_index("patient_id"), y, **FIXED)
+    assert model.summary.scored_on == "rows of held-out groups"
+    walks = noise(300)[0].cumsum().set_index(pd.date_range("2022-01-01", periods=300))
+    assert wm.train(walks, "a", **FIXED).summary.scored_on == "held-out later rows"
+
+
 def test_a_real_trend_stays_a_feature():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"date": pd.date_range("2022-01-01", periods=360), "x": rng.normal(size=360)})
@@ -138,6 +161,20 @@ def test_a_quantity_is_left_out_in_other_units_unless_declared():
     X = X.assign(cents=100 * price, logarithm=np.log(price))
     assert set(wm.train(X, price, **FIXED).feature_sources) == set("abcd")
     assert "cents" in wm.train(X, price, columns={"cents": "number"}, **FIXED).feature_sources
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_one_hot_copy_of_the_classes_is_left_out_but_one_telling_flag_is_not(drop_first):
+    X, y = species()
+    with_copy = X.join(pd.get_dummies(y, drop_first=drop_first))
+    assert set(wm.train(with_copy, y, **FIXED).feature_sources) == set("abcd")
+    assert "nocturnal" in wm.train(X.assign(nocturnal=y == "owl"), y, **FIXED).feature_sources
+
+
+def test_a_column_in_the_order_of_a_long_tailed_quantity_is_named():
+    price = np.random.default_rng(1).lognormal(10, 2, 100)
+    model = wm.train(noise(100)[0].assign(root=np.sqrt(price)), price, **FIXED)
+    assert "'root' alone predicts" in model.summary.notes[0]
 
 
 def test_a_flag_is_left_out_if_it_repeats_the_labels_and_else_named():
@@ -212,8 +249,9 @@ def test_a_category_that_is_mostly_missing_is_no_entity():
     assert "outcome" in wm.train(X, y, **FIXED).feature_sources
 
 
-def test_an_entity_is_known_by_its_values_in_a_shuffled_table():
-    X, y = visits("household")
+@pytest.mark.parametrize("spell", [int, lambda number: number**2 * 7919 % 9_000_001])
+def test_an_entity_is_known_by_its_values_in_a_shuffled_table(spell):
+    X, y = visits("household", spell)
     order = np.random.default_rng(0).permutation(len(y))
     model = wm.train(X.iloc[order], y[order], **FIXED)
     assert model.summary.scored_on == "rows of held-out groups"

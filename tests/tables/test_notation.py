@@ -32,6 +32,24 @@ def test_units_of_one_measure_may_share_a_column():
         read([*cells, "3 lb"], [*cells, "3 lb"])
 
 
+@pytest.mark.parametrize(
+    ("spell", "factor"),
+    [
+        (lambda n: f"{n // 60}h {n % 60}m" if n >= 60 else f"{n}m", 60),
+        (lambda n: str(pd.Timedelta(hours=n)), 3600),
+        (lambda n: f"{n // 12}'{n % 12}\"", 1),
+        (lambda n: f"{n // 16} lbs {n % 16} oz", 1),
+        (lambda n: f"{n} KG" if n % 2 else f"{n} kg", 1),
+        (lambda n: f"{n} sq ft", 1),
+        (lambda n: f"R$ {n},00", 1),
+        (lambda n: f"{n / 100}K" if n >= 100 else str(10 * n), 10),
+    ],
+)
+def test_quantities_as_people_write_them(spell, factor):
+    cells = list(map(spell, AMOUNTS))
+    assert_allclose(read(cells, cells), factor * np.array(AMOUNTS))
+
+
 def test_durations_are_counted_in_their_last_field():
     cells = [f"{minutes}:30" for minutes in range(10, 59)] + ["1:02:03"]
     assert read(cells, ["51:12", "1:02:03"]).tolist() == [3072, 3723]
@@ -99,6 +117,12 @@ def test_the_century_is_the_one_that_training_settled():
         "Fri, 1 Mar 2024 14:30:00 +0530",
         "March 1st, 2024 9 am",
         "01-Mar-24 9:00",
+        "1. März 2024 9:00",
+        "1 de marzo de 2024 9:00",
+        "1. 3. 2024 9:00",
+        "2024年3月1日 9:00",
+        "01/Mar/2024:11:00:00 +0200",
+        "Fri Mar 01 09:00:00 UTC 2024",
         "2024/3/1 9:00 AM",
         pd.Timestamp("2024-03-01 18:00", tz="Asia/Tokyo"),
     ],
@@ -107,10 +131,16 @@ def test_one_moment_in_many_notations(cell):
     assert_allclose(read(["2024-01-01", "2024-05-01"], [cell]), [days(2024, 3, 1, 9)], rtol=1e-12)
 
 
+@pytest.mark.parametrize("cell", ["2024Q2", "Q2 2024", "04/2024", "2024/04", "avr.-2024"])
+def test_a_month_or_a_quarter_is_its_first_day(cell):
+    assert read(["2024-01-01", "2024-05-01"], [cell]).tolist() == [days(2024, 4, 1)]
+
+
 @pytest.mark.parametrize(
     ("labels", "n_classes"),
     [
         (["NA", "EMEA", "APAC"], 3),
+        (["NA", "EMEA", "APAC", "Other"], 4),
         (["Na", "Mg", "K"], 3),
         (["2.1", "2.10", "beta"], 3),
         (["007", "7", "X7"], 3),

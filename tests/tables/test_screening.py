@@ -25,6 +25,7 @@ def customers(seed, n_rows):
             + pd.to_timedelta(rng.integers(0, 99, n_rows), "D"),
             "town": rng.choice(["Ayr", "Bath", "Cork"], n_rows),
             "street": [f"s{code}" for code in rng.zipf(1.5, n_rows) % 150],
+            "rent": rng.lognormal(7, 0.5, n_rows),
         }
     )
 
@@ -43,6 +44,7 @@ def model():
         ("debt", lambda debt: debt * 100),
         ("height", lambda height: height / 2.54),
         ("height", lambda height: np.nan),
+        ("rent", lambda rent: 0),
         ("height", lambda height: "tall"),
         ("score", lambda score: np.nan),
         ("town", lambda town: town + "shire"),

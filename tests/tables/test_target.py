@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from widemargin.io import read_data
 from widemargin.tables import Target, as_cells
 
 RNG = np.random.default_rng(0)
@@ -33,7 +34,7 @@ def test_the_task(values, task):
     ("values", "classes"),
     [
         (["yes", "Yes ", "yes", "no", "NA"], ["no", "yes"]),
-        (["10", "2", "2.0", "2", "10"], ["2", "10"]),
+        (["10", "2", "2.0", "2", "10"], ["10", "2"]),
         (["+", "-", "none"], ["+", "-", "none"]),
         (["a", "A", "b"], ["A", "a", "b"]),
         ([True, False], [False, True]),
@@ -69,3 +70,8 @@ def test_a_stray_cell_in_a_quantity_is_named():
     values = [f"{i}.5" for i in range(30)] + ["high"]
     with pytest.raises(ValueError, match="row 31 has 'high'"):
         infer(values).read(as_cells(values, "y"))
+
+
+def test_the_classes_of_a_file_are_in_the_order_of_their_numbers(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "1,10\n2,9\n" * 3)
+    assert Target.infer(read_data(tmp_path / "t.csv")[1]).classes == ["9", "10"]

@@ -1,5 +1,6 @@
 """The columns or arrays that guide training without being features: weights, groups and times."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,8 @@ from widemargin.recipe.problem import Problem
 from widemargin.recipe.suspects import (
     Suspect,
     is_label_like,
-    is_named_time,
     likeliest,
+    looks_like_time,
     may_be_entity,
     may_be_time,
 )
@@ -69,23 +70,25 @@ def leave_out_trend(problem: Problem, name: str) -> None:
         leave_out(problem, name, "it orders the rows")
 
 
-def suspects(problem: Problem) -> list[Suspect]:
-    """The columns that may be an entity or a time. A declared category or number is neither."""
+def suspects(problem: Problem, index: Any = None) -> list[Suspect]:
+    """What may be an entity or a time, among the columns and the levels of a pandas `index`.
+
+    A declared category or number is neither.
+    """
     if not problem.schema.columns:
         return []
     numbers = dict(zip(problem.schema.number_names, problem.rows.numbers.T, strict=True))
-    found = []
+    found = list(_index_suspects(problem, index)) if hasattr(index, "nlevels") else []
     for column in problem.schema.columns:
         name, kind = column.name, column.kind
         if kind in ("text", "sequence", "ignore") or (column.declared and kind != "date"):
             continue
         series = problem.data[name]
         is_numeric = kind == "number" or series.floats is not None
-        if kind == "date" or (is_numeric and is_named_time(name)):
+        if kind == "date" or (is_numeric and looks_like_time(name, series.floats)):
             times = _times(problem, series)[problem.positions]
             if may_be_time(name, kind, times):
-                # A row without a time counts as early, so that it is never scored.
-                found.append(Suspect(name, np.nan_to_num(times, nan=np.nanmin(times)), True))
+                found.append(_time_suspect(name, times))
                 continue
         if kind == "date" or (kind == "number" and (numbers[name] % 1 > 0).any()):
             continue
@@ -95,6 +98,27 @@ def suspects(problem: Problem) -> list[Suspect]:
         if may_be_entity(name, kind, codes, has_digits=has_digits, acts_as_label=acts_as_label):
             found.append(Suspect(name, _as_groups(codes), False))
     return likeliest(found)
+
+
+def _index_suspects(problem: Problem, index: Any) -> Iterator[Suspect]:
+    for level in map(index.get_level_values, range(index.nlevels)):
+        name = "index" if level.name is None else str(level.name)
+        if name in problem.data.columns:
+            continue
+        cells = tables.as_cells(level.to_series(), name)
+        if cells.times is not None:
+            times = _times(problem, cells)[problem.positions]
+            if may_be_time(name, "date", times):
+                yield _time_suspect(name, times)
+        elif level.name is not None:  # Unnamed numbers repeat merely because frames were joined.
+            codes = level_codes(cells)[problem.positions]
+            if may_be_entity(name, "id", codes, has_digits=True, acts_as_label=False):
+                yield Suspect(name, _as_groups(codes), False)
+
+
+def _time_suspect(name: str, times: np.ndarray) -> Suspect:
+    """A row without a time counts as early, so that it is never scored."""
+    return Suspect(name, np.nan_to_num(times, nan=np.nanmin(times)), True)
 
 
 def _as_groups(codes: np.ndarray) -> np.ndarray:

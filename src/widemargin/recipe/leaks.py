@@ -34,13 +34,16 @@ def leave_out_target(problem: Problem, *, is_named: bool) -> None:
     target = problem.target
     if isinstance(problem.schema, MatrixSchema):
         return _leave_out_of_matrix(problem, problem.schema)
-    for column, values in list(_column_values(problem, np.arange(len(problem.y)))):
+    columns = list(_column_values(problem, np.arange(len(problem.y))))
+    indicators = _class_indicators(problem, columns)
+    for column, values in columns:
         has_its_name = is_named and column.name == target.name
         if column.declared or not (has_its_name or len(values) >= LEAST_ROWS):
             continue
         if target.classes:
             is_target = recodes_classes(values, problem.y)
             is_target = is_target and (is_named or not _may_be_cause(problem, column))
+            is_target = is_target or column.name in indicators
         else:
             is_target = column.kind == "number" and recodes_quantity(values, problem.y)
         if is_target and (has_its_name or len(problem.used_columns) > 1):
@@ -57,6 +60,26 @@ def leave_out_target(problem: Problem, *, is_named: bool) -> None:
                 f"X has a column {column.name!r}, the target's name. If the target is made from "
                 "it, drop it, or the scores mean nothing.",
             )
+
+
+def _class_indicators(problem: Problem, columns: list[tuple[Column, np.ndarray]]) -> set[str]:
+    """The columns of a one-hot copy of three classes or more, which may lack its first column.
+
+    One such column alone may be a true feature, as feathers are of birds.
+    """
+    n_classes, y = len(problem.target.classes), problem.y
+    if n_classes < 3:
+        return set()
+    last_rows = np.zeros(n_classes, int)
+    last_rows[y] = np.arange(len(y))
+    marked = {}
+    for column, values in columns:
+        of_class = values[last_rows]
+        levels, firsts, counts = np.unique(of_class, return_index=True, return_counts=True)
+        if len(levels) == 2 and counts.min() == 1 and (of_class[y] == values).all():
+            marked[column.name] = firsts[counts.argmin()]
+    is_whole = len(set(marked.values())) >= n_classes - 1
+    return set(marked) if is_whole and len(marked) < len(problem.used_columns) else set()
 
 
 def _leave_out_of_matrix(problem: Problem, schema: MatrixSchema) -> None:
@@ -167,8 +190,12 @@ def predicts_alone(values: np.ndarray, y: np.ndarray, *, has_classes: bool) -> b
         return False
     ordered = y[np.argsort(values, kind="stable")]
     if not has_classes:
-        steps = np.diff(ordered / np.abs(y).max())
-        return bool(np.mean(steps**2) < (1 - NEARLY_ALL_VARIANCE) * 2 * np.var(y / np.abs(y).max()))
+        # A long tail makes large steps even in a perfect order, which its ranks do not.
+        ranks = np.searchsorted(np.sort(y), ordered)
+        return any(
+            np.mean(np.diff(each) ** 2) < (1 - NEARLY_ALL_VARIANCE) * 2 * np.var(each)
+            for each in (ordered / np.abs(y).max(), ranks)
+        )
     agreements = np.bincount(ordered[1:], ordered[1:] == ordered[:-1], y.max() + 1)
     # Even in a perfect order, the first row of each class follows another class.
     possible = np.bincount(y) - 1

@@ -9,8 +9,12 @@ from scipy import sparse
 from widemargin.recipe.options import Options
 from widemargin.recipe.splits import Splitter
 from widemargin.tables import AnySchema, Column, Encoder, Rows, Target
+from widemargin.tables.identifiers import are_times
 from widemargin.tables.scaling import Method
 from widemargin.tuning.duplicates import duplicate_groups
+
+# A quantity with this correlation to a time has a trend, which the model is left to follow.
+TREND = 0.5
 
 
 @dataclass
@@ -92,7 +96,30 @@ class Problem:
             use_text=use_text,
             shift_matters=shift_matters,
             mark_new=self.target.task == "anomaly",
+            times=self._trendless_times(rows),
         )
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
             raise ValueError("There is nothing to learn from: no two rows share a word or a level.")
         return encoder
+
+    def _trendless_times(self, rows: np.ndarray) -> list[int]:
+        """The positions of the dates and years along which a model has nothing to extrapolate."""
+        if self.options.kernel == "linear" or not self.schema.columns:
+            return []
+        names = self.schema.number_names
+        found = []
+        for column in self.used_columns:
+            if column.kind == "date" and "time" in column.parts:
+                found.append(names.index(column.name))
+        found += [at for at, values in enumerate(self.rows.numbers.T) if are_times(values)]
+        if self.target.task != "regression":
+            return sorted(set(found))
+        y = self.y[rows]
+        return [at for at in sorted(set(found)) if not _has_trend(self.rows.numbers[rows, at], y)]
+
+
+def _has_trend(times: np.ndarray, y: np.ndarray) -> bool:
+    known = ~np.isnan(times)
+    if not known.any() or np.ptp(times[known]) == 0 or np.ptp(y[known]) == 0:
+        return False
+    return bool(abs(np.corrcoef(times[known], y[known] / np.abs(y).max())[0, 1]) >= TREND)

@@ -55,7 +55,7 @@ def read_problem(
 
     _set_splits(problem, groups_of_rows, times)
     if is_labelled and groups is None and order is None and options.split == "auto":
-        _respect_dependence(problem)
+        _respect_dependence(problem, getattr(X, "index", None))
     _note_duplicates(problem)
     if is_labelled:
         leaks.name_predictors(problem)
@@ -151,20 +151,21 @@ def _set_splits(problem: Problem, groups: np.ndarray | None, times: np.ndarray |
     problem.splitter = splitter
 
 
-def _respect_dependence(problem: Problem) -> None:
+def _respect_dependence(problem: Problem, index: Any) -> None:
     """Split by an entity or by time, if a random split is found to flatter."""
-    dependence = find_dependence(problem, guides.suspects(problem))
+    dependence = find_dependence(problem, guides.suspects(problem, index))
     if dependence is None:
         return
     found = dependence.suspect
     has_others = any(column.name != found.name for column in problem.used_columns)
+    is_column = found.name in problem.data.columns
     if found.is_time:
         has_cycles = problem.schema.width > 1
-        if not dependence.trend_holds and (has_others or has_cycles):
+        if is_column and not dependence.trend_holds and (has_others or has_cycles):
             guides.leave_out_trend(problem, found.name)
         _set_splits(problem, None, found.values)
     else:
-        if has_others:
+        if is_column and has_others:
             guides.leave_out(problem, found.name, "it holds the groups")
         _set_splits(problem, found.values, None)
     problem.notes.append(

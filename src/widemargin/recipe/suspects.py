@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from widemargin.tables.identifiers import are_times, are_timestamps
+
 # With fewer levels, or with more rows to a level than levels, a column is a store or a region:
 # the next rows will have the same values.
 LEAST_ENTITIES = 30
@@ -20,6 +22,10 @@ LEAST_PEOPLE = 8
 MOST_ROWS_A_NAME = 10
 # With a smaller share of rows in entities that repeat, a random split has little to gain.
 LEAST_REPEATED = 0.1
+# Counts and ages are shorter than this, and account numbers are not.
+LONG_CODE = 10_000
+# Codes are spread evenly, so their quartiles are within this factor. Towns' populations are not.
+CODE_SPREAD = 4
 # A file is in runs, or in order, if this share of its steps from row to row say so.
 MOSTLY = 0.8
 # Every fold in time needs a moment of its own.
@@ -29,10 +35,14 @@ MOST_TESTS = 3
 
 _PEOPLE = {"patient", "subject", "subj", "participant", "person", "user", "customer", "client"}
 _PEOPLE |= {"speaker", "student", "employee", "animal", "individual", "donor", "volunteer"}
+_PEOPLE |= {"child", "player", "athlete", "driver", "mouse", "rat", "cow", "respondent", "proband"}
+_PEOPLE |= {"kunde", "kunden", "patienten", "paciente", "paziente", "cliente", "sujet", "usuario"}
 _CODES = {"id", "key", "code", "no", "nr", "uuid", "guid", "account", "serial", "unit", "device"}
 _PLACES = {"zip", "zipcode", "postcode", "postal", "city", "town", "county", "state", "country"}
 _RECURRING = {"store", "shop", "branch", "region", "product", "item", "category", "type", "brand"}
 _TIMES = {"time", "timestamp", "date", "t", "year", "month", "week", "day", "period", "step"}
+_TIMES |= {"quarter", "epoch", "zeit", "jahr", "monat", "woche", "tag", "année", "mois", "semaine"}
+_TIMES |= {"jour", "temps", "año", "ano", "anno", "mes", "semana", "día", "dia", "tiempo", "tempo"}
 _BIRTHS = {"birth", "birthday", "birthdate", "born", "dob", "built"}
 
 
@@ -57,7 +67,7 @@ def may_be_entity(
     if sizes[sizes > 1].sum() < LEAST_REPEATED * n_rows or 2 * sizes.max() > len(codes):
         return False
     words = _words(name)
-    if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "num", "name"}:
+    if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "nummer", "num", "name"}:
         return len(sizes) >= LEAST_PEOPLE
     if words & _PLACES:
         return False
@@ -74,7 +84,9 @@ def may_be_entity(
 
 
 def is_label_like(values: np.ndarray, y: np.ndarray) -> bool:
-    """Whether whole numbers fill their range as codes do, and only equal ones share a target."""
+    """Whether whole numbers are long codes, or short ones of which only equals share a target."""
+    if _are_long_codes(values):
+        return True
     order = np.argsort(values)
     steps, changes = np.diff(values[order]), np.abs(np.diff(y[order]))
     # Each step to the next number is compared with the step before it, within one number.
@@ -84,9 +96,19 @@ def is_label_like(values: np.ndarray, y: np.ndarray) -> bool:
     return bool(changes[borders].sum() < changes[borders + 1].sum() / 2)
 
 
-def is_named_time(name: str) -> bool:
-    """Whether a column of numbers under this name could be a time at all."""
-    return bool(_words(name) & _TIMES)
+def _are_long_codes(values: np.ndarray) -> bool:
+    """Whether numbers of about one length mostly repeat, as amounts do only if they are round."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not len(distinct) or np.median(distinct) < LONG_CODE or np.mean(counts > 1) < 0.5:
+        return False
+    lower, upper = np.percentile(distinct, [25, 75])
+    are_alike = upper < CODE_SPREAD * lower and np.median(np.diff(distinct)) > 1
+    return bool(are_alike and np.mean(distinct % 5 == 0) < 0.5)
+
+
+def looks_like_time(name: str, values: np.ndarray | None) -> bool:
+    """Whether a column of numbers could be a time at all, by its name or its values."""
+    return bool(_words(name) & _TIMES) or (values is not None and are_times(values))
 
 
 def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
@@ -97,7 +119,7 @@ def may_be_time(name: str, kind: str, times: np.ndarray) -> bool:
     known = times[~np.isnan(times)]
     if len(np.unique(known)) < LEAST_MOMENTS:
         return False
-    if kind == "date" or "timestamp" in words:
+    if kind == "date" or "timestamp" in words or are_timestamps(known):
         return True
     # A duration or a car's year has such a name too, but the file is not in its order.
     steps = np.diff(known)
@@ -114,5 +136,5 @@ def likeliest(suspects: list[Suspect]) -> list[Suspect]:
 
 
 def _words(name: str) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z]{4})(?=id$))", " ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z]{4})(?=(id|nr|nummer)$))", " ", name)
     return set(re.findall(r"[^\W\d_]+", spaced.casefold()))

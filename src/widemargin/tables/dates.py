@@ -25,12 +25,29 @@ SECONDS_A_DAY = 86_400
 SERIAL_OF_EPOCH = 25_569
 _ORDINAL_OF_EPOCH = date(1970, 1, 1).toordinal()
 
+# Each month is named in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = (
-    *("january", "february", "march", "april", "may", "june"),
-    *("july", "august", "september", "october", "november", "december"),
+    "january januar janvier enero gennaio janeiro januari",
+    "february februar février febrero febbraio fevereiro februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august août agosto augustus",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dicembre dezembro",
 )
+_MONTH_NUMBERS = {
+    name[:length]: number
+    for number, names in reversed(list(enumerate(_MONTHS, 1)))
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+}
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_MONTH = r"(?P<month>[a-z]{3,9})\.?"
+_MONTH = r"(?P<month>[a-zäçéû]{3,10})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _TIME = (
     r"(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
@@ -40,17 +57,25 @@ _TIME = (
 )
 _DATES = (
     r"(?P<year>[12]\d{3})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    r"(?P<year>[12]\d{3})-(?P<month>\d\d)",
+    r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)",
+    r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
+    r"(?P<year>[12]\d{3})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
+    r"(?P<year>(?:19|20)\d\d)[- ]?Q(?P<quarter>[1-4])",
+    r"Q(?P<quarter>[1-4])[- /](?P<year>(?:19|20)\d\d)",
     r"(?P<year>(?:19|20)\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)(?:\.0)?",
     rf"(?P<day>\d\d?)(?P<either_way>[-/.])(?P<month>\d\d?)(?P=either_way){_YEAR}",
-    rf"{_DAY}[- /]?{_MONTH},?[- /]?{_YEAR}",
+    rf"(?P<day>\d\d?)\. (?P<month>\d\d?)\. {_YEAR}",
+    rf"{_DAY}(?:[- /]| de )?{_MONTH},?(?:[- /]| de )?{_YEAR}",
     rf"{_MONTH} {_DAY},? {_YEAR}",
-    rf"{_MONTH} (?P<year>\d{{4}})",
+    rf"{_MONTH}[- ](?P<year>\d{{4}})",
 )
 _SHAPES = [
-    re.compile(rf"(?:[a-z]{{3,9}},? )?{shape}(?:(?:t|,? | at ){_TIME})?", re.I | re.A)
+    re.compile(rf"(?:[a-z]{{3,9}},? )?{shape}(?:(?:[t:]|,? | at ){_TIME})?", re.I | re.A)
     for shape in _DATES
-] + [re.compile(_TIME, re.I | re.A)]
+] + [
+    re.compile(_TIME, re.I | re.A),
+    re.compile(rf"[a-z]{{3}} {_MONTH} {_DAY} {_TIME} {_YEAR}", re.I | re.A),  # As in C's ctime.
+]
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
 _SERIAL = re.compile(r"[1-7][0-9]{4}([.,][0-9]+)?")  # These are the years 1927 to 2119.
 
@@ -87,7 +112,7 @@ def parse_stamp(cell: Any) -> Stamp | None:
     if match is None:
         return None
     fields = {name: value for name, value in match.groupdict().items() if value}
-    month = _month_number(fields.get("month", "1"))
+    month = _month_number(fields)
     day = int(fields.get("day", 1))
     either_way = "either_way" in fields
     seconds = _seconds(fields)
@@ -208,11 +233,12 @@ def expand(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
     return expanded
 
 
-def _month_number(text: str) -> int:
-    """Return the number of a month that is given by its number or its name, or else 0."""
-    if text.isdigit():
-        return int(text)
-    return next((at for at, name in enumerate(_MONTHS, 1) if name.startswith(text.lower())), 0)
+def _month_number(fields: dict[str, str]) -> int:
+    """Return the number of a month that is given by its number, name or quarter, or else 0."""
+    if "quarter" in fields:
+        return 3 * int(fields["quarter"]) - 2
+    text = fields.get("month", "1")
+    return int(text) if text.isdigit() else _MONTH_NUMBERS.get(text.lower(), 0)
 
 
 def _seconds(fields: dict[str, str]) -> float | None:

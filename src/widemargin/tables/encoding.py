@@ -1,5 +1,6 @@
 """From rows to features, with everything that is learned from the training rows to do it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -109,18 +110,23 @@ class Encoder(Record):
         The numbers that were missing in some training row.
     scaling : Scaling
     vocabularies : list of Vocabulary
+    latest : list of (int, float)
+        The numbers that are times, each with its last value in training. A later time counts as
+        that one, or the mere passing of time would carry every row beyond the kernel's reach.
     """
 
     fill: np.ndarray
     flagged: list[int]
     scaling: Scaling
     vocabularies: list[Vocabulary]
+    latest: list[tuple[int, float]] = []  # noqa: RUF012 (A record copies an empty default.)
 
     def __post_init__(self) -> None:
         fill = self.fill
         if fill.shape != self.scaling.factor.shape or fill.dtype.kind != "f":
             raise ValueError("There must be one stand-in for each column of numbers.")
-        if not (np.isfinite(fill).all() and all(0 <= at < len(fill) for at in self.flagged)):
+        positions = [*self.flagged, *dict(self.latest)]
+        if not (np.isfinite(fill).all() and all(0 <= at < len(fill) for at in positions)):
             raise ValueError("The stand-ins for missing numbers are damaged.")
 
     @classmethod
@@ -133,11 +139,13 @@ class Encoder(Record):
         use_text: bool,
         shift_matters: bool,
         mark_new: bool = False,
+        times: Sequence[int] = (),
     ) -> "Encoder":
         """Learn the stand-ins, scales, levels and words of `rows`.
 
         With `mark_new`, a level that training lacks is as far from the others as they are from
-        each other. Without, it is nearer to all of them, which suits a prediction.
+        each other. Without, it is nearer to all of them, which suits a prediction. `times` are
+        the positions of the numbers that stop at their last value.
         """
         numbers = rows.numbers
         fill = np.zeros(numbers.shape[1])
@@ -155,7 +163,14 @@ class Encoder(Record):
             if column.kind == "category" or (column.has_terms and use_text)
         ]
         scaling = Scaling.fit(numbers, method, shift_matters=shift_matters)
-        return cls(fill, flagged, scaling, vocabularies)
+        latest = [(at, float(numbers[:, at].max())) for at in times]
+        return cls(fill, flagged, scaling, vocabularies, latest)
+
+    @cached_property
+    def ceiling(self) -> np.ndarray:
+        """The greatest value that each number is taken to have."""
+        latest = dict(self.latest)
+        return np.array([latest.get(at, np.inf) for at in range(len(self.fill))])
 
     def apply(self, rows: Rows) -> Matrix:
         """Return the features of `rows`, of shape (n_rows, n_features)."""
@@ -163,7 +178,7 @@ class Encoder(Record):
             return self.scaling.apply(rows.numbers)
         missing = np.isnan(rows.numbers)
         numbers = np.where(missing, self.fill, rows.numbers) if missing.any() else rows.numbers
-        dense = self.scaling.apply(numbers)
+        dense = self.scaling.apply(np.minimum(numbers, self.ceiling) if self.latest else numbers)
         if self.flagged:
             dense = np.concatenate([dense, missing[:, self.flagged]], axis=1)
         n_terms = sum(vocabulary.width for vocabulary in self.vocabularies)

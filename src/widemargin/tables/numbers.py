@@ -16,6 +16,7 @@ from widemargin.messages import option
 from widemargin.records import Record
 from widemargin.tables.cells import Cells, Mark, as_text
 from widemargin.tables.spelling import FALSE_WORDS, TRUE_WORDS, is_missing
+from widemargin.tables.units import parse_compound, ratio, unshortened
 
 # What a reader of numbers or dates gives for a cell that is neither a value nor missing.
 UNREADABLE = math.inf
@@ -27,11 +28,13 @@ FIRST_CELLS = 50
 SIZE_MARGIN = 3
 
 _CURRENCIES = "$¢£¤¥֏฿៛\u20a0-\u20c0"
-_CURRENCY = rf"[{_CURRENCIES}]|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
+_CURRENCY_WORDS = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|(?:kr|Rs|Rp|Fr|SEK|NOK|DKK|PLN|CNY)[. ]"
+_CURRENCY = rf"[{_CURRENCIES}]|[A-Z]{{1,2}}\$|{_CURRENCY_WORDS}"
+_UNIT = r"(?:(?:sq|cu|fl)\.? )?(?:[^\W\d_]|°)(?:[^\W\d_]|[/°]){0,7}[23]?"
 _NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])?(?P<currency>{_CURRENCY})? ?(?P<inner_sign>-)?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]+)?"
-    rf" ?(?P<unit>%|[{_CURRENCIES}]|(?:[^\W\d_]|°)(?:[^\W\d_]|[/°]){{0,7}}[23]?)?(?P<close>[-)])?"
+    rf" ?(?P<unit>%|[{_CURRENCIES}]|{_UNIT})?(?P<close>[-)])?"
 )
 _DIGITS = {
     ".": re.compile(
@@ -42,12 +45,6 @@ _DIGITS = {
 _PLAIN_DIGITS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 _DURATION = re.compile(r"[0-9]+(:[0-5][0-9]){1,2}([.,][0-9]+)?")
-# The units that can share a column, each with its measure and its size in that measure.
-_UNITS = {
-    prefix + base: (base, size)
-    for base in ("g", "m", "l", "L", "s", "W", "Wh", "Hz")
-    for prefix, size in (("k", 1e3), ("", 1.0), ("c", 1e-2), ("m", 1e-3), ("μ", 1e-6))
-} | {"min": ("s", 60.0), "h": ("s", 3600.0)}
 
 
 class Numeral(NamedTuple):
@@ -79,7 +76,10 @@ def parse_numeral(cell: Any) -> Numeral | None:
         total = sum(float(field) * 60**power for power, field in enumerate(fields))
         return Numeral(total, total, CLOCK)
     parts = _NUMBER.fullmatch(text)
-    if not parts or (parts["open"] == "(") != (parts["close"] == ")"):
+    if not parts:
+        compound = parse_compound(text)
+        return None if compound is None else Numeral(compound[0], *compound)
+    if (parts["open"] == "(") != (parts["close"] == ")"):
         return None
     sign = "-" if parts["close"] or "-" in (parts["sign"], parts["inner_sign"]) else ""
     digits = parts["digits"]
@@ -201,9 +201,8 @@ class NumberFormat(Record, tag="number"):
             return values / 100 if unit == "%" else values
         if not self.unit and re.fullmatch(_CURRENCY, unit):
             return values
-        if unit in _UNITS and self.unit in _UNITS and _UNITS[unit][0] == _UNITS[self.unit][0]:
-            return values * _UNITS[unit][1] / _UNITS[self.unit][1]
-        return np.full(len(values), UNREADABLE)
+        factor = ratio(unit, self.unit)
+        return np.full(len(values), UNREADABLE) if factor is None else values * factor
 
     def _misfit(self, values: np.ndarray) -> tuple[int, float]:
         """Return how many values are unlike the training sizes, and how far all are from them."""
@@ -226,6 +225,8 @@ def _main_unit(cells: Cells) -> str:
     """Return the unit that most of the numbers carry. A percent sign on any counts for all."""
     units = [numeral.unit for numeral in cells.parsed(parse_numeral) if numeral]
     names, counts = np.unique(units or [""], return_counts=True)
+    if (sign := unshortened(names.tolist())) is not None:
+        return sign
     return "%" if names.tolist() == ["", "%"] else str(names[counts.argmax()])
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from widemargin.records import Record
 from widemargin.tables.encoding import Encoder
-from widemargin.tables.identifiers import are_years
+from widemargin.tables.identifiers import are_times
 from widemargin.tables.matrices import AnySchema, MatrixSchema
 from widemargin.tables.rows import Rows
 
@@ -130,8 +130,10 @@ class Profile(Record):
         least, greatest, small, large = np.reshape(fields, (-1, 4)).T
         span = greatest - least
         margin = RANGE_MARGIN * np.where(np.isfinite(span), span, np.abs(least))
+        # Where no value was near zero, zeros are a broken export, however wide the range.
+        floor = np.where((small > 0) & (least >= small), np.finfo(float).tiny, -np.inf)
         positions = np.array([one.position for one in self.numbers], np.intp)
-        return Bounds(positions, least - margin, greatest + margin, small, large)
+        return Bounds(positions, np.maximum(least - margin, floor), greatest + margin, small, large)
 
 
 def _number_profile(name: str, position: int, values: np.ndarray, is_time: bool) -> NumberProfile:
@@ -141,7 +143,7 @@ def _number_profile(name: str, position: int, values: np.ndarray, is_time: bool)
     if is_time or not len(present):
         return profile
     profile.least = float(present.min())
-    if not _grows_with_time(present):
+    if not are_times(present):
         profile.greatest = float(present.max())
     sample = present[:: 1 + len(present) // SAMPLE_ROWS]
     if len(sizes := np.abs(sample[sample != 0])):
@@ -149,9 +151,3 @@ def _number_profile(name: str, position: int, values: np.ndarray, is_time: bool)
         profile.small = float(min(small, median / ODD_FACTOR))
         profile.large = float(max(large, median * ODD_FACTOR))
     return profile
-
-
-def _grows_with_time(values: np.ndarray) -> bool:
-    """Return whether the numbers are years, or seconds since 1970 (in 2001 to 2033)."""
-    whole = (values == values.round()).all()
-    return bool((whole and are_years(values)) or 1e9 <= values.min() <= values.max() < 2e9)

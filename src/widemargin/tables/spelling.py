@@ -16,7 +16,7 @@ MISSING = re.compile(
 )
 # These can be classes or categories ("+" against "-"), but anywhere else they are missing.
 VAGUE = re.compile(r"(none|nil|missing|unknown|[-–—.]+)\.?", re.I)
-# Beside labels that all have its shape, each of these is a label: North America, sodium, Nauruan.
+# Among labels mostly of its shape, each of these is a label: North America, sodium, Nauruan.
 _SHAPES = {"NA": r"[A-Z]{2,5}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}"}
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+|[0-9]*,[0-9]{1,2})([eE][-+]?[0-9]+)?")
 _FULL_STOP = re.compile(r"(?<=\w)\.+$")
@@ -99,7 +99,7 @@ def _is_shaped_like(text: str, labels: Collection[str]) -> bool:
         return False
     if {label.lower() for label in labels} <= TRUE_WORDS | FALSE_WORDS | {"m"}:
         return False
-    return all(re.fullmatch(_SHAPES[text], label) for label in labels)
+    return 2 * sum(bool(re.fullmatch(_SHAPES[text], label)) for label in labels) > len(labels)
 
 
 def _case_matters(labels: Collection[str]) -> bool:

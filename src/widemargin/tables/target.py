@@ -164,7 +164,9 @@ def _classes(y: Cells, spelling: Spelling) -> tuple[list[Label], list[Label]]:
     commonest: dict[str, Any] = {}
     for key, label in sorted(counts, key=lambda pair: (-counts[pair], pair[1])):
         commonest.setdefault(key, label)
-    classes = sorted(commonest.values(), key=_numbers_first)
+    # scikit-learn's tools expect NumPy's order, in which "10" comes before "9". A file's reader
+    # expects the order of the numbers.
+    classes = sorted(commonest.values(), key=None if y.lines is None else _numbers_first)
     _check_classes(y.name, classes, counts.total())
     return classes, [label for key, label in counts if label != commonest[key]]
 

@@ -155,3 +155,10 @@ def test_a_model_of_a_libsvm_file():
     model = wm.load(FOLDER / "libsvm.wm")
     X = np.random.default_rng(0).normal(size=(30, 7)) / 2
     assert_same_answers(model.set_params(check_input=False), X, {"X": X})
+
+
+def test_a_later_year_counts_as_the_last_one_of_training():
+    table, signal = customers(0)
+    years = 2010 + np.arange(N_ROWS) % 8
+    model = wm.train(table | {"year": years}, signal, **FIXED)
+    assert_same_answers(model, table | {"year": years + 5})

@@ -119,6 +119,8 @@ def _number_features(encoder: Encoder, numbers: Tensor) -> Tensor:
     xp, scaling = numbers.graph, encoder.scaling
     is_missing = ~(abs(numbers) < math.inf)
     numbers = xp.where(is_missing, encoder.fill, numbers)
+    if encoder.latest:
+        numbers = xp.where(numbers > encoder.ceiling, encoder.ceiling, numbers)
     if scaling.method == "log":
         numbers = xp.asinh(numbers / scaling.knee)
     scaled = (numbers - scaling.shift) * scaling.factor
