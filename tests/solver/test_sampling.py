@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from widemargin.estimators import formulations
-from widemargin.solver.sampling import LEAST_PER_CLASS, ProblemSubsampler, Subsampler
+from widemargin.solver.sampling import LEAST_PER_CLASS, ProblemSubsampler, Subsampler, class_strata
 
 
 def test_subsamples_are_nested_and_skip_rows_of_no_weight():
@@ -26,7 +26,7 @@ def test_rows_stand_for_those_left_out_without_bias():
 
 def test_rare_classes_are_kept():
     labels = np.repeat(["common", "rare", "single"], [5000, 60, 1])
-    taken = Subsampler(np.ones(len(labels))).take_classes(200, labels)
+    taken = Subsampler(np.ones(len(labels))).take(200, class_strata(labels))
     counts = np.unique(labels[taken], return_counts=True)[1]
     assert 190 < counts[0] <= 200
     assert counts[1:].tolist() == [LEAST_PER_CLASS, 1]

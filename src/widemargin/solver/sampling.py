@@ -13,9 +13,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from widemargin.solver.problem import Problem
+from widemargin.solver.twins import starts_a_row
 
 # A subsample keeps this many rows of a rare class, enough to put several into each of five folds.
 LEAST_PER_CLASS = 40
+
+_GOLDEN_RATIO = 0.6180339887498949
 
 
 class Subsampler:
@@ -44,10 +47,6 @@ class Subsampler:
             taken[positions[keys < _threshold(keys, least)]] = True
         return np.flatnonzero(taken)
 
-    def take_classes(self, size: int, labels: np.ndarray) -> np.ndarray:
-        """Return `size` positions, and more where a class would have under `LEAST_PER_CLASS`."""
-        return self.take(size, class_strata(labels))
-
     def probabilities(self, taken: np.ndarray) -> np.ndarray:
         """Return the probability with which each position of ``take(size)`` was taken."""
         return np.minimum(self.weights[taken] * _threshold(self.keys, len(taken)), 1)
@@ -58,6 +57,11 @@ def class_strata(labels: np.ndarray, least: int = LEAST_PER_CLASS) -> list[tuple
     order = np.argsort(labels, kind="stable")
     starts = np.flatnonzero(labels[order[1:]] != labels[order[:-1]]) + 1
     return [(positions, least) for positions in np.split(order, starts)]
+
+
+def golden_keys(integers: np.ndarray) -> np.ndarray:
+    """Return a fixed key in [0, 1) for each integer. Those of any run of integers spread evenly."""
+    return integers * _GOLDEN_RATIO % 1
 
 
 def _threshold(keys: np.ndarray, size: int) -> float:
@@ -76,7 +80,7 @@ class ProblemSubsampler:
         self, problem: Problem, random: int | np.random.Generator = 0, balanced: bool = True
     ) -> None:
         self.problem = problem
-        self._row_of_variable = np.cumsum(np.diff(problem.rows, prepend=-1) != 0) - 1
+        self._row_of_variable = starts_a_row(problem.rows).cumsum() - 1
         lower, upper = problem.lower, problem.upper
         if balanced:
             shares = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)

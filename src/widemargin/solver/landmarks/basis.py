@@ -16,6 +16,7 @@ from scipy.linalg import lapack, solve_triangular
 from widemargin.engines import Engine, staggered
 from widemargin.runtime import scratch
 from widemargin.solver.landmarks import linalg
+from widemargin.solver.twins import distinct_rows, merge_twins
 
 # This share of the kernel's magnitude is added to its diagonal, to outweigh a pivot's rounding.
 JITTER = 1e-12
@@ -23,16 +24,6 @@ JITTER = 1e-12
 BATCH_ROWS = 512
 # A product takes at most this many centres, since a remote engine has to fetch them.
 MOST_CENTRES = 1 << 15
-
-
-def merge_twins(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add up the weights of a row's two variables, and drop the rows of weight 0."""
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
-    if len(starts) < len(rows):
-        rows = rows[starts]
-        weights = np.add.reduceat(weights, starts)
-    kept = np.flatnonzero(weights)
-    return rows[kept], weights[kept]
 
 
 class Basis:
@@ -58,9 +49,9 @@ class Basis:
 
     def values(self, rows: np.ndarray, weights: np.ndarray, float64: bool = True) -> np.ndarray:
         """Return f(rows). A row's two variables share one evaluation."""
-        first = np.diff(rows, prepend=-1) != 0
-        sums = self.engine.matvec(rows[first], self.landmarks, self.coefficients(weights), float64)
-        return weights[0] + (sums if len(sums) == len(rows) else sums[np.cumsum(first) - 1])
+        distinct, row_of_variable = distinct_rows(rows)
+        sums = self.engine.matvec(distinct, self.landmarks, self.coefficients(weights), float64)
+        return weights[0] + sums[row_of_variable]
 
     def error_bound(self, weights: np.ndarray, float64: bool) -> float:
         """Bound the rounding error of `values`."""

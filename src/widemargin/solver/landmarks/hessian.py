@@ -9,8 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.solver.landmarks import linalg
-from widemargin.solver.landmarks.basis import Basis, merge_twins
+from widemargin.solver.landmarks.basis import Basis
 from widemargin.solver.landmarks.loss import Variables
+from widemargin.solver.sampling import golden_keys
+from widemargin.solver.twins import merge_twins
 
 # The last step's Hessian has this share in the next. Without it, steps run far along directions
 # that a variable has just stopped holding, and are cut short when it returns to the zone.
@@ -20,9 +22,6 @@ SAMPLED_PER_FEATURE = 6
 SAMPLED_EXTRA = 500
 # The sample grows by this factor with each step, so that the last steps are Newton's own.
 SAMPLE_GROWTH = 1.15
-# Multiples of the golden ratio spread evenly over [0, 1). As keys they need no memory, and keep a
-# row in the sample from one step to the next.
-GOLDEN_RATIO = 0.6180339887498949
 # This share of the largest entry is added to the diagonal, to outweigh the updates' rounding. It
 # grows by the second factor until the Hessian is positive definite.
 RIDGE = 1e-13
@@ -57,7 +56,8 @@ class Hessian:
         wanted = (variables.fraction > 0) & (variables.fraction < 1)
         zone = np.flatnonzero(wanted)
         share = min(self.sample_size / max(len(zone), 1), 1.0)
-        wanted[zone] = variables.rows[zone] * GOLDEN_RATIO % 1 < share
+        # A row always has the same key, so it stays in the sample from one step to the next.
+        wanted[zone] = golden_keys(variables.rows[zone]) < share
         self.sample_size *= SAMPLE_GROWTH
         changed = np.flatnonzero(wanted != variables.in_hessian)
         if len(changed) > np.count_nonzero(wanted):  # Starting afresh is less work.

@@ -102,7 +102,8 @@ class Primal:
         while True:
             self._descend(self.variables)
             self._check()
-            if status := Status.CONVERGED if self.gap <= self.tol else self._limit_reached():
+            status = Status.CONVERGED if self.gap <= self.tol else self._limit_reached()
+            if status is not None:
                 self.status = status
                 return
             self._update_coefficients(self.variables)
@@ -132,9 +133,8 @@ class Primal:
                 moves = self._step(active, direction)
                 if not self.true_loss and promise <= self.goal:
                     return
-                if self.true_loss and complementarity > max(
-                    NEARLY_MET * self.goal, promise / SETTLED
-                ):
+                has_settled = complementarity > max(NEARLY_MET * self.goal, promise / SETTLED)
+                if self.true_loss and has_settled:
                     self._update_multipliers(active)
             if shrunk and np.abs(active.residual - start).mean() > reach:
                 return
