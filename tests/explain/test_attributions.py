@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
 import widemargin as wm
-from widemargin.explain import UnsupportedKernelError, shapley, shares
+from widemargin.explain import UnsupportedKernelError, quadrature, shapley
 from widemargin.kernels import RBF, Chi2, Laplacian, Linear, Matern, Periodic
 
 
@@ -126,14 +126,14 @@ def test_few_nodes_reach_the_tolerance_in_high_dimension(gamma, monkeypatch):
     assert_close(result.values.sum(axis=1) + result.base_values, result.decision, 1e-8)
     nodes, weights = np.polynomial.legendre.leggauss(45)
     exact = np.array([0, 45]), (nodes + 1) / 2, weights / 2
-    monkeypatch.setattr(shares, "_rules", lambda _: exact)
+    monkeypatch.setattr(quadrature, "_rules", lambda _: exact)
     assert_close(result.values, shapley(model, rows, background).values, 1e-8)
 
 
 def test_batches_and_threads_change_nothing(data, monkeypatch):
     X, target = data
     whole = shapley(wm.SVR().fit(X, target), X[:40], X[:70]).values
-    monkeypatch.setattr(shares, "TASK_FACTORS", 1)
+    monkeypatch.setattr(quadrature, "TASK_FACTORS", 1)
     one, three = (shapley(wm.SVR(n_jobs=n).fit(X, target), X[:40], X[:70]).values for n in (1, 3))
     np.testing.assert_array_equal(one, three)
     assert_close(one, whole)

@@ -16,8 +16,8 @@ from widemargin.compiled.metrics import CODES
 from widemargin.compiled.tiles import DECAY, IDENTITY, POWER
 from widemargin.engines import Weights
 from widemargin.explain.players import Players
+from widemargin.explain.quadrature import Decay
 from widemargin.explain.rows import dense
-from widemargin.explain.shares import Decay
 from widemargin.kernels import Kernel, MetricKernel
 from widemargin.kernels.maps import CompiledMap
 

@@ -20,7 +20,8 @@ from widemargin.explain.rows import cross, is_table, sample_rows
 from widemargin.explain.unwrapping import Contrast, Subject
 from widemargin.runtime import thread_budget
 
-BACKGROUND_ROWS = 25  # a mean over many rows needs fewer than a single row's values do
+# A mean over many rows needs fewer background rows than a single row's values do.
+BACKGROUND_ROWS = 25
 SHUFFLES = 5
 
 

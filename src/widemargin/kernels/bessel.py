@@ -17,9 +17,12 @@ from typing import Any
 
 import numpy as np
 
-NEGLIGIBLE = 40.0  # exp(−40) is below float64's resolution
-LOWEST = -40.0  # the table's first log r²; smaller distances are rare, and summed directly
-PIECES_PER_UNIT, DEGREE = 32, 6  # together they leave an error under 1e-15
+# The exponential of minus this is below float64's resolution.
+NEGLIGIBLE = 40.0
+# The table starts at this log r². Smaller distances are rare, and are summed directly.
+LOWEST = -40.0
+# So many polynomials for each unit of log r², of this degree, leave an error under 1e-15.
+PIECES_PER_UNIT, DEGREE = 32, 6
 
 
 def matern(squares: Any, nu: float, xp: Any) -> Any:

@@ -1,4 +1,5 @@
-"""Shapley values of  Σ coefficient × exp(−Σ rate × distance),  on the compiled loop.
+"""Shapley values of  Σ coefficient × exp(−Σ rate × distance),  by the quadrature that
+`compiled/attribution.py` derives.
 
 Work is cut by its size alone and summed in a fixed order, so the thread count changes no bit.
 """
@@ -20,12 +21,17 @@ from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.explain.rows import dense
 from widemargin.runtime import parallel_map, scratch
 
-TOLERANCE = 1e-8  # of each Shapley value, where a shorter rule than the exact one is used
+# Where a shorter rule than the exact one is used, each Shapley value is within this of the truth.
+TOLERANCE = 1e-8
 LANES = VECTOR_BYTES // 8
-CACHED_LINES = 2048  # of the rows' factors: with their shares they fill a second-level cache
-FEWEST_ROWS, MOST_ROWS = 4, 32  # in a batch, which shares the background's factors
+# This many vectors of the rows' factors, and as many of their shares, fill a second-level cache.
+CACHED_VECTORS = 2048
+# Between so many rows are explained together, and the background's factors serve them all.
+FEWEST_ROWS, MOST_ROWS = 4, 32
+# One call takes this many background rows, which bounds its table of the players that differ.
 BACKGROUND_ROWS = 64
-TASK_FACTORS = 1 << 22  # rows × background rows × centres × players: about ten milliseconds
+# A task has this many rows × background rows × centres × players, and takes about 10 ms.
+TASK_FACTORS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Decay:
 
     def shapley(self, centres: Any, coefficients: np.ndarray, X: Any, background: Any) -> Any:
         """Return the Shapley values of Σ coefficients × k(centres, ·): (n_rows, n_players)."""
-        size = min(max(CACHED_LINES // self.n_players, FEWEST_ROWS), MOST_ROWS)
+        size = min(max(CACHED_VECTORS // self.n_players, FEWEST_ROWS), MOST_ROWS)
         n_background = background.shape[0]
         tolerance = max(TOLERANCE / max(np.abs(coefficients).sum(), 1.0), 1e-17)
 
