@@ -264,7 +264,8 @@ def test_other_kernels_are_sent_to_shap(data, kernel):
 
 def test_a_model_without_support_vectors_credits_nothing(data):
     X, target = data
-    model = wm.SVR(epsilon=100).fit(X, target)
+    with pytest.warns(UserWarning, match="the model is a constant"):
+        model = wm.SVR(epsilon=100).fit(X, target)
     result = shapley(model, X[:2], X[:5])
     assert not result.values.any()
     assert_close(result.base_values, model.predict(X[:2]))

@@ -121,7 +121,8 @@ def test_keeps_the_index_through_a_search_and_a_pipeline(data):
 
 def test_a_model_without_support_vectors_lists_nothing(data):
     X, target = data
-    model = wm.SVR(epsilon=100).fit(X, target)
+    with pytest.warns(UserWarning, match="the model is a constant"):
+        model = wm.SVR(epsilon=100).fit(X, target)
     result = influence(model, X[:3])
     assert result.rows.shape == (3, 0)
     assert_close(result.intercept, model.predict(X[:3]))
