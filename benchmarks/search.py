@@ -62,15 +62,15 @@ def grid(name: str, data: Split) -> dict[str, float]:
 
 
 def automatic(name: str, data: Split) -> dict[str, float]:
-    """No grid, beside our own search of LIBSVM's 110 cells."""
+    """No grid, beside our own search of LIBSVM's 110 candidates."""
     found, full = wm.SVCCV().fit(data.X, data.y), wm.SVCCV(*LIBSVM_GRID)
     found_time = timed(partial(found.fit, data.X, data.y))[0]
     full_time = timed(partial(full.fit, data.X, data.y))[0]
     return {
-        "110 cells s": full_time,
+        "110 candidates s": full_time,
         "automatic s": found_time,
         "ratio": full_time / found_time,
-        "110 cells test %": 100 * full.score(data.X_test, data.y_test),
+        "110 candidates test %": 100 * full.score(data.X_test, data.y_test),
         "automatic test %": 100 * found.score(data.X_test, data.y_test),
     }
 

@@ -70,11 +70,11 @@ def rounding(model, X_train, sample_weight=None, X=None):
 
 def _gap(residual, coef, lower, upper):
     """LIBSVM's measure, with the intercept counted: residuals are taken after it."""
-    slack = 1e-9 * np.abs(coef).max(initial=0)
-    assert (coef >= lower - slack).all(), "a coefficient is below its bound"
-    assert (coef <= upper + slack).all(), "a coefficient is above its bound"
-    rise = residual[coef < upper - slack].max(initial=-np.inf)
-    fall = residual[coef > lower + slack].min(initial=np.inf)
+    allowed = 1e-9 * np.abs(coef).max(initial=0)
+    assert (coef >= lower - allowed).all(), "a coefficient is below its bound"
+    assert (coef <= upper + allowed).all(), "a coefficient is above its bound"
+    rise = residual[coef < upper - allowed].max(initial=-np.inf)
+    fall = residual[coef > lower + allowed].min(initial=np.inf)
     return max(rise - fall, rise, -fall, 0)
 
 
@@ -134,7 +134,7 @@ def _regression(model, errors, coef, bounds):
     used = np.abs(coef).sum() / (model.nu * bounds.sum())
     assert used <= 1 + 1e-9
     if used < 1 - 1e-9:
-        return gap(0) / 2  # each half has its own level, within tol of the other
+        return gap(0) / 2  # each half has its own bias, within tol of the other
     low, high = 0, np.abs(errors).max()
     for _ in range(100):  # the gap is convex in ε
         left, right = (2 * low + high) / 3, (low + 2 * high) / 3

@@ -168,7 +168,7 @@ def test_a_failing_scorer_leaves_the_last_result(failure):
     assert search.best_estimator_ is model
 
 
-def test_an_interrupted_refit_names_the_chosen_cell(monkeypatch):
+def test_an_interrupted_refit_names_the_chosen_candidate(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 

@@ -35,7 +35,7 @@ def test_matches_a_wide_grid_at_any_scale(scale):
     assert len(found.cv_results_["params"]) < 60
 
 
-def test_widens_to_a_gamma_far_from_the_first_cells():
+def test_widens_to_a_gamma_far_from_the_first_candidates():
     X, y = stripes(1000, 60)
     search = wm.SVCCV().fit(X, y > 0)
     assert search.best_params_["gamma"] >= 32
@@ -80,7 +80,7 @@ def test_threads_change_nothing(n_rows):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(one)).predict(X), three.predict(X))
 
 
-def test_max_time_keeps_the_cells_that_were_finished(monkeypatch):
+def test_max_time_keeps_the_candidates_that_were_finished(monkeypatch):
     looks = iter(range(10**9))
     monkeypatch.setattr(Watch, "expired", lambda self: self.deadline < np.inf and next(looks) > 25)
     X, y = make_moons(200, noise=0.3, random_state=0)
@@ -120,7 +120,7 @@ def test_progress_names_the_best_score(capsys):
         ({"scoring": "acuracy"}, "scoring"),
         ({"scoring": ["accuracy", "f1"]}, "'refit'"),
         ({"kernel": "rfb"}, "'kernel'"),
-        ({"Cs": range(1, 1001), "gammas": range(1000)}, "cells"),
+        ({"Cs": range(1, 1001), "gammas": range(1000)}, "candidates"),
     ],
 )
 def test_bad_options_are_named_and_nothing_is_lost(options, message):

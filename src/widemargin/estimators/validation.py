@@ -26,7 +26,7 @@ from widemargin.engines import (
     is_on_device,
     on_host,
 )
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
 from widemargin.kernels.columns import canonical
 

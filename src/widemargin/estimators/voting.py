@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import on_host, together
 from widemargin.estimators import pairs
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.machine import KernelMachine
 
 

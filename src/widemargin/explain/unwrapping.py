@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import LocalData, count_rows
 from widemargin.estimators import pairs
-from widemargin.estimators.imported import LibsvmExpansion, widened
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion, widened
 from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
 from widemargin.explain.rows import as_table, is_table

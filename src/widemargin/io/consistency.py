@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.engines import PRECOMPUTED
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.pairs import class_pairs
 from widemargin.estimators.voting import PairwiseClassifier

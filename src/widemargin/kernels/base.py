@@ -83,7 +83,7 @@ class Kernel(BaseEstimator, ABC):
         float64 ndarray of shape (n_rows_X, n_rows_Y)
         """
         # Kernels are mathematics only. This convenience is their one call up to an engine.
-        from widemargin.engines.cpu.matrix import kernel_matrix
+        from widemargin.engines.cpu.kernel_matrix import kernel_matrix
 
         return kernel_matrix(self, X, Y)
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-import widemargin as wm
-from widemargin.estimators import KernelWarning
+from widemargin.estimators import SVC, SVR, KernelWarning, LandmarkSVC, LandmarkSVR
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.messages import muted, option
 from widemargin.recipe.placement import Place
@@ -167,8 +166,8 @@ def _unscaled(problem: Problem, plan: Plan, y: np.ndarray) -> Any:
     if plan.landmarks and options.n_landmarks:
         settings["n_landmarks"] = options.n_landmarks
     if problem.target.classes:
-        kind = wm.LandmarkSVC if plan.landmarks else wm.SVC
+        kind = LandmarkSVC if plan.landmarks else SVC
         return kind(class_weight=plan.class_weight_for(y), **settings)
     if plan.landmarks:  # Its tolerance is relative.
-        return wm.LandmarkSVR(**settings)
-    return wm.SVR(tol=TOLERANCE * plan.spread, **settings)
+        return LandmarkSVR(**settings)
+    return SVR(tol=TOLERANCE * plan.spread, **settings)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-import widemargin as wm
 from widemargin.messages import muted
 from widemargin.recipe.plan import TOLERANCE, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
 from widemargin.recipe.scores import METRICS
 from widemargin.tables import Matrix
+from widemargin.tuning import SVCCV, SVRCV
 from widemargin.tuning.log_loss import CalibratedAccuracy, LogLoss
 
 # Stands for C = inf in a search, where some candidates have no hard margin.
@@ -33,13 +33,13 @@ def validate(
     options = problem.options
     y = plan.targets(problem.y[rows])
     if problem.target.classes:
-        search = wm.SVCCV(class_weight=plan.class_weight_for(y))
+        search = SVCCV(class_weight=plan.class_weight_for(y))
         if plan.metric == "roc_auc":  # It is not defined on one class.
             folds = [fold for fold in folds if np.ptp(y[fold[1]]) > 0] or folds
     else:
         # A search that finds C itself shrinks the tolerance itself.
         tol = TOLERANCE * (plan.spread if "C" in grids else 1)
-        search = wm.SVRCV(epsilons=grids.get("epsilon"), tol=tol)
+        search = SVRCV(epsilons=grids.get("epsilon"), tol=tol)
     search.set_params(
         Cs=np.nan_to_num(grids["C"], posinf=HARD_C) if "C" in grids else None,
         gammas=None if plan.kernel == "linear" else grids.get("gamma"),

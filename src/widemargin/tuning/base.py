@@ -191,7 +191,8 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             message = f"The search stopped at max_time={self.max_time}, unfinished."
             warn(message, ConvergenceWarning, stacklevel=4)
         if inexact := sorted(grid.inexact if self.Cs is not None else grid.inexact & {best}):
-            message = f"{len(inexact)} cells did not reach tol, such as {inexact[0].parameters()}."
+            example = inexact[0].parameters()
+            message = f"{len(inexact)} candidates did not reach tol, such as {example}."
             warn(f"{message} Scale the features, or lower C.", ConvergenceWarning, stacklevel=4)
         return grid.configure(best)
 

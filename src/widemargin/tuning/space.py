@@ -83,7 +83,7 @@ class Space:
             Cs = Axis([float(C) for C in self._listed("Cs", POSITIVE)])
         axes = [gammas, Cs, self._epsilons(template)]
         if math.prod(len(axis.first) for axis in axes) > MOST_CANDIDATES:
-            raise ValueError(f"The grid has more than {MOST_CANDIDATES:,} cells.")
+            raise ValueError(f"The grid has more than {MOST_CANDIDATES:,} candidates.")
         return axes
 
     def _epsilons(self, template: Any) -> Axis:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR, pairs
-from widemargin.estimators.imported import reorder_pairs
+from widemargin.estimators.libsvm_expansion import reorder_pairs
 from widemargin.io.dual import Dual
 
 # A coefficient within this share of its bound is at the bound.

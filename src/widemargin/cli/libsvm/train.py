@@ -12,7 +12,7 @@ from widemargin.cli.files import blame, check_outputs
 from widemargin.cli.libsvm import shared
 from widemargin.cli.libsvm.log import training_log
 from widemargin.engines import PRECOMPUTED
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.io.libsvm import noise
 from widemargin.io.libsvm.reader import KERNEL_TYPES, TYPES, dense_if_full
 from widemargin.io.libsvm.writer import write_libsvm_model

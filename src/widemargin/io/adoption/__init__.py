@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
 import widemargin as wm
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.expansion import Expansion
 from widemargin.io.adoption.inputs import Step, adopt_inputs
 from widemargin.io.consistency import install

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from msgspec import field, structs
 
-from widemargin.estimators.imported import LibsvmExpansion, widened
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion, widened
 from widemargin.features.base import FeatureMap
 from widemargin.io.libsvm.ranges import Ranges, select_indices
 from widemargin.io.wrappers import Unwrapped

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.io.libsvm.ranges import Ranges, Stretch
 from widemargin.io.wrappers import is_linear, unwrap
 from widemargin.kernels import RBF, LengthScaled

@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 
 from widemargin import estimators
 from widemargin.engines import PRECOMPUTED
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.consistency import install, require
 from widemargin.io.dual import Dual

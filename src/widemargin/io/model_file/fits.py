@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from msgspec import UNSET, UnsetType, field
 
-from widemargin.estimators.imported import LibsvmExpansion
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import RULES, check_parameter
 from widemargin.expansion import Expansion, RescaledExpansion
 from widemargin.features import monomials
