@@ -32,7 +32,8 @@ from widemargin.compiled.vectors import (
     store,
 )
 
-ALWAYS_EXACT = 12  # players: up to here, bounding a shorter rule's error costs more than it saves
+# Up to this many players, bounding a shorter rule's error costs more than it saves.
+ALWAYS_EXACT = 12
 
 
 class Factors(NamedTuple):
@@ -52,17 +53,18 @@ class Rules(NamedTuple):
     tolerance: float  # of one share, for a coefficient of 1
 
 
-class Room(NamedTuple):
-    """Scratch memory: one vector a line, and a line for each player."""
+class Buffers(NamedTuple):
+    """Scratch memory. Each array has a vector for each player."""
 
     at_rows: Array2D[np.float64]  # u, for each row in turn
     shares: Array2D[np.float64]  # for each row in turn
     at_background: Array2D[np.float64]  # v
-    work: Array2D[np.float64]  # WORK lines for each player that moves
+    work: Array2D[np.float64]  # WORK vectors for each player that moves
     moving: Array1D[np.intp]
 
 
-START, STEP, LEFT, INTEGRAL, WORK = range(5)  # v;  u − v;  the product so far;  the sum so far
+# A player's `work` vectors are v, u − v, the product so far and the sum so far. WORK counts them.
+START, STEP, LEFT, INTEGRAL, WORK = range(5)
 
 
 @inner
@@ -137,14 +139,14 @@ def add_shares(
     differs: Array3D[np.bool_],
     centres: Array2D[np.float64],
     coefficients: Array2D[np.float64],
-    room: Room,
+    buffers: Buffers,
 ) -> None:
-    """Add to ``room.shares`` each row's shares, summed over the background but not over lanes.
+    """Add to ``buffers.shares`` each row's shares, summed over the background but not the lanes.
 
     `centres` is (columns, centres) and `coefficients` (1, centres), both in whole vectors.
     ``differs[row, background row, player]`` is False where the player has nothing to change.
     """
-    at_rows, shares, at_background, work, moving = room
+    at_rows, shares, at_background, work, moving = buffers
     n_players = differs.shape[2]
     for lane in range(0, centres.shape[1], lanes_of(centres)):
         for row in range(len(X)):

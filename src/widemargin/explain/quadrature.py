@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import roots_legendre
 
-from widemargin.compiled.attribution import WORK, Factors, Room, Rules, add_shares
+from widemargin.compiled.attribution import WORK, Buffers, Factors, Rules, add_shares
 from widemargin.compiled.metrics import SQEUCLIDEAN
 from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.explain.rows import dense
@@ -83,10 +83,10 @@ class Decay:
                 weights = weights * self._from_zero(block, ~used)
             spare = -len(weights) % LANES
             panels = np.pad(dense(block[:, columns].T), [(0, 0), (0, spare)], "edge")
-            room = _room(len(X), len(players))
+            buffers = _buffers(len(X), len(players))
             weights = np.pad(weights, (0, spare))[None]
-            add_shares(factors, rules, X, background, differs, panels, weights, room)
-            return room.shares.sum(axis=1).reshape(len(X), -1)
+            add_shares(factors, rules, X, background, differs, panels, weights, buffers)
+            return buffers.shares.sum(axis=1).reshape(len(X), -1)
 
         out[:, players] = sum(parallel_map(run, range(0, len(coefficients), size)))
         return out
@@ -99,12 +99,12 @@ class Decay:
         return np.exp2(centres.power(2) @ (rates * squared) + centres @ (rates * ~squared))
 
 
-def _room(n_rows: int, n_players: int) -> Room:
-    lines = scratch("shapley", ((2 * n_rows + 1 + WORK) * n_players, LANES), np.float64)
+def _buffers(n_rows: int, n_players: int) -> Buffers:
+    vectors = scratch("shapley", ((2 * n_rows + 1 + WORK) * n_players, LANES), np.float64)
     cuts = n_players * np.cumsum([n_rows, n_rows, 1])
-    at_rows, shares, at_background, work = np.split(lines, cuts)
+    at_rows, shares, at_background, work = np.split(vectors, cuts)
     shares[:] = 0
-    return Room(at_rows, shares, at_background, work, np.empty(n_players, np.intp))
+    return Buffers(at_rows, shares, at_background, work, np.empty(n_players, np.intp))
 
 
 def _rules(n_players: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
