@@ -210,7 +210,7 @@ def _deliver(
         from widemargin.report.evidence import Evidence
         from widemargin.report.page import write_page
 
-        write_page(fitted, report, title, fitted.trial and Evidence.of_training(fitted, scored))
+        write_page(fitted, report, title, Evidence.of_training(fitted, scored))
     if json:
         terminal.print_json(terminal.training_record(fitted) | {"model": model, "report": report})
     else:

@@ -22,6 +22,8 @@ from widemargin.runtime import thread_budget
 
 # These fields of an `Influence` have one item for each listed training row.
 _LISTS = ("rows", "labels", "similarities", "contributions")
+# These have one for each explained row.
+_SUMS = ("rest", "totals", "intercept", "decision")
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +180,7 @@ def _of_committee(committee: Committee, X: Any, top: int | None) -> Influence:
         if not committee.saw_all_rows:
             n_rows_before += _count_training_rows(member.model, X)
     joined = {name: np.hstack([part[name] for part in parts]) for name in _LISTS}
-    summed = {name: sum(part[name] for part in parts) for name in parts[0].keys() - set(_LISTS)}
+    summed = {name: np.sum([part[name] for part in parts], axis=0) for name in _SUMS}
     return Influence(**joined, **summed, classes=committee.classes, index=row_index(X))
 
 

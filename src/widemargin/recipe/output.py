@@ -20,7 +20,8 @@ def predict_batches(
     """
     screen = Screen(model.parts_.profile, model.encoder)
     n_rows = 0
-    for batch, following in pairwise(chain(batches, [None])):
+    with_an_end: Iterable[Any] = chain(batches, [None])
+    for batch, following in pairwise(with_an_end):
         is_from_a_file = isinstance(batch, tuple) and hasattr(batch, "lines")
         data = model.as_written(batch[0] if is_from_a_file else batch)
         rows = model.schema.read(data)

@@ -164,6 +164,6 @@ def leading_shares(
         if name in texts:
             pairs = None if shares.pairs is None else shares.pairs[having]
             words = telling_words(model, features[having], name, pairs, np.sign(sizes))
-        for row, *share in zip(having.tolist(), cells, sizes.tolist(), words, strict=True):
-            found[row, at] = Share(name, *share)
+        for row, cell, size, told in zip(having.tolist(), cells, sizes, words, strict=True):
+            found[row, at] = Share(name, cell, float(size), told)
     return [[found[row, at] for at in of_row] for row, of_row in enumerate(order.tolist())]

@@ -49,9 +49,10 @@ class Evidence:
     final: PreparedModel
 
     @classmethod
-    def of_training(cls, model: PreparedModel, scored: Any = None) -> "Evidence":
-        """The rows that gave the model its score. `scored` is the X that they came from."""
-        assert model.trial is not None
+    def of_training(cls, model: PreparedModel, scored: Any = None) -> "Evidence | None":
+        """The rows that gave the model its score, if it has them. `scored` is their X."""
+        if model.trial is None:
+            return None
         source = f"{wording.scored_rows(model)}, which neither the preparation nor the search saw"
         table = _as_table(model, scored)
         return cls(

@@ -55,7 +55,7 @@ def write_report(
             f"A report needs a model from widemargin.train, not {type(model).__name__}."
         )
     if X is None:
-        evidence = model.trial and Evidence.of_training(model)
+        evidence = Evidence.of_training(model)
     else:
         evidence = Evidence.of_rows(model, X, model.target.name if y is None else y, sample_weight)
     write_page(model, path, title or model.target.name or "Anomalies", evidence)
