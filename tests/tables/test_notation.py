@@ -183,6 +183,7 @@ def test_every_library_gives_the_same_features():
     ]
     for frame in frames:
         assert_allclose(transformer.transform(frame), transformer.transform(COLUMNS))
+        assert_allclose(transformer.transform(frame[:1]), transformer.transform(COLUMNS)[:1])
         assert_allclose(TableTransformer().fit_transform(frame), transformer.transform(COLUMNS))
 
 

@@ -40,6 +40,8 @@ def as_data(X: Any) -> Table | IndexedRows | Matrix:
     if hasattr(X, "collect"):  # It is a lazy frame.
         return as_data(X.collect())
     if hasattr(X, "get_columns"):  # Polars would join a whole frame's chunks on its threads.
+        if len(X) == 1:  # A record is read in half the time.
+            return Table(map(_one_cell, X.columns, X.row(0)))
         return Table(as_cells(series, series.name) for series in X.get_columns())
     if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):
         import pyarrow as pa
@@ -101,6 +103,10 @@ def from_matrix(matrix: np.ndarray) -> Table:
     """Return the columns of an array as a table."""
     check_width(matrix.shape[1])
     return Table(map(as_cells, matrix.T, unnamed(matrix.shape[1])))
+
+
+def _one_cell(name: str, cell: Any) -> Cells:
+    return Cells(name, np.fromiter([cell], object))
 
 
 def _from_array(X: Any) -> Table | np.ndarray:

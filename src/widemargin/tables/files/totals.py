@@ -55,7 +55,7 @@ class _Sums:
         is_sum &= np.abs(row) > 2 * np.maximum(-self.least, self.greatest)
         is_sum &= self.count >= FEWEST_ROWS
         n_matched = np.count_nonzero(is_sum | self._matches(row, margin))
-        return bool(is_sum.any()) and 2 * n_matched >= np.count_nonzero(~np.isnan(row))
+        return bool(is_sum.any() and 2 * n_matched >= np.count_nonzero(~np.isnan(row)))
 
     def are_averaged_by(self, row: np.ndarray, margin: np.ndarray) -> bool:
         """Return whether all of a row's numbers are means, which is too much for chance."""
