@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from widemargin.compiled.kkt import MARGIN, measure
+from widemargin.compiled.kkt import BY_MARGIN, measure
 from widemargin.compiled.state import (
     COEF,
     ERROR,
@@ -42,14 +42,16 @@ def test_rounding_errors_count_against_the_tolerance():
     state[ERROR], state[ROW_SCALE] = [0.01, 0], [1, 3]
     kkt = measure(state, 1, 2.0, 0.055, 1e-3)  # float64's error is 1e-3 × Σ |b| × scale
     assert kkt.violation == pytest.approx(0.1)
-    assert kkt.bound == pytest.approx((0.1 + 0.012 + 3 * 0.002) / 2)
+    assert kkt.scaled_violation == pytest.approx((0.1 + 0.012 + 3 * 0.002) / 2)
     assert not kkt.converged
 
 
 def test_two_groups_are_judged_in_units_of_their_margin():
     state = state_of([-4.1, -3.9, 6, 6.1], [0.5, 0.5, -0.5, -0.5], [1, 1, -1, -1], n_groups=2)
-    kkt = measure(state, 2, MARGIN, 0.04, 0.0)
-    assert (kkt.margin, kkt.bias, kkt.bound) == pytest.approx((5.025, 1.025, 0.2 / 5.025))
+    kkt = measure(state, 2, BY_MARGIN, 0.04, 0.0)
+    assert (kkt.margin, kkt.bias, kkt.scaled_violation) == pytest.approx(
+        (5.025, 1.025, 0.2 / 5.025)
+    )
     assert kkt.converged
     state[NEG_GRAD] *= -1
-    assert measure(state, 2, MARGIN, 0.04, 0.0).bound == np.inf
+    assert measure(state, 2, BY_MARGIN, 0.04, 0.0).scaled_violation == np.inf

@@ -41,6 +41,12 @@ def test_random_problems_pass_the_float64_check(first):
     assert endings.count("optimal") >= 15
 
 
+def test_heavy_rows_leave_a_linear_model_independent_of_its_origin():
+    assert (
+        random_problems.judge(random_problems.draw(seed=5, number=1024, largest=700)) == "optimal"
+    )
+
+
 def test_random_problems_pass_on_the_routes_of_large_ones():
     cases = [random_problems.draw(seed=1, number=number, largest=400) for number in range(40)]
     with heuristics.override(**random_problems.AS_IF_LARGE):

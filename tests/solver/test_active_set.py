@@ -43,6 +43,6 @@ def test_what_the_deadline_cuts_off_stays_in_the_error_bound(action, monkeypatch
         move(variables, 1)
         assert variables.state[ERROR].min() > 1
     else:
-        variables.recompute_gradient(np.arange(2500))
+        variables.recompute_gradient(np.arange(2500), float64=True)
         assert 0 < np.count_nonzero(variables.state[ERROR]) < 2500
     assert_gradient_is_within_its_bound(case, variables)

@@ -69,7 +69,8 @@ def test_an_early_end_is_feasible_and_says_why(limit, status):
         (Route.NEWTON, {"newton_after": 0.1}, {"newton_after": math.inf}),
         (Route.FLOAT32, {}, {"float32": False}),
         (Route.FLOAT64_CHECK, {"tol": 1e-5}, {"float32": False}),
-        (Route.WORKING_SETS, {"whole_set_up_to": 128, "largest_block": 128}, {}),
+        (Route.ROW_BOUNDS, {"row_bounds_from": 0}, {"row_bounds_from": math.inf}),
+        (Route.WORKING_SETS, {"whole_set_up_to": 128}, {}),
         (Route.SUBSAMPLE_START, {"subsample_start_from": 500}, {}),
     ],
 )

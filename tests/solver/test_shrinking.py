@@ -24,10 +24,3 @@ def test_a_subset_has_every_violator_and_no_variable_that_is_held_out():
     assert subset.measure().n_free == kkt.n_free
     assert (case.problem.upper > case.problem.lower)[subset.positions].all()
     assert shrinking.shrink(subset, kkt) is None  # nothing has moved since it was chosen
-
-
-def test_more_free_variables_than_a_block_holds_keep_company():
-    case = draw(1000, gamma=0.5, C=30)
-    variables, kkt = nearly_solved(case, largest_block=64)
-    assert len(shrinking.shrink(variables, kkt)) == int(1.35 * kkt.n_free) + 1
-    assert len(shrinking.shrink(*nearly_solved(case))) < 1.25 * kkt.n_free

@@ -32,9 +32,15 @@ from widemargin.compiled.state import (
 from widemargin.compiled.workspace import Workspace
 
 # How the work on one problem ended. The first two are also the values of the solver's statuses.
-UNFINISHED, FINISHED, TOO_COARSE = range(3)
+UNFINISHED, CONVERGED, TOO_COARSE = range(3)
 # SMO makes up for rounding errors by going on, but no further than this share of the tolerance.
 _FINEST_AIM = 0.3
+# SMO goes on to this share of a target, since the gradient is then updated with other rounding.
+WHOLE_SET_AIM = 0.9
+# The real rounding is under this share of its bound, so polishing may go that far.
+_REAL_ROUNDING = 1 / 16
+# Setting a problem up takes as long as this many steps.
+_SETUP_STEPS = 10
 # A problem that needs SMO to start over more often than this is left to the driver.
 _MAX_ROUNDS = 4
 # A call returns after this many steps times variables, some 20 ms, so that Ctrl-C is seen.
@@ -69,6 +75,20 @@ class Limits(NamedTuple):
     stops_if_coarse: bool  # whether to return when a first fold needs a finer precision
 
 
+class Results(NamedTuple):
+    """The arrays of a batch's `Solution`, of shape (folds, Cs, variables or problems)."""
+
+    coefficients: Array3D[np.float64]
+    kernel_sums: Array3D[np.float64]
+    errors: Array3D[np.float64]
+    bias: Array3D[np.float64]
+    highest_bias: Array3D[np.float64]
+    margin: Array3D[np.float64]
+    violation: Array3D[np.float64]
+    steps: Array3D[np.intp]
+    status: Array3D[np.intp]
+
+
 class ClassBlocks(NamedTuple):
     """Kernel values that the Gram blocks of class pairs are copied from, unless it is empty."""
 
@@ -87,13 +107,11 @@ def solve_paths(
     stored: ClassBlocks,
     workspace: Workspace,
     state_buffer: Array1D[np.float64],
-    per_variable: Array3D[np.float64],
-    per_problem: Array3D[np.float64],
+    results: Results,
 ) -> tuple[int, bool]:
     """Solve some paths from `first_path` on. Return the next, and whether it needs float64.
 
     A single problem's `buffer` is its Gram block. With several, it is only large enough for each.
-    The two tables receive the fields of a `Solution`, with a row for each fold and C.
     """
     n_problems, n_folds, n_Cs = (
         len(problems.starts) - 1,
@@ -121,12 +139,15 @@ def solve_paths(
             ending, kkt, steps = _solve(problems, block, state, workspace, limits, polish)
             if ending == TOO_COARSE and limits.stops_if_coarse and fold == 0:
                 return path, True
-            row = fold * n_Cs + c
-            _record_variables(state, problems.linear[start:end], per_variable, row, start)
-            summary = kkt.bias, kkt.highest_bias, kkt.margin, kkt.bound, steps, ending == FINISHED
-            _record_problem(summary, per_problem, row, k)
-            work += (steps + 10) * n
-            if ending != FINISHED:
+            _record_variables(state, problems.linear[start:end], results, fold, c, start)
+            results.bias[fold, c, k] = kkt.bias
+            results.highest_bias[fold, c, k] = kkt.highest_bias
+            results.margin[fold, c, k] = kkt.margin
+            results.violation[fold, c, k] = kkt.scaled_violation
+            results.steps[fold, c, k] = steps
+            results.status[fold, c, k] = CONVERGED if ending == CONVERGED else UNFINISHED
+            work += (steps + _SETUP_STEPS) * n
+            if ending != CONVERGED:
                 break
     return n_problems * n_folds, False
 
@@ -149,10 +170,9 @@ def _solve(
         rounding = kkt.worst_violation - kkt.violation
         tolerance = limits.tol * kkt.unit
         if kkt.converged:
-            # The bound on the rounding is far above the real error, so polishing may go below it.
-            target = max(limits.polished_tol * kkt.unit, rounding / 16)
+            target = max(limits.polished_tol * kkt.unit, _REAL_ROUNDING * rounding)
             if not polish or kkt.violation <= target:
-                return FINISHED, kkt, counted_steps
+                return CONVERGED, kkt, counted_steps
         else:
             target = min(limits.aim * tolerance, tolerance - rounding)
             if not target > _FINEST_AIM * tolerance:
@@ -160,7 +180,7 @@ def _solve(
         if steps_left <= 0 or n_rounds == _MAX_ROUNDS:
             return UNFINISHED, kkt, counted_steps
         interval = limits.momentum_interval
-        steps = smo(block, state, workspace, n_groups, 0.9 * target, steps_left, interval)
+        steps = smo(block, state, workspace, n_groups, WHOLE_SET_AIM * target, steps_left, interval)
         update_gradient(block, state, workspace, limits.error_bound)
         counted_steps += 0 if kkt.converged else steps
         steps_left -= steps
@@ -203,20 +223,15 @@ def _start(
 
 @inner
 def _record_variables(
-    state: np.ndarray, linear: np.ndarray, table: np.ndarray, row: int, start: int
+    state: np.ndarray, linear: np.ndarray, results: Results, fold: int, c: int, start: int
 ) -> None:
-    coefficients, kernel_sums = table[0, row, start:], table[1, row, start:]
-    errors = table[2, row, start:]
+    coefficients = results.coefficients[fold, c, start:]
+    kernel_sums = results.kernel_sums[fold, c, start:]
+    errors = results.errors[fold, c, start:]
     for i in range(len(linear)):
         coefficients[i] = state[COEF, i]
         kernel_sums[i] = -state[NEG_GRAD, i] - linear[i]
         errors[i] = state[ERROR, i]
-
-
-@inner
-def _record_problem(summary: tuple, table: np.ndarray, row: int, k: int) -> None:
-    table[0, row, k], table[1, row, k], table[2, row, k] = summary[:3]
-    table[3, row, k], table[4, row, k], table[5, row, k] = summary[3:]
 
 
 @inner

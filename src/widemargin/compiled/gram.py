@@ -9,7 +9,6 @@ import numpy as np
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.kernel_rows import (
-    ROWS_AT_ONCE,
     RowSource,
     pack_working_set,
     write_kernel_rows,
@@ -29,12 +28,10 @@ class GramBlock(NamedTuple):
     rows: Array1D[np.intp]  # each variable's row of the data
     source: RowSource  # computes the missing kernel rows
 
-
-@inner
-def is_full(block: GramBlock) -> bool:
-    """Tell whether the two kernel rows of another SMO step might not fit."""
-    n = len(block.rows)
-    return len(block.values) < min(n, block.slots[n] + 2 * ROWS_AT_ONCE)
+    @property
+    def n_computed(self) -> int:
+        """How many kernel rows it has. Compiled code reads the last slot itself."""
+        return int(self.slots[-1])
 
 
 @loop()
@@ -45,9 +42,36 @@ def pack(block: GramBlock) -> None:
         pack_working_set(block.source, block.rows)
 
 
+@loop(precisions=[np.float32])
+def write_rows(block: GramBlock, rows: Array1D[np.intp], first_slot: int, at_once: int) -> None:
+    """Write the kernel rows of some data `rows`, and leave their slots to the caller."""
+    for k in range(0, len(rows), at_once):
+        some = rows[k : k + at_once]
+        write_kernel_rows(block.source, some, len(block.rows), block.values, first_slot + k)
+
+
+@loop()
+def extend_block(
+    block: Array2D[np.float32],
+    kernel_rows: Array2D[np.float32],
+    variables: Array1D[np.intp],
+    n_old: int,
+) -> None:
+    """Extend the Gram block of the first `n_old` variables to all, from their `kernel_rows`."""
+    n, lanes = len(variables), lanes_of(block)
+    for i in range(n_old, n):
+        for j in range(n):
+            block[i, j] = kernel_rows[i, np.uintp(variables[j])]
+    for i in range(n):
+        for j in range(n_old, n if i < n_old else n_old):
+            block[i, np.uintp(j)] = block[np.uintp(j), i]
+        for j in range(n, -(-n // lanes) * lanes):
+            block[i, np.uintp(j)] = 0
+
+
 @inner
 def compute_rows(block: GramBlock, variables: np.ndarray) -> None:
-    """Compute the kernel rows of up to ROWS_AT_ONCE `variables`, and overwrite that list."""
+    """Compute the kernel rows of some `variables`, and overwrite that list."""
     keep_loops_as_written()
     n = len(block.rows)
     for k in range(len(variables)):
@@ -81,7 +105,7 @@ def update_gradient(
         if slots[i] < 0:
             workspace.wanted[n_wanted] = i
             n_wanted += 1
-        if n_wanted == ROWS_AT_ONCE or (n_wanted and k == n_moved - 1):
+        if n_wanted == len(workspace.wanted) or (n_wanted and k == n_moved - 1):
             compute_rows(block, workspace.wanted[:n_wanted])
             n_wanted = 0
 

@@ -18,16 +18,16 @@ from widemargin.compiled.state import COEF, ERROR, FAR, GROUP, LOWER, NEG_GRAD, 
 from widemargin.compiled.vectors import call, lanewise
 
 # As a problem's unit, this says that the decision function is divided by its margin, as in ν-SVC.
-MARGIN = 0.0
+BY_MARGIN = 0.0
 
 
 class KKT(NamedTuple):
     """How near a state is to the optimum. Pairs have an item for each group, or the same twice."""
 
-    converged: bool  # the stopping rule: `bound` is at most tol
+    converged: bool  # the stopping rule: `scaled_violation` is at most tol
     violation: float  # m − M
     worst_violation: float  # m − M at the worst that the gradient's errors allow
-    bound: float  # `worst_violation` in the unit of the user's decision function
+    scaled_violation: float  # `worst_violation` in the unit of the decision function
     unit: float  # that unit or, while a margin is hidden by the violation, the violation
     up_max: tuple[float, float]  # m
     low_min: tuple[float, float]  # M
@@ -70,21 +70,25 @@ def _scan(state: Array2D[np.float64], group: int, float64_error: float) -> tuple
         member = state[GROUP, i] == group
         can_rise = member & (state[COEF, i] < state[UPPER, i])
         can_fall = member & (state[COEF, i] > state[LOWER, i])
-        up = _larger(up, neg_grad if can_rise else -FAR)
-        low = _larger(low, -neg_grad if can_fall else -FAR)
-        worst_up = _larger(worst_up, error + neg_grad if can_rise else -FAR)
-        worst_low = _larger(worst_low, error - neg_grad if can_fall else -FAR)
-        n_free += 1.0 if can_rise & can_fall else 0.0
-        free_sum += neg_grad if can_rise & can_fall else 0.0
+        # These masks are added, since LLVM would not vectorise a branch around the maxima.
+        in_up = 0.0 if can_rise else -FAR
+        in_low = 0.0 if can_fall else -FAR
+        up = _larger(up, in_up + neg_grad)
+        low = _larger(low, in_low - neg_grad)
+        worst_up = _larger(worst_up, in_up + neg_grad + error)
+        worst_low = _larger(worst_low, in_low - neg_grad + error)
+        is_free = np.float64(can_rise & can_fall)
+        n_free += is_free
+        free_sum += is_free * neg_grad
     return up, -low, worst_up, -worst_low, n_free, free_sum
 
 
 @inner
 def _middle(up_max: float, low_min: float) -> float:
     """Return the point halfway between m and M, or the one of them whose set is not empty."""
-    if up_max == -FAR:
-        return low_min if low_min < FAR else 0.0
-    return (up_max + low_min) / 2 if low_min < FAR else up_max
+    if up_max < -FAR / 2:
+        return low_min if low_min < FAR / 2 else 0.0
+    return (up_max + low_min) / 2 if low_min < FAR / 2 else up_max
 
 
 @loop(nogil=False)
@@ -103,11 +107,11 @@ def measure(
 
     bias_0 = _middle(worst_up_0, worst_low_0)
     bias_1 = _middle(worst_up_1, worst_low_1)
-    by_margin = unit == MARGIN
+    by_margin = unit == BY_MARGIN
     if by_margin:
         unit = (bias_1 - bias_0) / 2
-    bound = worst_violation / unit if unit > 0 else math.inf
-    converged = bound <= tol
+    scaled_violation = worst_violation / unit if unit > 0 else math.inf
+    converged = scaled_violation <= tol
 
     # LIBSVM's bias is the mean over the free variables. Two final biases stay in the middle of
     # their ranges instead, since otherwise their errors could add up to twice the tolerance.
@@ -118,7 +122,7 @@ def measure(
         converged,
         violation,
         worst_violation,
-        bound,
+        scaled_violation,
         max(unit, violation) if by_margin else unit,
         (up_0, up_1),
         (low_0, low_1),

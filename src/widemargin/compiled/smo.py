@@ -17,10 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.gram import GramBlock, compute_rows, is_full
+from widemargin.compiled.gram import GramBlock, compute_rows
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import Array2D, inline, inner, loop
-from widemargin.compiled.kernel_rows import ROWS_AT_ONCE
 from widemargin.compiled.momentum import momentum_step
 from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, ROUNDING, UPPER
 from widemargin.compiled.vectors import (
@@ -77,8 +76,6 @@ def smo(
             group = n_groups - 1 - group
             continue
         n_optimal_groups = 0
-        if is_full(block):
-            break
         # A momentum step leaves violations behind, so none is taken just before the end.
         if momentum_due <= steps <= max_steps - interval:
             interval = max(momentum_step(block, state, workspace, interval), momentum_interval)
@@ -184,7 +181,7 @@ def _fetch_row(block: GramBlock, workspace: Workspace, i: int, group: int, bias:
         best = maximum(score, best)
     wanted[0] = i
     count = 1
-    while count < ROWS_AT_ONCE and largest(best) > 0:
+    while count < len(wanted) and largest(best) > 0:
         wanted[count] = index_of_largest(best, start)
         table[UNCACHED, wanted[count]] = EXCLUDED
         best = where_greater(splat(table, largest(best)), best, best, excluded)

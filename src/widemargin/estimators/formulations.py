@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.solver import MARGIN, Problem
+from widemargin.solver import BY_MARGIN, Problem
 
 
 def c_svc(rows: np.ndarray, signs: np.ndarray) -> Problem:
@@ -19,7 +19,7 @@ def c_svc(rows: np.ndarray, signs: np.ndarray) -> Problem:
 def nu_svc(rows: np.ndarray, signs: np.ndarray, nu: float) -> Problem:
     """p = 0;  b in [0, 1] or [−1, 0];  each class sums to ±νn/2;  rescaled to a margin of 1."""
     bounds = np.minimum(signs, 0), np.maximum(signs, 0)
-    return Problem(rows, np.zeros(len(rows)), *bounds, n_groups=2, fill=nu, unit=MARGIN)
+    return Problem(rows, np.zeros(len(rows)), *bounds, n_groups=2, fill=nu, unit=BY_MARGIN)
 
 
 def one_class(rows: np.ndarray, nu: float, n: float) -> Problem:

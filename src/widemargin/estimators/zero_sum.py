@@ -24,7 +24,8 @@ def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> 
     """Adjust the coefficients of `outputs` in place. `weights` has one item for each data row."""
     if engine.origin is None:
         return
-    for output in np.flatnonzero(engine.magnitude * outputs.caps >= HARMLESS).tolist():
+    largest_terms = engine.magnitude * weights.max() * outputs.caps
+    for output in np.flatnonzero(largest_terms >= HARMLESS).tolist():
         span = outputs.span(output)
         rows = outputs.rows[span]
         _restore(engine, rows, outputs.coefficients[span], outputs.caps[output] * weights[rows])

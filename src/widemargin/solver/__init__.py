@@ -9,11 +9,19 @@ from widemargin.solver.gram import problems_at_once
 from widemargin.solver.hard_margin import solve_hard_margin
 from widemargin.solver.pair_plan import PairPlan
 from widemargin.solver.precision import needs_float64
-from widemargin.solver.problem import CUT_SHORT, MARGIN, Problem, Route, Settings, Solution, Status
+from widemargin.solver.problem import (
+    BY_MARGIN,
+    CUT_SHORT,
+    Problem,
+    Route,
+    Settings,
+    Solution,
+    Status,
+)
 
 __all__ = [
+    "BY_MARGIN",
     "CUT_SHORT",
-    "MARGIN",
     "Batch",
     "PairPlan",
     "Problem",

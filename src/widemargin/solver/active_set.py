@@ -21,7 +21,9 @@ from widemargin.compiled.state import (
 )
 from widemargin.solver import cost_model
 from widemargin.solver.budget import Budget
+from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.problem import Problem, Solution, Status
+from widemargin.solver.twins import distinct_rows
 
 # A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
 _SHORTEST_PIECE = 2048
@@ -43,7 +45,9 @@ class ActiveSet:
     positions : ndarray of shape (n_variables,)
         Where a subset's variables are in the active set that it came from.
     has_moved : bool
-        False where shrinking would only repeat itself: in a new subset, or after an idle one.
+        False where shrinking has nothing to go by: at zero, in a new subset, or after an idle one.
+    cache : KernelCache or None
+        Only the whole problem may have one.
     """
 
     def __init__(
@@ -55,7 +59,8 @@ class ActiveSet:
         self.state = state
         self.rows = rows
         self.positions = rows[:0]
-        self.has_moved = True
+        self.has_moved = False
+        self.cache: KernelCache | None = None
         self.last_working_set = rows[:0]
         self.kernel_is_narrow = True  # until a neighbourhood turns out to be too small for it
 
@@ -73,6 +78,11 @@ class ActiveSet:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def usable_cache(self) -> KernelCache | None:
+        """The kernel cache, while the solve is in its precision."""
+        return None if self.budget.float64 else self.cache
 
     def measure(self) -> KKT:
         """Return how near these variables are to their optimum."""
@@ -105,7 +115,6 @@ class ActiveSet:
         state = self.state.take(positions, axis=1)
         subset = ActiveSet(self.problem, self.budget, state, self.rows[positions])
         subset.positions = positions
-        subset.has_moved = False
         return subset
 
     def merge(self, subset: ActiveSet, pending: np.ndarray | None = None) -> None:
@@ -135,10 +144,8 @@ class ActiveSet:
     @cached_property
     def _product(self) -> tuple[Callable[..., np.ndarray], np.ndarray | slice]:
         """The engine's product over the distinct rows, and which of those each variable has."""
-        if not self.problem.twins:
-            return self.engine.restrict(self.rows), slice(None)
-        is_new = np.diff(self.rows, prepend=-1) != 0
-        return self.engine.restrict(self.rows[is_new]), np.cumsum(is_new) - 1
+        rows, row_of_variable = distinct_rows(self.rows)
+        return self.engine.restrict(rows), row_of_variable
 
     def update_gradient(self, centres: np.ndarray, changes: np.ndarray) -> None:
         """Bring the gradient up to date with `changes` to the coefficients of some data rows."""
@@ -156,24 +163,40 @@ class ActiveSet:
             self.state[NEG_GRAD] -= self.kernel_sums(centres[piece], changes[piece], budget.float64)
             self.add_error(self.engine.error_bound(budget.float64), centres[piece], changes[piece])
 
+    def apply_changes(self, changes: np.ndarray) -> None:
+        """`update_gradient` for these variables' own changes, through the cache if they fit it."""
+        if cache := self.usable_cache:
+            missing = ((changes != 0) & ~cache.has()).nonzero()[0]
+            if cache.fits(2 * len(missing)):
+                if len(missing):
+                    cache.prepare()
+                    self.budget.effort += cache.add(missing)
+                return cache.update_gradient(self.state, changes[cache.variables])
+            self.cache = None
+        self.update_gradient(self.rows, changes)
+
     def add_error(self, error_bound: float, centres: np.ndarray, changes: np.ndarray) -> None:
         """Count the rounding of an update, given its bound for each unit of change."""
         scales = self.engine.row_scales
         scaled = changes if scales is None else changes * scales[centres]
         self.state[ERROR] += error_bound * np.abs(scaled).sum()
 
-    def recompute_gradient(self, positions: np.ndarray) -> None:
-        """Compute part of the whole problem's gradient afresh in float64, while time lasts."""
+    def recompute_gradient(self, positions: np.ndarray, float64: bool) -> None:
+        """Compute part of the whole problem's gradient afresh, while time lasts."""
         support = self.state[COEF].nonzero()[0]
         centres, coefficients = self.rows[support], self.state[COEF][support]
-        cost = self.engine.cost(len(positions), len(support), True)
+        cost = self.engine.cost(len(positions), len(support), float64)
         self.budget.effort += cost
         for piece in _pieces(positions, cost):
             if self.budget.settings.watch.expired():
                 return
-            sums = self.subset(piece).kernel_sums(centres, coefficients, True)
-            self.state[NEG_GRAD][piece] = -sums - self.problem.linear[piece]
-            self.state[ERROR][piece] = 0
+            rows, row_of_variable = distinct_rows(self.rows[piece])
+            if float64:
+                sums, errors = self.engine.matvec(rows, centres, coefficients), np.zeros(len(rows))
+            else:
+                sums, errors = self.engine.bounded_matvec(rows, centres, coefficients)
+            self.state[NEG_GRAD][piece] = -sums[row_of_variable] - self.problem.linear[piece]
+            self.state[ERROR][piece] = errors[row_of_variable] / self.state[ROW_SCALE][piece]
 
     def solution(self, kkt: KKT, steps: int, status: Status) -> Solution:
         """Return the whole problem's variables as a solution."""
@@ -185,7 +208,7 @@ class ActiveSet:
             bias=kkt.bias,
             highest_bias=kkt.highest_bias,
             margin=kkt.margin,
-            violation=kkt.bound,
+            violation=kkt.scaled_violation,
             steps=steps,
             status=status,
             effort=self.budget.effort,

@@ -13,6 +13,8 @@ from widemargin.engines import Engine
 
 # The Python around one round of SMO takes this long.
 ROUND = 40e3
+# The Python of shrinking an active set and merging it back takes this long.
+SHRINKING = 4 * ROUND
 # Compiled code cannot see Ctrl-C or the deadline, so no call of it is given more than this to do.
 LONGEST_CALL = 1e8
 # Copying a stored kernel value into a Gram block takes this long.

@@ -13,6 +13,7 @@ from widemargin.engines import Engine
 from widemargin.solver import shrinking
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
+from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.newton import Newton
 from widemargin.solver.polish import polish
 from widemargin.solver.problem import Problem, Settings, Solution, Status
@@ -27,13 +28,16 @@ def solve(
     settings: Settings,
     guess: np.ndarray | None = None,
     warm: Solution | None = None,
+    cache: KernelCache | None = None,
 ) -> Solution:
     """Solve `problem`, from near the coefficients `guess` or from a `warm` solution.
 
-    A warm solution has the same rows and kernel, but may have had other bounds.
+    A warm solution has the same rows and kernel, but may have had other bounds. So may the
+    problems that filled a given `cache`.
     """
     budget = Budget(engine, problem, settings)
     variables = ActiveSet.at_zero(problem, budget)
+    variables.cache = cache or KernelCache.for_problem(engine, problem, settings)
     descent = Descent(budget)
     stopping = Stopping(variables)
 

@@ -15,30 +15,34 @@ from widemargin.runtime import scratch
 from widemargin.solver.problem import Settings
 
 
-def largest_block(settings: Settings, float64: bool = True) -> int:
-    """Return the side of a Gram block that takes half the cache. Newton steps get the rest."""
+def largest_block(settings: Settings) -> int:
+    """Return the most variables of a Gram block, which may take half of the cache in float64."""
     heuristics = settings.heuristics
-    fitting = int((settings.cache_bytes / 2 / (8 if float64 else 4)) ** 0.5)
-    return max(min(fitting, heuristics.largest_block), heuristics.smallest_working_set)
+    fitting = max(int((settings.cache_bytes / 16) ** 0.5), heuristics.smallest_working_set)
+    return min(fitting, heuristics.whole_set_up_to)
 
 
 def problems_at_once(engine: Engine, n_variables: int, settings: Settings) -> int:
-    """Return how many problems of this size may be solved side by side within the cache."""
-    each = 8 * min(n_variables, largest_block(settings)) ** 2
+    """Return how many problems of this size may be solved side by side within the cache.
+
+    A large one may take half of it for a kernel cache or a Newton step.
+    """
+    each = min(8 * n_variables**2, settings.cache_bytes / 2)
+    each = max(each, 8 * min(n_variables, largest_block(settings)) ** 2)
     return max(int(settings.cache_bytes / each), 1) if engine.thread_safe else 1
 
 
 def complete_block(engine: Engine, rows: np.ndarray, float64: bool) -> GramBlock:
     """Return K[rows, rows], computed now and on all threads."""
-    values = _values(len(rows), len(rows), float64)
+    values = _values(len(rows), float64)
     values[:, len(rows) :] = 0
     engine.submatrix(rows, rows, values)
     diagonal = values.diagonal().astype(np.float64)
     return GramBlock(values, np.arange(len(rows) + 1), diagonal, rows, no_source(values.dtype))
 
 
-def lazy_block(engine: Engine, rows: np.ndarray, float64: bool, capacity: int) -> GramBlock:
-    """Return K[rows, rows] with room for `capacity` kernel rows, which SMO computes as it goes.
+def lazy_block(engine: Engine, rows: np.ndarray, float64: bool) -> GramBlock:
+    """Return K[rows, rows] with no kernel rows yet, for SMO to compute as it goes.
 
     If the engine cannot do that, the block is complete.
     """
@@ -47,13 +51,13 @@ def lazy_block(engine: Engine, rows: np.ndarray, float64: bool, capacity: int) -
     slots = np.full(len(rows) + 1, -1)
     slots[-1] = 0
     source = engine.row_source(rows, len(rows), float64)
-    values = _values(capacity, len(rows), float64)
+    values = _values(len(rows), float64)
     return GramBlock(values, slots, engine.diagonal(rows), rows, source)
 
 
 def block_buffer(engine: Engine, rows: np.ndarray | None, size: int, float64: bool) -> GramBlock:
-    """Return room for the lazy block of any `size` of the `rows` or, without them, for a copy."""
-    values = _values(size, size, float64)
+    """Return a buffer for the lazy block of any `size` of the `rows`, or else for a copy."""
+    values = _values(size, float64)
     if rows is None:
         values[:] = 0
     source = no_source(values.dtype) if rows is None else engine.row_source(rows, size, float64)
@@ -74,6 +78,6 @@ def workspace_for(block: GramBlock) -> Workspace:
     )
 
 
-def _values(n_kernel_rows: int, size: int, float64: bool) -> np.ndarray:
-    shape = n_kernel_rows, staggered(size)
+def _values(size: int, float64: bool) -> np.ndarray:
+    shape = size, staggered(size)
     return scratch("gram block", shape, np.float64 if float64 else np.float32)

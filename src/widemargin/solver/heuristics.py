@@ -1,6 +1,7 @@
-"""Every threshold that chooses a route through the solver. None of them changes the optimum.
+"""The thresholds that choose among the solver's routes. None of them changes the optimum.
 
-`benchmarks/ablate.py` switches each route off and measures what it gains.
+`benchmarks/ablate.py` switches each route off and measures what it gains. Constants that only tune
+one route stand beside its code.
 """
 
 from __future__ import annotations
@@ -37,6 +38,9 @@ class Heuristics:
 
     # From this size, float32 saves more than a check of its result in float64 costs.
     float64_check_from: float = 400
+    # If this share of the variables in doubt lies off the margin, the check first sums those again
+    # in float32, with a bound for each row.
+    row_bounds_from: float = 1 / 3
     # float32 is used at all only if this is true.
     float32: bool = True
 
@@ -58,17 +62,13 @@ class Heuristics:
 
     # ---- Working sets
 
-    # An active set up to this size is one working set. Beyond it, SMO's passes over the variables
-    # cost more than choosing among them.
+    # An active set up to this size is one working set, and no working set is larger. Beyond it,
+    # SMO's passes over the variables cost more than choosing among them.
     whole_set_up_to: int = 2048
-    # A larger one is also one working set if it has at most this many variables for each free one.
-    whole_set_per_free: float = 1.5
-    # No Gram block has more rows than this, since reading one from memory would then be as slow as
-    # computing it.
-    largest_block: int = 4096
-    # Where kernel values are costly, an active set up to this size is one working set whose kernel
-    # rows are cached, as in LIBSVM.
-    kernel_cache_up_to: int = 12_000
+    # Kernel rows are cached if a value takes this many nanoseconds, a few times as long as a read.
+    kernel_cache_from: float = 1.0
+    # They are not cached beyond this size, where too few would fit and SMO's passes grow long.
+    kernel_cache_up_to: int = 16_000
     # A working set has at least this size, which hides the Python around it.
     smallest_working_set: int = 1024
     # It has this many variables for each free one: those hold each other back, so they move best
@@ -92,9 +92,6 @@ class Heuristics:
     shrink_below: float = 0.7
     # It keeps at least this share. With fewer, each variable that came back would need them all.
     shrink_at_most_to: float = 0.3
-    # With more free variables than one block holds, it keeps this many variables for each of them,
-    # since each one that came back would unsettle them all.
-    kept_per_free: float = 1.35
     # A Newton step is taken once SMO has spent this many times its cost.
     newton_after: float = 3.0
 

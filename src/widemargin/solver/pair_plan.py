@@ -9,7 +9,6 @@ both.
 
 from __future__ import annotations
 
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -27,6 +26,8 @@ _STRIP = 512
 _TASK = 5e6
 # A short fit is cut into this many tasks, each of at least that share of `_TASK`.
 _FEWEST_TASKS = 8
+# With fewer pairs, a class is in too few of them for its stored block to save anything.
+_FEWEST_SHARING = 4
 # The columns of `ClassBlocks.places`.
 _SIZE, _START, _WIDTH, _TOP, _LEFT = range(5)
 
@@ -86,7 +87,9 @@ class PairPlan:
         engine = self.engine
         lazy = sizes.max() <= engine.max_lazy_rows
         saved = cost_model.saved_by_class_blocks(engine, sizes, self.float64)
-        pays = len(pairs) > 3 and saved > settings.heuristics.class_blocks_from * len(self.members)
+        pays = len(
+            pairs
+        ) >= _FEWEST_SHARING and saved > settings.heuristics.class_blocks_from * len(self.members)
         if pays or not lazy:
             labels = self._label_strips(pairs, int(sizes.max()), settings.cache_bytes)
             if labels is not None:
@@ -113,23 +116,12 @@ class PairPlan:
         self.at_once = min(self.at_once, int((cache_bytes - within_bytes) / task_bytes))
         return (sizes.cumsum() // height)[pairs[:, 0]]
 
-    @cached_property
-    def diagonal(self) -> np.ndarray:
-        """The kernel's diagonal for each data row that is in a class."""
-        diagonal = np.zeros(self.engine.n_rows)
-        diagonal[self._rows] = self.engine.diagonal(self._rows)
-        return diagonal
-
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        return np.concatenate(self.members)
-
     def gram_blocks(
         self, pairs: np.ndarray, longest: int, float64: bool
     ) -> tuple[GramBlock, ClassBlocks]:
         """Return the buffer for a task's Gram blocks, and what they may be copied from."""
         if not self.stores_blocks:
-            buffer = gram.block_buffer(self.engine, self._rows, longest, float64)
+            buffer = gram.block_buffer(self.engine, self.engine.all_rows, longest, float64)
             return buffer, NO_CLASS_BLOCKS[float64]
         within, places = self._within_blocks(float64)
         places = places.copy()

@@ -26,7 +26,7 @@ def polish(variables: ActiveSet, kkt: KKT, minimise: Minimise, newton: Newton) -
     """Try to lower the violation further. If it rises instead, put the variables back."""
     budget = variables.budget
     cheap = budget.float64 and newton.cost(variables, kkt.n_free) < _NEWTON_SHARE * budget.effort
-    if not (cheap or budget.settings.polish) or kkt.bound < 10 * POLISHED_TOL:
+    if not (cheap or budget.settings.polish) or kkt.scaled_violation < 10 * POLISHED_TOL:
         return kkt
     budget.routes.add(Route.POLISH)
     before = variables.state.copy()
@@ -36,7 +36,7 @@ def polish(variables: ActiveSet, kkt: KKT, minimise: Minimise, newton: Newton) -
     else:
         newton.step(variables)
     polished = variables.measure()
-    if polished.bound <= kkt.bound:
+    if polished.scaled_violation <= kkt.scaled_violation:
         return polished
     variables.state = before
     return kkt

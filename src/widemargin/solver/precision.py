@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.engines import Engine
-from widemargin.solver.problem import Problem, Settings
+from widemargin.solver.problem import BY_MARGIN, Problem, Settings
 
 # A result that will be checked may use float32 while one coefficient's rounding is under this share
 # of the gradient's spread, since SMO then still finds its way.
@@ -50,7 +50,7 @@ def needs_float64(
     error_bound = engine.error_bound(False) * row_scale**2
     bound = (problem.upper.sum() - problem.lower.sum()) / len(problem.rows)
     size = pair_size or len(problem.rows)
-    tolerance = settings.tol * (problem.unit or 1.0)
+    tolerance = settings.tol * (1.0 if problem.unit == BY_MARGIN else problem.unit)
 
     if not is_worth_checking(size, settings):
         if not size * error_bound * min(bound, 1) < _TOTAL_SHARE_OF_TOL * tolerance:

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.kkt import MARGIN
+from widemargin.compiled.kkt import BY_MARGIN
 from widemargin.runtime import Watch
 from widemargin.solver import heuristics
 from widemargin.solver.heuristics import Heuristics
 
-__all__ = ["CUT_SHORT", "MARGIN", "Problem", "Route", "Settings", "Solution", "Status"]
+__all__ = ["BY_MARGIN", "CUT_SHORT", "Problem", "Route", "Settings", "Solution", "Status"]
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Problem:
     # The sums are as large as this share of the bounds; two groups' sums are opposite.
     fill: float = 0.0
     twins: bool = False  # whether two neighbouring variables may share a row, as in regression
-    unit: float = 1.0  # `tol` is meant in this unit of the gradient, or in that of the MARGIN
+    unit: float = 1.0  # `tol` is meant in this unit of the gradient, or BY_MARGIN
 
     def scaled(self, factors: np.ndarray | float) -> Problem:
         """Return the problem with its bounds, and so its sums, multiplied by `factors`."""
@@ -102,8 +102,13 @@ class Route(StrEnum):
     SHRINKING = "shrinking"
     NEWTON = "Newton steps"
     FLOAT32 = "float32"
+    ROW_BOUNDS = "row bounds"
     FLOAT64_CHECK = "float64 check"
     POLISH = "polish"
+
+
+_PER_VARIABLE = "coefficients", "kernel_sums", "errors"
+_PER_PROBLEM = "bias", "highest_bias", "margin", "violation", "steps", "status"
 
 
 @dataclass
@@ -122,7 +127,7 @@ class Solution:
     # These are numbers for each problem.
     bias: Any
     highest_bias: Any  # the highest that is as good, which puts every free variable inside
-    margin: Any  # 1, unless the problem's unit is MARGIN
+    margin: Any  # 1, unless the problem's unit is BY_MARGIN
     violation: Any  # an upper bound on the float64 violation, in the problem's unit
     steps: Any
     status: Any
@@ -130,6 +135,31 @@ class Solution:
     effort: float = 0.0
     routes: frozenset[Route] = frozenset()
     starts: Any = None  # where each of a batch's problems starts, and the last one ends
+
+    @classmethod
+    def unfinished(cls, rows: np.ndarray, starts: np.ndarray, n_folds: int, n_Cs: int) -> Solution:
+        """Return a batch's solution before any work, with every coefficient at 0."""
+        coefficients, kernel_sums, errors = np.zeros((3, n_folds, n_Cs, len(rows)))
+        shape = n_folds, n_Cs, len(starts) - 1
+        bias, highest_bias, violation = np.zeros((3, *shape))
+        steps, status = np.zeros((2, *shape), np.intp)
+        numbers = bias, highest_bias, np.ones(shape), violation, steps, status
+        return cls(rows, coefficients, kernel_sums, errors, *numbers, starts=starts)
+
+    def get(self, fold: int, c: int, k: int) -> Solution:
+        """Return the solution of a batch's problem k, for one fold and C."""
+        span = slice(*self.starts[k : k + 2])
+        fields = {name: getattr(self, name)[fold, c, span] for name in _PER_VARIABLE}
+        fields |= {name: getattr(self, name).item(fold, c, k) for name in _PER_PROBLEM}
+        fields["status"] = Status(fields["status"])
+        return Solution(self.rows[span], **fields)
+
+    def put(self, fold: int, c: int, k: int, solved: Solution) -> None:
+        """Store the solution of a batch's problem k, for one fold and C."""
+        for name in _PER_VARIABLE:
+            getattr(self, name)[fold, c, slice(*self.starts[k : k + 2])] = getattr(solved, name)
+        for name in _PER_PROBLEM:
+            getattr(self, name)[fold, c, k] = getattr(solved, name)
 
     def decision_values(self) -> np.ndarray:
         """Return the decision function of a batch at each variable's row."""

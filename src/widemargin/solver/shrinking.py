@@ -26,14 +26,12 @@ _PATIENCE = 3.0
 def shrink(active: ActiveSet, kkt: KKT) -> ActiveSet | None:
     """Return the variables that may still move, if they are few enough to be solved alone."""
     heuristics = active.budget.heuristics
-    at_zero = kkt.float64_error == 0
-    if len(active) < heuristics.shrinking_from or at_zero or not active.has_moved:
+    # With a kernel cache, a subset would only compute its kernel values again.
+    if len(active) < heuristics.shrinking_from or not active.has_moved or active.usable_cache:
         return None
     clearances = active.clearances(kkt)
     clearances /= active.mobilities
     n_kept = int(heuristics.shrink_at_most_to * len(active))
-    if kkt.n_free > heuristics.largest_block:
-        n_kept = min(max(n_kept, int(heuristics.kept_per_free * kkt.n_free)), len(active) - 1)
     reach = _REACH * kkt.violation
     if np.count_nonzero(clearances <= reach) < n_kept:
         # A held-out variable has a clearance of about FAR, and is never kept.
@@ -48,5 +46,5 @@ def shrink(active: ActiveSet, kkt: KKT) -> ActiveSet | None:
 def goal(active: ActiveSet, subset: ActiveSet, kkt: KKT, target: float) -> Goal:
     """Return how far a subset is worth solving before it is merged back."""
     budget = active.budget
-    merging = budget.cost(len(active) - len(subset), kkt.n_free) + 4 * cost_model.ROUND
+    merging = budget.cost(len(active) - len(subset), kkt.n_free) + cost_model.SHRINKING
     return Goal(target, _STALE_AT * kkt.violation, budget.effort + _PATIENCE * merging)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from widemargin.compiled.batch import WHOLE_SET_AIM
 from widemargin.compiled.gram import GramBlock, pack, update_gradient
-from widemargin.compiled.kernel_rows import ROWS_AT_ONCE
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.smo import smo
 from widemargin.compiled.state import COEF
@@ -11,6 +11,7 @@ from widemargin.compiled.workspace import Workspace
 from widemargin.solver import cost_model, gram, working_set
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
+from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.problem import Route
 
 # A round ends after this many steps for each variable, so that the driver can shrink or choose
@@ -18,18 +19,15 @@ from widemargin.solver.problem import Route
 _STEPS_PER_VARIABLE = 4
 # A round may always take this many steps, which hides the Python around it.
 _FEWEST_STEPS = 1000
-# SMO goes on to this share of the target, since the gradient is then updated with other rounding.
-_WHOLE_SET_AIM = 0.9
 # A working set goes on to this share of the target, since the next one will undo some of that.
 _WORKING_SET_AIM = 0.5
+# A kernel cache grows by this many rows at a time, which keeps its tiles efficient, or by this
+# share of itself. With more, it would hold many rows that never become support vectors.
+_CACHE_GROWTH, _CACHE_GROWTH_SHARE = 64, 0.15
+# It grows again once SMO has cut the violation to this share.
+_CACHE_TURN = 0.5
 # Once one variable in this many is free, a Newton step would spare the kernel values too.
 _CRAWLING = 3
-
-
-def largest_cached(budget: Budget) -> int:
-    """Return the largest active set whose kernel rows are worth keeping, as LIBSVM does."""
-    costly = budget.engine.has_rare_features
-    return min(budget.engine.max_lazy_rows, budget.heuristics.kernel_cache_up_to) if costly else 0
 
 
 class SmoRounds:
@@ -37,57 +35,67 @@ class SmoRounds:
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.kept: tuple[ActiveSet, bool, GramBlock] | None = None
-        self.largest_cached = largest_cached(budget)
+        self.kept_block: GramBlock | None = None
+        self.kept_for: tuple[ActiveSet, bool] | None = None  # its active set, and if it is float64
 
     def round(self, active: ActiveSet, kkt: KKT, target: float, max_effort: float) -> int:
         """Take SMO steps towards `target`, update the gradient, and return how many were taken."""
         budget = self.budget
-        before = budget.effort - budget.smo_effort
-        if route := self._whole_set_route(active, kkt):
-            budget.routes.add(route)
+        effort_before, smo_effort_before = budget.effort, budget.smo_effort
+        cache = active.usable_cache
+        if cache and (steps := self._on_cache(active, cache, kkt, target, max_effort)):
+            budget.routes.add(Route.KERNEL_CACHE)
+        elif len(active) <= gram.largest_block(budget.settings):
+            budget.routes.add(Route.WHOLE_SET)
             steps = self._on_whole_set(active, target, max_effort)
         else:
-            steps = 0
-        if not route or (steps == 0 and route is not self._whole_set_route(active, kkt)):
             steps = self._on_working_set(active, kkt, target, max_effort)
         if len(active) < _CRAWLING * kkt.n_free:
-            budget.smo_effort = budget.effort - before
+            # All of this round counts towards a Newton step, and not only its SMO steps.
+            budget.smo_effort = smo_effort_before + budget.effort - effort_before
         return steps
 
-    def _whole_set_route(self, active: ActiveSet, kkt: KKT) -> Route | None:
-        """Return the reason to make all of `active` one working set, if there is one."""
-        budget, heuristics = self.budget, self.budget.heuristics
-        worthwhile = max(heuristics.whole_set_up_to, heuristics.whole_set_per_free * kkt.n_free)
-        if len(active) <= min(worthwhile, gram.largest_block(budget.settings, budget.float64)):
-            return Route.WHOLE_SET
-        if len(active) <= self.largest_cached and not budget.float64:
-            return Route.KERNEL_CACHE
-        return None
+    def _on_cache(
+        self, active: ActiveSet, cache: KernelCache, kkt: KKT, target: float, max_effort: float
+    ) -> int:
+        """Take turns to cache the worst violators' kernel rows, and to run SMO on all cached."""
+        budget = self.budget
+        first_step = budget.steps
+        cache.prepare()
+        while kkt.violation > target and budget.smo_effort <= max_effort:
+            count = max(_CACHE_GROWTH, _CACHE_GROWTH_SHARE * len(cache.variables))
+            wanted = working_set.uncached_violators(active, kkt, cache.has(), int(count))
+            if not cache.fits(len(wanted)):
+                active.cache = None
+                break
+            budget.effort += cache.add(wanted)
+            chosen = active.subset(cache.variables)
+            turn_target = max(_WORKING_SET_AIM * target, _CACHE_TURN * kkt.violation)
+            steps, workspace = self._run(cache.gram_block(), chosen, turn_target, max_effort)
+            active.state[COEF][cache.variables] = chosen.state[COEF]
+            cache.update_gradient(active.state, workspace.changes)
+            kkt = active.measure()
+            if steps == 0 or budget.limit_reached():
+                break
+        return budget.steps - first_step
 
     def _on_whole_set(self, active: ActiveSet, target: float, max_effort: float) -> int:
         budget, float64 = self.budget, self.budget.float64
-        if self.kept is None or self.kept[:2] != (active, float64):
-            capacity = min(len(active), 2 * gram.largest_block(budget.settings) ** 2 // len(active))
-            self.kept = (
-                active,
-                float64,
-                gram.lazy_block(budget.engine, active.rows, float64, capacity),
-            )
-            budget.effort += budget.cost(len(active), int(self.kept[2].slots[-1]))
-        block = self.kept[2]
-        steps, workspace = self._run(block, active, _WHOLE_SET_AIM * target, max_effort)
+        if self.kept_block is None or self.kept_for != (active, float64):
+            self.kept_block = gram.lazy_block(budget.engine, active.rows, float64)
+            self.kept_for = active, float64
+            budget.effort += budget.cost(len(active), self.kept_block.n_computed)
+        block = self.kept_block
+        steps, workspace = self._run(block, active, WHOLE_SET_AIM * target, max_effort)
         update_gradient(block, active.state, workspace, budget.engine.error_bound(float64))
         active.has_moved = True
-        if len(block.values) < min(len(active), block.slots[-1] + 2 * ROWS_AT_ONCE):
-            self.largest_cached = 0  # the cache is full, so working sets take over
         return steps
 
     def _on_working_set(self, active: ActiveSet, kkt: KKT, target: float, max_effort: float) -> int:
         budget = self.budget
         positions, worthwhile = working_set.select(active, kkt)
         chosen = active.subset(positions)
-        self.kept = None  # the new block takes its memory
+        self.kept_block = None  # the new block takes its memory
         block = gram.complete_block(budget.engine, chosen.rows, budget.float64)
         budget.effort += budget.cost(len(chosen), len(chosen))
         target = max(_WORKING_SET_AIM * target, worthwhile)
@@ -106,7 +114,7 @@ class SmoRounds:
         max_steps = max(min(_STEPS_PER_VARIABLE * len(chosen), affordable), _FEWEST_STEPS)
         max_steps = int(min(max_steps, budget.settings.max_steps - budget.steps))
         workspace = gram.workspace_for(block)
-        n_cached = int(block.slots[-1])
+        n_cached = block.n_computed
         if n_cached < len(chosen):
             pack(block)
         n_groups, interval = chosen.problem.n_groups, budget.heuristics.momentum_interval
@@ -114,5 +122,5 @@ class SmoRounds:
         effort = cost_model.ROUND + steps * step_cost
         budget.steps += steps
         budget.smo_effort += effort
-        budget.effort += effort + budget.cost(len(chosen), int(block.slots[-1]) - n_cached)
+        budget.effort += effort + budget.cost(len(chosen), block.n_computed - n_cached)
         return steps, workspace

@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.state import ERROR, ROW_SCALE
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
-from widemargin.solver.problem import MARGIN, Route, Status
+from widemargin.solver.problem import BY_MARGIN, Route, Status
 
 # The solver aims at this share of the tolerance, which leaves the rest for rounding.
 AIM = 0.9
@@ -57,7 +59,7 @@ class Stopping:
     def goal(self, kkt: KKT) -> Goal:
         """Return the next goal. While the violation hides a margin, it comes down in stages."""
         tolerance = self.budget.settings.tol * kkt.unit
-        by_margin = self.variables.problem.unit == MARGIN
+        by_margin = self.variables.problem.unit == BY_MARGIN
         if by_margin and tolerance < _UNRESOLVED * kkt.float64_error:
             relaxed = _HOPELESS_VIOLATION * kkt.float64_error
             return Goal(AIM * tolerance, relaxed, _HOPELESS_SHARE * self.budget.allowance)
@@ -67,13 +69,21 @@ class Stopping:
         """Recompute each gradient whose rounding error could hide a violation."""
         if kkt.converged or self.budget.settings.watch.expired():
             return kkt
-        variables = self.variables
-        errors = variables.state[ERROR] * variables.state[ROW_SCALE]
-        doubtful = ((variables.clearances(kkt) <= errors) & (errors > 0)).nonzero()[0]
+        variables, budget = self.variables, self.budget
+        doubtful = _doubtful(variables, kkt)
         if len(doubtful) == 0:
             return kkt
-        self.budget.routes.add(Route.FLOAT64_CHECK)
-        variables.recompute_gradient(doubtful)
+        budget.routes.add(Route.FLOAT64_CHECK)
+        # Errors have added up over many updates, under one bound for all rows. If that leaves many
+        # in doubt off the margin, a fresh float32 sum with a bound for each row clears most of
+        # them.
+        off_margin = doubtful[variables.clearances(kkt)[doubtful] > kkt.violation]
+        many = len(off_margin) > budget.heuristics.row_bounds_from * len(doubtful)
+        if many and not budget.float64:
+            budget.routes.add(Route.ROW_BOUNDS)
+            variables.recompute_gradient(off_margin, float64=False)
+            doubtful = _doubtful(variables, kkt)
+        variables.recompute_gradient(doubtful, float64=True)
         return variables.measure()
 
     def verdict(self, kkt: KKT) -> Status | None:
@@ -89,3 +99,9 @@ class Stopping:
             return None
         self.n_setbacks = 0
         return None if self.budget.switch_to_float64() else Status.ROUNDING
+
+
+def _doubtful(variables: ActiveSet, kkt: KKT) -> np.ndarray:
+    """Return the variables whose rounding error reaches as far as their clearance."""
+    errors = variables.state[ERROR] * variables.state[ROW_SCALE]
+    return ((variables.clearances(kkt) <= errors) & (errors > 0)).nonzero()[0]

@@ -8,6 +8,8 @@ would settle nothing.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from widemargin.compiled.kkt import KKT, violators
@@ -51,25 +53,44 @@ def _size(active: ActiveSet, kkt: KKT) -> int:
     """A device or a cluster is slow to call, so it always gets the largest working set."""
     heuristics = active.budget.heuristics
     wanted = max(heuristics.smallest_working_set, heuristics.working_set_per_free * kkt.n_free)
-    largest = min(heuristics.whole_set_up_to, gram.largest_block(active.budget.settings))
+    largest = gram.largest_block(active.budget.settings)
     return largest if active.engine.remote else int(min(wanted, largest))
+
+
+def uncached_violators(
+    active: ActiveSet, kkt: KKT, is_cached: np.ndarray, count: int
+) -> np.ndarray:
+    """Return up to `count` of the uncached variables that lie furthest beyond their bias."""
+    return _worst(active, kkt.biases, kkt.biases, is_cached, count)
 
 
 def _with_worst_violators(
     active: ActiveSet, kkt: KKT, companions: np.ndarray, size: int
 ) -> np.ndarray:
-    """Fill up to `size` with the worst violators, equally from I_up and I_low of each group."""
+    """Fill up to `size` with the worst of the variables that are in some violating pair."""
+    taken = np.zeros(len(active), bool)
+    taken[companions] = True
+    worst = _worst(active, kkt.low_min, kkt.up_max, taken, size - len(companions))
+    return np.concatenate([companions, worst])
+
+
+def _worst(
+    active: ActiveSet,
+    floors: Sequence[float],
+    ceilings: Sequence[float],
+    taken: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Take equally from each group's I_up above its floor, and from its I_low below its ceiling."""
     n_groups = active.problem.n_groups
-    n_each = (size - len(companions)) // (2 * n_groups)
     scores = scratch("scores", (len(active),), np.float64)
     found = scratch("violators", (len(active),), np.intp)
-    taken = np.zeros(len(active), bool)
-    parts = [companions]
+    parts = []
     for group in range(n_groups):
-        for side, threshold in (1.0, kkt.low_min[group]), (-1.0, kkt.up_max[group]):
-            taken[parts[-1]] = True
+        for side, threshold in (1.0, floors[group]), (-1.0, ceilings[group]):
             n_found = violators(active.state, group, side, threshold, taken, scores, found)
-            parts.append(found[_largest(scores[:n_found], n_each)])
+            parts.append(found[_largest(scores[:n_found], count // (2 * n_groups))])
+            taken[parts[-1]] = True
     return np.concatenate(parts)
 
 

@@ -16,14 +16,13 @@ from widemargin.compiled.state import (
 )
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.problem import Solution
-
-_GOLDEN_RATIO = 0.6180339887498949
+from widemargin.solver.sampling import golden_keys
 
 
 def near_zero(variables: ActiveSet) -> None:
     """Fill as few variables as the sums need."""
     if variables.problem.fill:
-        variables.update_gradient(variables.rows, mend(variables))
+        variables.apply_changes(restore(variables))
 
 
 def near_guess(variables: ActiveSet, guess: np.ndarray) -> None:
@@ -31,14 +30,14 @@ def near_guess(variables: ActiveSet, guess: np.ndarray) -> None:
     state = variables.state
     right_sign = guess * (state[LOWER] + state[UPPER]) > 0
     state[COEF] = np.where(right_sign, guess, 0)
-    variables.update_gradient(variables.rows, state[COEF])
-    _rescale_and_mend(variables)
+    variables.apply_changes(state[COEF])
+    _rescale_and_restore(variables)
 
 
 def near_solution(variables: ActiveSet, warm: Solution) -> None:
     """Start near the best multiple of a solution, whose gradient costs no kernel value."""
     _copy(variables, warm)
-    _rescale_and_mend(variables)
+    _rescale_and_restore(variables)
 
 
 def resume(variables: ActiveSet, unfinished: Solution) -> None:
@@ -47,7 +46,7 @@ def resume(variables: ActiveSet, unfinished: Solution) -> None:
     variables.budget.steps = unfinished.steps
 
 
-def mend(variables: ActiveSet) -> np.ndarray:
+def restore(variables: ActiveSet) -> np.ndarray:
     """Make the coefficients feasible, and return their changes. The gradient stays as it was.
 
     The variables that the gradient favours most move first.
@@ -61,7 +60,7 @@ def mend(variables: ActiveSet) -> np.ndarray:
 
 def scattered(count: int) -> np.ndarray:
     """Return an order whose first items are spread evenly, however the rows are sorted."""
-    return np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)
+    return np.argsort(golden_keys(np.arange(count)))
 
 
 def _total(variables: ActiveSet) -> float:
@@ -72,8 +71,9 @@ def _copy(variables: ActiveSet, solution: Solution) -> None:
     variables.state[COEF] = solution.coefficients
     variables.state[NEG_GRAD] = -solution.kernel_sums - variables.problem.linear
     variables.state[ERROR] = solution.errors
+    variables.has_moved = True
 
 
-def _rescale_and_mend(variables: ActiveSet) -> None:
+def _rescale_and_restore(variables: ActiveSet) -> None:
     rescale(variables.state, variables.problem.linear, _total(variables))
-    variables.update_gradient(variables.rows, mend(variables))
+    variables.apply_changes(restore(variables))

@@ -12,9 +12,8 @@ import numpy as np
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.state import COEF, ERROR, GROUP, LOWER, NEG_GRAD, UPPER
 from widemargin.solver.active_set import ActiveSet
-from widemargin.solver.problem import MARGIN, Route
+from widemargin.solver.problem import BY_MARGIN, Route
 from widemargin.solver.sampling import ProblemSubsampler
-from widemargin.solver.smo_rounds import largest_cached
 from widemargin.solver.start import feasible, primal
 from widemargin.solver.stopping import AIM, Goal, Minimise
 
@@ -43,7 +42,7 @@ def draw(variables: ActiveSet) -> ActiveSet | None:
     problem, budget = variables.problem, variables.budget
     if len(variables) < budget.heuristics.subsample_start_from:
         return None
-    if len(variables) <= largest_cached(budget):  # then no kernel value is computed twice
+    if variables.usable_cache:  # then no kernel value is computed twice
         return None
     sampler = ProblemSubsampler(problem, balanced=False)
     sample = sampler.take(sampler.n_rows // _RATIO)
@@ -95,7 +94,7 @@ def _place(
     undecided, near = distance <= np.partition(distance, ranks)[ranks, None]
     state[COEF] = np.where(undecided, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
     near &= state[COEF] != 0
-    mended = feasible.mend(variables) != 0
+    mended = feasible.restore(variables) != 0
     return np.flatnonzero(undecided | near | mended)
 
 
@@ -105,5 +104,5 @@ def _spread(coarse: ActiveSet) -> float:
     if problem.linear.any():
         return 2 * float(np.std(problem.linear))
     kkt = coarse.measure()
-    size = kkt.margin if problem.unit == MARGIN else abs(kkt.bias)
+    size = kkt.margin if problem.unit == BY_MARGIN else abs(kkt.bias)
     return 0.1 * size + coarse.budget.settings.tol

@@ -1,0 +1,39 @@
+"""Where kernel values are costly, their rows are cached until `cache_size` is used up."""
+
+import numpy as np
+import pytest
+
+from tests.solver.problems import draw, each_grouping, settings
+from widemargin.runtime import thread_budget
+from widemargin.solver import Batch, Route, solve, solve_batch
+from widemargin.solver.kernel_cache import KernelCache
+
+SMALL = {"smallest_working_set": 128, "whole_set_up_to": 128, "kernel_cache_from": 0}
+
+
+@each_grouping
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("cache_bytes", [1e6, 2e8])
+def test_optimal_with_and_without_room_for_every_kernel_row(n_groups, sparse, cache_bytes):
+    case = draw(1000, n_groups, gamma=0.1 if sparse else 0.002, width=700, sparse=sparse)
+    chosen = settings(1e-3, cache_bytes, **SMALL)
+    solution = solve(case.engine, case.problem, chosen)
+    assert Route.KERNEL_CACHE in solution.routes or (n_groups, cache_bytes) == (2, 1e6)
+    assert (Route.WORKING_SETS in solution.routes) == (cache_bytes == 1e6)
+    assert case.violation(solution.coefficients) <= 1e-3
+
+
+def test_folds_and_Cs_share_a_cache_and_threads_change_no_bit(monkeypatch):
+    case, added, add = draw(800, gamma=0.01, width=100), [], KernelCache.add
+    monkeypatch.setattr(KernelCache, "add", lambda cache, new: added.extend(new) or add(cache, new))
+    weights = np.arange(case.engine.n_rows) % 3 != np.arange(3)[:, None]
+    batch = Batch.of(case.problem, weights.astype(float), np.array([1.0, 4.0]))
+    found = []
+    for n_jobs in 1, 3:
+        added.clear()
+        with thread_budget(n_jobs):
+            found.append(solve_batch(case.engine, batch, settings(**SMALL)).coefficients)
+        assert 0 < len(added) == len(set(added))
+    np.testing.assert_array_equal(*found)
+    for fold, c in np.ndindex(3, 2):
+        assert case._replace(problem=batch.problem(0, fold, c)).violation(found[0][fold, c]) <= 1e-3
