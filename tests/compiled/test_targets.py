@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -23,20 +24,15 @@ for n_rows, width, density in (100, 3, 1), (1100, 30, 0.1), (400, 700, 0.01):
     assert reference.violation(model, X, y) <= 1e-3
     np.testing.assert_allclose(model.predict(X), reference.decisions(model, X, X)[:, 0], atol=1e-9)
 """
-COLD_SEARCH = """
+ONE_LOOP = """
 import numpy as np
-from sklearn.model_selection import GridSearchCV
-import widemargin as wm
-from tests import reference
-from tests.estimators.family import problem
+from widemargin.compiled.jit import Array1D, loop
 
-X, y = problem(wm.SVC, 2500, 30, density=0.1)
-parallel, serial = (
-    GridSearchCV(wm.SVC(), {"C": [1, 2]}, cv=2, n_jobs=n_jobs, error_score="raise").fit(X, y)
-    for n_jobs in (2, 1)
-)
-np.testing.assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (parallel, serial)))
-assert reference.violation(parallel.best_estimator_, X, y) <= 1e-3
+@loop()
+def first(values: Array1D[np.float64]) -> float:
+    return values[0]
+
+assert first(np.array([7.0])) == 7
 """
 
 
@@ -92,9 +88,15 @@ def test_a_generic_cpu():
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.skipif("avx2" not in levels.HOST.enabled(), reason="this CPU lacks AVX2")
-def test_a_cold_parallel_search_with_avx2_only(tmp_path):
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    result = python(COLD_SEARCH, NUMBA_CACHE_DIR=str(tmp_path), **target)
-    assert result.returncode == 0, result.stderr
-    assert {file.suffix for file in tmp_path.rglob("*") if file.is_file()} == {".nbc"}
+def test_processes_that_compile_together_leave_one_sound_entry(tmp_path):
+    (tmp_path / "cold.py").write_text(ONE_LOOP)
+    script = f"import runpy; runpy.run_path({str(tmp_path / 'cold.py')!r})"
+
+    def start(_):
+        return python(script, NUMBA_CACHE_DIR=str(tmp_path))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [result.returncode for result in pool.map(start, range(2))] == [0, 0]
+    assert [file.suffix for file in (tmp_path / "widemargin").iterdir()] == [".nbc"]
+    later = start(None)
+    assert (later.returncode, later.stderr) == (0, "")
