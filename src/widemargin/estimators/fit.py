@@ -14,19 +14,12 @@ from widemargin.estimators.training_set import TrainingSet
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel
 from widemargin.runtime import Watch
-from widemargin.solver import (
-    Problem,
-    Settings,
-)
-
-# Fits of up to this many rows are polished, since reaching machine precision then costs less than
-# checking the input did.
-POLISHED_ROWS = 300
+from widemargin.solver import Problem, Settings
 
 
 @dataclass
 class Fit:
-    """The checked input of one fit, and how to solve it."""
+    """The checked input of one fit, and how to solve it. A small one's settings ask for polish."""
 
     data: Data
     kernel: Any
@@ -36,7 +29,7 @@ class Fit:
     previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
 
     def __post_init__(self) -> None:
-        self.settings.polish = len(self.training.rows) <= POLISHED_ROWS
+        self.settings.polish = len(self.training.rows) <= self.settings.heuristics.polished_rows
 
     def with_training(self, training: TrainingSet, watch: Watch) -> Fit:
         """Return the same fit on other rows of the data, and under another clock."""

@@ -15,9 +15,15 @@ from widemargin.engines import Engine
 from widemargin.estimators.outputs import Outputs
 from widemargin.runtime import single_threaded_blas
 
-HARMLESS = 1e4  # kernel values times a coefficient: below, the remainder moves nothing visibly
-MOST_ADJUSTED = 100  # coefficients: enough to cancel in that many large columns
-RIDGE = 1e-10  # of the largest kernel value: smaller columns need no cancelling
+# While a kernel value times a coefficient is under this, the remainder moves nothing visibly.
+HARMLESS = 1e4
+# At most this many coefficients change, which is enough to cancel in as many large columns.
+MOST_ADJUSTED = 100
+# This share of the largest kernel value is added to the diagonal. Columns that are smaller than
+# that need no cancelling.
+RIDGE = 1e-10
+# A coefficient counts as free if it is this share of the largest one away from its bounds.
+LEAST_TO_BOUND = 1e-9
 
 
 def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> None:
@@ -33,13 +39,13 @@ def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> 
 
 def _restore(engine: Engine, rows: np.ndarray, coefficients: np.ndarray, caps: np.ndarray) -> None:
     sizes = np.abs(coefficients)
-    room = np.minimum(sizes, caps - sizes)
-    free = np.flatnonzero(room > 1e-9 * sizes.max(initial=0))[:MOST_ADJUSTED]
+    to_bound = np.minimum(sizes, caps - sizes)
+    free = np.flatnonzero(to_bound > LEAST_TO_BOUND * sizes.max(initial=0))[:MOST_ADJUSTED]
     if len(free) == 0:
         return
     K = engine.submatrix(rows[free], rows[free])
     with single_threaded_blas():
         shares = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
     changes = -math.fsum(coefficients) * shares / shares.sum()
-    if (np.abs(changes) < room[free]).all():
+    if (np.abs(changes) < to_bound[free]).all():
         coefficients[free] += changes

@@ -19,6 +19,8 @@ SHRINKING = 4 * ROUND
 LONGEST_CALL = 1e8
 # Copying a stored kernel value into a Gram block takes this long.
 COPY = 0.6
+# The Python around one Newton step on landmarks takes this long.
+PRIMAL_STEP = 3e5
 
 
 def smo_step(n_variables: int, float64: bool) -> float:
@@ -58,6 +60,21 @@ def saved_by_class_blocks(engine: Engine, sizes: np.ndarray, float64: bool) -> f
     """With stored class blocks, a pair computes a quarter of its values and copies them all."""
     value = kernel_value(engine, float64)
     return float(sizes @ (kernel_rows_needed(engine, sizes) * value - sizes * (value / 4 + COPY)))
+
+
+def primal_pass(engine: Engine, n_variables: int, n_landmarks: int) -> float:
+    """A step on landmarks evaluates its direction at each variable, and then searches along it."""
+    return engine.cost(n_variables, n_landmarks, True) + 40 * n_variables
+
+
+def primal_direction(n_landmarks: int) -> float:
+    """Finding that direction factorises the Hessian, however few the variables are."""
+    return 0.005 * n_landmarks**3 + PRIMAL_STEP
+
+
+def landmark_fit(engine: Engine, n_variables: int, n_landmarks: int) -> float:
+    """A whole fit on landmarks takes about twenty passes, its factorisations and its Python."""
+    return 20 * engine.cost(n_variables, n_landmarks, True) + n_landmarks**3 + 1e7
 
 
 def allowance(n_variables: int) -> float:

@@ -36,6 +36,9 @@ class Heuristics:
 
     # ---- Precision
 
+    # Fits of up to this many rows are polished, since reaching machine precision then costs less
+    # than checking the input did.
+    polished_rows: int = 300
     # From this size, float32 saves more than a check of its result in float64 costs.
     float64_check_from: float = 400
     # If this share of the variables in doubt lies off the margin, the check first sums those again

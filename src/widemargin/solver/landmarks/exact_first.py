@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.runtime import single_threaded_blas
+from widemargin.solver import cost_model
 from widemargin.solver.driver import solve
 from widemargin.solver.landmarks.loss import Variables
 from widemargin.solver.landmarks.stages import Task
@@ -19,10 +20,6 @@ from widemargin.solver.sampling import ProblemSubsampler
 ROWS_PER_LANDMARK = 4
 FEWEST_ROWS = 200
 GROWTH = 4
-# An exact fit is given up after about the effort of a fit on landmarks: this many passes over
-# rows × landmarks, a factorisation, and so many nanoseconds of Python.
-PASSES = 20
-PYTHON_COST = 1e7
 # The exact solver's tolerance is cut by this factor until the duality gap is met, but not below
 # the second share of it, which float64 cannot resolve.
 TIGHTENING = 10
@@ -42,8 +39,8 @@ def solve_if_few_support_vectors(task: Task) -> Solution | None:
     size = max(ROWS_PER_LANDMARK * task.n_landmarks, FEWEST_ROWS)
     while True:
         part = subsampler.take(size, reweighted=False)
-        passes = PASSES * task.engine.cost(len(part.rows), task.n_landmarks, True)
-        settings.max_effort = passes + task.n_landmarks**3 + PYTHON_COST
+        # An exact fit is given up once it has cost as much as a fit on landmarks would.
+        settings.max_effort = cost_model.landmark_fit(task.engine, len(part.rows), task.n_landmarks)
         if part is task.problem:
             return _solve_whole(task, settings, may_give_up=True)
         if not _has_few_support_vectors(solve(task.engine, part, settings), task):

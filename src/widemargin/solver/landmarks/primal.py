@@ -16,6 +16,7 @@ import math
 import numpy as np
 
 from widemargin.runtime import checkpoint
+from widemargin.solver import cost_model
 from widemargin.solver.landmarks.basis import Basis
 from widemargin.solver.landmarks.hessian import Hessian
 from widemargin.solver.landmarks.loss import Variables
@@ -47,11 +48,6 @@ FORESEEABLE = 0.3
 FLOAT32_SHARE = 0.1
 # This is far more steps than any problem has needed.
 MOST_STEPS = 1000
-# Estimated nanoseconds: NumPy's for each variable in a step, Python's for a whole step, and
-# Cholesky's for each cubed landmark.
-VARIABLE_COST = 40
-STEP_COST = 3e5
-CHOLESKY_COST = 0.005
 
 
 class Primal:
@@ -145,7 +141,7 @@ class Primal:
         The function then goes as far along the net change as suits all of `active`.
         """
         pass_cost = self._pass_cost(active)
-        if pass_cost < CHOLESKY_COST * len(self.basis) ** 3 + STEP_COST:
+        if pass_cost < cost_model.primal_direction(len(self.basis)):
             return False
         reach = SHRINK_REACH * float(moves.mean()) + self.width / 2
         near = active.near_zone(self.width, reach + moves)
@@ -239,8 +235,7 @@ class Primal:
         return gap <= AIM * self.tol
 
     def _pass_cost(self, active: Variables) -> float:
-        product = self.basis.engine.cost(len(active), len(self.basis), True)
-        return product + VARIABLE_COST * len(active)
+        return cost_model.primal_pass(self.basis.engine, len(active), len(self.basis))
 
     def _limit_reached(self) -> Status | None:
         checkpoint()

@@ -98,8 +98,8 @@ def _solve(
     """Return the solved primal, or None if it does not suit the problem."""
     if problem.fill or not (problem.upper.any() and problem.lower.any()):
         return None
-    in_play = problem.upper > problem.lower
-    part = problem if in_play.all() else problem.part(np.flatnonzero(in_play))
+    takes_part = problem.upper > problem.lower
+    part = problem if takes_part.all() else problem.part(np.flatnonzero(takes_part))
     random = np.random.default_rng(0)
     basis = _spanning_basis(budget.engine, part.rows, highest_rank, least_pivot, random)
     if basis is None:
