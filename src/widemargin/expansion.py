@@ -122,9 +122,8 @@ class Expansion:
         cost = engine.cost(len(rows) + READING_CENTRES, len(centres), False)
         if allow_float32 and engine.has_float32 and cost > WORTH_BOUNDING:
             errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
-            is_loose = len(errors) == 1 and errors[0] > min(
-                LOOSE_BOUND / len(centres), LARGEST_ERROR
-            )
+            tight_enough = min(LOOSE_BOUND / len(centres), LARGEST_ERROR)
+            is_loose = len(errors) == 1 and errors[0] > tight_enough
             if is_loose and len(rows) > SAMPLE_ROWS and not engine.remote and self._bounds_each_row:
                 sums, errors = engine.bounded_matvec(rows, centres, self._first_output)
                 return sums[None], errors[None]

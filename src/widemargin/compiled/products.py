@@ -1,8 +1,9 @@
 """Submatrices of K, and products with K, from loops over tiles.
 
 These are the outer loops of a matrix product in the manner of BLIS. One side is packed a *chunk* at
-a time, and the chunk stays in the second-level cache while the other side passes in batches. A
-product never writes a kernel value beyond the first-level cache.
+a time, and stays in the second-level cache while the other side passes a tile at a time. A
+kernel is symmetric in its arguments, so either side may be the packed one: a submatrix packs its
+centres, and a product its rows. A product never writes a kernel value beyond the first-level cache.
 """
 
 from __future__ import annotations
@@ -16,14 +17,14 @@ from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
 from widemargin.compiled.tiles import (
-    BATCH,
     RUN,
+    TILE_HEIGHT,
     add_weighted_sum,
     write_mapped,
     write_metric,
     write_rare_overlaps,
 )
-from widemargin.compiled.vectors import add_to, fma, lanes_of, load, room_on_stack, splat
+from widemargin.compiled.vectors import add_to, fma, lanes_of, load, splat, stack_buffer
 
 
 class Coefficients(NamedTuple):
@@ -46,14 +47,14 @@ def write_against_packed(
 ) -> None:
     """Set ``out[i, left + j]`` to k(X[rows[i]], packed row j)."""
     keep_loops_as_written()
-    tile, lanes = room_on_stack(out, BATCH), lanes_of(out)
-    for top in range(0, len(rows), BATCH):
-        batch, target = rows[top : top + BATCH], out[top:]
+    tile, lanes = stack_buffer(out, TILE_HEIGHT), lanes_of(out)
+    for top in range(0, len(rows), TILE_HEIGHT):
+        tile_rows, target = rows[top : top + TILE_HEIGHT], out[top:]
         if params.n_rare:
-            write_rare_overlaps(X, batch, params, packed, n_packed, target, left)
+            write_rare_overlaps(X, tile_rows, params, packed, n_packed, target, left)
         for j in range(0, n_packed, lanes):
-            write_metric(X, batch, params, packed.panels[j // lanes], target, left + j, tile)
-            write_mapped(params, tile, len(batch), target, left + j)
+            write_metric(X, tile_rows, params, packed.panels[j // lanes], target, left + j, tile)
+            write_mapped(params, tile, len(tile_rows), target, left + j)
 
 
 @loop()
@@ -110,7 +111,7 @@ def _add_to_outputs(
     out: np.ndarray,
     left: int,
 ) -> None:
-    """Add the `listed` terms of the batch of centres whose kernel values are in `tile`."""
+    """Add the `listed` terms of the centres whose kernel values are in `tile`."""
     keep_loops_as_written()
     _, indices, data = coefficients
     for i in range(len(listed)):
@@ -142,11 +143,11 @@ def add_products(
 ) -> None:
     """Add Σⱼ k(X[rows[i]], Z[centres[j]]) coefficients[j, o] to ``out[o, left + i]``.
 
-    `rare` is a buffer for the overlaps of a batch and a chunk. `cursors` and `listed` are buffers
+    `rare` is a buffer for the overlaps of a tile and a chunk. `cursors` and `listed` are buffers
     with an item, and a row of three, for each output.
     """
     keep_loops_as_written()
-    tile = room_on_stack(packed.panels, BATCH)
+    tile = stack_buffer(packed.panels, TILE_HEIGHT)
     lanes = lanes_of(tile)
     capacity = len(packed.panels) * lanes
     is_vector = len(cursors) == 1 and len(coefficients.data) == len(centres)
@@ -156,19 +157,19 @@ def add_products(
         pack_rows(X, chunk, params, packed)
         for output in range(len(cursors)):
             cursors[output] = coefficients.indptr[output]
-        for first in range(0, len(centres), BATCH):
-            batch = centres[first : first + BATCH]
+        for first in range(0, len(centres), TILE_HEIGHT):
+            stop = first + TILE_HEIGHT
+            tile_rows = centres[first:stop]
             if params.n_rare:
-                write_rare_overlaps(Z, batch, params, packed, len(chunk), rare, zero)
-            count = 0 if is_vector else _list_entries(coefficients, first + BATCH, cursors, listed)
+                write_rare_overlaps(Z, tile_rows, params, packed, len(chunk), rare, zero)
+            count = 0 if is_vector else _list_entries(coefficients, stop, cursors, listed)
             for i in range(0, len(chunk), lanes):
-                write_metric(Z, batch, params, packed.panels[i // lanes], rare, i, tile)
+                write_metric(Z, tile_rows, params, packed.panels[i // lanes], rare, i, tile)
                 column = left + start + i
                 if is_vector:
-                    weights = coefficients.data[first : first + BATCH]
-                    add_weighted_sum(params, tile, weights, out, column)
+                    add_weighted_sum(params, tile, coefficients.data[first:stop], out, column)
                 else:
-                    write_mapped(params, tile, len(batch), tile, zero)
+                    write_mapped(params, tile, len(tile_rows), tile, zero)
                     _add_to_outputs(tile, first, coefficients, listed[:count], out, column)
 
 

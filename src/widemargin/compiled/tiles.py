@@ -1,7 +1,7 @@
-"""One tile of kernel values: a *batch* of rows against one panel of packed rows.
+"""One tile of kernel values: a few rows against one panel of packed rows.
 
 This is the micro-kernel of a matrix product in the manner of BLIS (Van Zee and van de Geijn, 2015).
-The panel has one row in each vector lane. Each value of the batch's rows is broadcast to all lanes.
+The panel has one row in each vector lane. Each value of the other rows is broadcast to all lanes.
 A tile is made in two tight passes, and stays in the first-level cache between them:
 
 1. `write_metric` sums the base metric over the dense, the frequent and the rare columns.
@@ -38,8 +38,8 @@ from widemargin.compiled.vectors import (
 # The opcodes of the scalar maps:  v;  2 ** (scale v);  (scale v + offset) ** degree.
 IDENTITY, DECAY, POWER = range(3)
 # A tile of this many rows fits in the first-level cache beside its panel.
-BATCH = 48
-# A batch is summed in runs of this many terms, which rounds a third as much as one long sum.
+TILE_HEIGHT = 48
+# A tile is summed in runs of this many terms, which rounds a third as much as one long sum.
 RUN = 8
 
 
@@ -48,18 +48,18 @@ def _write_dense_part(
     metric: int,
     expanded: bool,
     X: HybridMatrix,
-    batch: np.ndarray,
+    tile_rows: np.ndarray,
     panel: np.ndarray,
     tile: np.ndarray,
 ) -> None:
     """Sum the metric over the dense columns, for up to four rows with each load of the panel."""
     keep_loops_as_written()
-    dense, norms, last = X.dense, X.norms, len(batch) - 1
+    dense, norms, last = X.dense, X.norms, len(tile_rows) - 1
     zero, minus_half = splat(tile, 0), np.float32(-0.5)
     panel_start = load(panel, len(panel) - 1, 0) * splat(tile, minus_half)
-    for i in range(0, len(batch), TILE_VECTORS):
-        a, b = batch[np.uintp(i)], batch[np.uintp(min(i + 1, last))]
-        c, d = batch[np.uintp(min(i + 2, last))], batch[np.uintp(min(i + 3, last))]
+    for i in range(0, len(tile_rows), TILE_VECTORS):
+        a, b = tile_rows[np.uintp(i)], tile_rows[np.uintp(min(i + 1, last))]
+        c, d = tile_rows[np.uintp(min(i + 2, last))], tile_rows[np.uintp(min(i + 3, last))]
         sums = (zero, zero, zero, zero)
         for k in range(dense.shape[1]):
             za, zb = load_splat(dense, a, k), load_splat(dense, b, k)
@@ -92,14 +92,14 @@ def _add_frequent(metric: int, X: HybridMatrix, row: int, panel: np.ndarray, tot
 @inner
 def write_metric(
     X: HybridMatrix,
-    batch: np.ndarray,
+    tile_rows: np.ndarray,
     params: KernelParams,
     panel: np.ndarray,
     rare: np.ndarray,
     left: int,
     tile: np.ndarray,
 ) -> None:
-    """Set ``tile[i]`` to the metric between ``X[batch[i]]`` and the panel's rows.
+    """Set ``tile[i]`` to the metric between ``X[tile_rows[i]]`` and the panel's rows.
 
     If the distance is expanded, the result is −‖x − z‖²/2. With rare columns, `rare` holds what
     `write_rare_overlaps` wrote, and this panel's part of that starts at its column `left`.
@@ -109,15 +109,15 @@ def write_metric(
     is_product = params.expanded or metric == DOT
     # The common metrics are passed as constants, which gives each a loop with no choice inside.
     if is_product:
-        _write_dense_part(np.intp(DOT), params.expanded, X, batch, panel, tile)
+        _write_dense_part(np.intp(DOT), params.expanded, X, tile_rows, panel, tile)
     elif metric == SQEUCLIDEAN:
-        _write_dense_part(np.intp(SQEUCLIDEAN), np.bool_(False), X, batch, panel, tile)
+        _write_dense_part(np.intp(SQEUCLIDEAN), np.bool_(False), X, tile_rows, panel, tile)
     else:
-        _write_dense_part(metric, np.bool_(False), X, batch, panel, tile)
+        _write_dense_part(metric, np.bool_(False), X, tile_rows, panel, tile)
     if not params.sparse:
         return
-    for i in range(len(batch)):
-        row = batch[np.uintp(i)]
+    for i in range(len(tile_rows)):
+        row = tile_rows[np.uintp(i)]
         dense_part = load(tile, i, 0)
         overlap = load(rare, i, left) if params.n_rare else splat(tile, 0)
         if is_product:
@@ -147,25 +147,25 @@ def _add_rare(
 @inner
 def write_rare_overlaps(
     X: HybridMatrix,
-    batch: np.ndarray,
+    tile_rows: np.ndarray,
     params: KernelParams,
     packed: PackedRows,
     n_packed: int,
     out: np.ndarray,
     left: int,
 ) -> None:
-    """Set ``out[i, left + j]`` to the overlap in rare columns of ``X[batch[i]]`` and packed row j.
+    """Set ``out[i, left + j]`` to the rare overlap of ``X[tile_rows[i]]`` and packed row j.
 
     The inverted index lists the packed rows of all panels together, so all are done at once.
     """
     keep_loops_as_written()
-    for i in range(len(batch)):
+    for i in range(len(tile_rows)):
         for j in range(0, n_packed, lanes_of(out)):
             store(out, i, left + j, splat(out, 0))
         if params.metric in (DOT, SQEUCLIDEAN):
-            _add_rare(np.intp(DOT), X, batch[i], params.first_rare, packed, out[i, left:])
+            _add_rare(np.intp(DOT), X, tile_rows[i], params.first_rare, packed, out[i, left:])
         else:
-            _add_rare(params.metric, X, batch[i], params.first_rare, packed, out[i, left:])
+            _add_rare(params.metric, X, tile_rows[i], params.first_rare, packed, out[i, left:])
 
 
 @inline

@@ -75,8 +75,8 @@ def lanes_of(_: Any, array: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def room_on_stack(_: Any, like: Any, count: Any) -> Any:
-    """An array of `count` lines, each one vector in the precision of the array `like`."""
+def stack_buffer(_: Any, like: Any, count: Any) -> Any:
+    """An array of `count` rows, each one vector in the precision of the array `like`."""
     array, lanes = types.Array(like.dtype, 2, "C"), Vector(like.dtype).lanes
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:

@@ -29,12 +29,17 @@ from widemargin.compiled.products import Coefficients
 from widemargin.engines.padding import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
 
-# The default product works on tiles of half a megabyte: in cache, yet long enough to hide Python.
-TILE_ROWS = 512
-TILE_CENTRES = 128
+# The default product works on parts of half a megabyte: in cache, yet long enough to hide Python.
+PART_ROWS = 512
+PART_CENTRES = 128
 # The size of the kernel's values is judged on a square of this many rows, and on the diagonal.
 SAMPLE_ROWS = 64
 
+# Without float32, a value is taken to be right to this share of the largest: eight roundings.
+DEFAULT_ERROR = 2.0**-50
+
+# Positions of rows in the data, of dtype intp, in any order and with any repeats.
+Indices = np.ndarray
 # `matvec` with its rows fixed: it takes the centres, their coefficients and `float64`.
 Matvec = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
 
@@ -86,11 +91,11 @@ class Engine(ABC):
         return X
 
     @abstractmethod
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         """Write K[rows, centres] into the top left of `out`. Neither side is empty."""
 
     def submatrix(
-        self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray | None = None
+        self, rows: Indices, centres: Indices, out: np.ndarray | None = None
     ) -> np.ndarray:
         """Return K[rows, centres], in float64 or as a view of `out`, whose dtype is then used.
 
@@ -102,42 +107,38 @@ class Engine(ABC):
             self._write(np.ascontiguousarray(rows), np.ascontiguousarray(centres), out)
         return out[: len(rows), : len(centres)]
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+    def diagonal(self, rows: Indices) -> np.ndarray:
         """Return k(x, x) for each row."""
         return self._diagonal[rows]
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         """Return K[rows, centres] @ coefficients."""
         return self.matmat(rows, centres, one_output(coefficients), float64)[:, 0]
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         """Return K[rows, centres] @ coefficients, of shape (rows, outputs)."""
         matrix = as_sparse(coefficients, len(centres))
         matrix = matrix.toarray() if matrix.shape[1] == 1 else matrix.tocsr()
-        cuts = [slice(at, at + TILE_CENTRES) for at in range(0, len(centres), TILE_CENTRES)]
+        cuts = [slice(at, at + PART_CENTRES) for at in range(0, len(centres), PART_CENTRES)]
         parts = [(centres[cut], matrix[cut].T) for cut in cuts]
         sums = np.zeros((matrix.shape[1], len(rows)))
 
         def add(start: int) -> None:
-            span = slice(start, start + TILE_ROWS)
+            span = slice(start, start + PART_ROWS)
             for some, weights in parts:
-                sums[:, span] += weights @ self._transposed_tile(rows[span], some)
+                sums[:, span] += weights @ self._transposed_part(rows[span], some)
 
         with single_threaded_blas():
-            parallel_map(add, range(0, len(rows), TILE_ROWS), None if self.thread_safe else 1)
+            parallel_map(add, range(0, len(rows), PART_ROWS), None if self.thread_safe else 1)
         return sums.T
 
     def error_bound(self, float64: bool) -> float:
         """Bound the error of a product, for each unit of absolute coefficient."""
-        return 2.0**-50 * self.magnitude
+        return DEFAULT_ERROR * self.magnitude
 
     @abstractmethod
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
@@ -154,20 +155,20 @@ class Engine(ABC):
     # What follows is optional: shortcuts and hints, whose defaults are always right.
 
     def bounded_matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return `matvec` in float32, and a bound on the error of each row's sum."""
         bound = self.error_bound(False) * np.abs(coefficients).sum()
         return self.matvec(rows, centres, coefficients, False), np.full(len(rows), bound)
 
-    def restrict(self, rows: np.ndarray) -> Matvec:
+    def restrict(self, rows: Indices) -> Matvec:
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)
 
-    def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:  # noqa: B027
+    def prefetch(self, rows: Indices, centres: Indices) -> None:  # noqa: B027
         """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
 
-    def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+    def row_source(self, rows: Indices, size: int, float64: bool) -> RowSource:
         """Let compiled code make the kernel rows of a working set of any `size` of the `rows`.
 
         The result is valid until this thread next calls an engine.
@@ -197,7 +198,7 @@ class Engine(ABC):
         parts = np.split(self.all_rows, range(SAMPLE_ROWS, self.n_rows, SAMPLE_ROWS))
         return np.concatenate([self.submatrix(part, part).diagonal() for part in parts])
 
-    def _transposed_tile(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _transposed_part(self, rows: Indices, centres: Indices) -> np.ndarray:
         return self.submatrix(rows, centres).T
 
     def _replace(self, side: str, X: Any) -> Self:

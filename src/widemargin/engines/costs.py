@@ -44,14 +44,17 @@ FETCHED_BYTE = 3.0
 
 
 def tile_value(
-    metric: str, expanded: bool, n_dense: float, sparse_operations: float, matches: float | None
+    metric: str, expanded: bool, n_dense: int, entries: float | None, matches: float | None
 ) -> float:
     """Return the cost of one float32 value from the compiled tiles.
 
-    `matches` is the mean number of rare columns that two rows share, if there are rare columns.
+    A row has so many `entries` in frequent columns, and two rows so many `matches` in rare ones.
+    Each is None if the layout has no such columns.
     """
     per_column = 8 if metric == "chi2" else 1 if expanded else 1.3
-    operations = _MAP_OPERATIONS + n_dense * per_column + sparse_operations
+    operations = _MAP_OPERATIONS + n_dense * per_column
+    if entries is not None:
+        operations += SPARSE_OPERATIONS + SPARSE_ENTRY * entries
     return _OPERATION * operations + (0 if matches is None else _INDEX_PASS + matches)
 
 

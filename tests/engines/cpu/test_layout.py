@@ -15,7 +15,7 @@ def planned(X, metric="sqeuclidean", steepness=0.01, **changes):
 
 def restored(layout, prepared):
     """Return the matrix that was prepared, in its own columns."""
-    dense, indptr, positions, values, _ = prepared.exact
+    dense, indptr, positions, values, _ = prepared.float64
     by_position = sp.csr_array(
         (values, positions, indptr[::2]), (len(dense), len(layout.positions))
     )
@@ -81,5 +81,7 @@ def test_any_order_and_precision_is_read(form):
     X = np.random.default_rng(0).integers(0, 99, (70, 6)) * 1.0
     layout, prepared = planned(form(X))
     np.testing.assert_array_equal(restored(layout, prepared), X)
-    np.testing.assert_array_equal(prepared.matrix(False, False).dense, prepared.exact.dense)
-    np.testing.assert_array_equal(prepared.squared_lengths, np.square(prepared.exact.dense).sum(1))
+    np.testing.assert_array_equal(prepared.matrix(False, False).dense, prepared.float64.dense)
+    np.testing.assert_array_equal(
+        prepared.squared_lengths, np.square(prepared.float64.dense).sum(1)
+    )

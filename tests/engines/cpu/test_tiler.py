@@ -1,4 +1,4 @@
-"""The compiled tiles against SciPy, at every edge of a vector, a batch and a chunk."""
+"""The compiled tiles against SciPy, at every edge of a vector, a tile and a chunk."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from tests.engines.contract import as_coefficients
-from widemargin.compiled.tiles import BATCH
+from widemargin.compiled.tiles import TILE_HEIGHT
 from widemargin.engines import EngineHeuristics, padded
 from widemargin.engines.cpu import tiler as module
 from widemargin.engines.cpu.tiler import CHUNK_ROWS, INDEXED_ROWS, STRIP_COLUMNS, Tiler
@@ -46,7 +46,7 @@ def tiler_for(X, metric="sqeuclidean", scalar_map=DECAY, **changes):
 
 def submatrix(tiler, rows, centres, dtype=np.float64):
     out = np.full((len(rows) + 1, padded(len(centres))), np.nan, dtype)
-    tiler.write(tiler.own, rows, tiler.own, centres, out)
+    tiler.write(tiler.training_rows, rows, tiler.training_rows, centres, out)
     assert np.isnan(out[-1]).all()
     lanes = LANES * 4 // out.itemsize  # SMO reads the rest of the last vector too.
     assert np.isfinite(out[:-1, : -(-len(centres) // lanes) * lanes]).all()
@@ -61,7 +61,12 @@ def test_each_metric_over_each_kind_of_column(metric, columns, dtype, error):
     tiler = tiler_for(X, metric, CompiledMap())
     assert (tiler.layout.sparse, tiler.layout.n_rare > 0) == (columns != "dense", columns == "rare")
     expected = METRICS[metric](X, X)
-    for n_rows, n_centres in (1, 1), (3, LANES), (BATCH, LANES + 1), (BATCH + 1, LANES - 1):
+    for n_rows, n_centres in (
+        (1, 1),
+        (3, LANES),
+        (TILE_HEIGHT, LANES + 1),
+        (TILE_HEIGHT + 1, LANES - 1),
+    ):
         rows, centres = np.arange(n_rows) + 5, np.arange(n_centres)[::-1].copy()
         found = submatrix(tiler, rows, centres, dtype)
         assert_allclose(found, expected[np.ix_(rows, centres)], atol=error)
@@ -79,7 +84,7 @@ def test_powers(degree):
 @pytest.mark.parametrize("density", [1, 0.03])
 def test_products_across_chunks_are_the_same_on_any_threads(expanded_from, columns, density):
     n_rows = (INDEXED_ROWS if columns == "rare" else 4 * CHUNK_ROWS) + 3
-    X, rows, centres = data(columns, n_rows), np.arange(n_rows), np.arange(9 * BATCH + 1)
+    X, rows, centres = data(columns, n_rows), np.arange(n_rows), np.arange(9 * TILE_HEIGHT + 1)
     tiler = tiler_for(X, expanded_from=expanded_from)
     assert tiler.expanded == (expanded_from == 0 or columns != "dense")
     shape = len(centres), 1 if density == 1 else 40
@@ -87,7 +92,7 @@ def test_products_across_chunks_are_the_same_on_any_threads(expanded_from, colum
     results = []
     for n_jobs in 1, 3:
         with thread_budget(n_jobs):
-            sides = tiler.own, rows, tiler.own, centres
+            sides = tiler.training_rows, rows, tiler.training_rows, centres
             results.append(tiler.matmat(*sides, as_coefficients(matrix), True))
     assert_array_equal(*results)
     expected = np.exp(-0.3 * cdist(X, X[centres], "sqeuclidean")) @ matrix

@@ -309,6 +309,18 @@ def test_killing_a_worker_changes_no_bit_and_the_driver_holds_few_rows(client, m
     client.wait_for_workers(2)
 
 
+def test_a_fit_waits_for_the_first_worker_of_an_adaptive_cluster():
+    X, y, _ = problem(90)
+    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=0, processes=False, **loopback) as cluster,
+        distributed.Client(cluster),
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=10**6)
+        model = wm.SVC().fit(blocks(X), y)
+    assert reference.violation(model, X, y) <= model.tol
+
+
 def test_a_local_fit_imports_no_dask_and_a_collection_needs_no_client():
     script = """
 import sys, numpy as np, psutil, widemargin as wm
@@ -320,6 +332,9 @@ model = wm.SVC().fit(da.from_array(X, chunks=20), y)
 assert np.allclose(model.decision_function(X), local.decision_function(X), atol=1e-6)
 listening = {c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 assert listening <= {"127.0.0.1"}, listening
+from widemargin.runtime.cluster import current_client
+workers = current_client()[0].scheduler_info()["workers"].values()
+assert not any(worker["memory_limit"] for worker in workers)  # At 80% of one, it would pause.
 """
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)

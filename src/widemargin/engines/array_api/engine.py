@@ -20,7 +20,7 @@ from widemargin.engines.array_api.coefficients import DeviceCoefficients
 from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.array_api.leaf import Features, Leaf
 from widemargin.engines.array_api.precision import Canaries
-from widemargin.engines.base import Engine, Matvec, as_sparse, one_output
+from widemargin.engines.base import Engine, Indices, Matvec, as_sparse, one_output
 from widemargin.engines.cpu.rounding import FLOAT32_UNIT, FLOAT64_UNIT
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import Kernel, MetricKernel
@@ -52,7 +52,7 @@ class ArrayEngine(Engine):
         self._shared: dict[str, Any] = {"trusts float32": True, "uploaded": (None, None, None)}
         with self.device.memory_errors(), np.errstate(all="ignore"):
             self.leaves = [Leaf(X.device, leaf, X.array, shift) for leaf in kernel.leaves()]
-            self.row_data = self.centre_data = [leaf.own for leaf in self.leaves]
+            self.row_data = self.centre_data = [leaf.training_rows for leaf in self.leaves]
             self.has_float32 = (
                 isinstance(kernel, MetricKernel)
                 and kernel.metric in ("dot", "sqeuclidean")
@@ -60,7 +60,7 @@ class ArrayEngine(Engine):
             )
             if self.has_float32:
                 (leaf,) = self.leaves
-                self.magnitude = leaf.magnitude(leaf.own, leaf.own)
+                self.magnitude = leaf.magnitude(leaf.training_rows, leaf.training_rows)
                 self.row_scales = leaf.row_scales() if 0 < self.magnitude < np.inf else None
 
     def _prepare(self, X: DeviceRows) -> list[Features]:
@@ -90,7 +90,7 @@ class ArrayEngine(Engine):
             tiles = [leaf.tile(X.take(some, float64), z, canaries) for leaf, X, z in sides]
             yield self.kernel.combine(tiles)
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         device = self.device
         symmetric = self.row_data is self.centre_data and np.array_equal(rows, centres)
         width = STRIP_COLUMNS if symmetric else self._tile_centres
@@ -110,7 +110,7 @@ class ArrayEngine(Engine):
 
         self._run(download, out.dtype == np.float64)
 
-    def _upload(self, centres: np.ndarray, coefficients: Coefficients) -> Uploaded:
+    def _upload(self, centres: Indices, coefficients: Coefficients) -> Uploaded:
         """A fitted model passes the same two objects each time, so they are sent only once."""
         last_centres, last_coefficients, uploaded = self._shared["uploaded"]
         if centres is not last_centres or coefficients is not last_coefficients:
@@ -123,7 +123,7 @@ class ArrayEngine(Engine):
         return uploaded
 
     def _product(
-        self, rows: Any, centres: np.ndarray, coefficients: Coefficients, float64: bool
+        self, rows: Any, centres: Indices, coefficients: Coefficients, float64: bool
     ) -> np.ndarray:
         """`matmat`, for rows whose indices are on the device already."""
         device = self.device
@@ -140,23 +140,19 @@ class ArrayEngine(Engine):
         return device.get(self._run(add_up, float64))
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         return self._product(self.device.put(rows), centres, coefficients, float64)
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         return self.restrict(rows)(centres, coefficients, float64)
 
-    def restrict(self, rows: np.ndarray) -> Matvec:
+    def restrict(self, rows: Indices) -> Matvec:
         sent = self.device.put(rows)
 
-        def matvec(centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+        def matvec(centres: Indices, coefficients: np.ndarray, float64: bool) -> np.ndarray:
             return self._product(sent, centres, one_output(coefficients), float64)[:, 0]
 
         return matvec
@@ -196,12 +192,12 @@ class LinearArrayEngine(ArrayEngine):
             shifts = self.leaves[0].shifts
             self.origin = np.flatnonzero(shifts), shifts[shifts != 0]
 
-    def restrict(self, rows: np.ndarray) -> Matvec:
+    def restrict(self, rows: Indices) -> Matvec:
         device, xp = self.device, self.device.xp
-        X, Z = self.row_data[0].exact.light, self.centre_data[0].exact.light
+        X, Z = self.row_data[0].float64.light, self.centre_data[0].float64.light
         sent = device.put(rows)
 
-        def matvec(centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+        def matvec(centres: Indices, coefficients: np.ndarray, float64: bool) -> np.ndarray:
             weights = device.put(coefficients) @ xp.take(Z, device.put(centres), axis=0)
             return device.get(xp.take(X @ weights, sent))
 

@@ -40,17 +40,17 @@ class Features:
 
     def __init__(self, xp: Any, light: Any, heavy: Any, light_norms: Any) -> None:
         self.xp = xp
-        self.exact = Operand(light, heavy)
+        self.float64 = Operand(light, heavy)
         self.squared_lengths = light_norms + xp.sum(heavy * heavy, axis=1)
         self.largest_light_norm = float(xp.max(light_norms))
         self.largest_squared_length = float(xp.max(self.squared_lengths))
 
     @cached_property
-    def rounded(self) -> Operand:
-        return Operand(*(self.xp.astype(part, self.xp.float32) for part in self.exact))
+    def float32(self) -> Operand:
+        return Operand(*(self.xp.astype(part, self.xp.float32) for part in self.float64))
 
     def take(self, rows: Any, float64: bool) -> Operand:
-        parts = self.exact if float64 else self.rounded
+        parts = self.float64 if float64 else self.float32
         return Operand(*(self.xp.take(p, rows, axis=0) if p.shape[1] else None for p in parts))
 
 
@@ -71,7 +71,7 @@ class Leaf:
             ends = device.get(xp.stack([xp.min(X, axis=0), xp.max(X, axis=0)]))
             largest = np.square(ends - self.shifts).max(axis=0)
             self.is_heavy = ~(largest * kernel.steepness < HEAVY)
-        self.own = self._arrange(X)
+        self.training_rows = self._arrange(X)
 
     def prepare(self, X: Any) -> Features:
         return self._arrange(self.kernel.embed(self.device.float64(X)))
@@ -90,7 +90,7 @@ class Leaf:
         return Features(xp, light, heavy, norms)
 
     def diagonal(self) -> Any:
-        xp, lengths = self.device.xp, self.own.squared_lengths
+        xp, lengths = self.device.xp, self.training_rows.squared_lengths
         with_itself = lengths if self.kernel.metric == "dot" else xp.zeros_like(lengths)
         return self.kernel.map(with_itself, xp)
 
@@ -124,7 +124,7 @@ class Leaf:
         scalar_map = self.kernel.compiled_map()
         if self.kernel.metric != "dot" or scalar_map is None:
             return None
-        return scalar_map.row_scales(self.device.get(self.own.squared_lengths))
+        return scalar_map.row_scales(self.device.get(self.training_rows.squared_lengths))
 
     def error_growth(self, X: Features, Z: Features, float64: bool) -> float:
         """Bound a value's error in units of rounding, relative to the largest value.

@@ -16,7 +16,7 @@ import numpy as np
 
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
-from widemargin.engines.base import Engine, as_sparse
+from widemargin.engines.base import Engine, Indices, as_sparse
 from widemargin.engines.cpu.fused import TiledEngine
 from widemargin.engines.cpu.leaves import Leaf, LeafRows
 from widemargin.engines.cpu.prepared import PreparedRows
@@ -49,7 +49,7 @@ class CompositeEngine(TiledEngine):
         self.heuristics = heuristics
         self.n_rows = X.shape[0]
         self.leaves = [Leaf(leaf, X, heuristics) for leaf in kernel.leaves()]
-        self.row_data = self.centre_data = self._own = [leaf.own for leaf in self.leaves]
+        self.row_data = self.centre_data = [leaf.training_rows for leaf in self.leaves]
         self.program = Program.trace(self._combine, len(self.leaves))
         self.has_float32 = self.program is not None
         costly = any(
@@ -60,10 +60,9 @@ class CompositeEngine(TiledEngine):
     def _prepare(self, X: Any) -> Side:
         return [leaf.prepare(X) for leaf in self.leaves]
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         float64 = out.dtype == np.float64 or not self.has_float32
-        against_all = self.centre_data is self._own and centres is self.all_rows
-        stay_packed = against_all and self._has_few_rows(rows, centres)
+        stay_packed = self._stays_packed(rows, centres)
         width = len(centres) if stay_packed else TILE_WIDTH
         height = self._tile_height(len(centres), float64)
 
@@ -90,11 +89,7 @@ class CompositeEngine(TiledEngine):
         parallel_map(write, list(corners))
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         if self._has_few_rows(rows, centres):
             sums = self._matmat_of_few_rows(rows, centres, coefficients, True)
@@ -108,8 +103,8 @@ class CompositeEngine(TiledEngine):
     def _compiled_matmat(
         self,
         program: Program,
-        rows: np.ndarray,
-        centres: np.ndarray,
+        rows: Indices,
+        centres: Indices,
         coefficients: Coefficients,
         float64: bool,
     ) -> np.ndarray:
@@ -140,9 +135,9 @@ class CompositeEngine(TiledEngine):
     def _leaf_tiles(
         self,
         X: Side,
-        rows: np.ndarray,
+        rows: Indices,
         Z: Side,
-        centres: np.ndarray | None,
+        centres: Indices | None,
         width: int,
         float64: bool,
     ) -> np.ndarray:
@@ -165,7 +160,8 @@ class CompositeEngine(TiledEngine):
     def _diagonal(self) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
             tiles = [
-                leaf.tiler.map.apply(leaf.tiler.own.metric_with_itself()) for leaf in self.leaves
+                leaf.tiler.map.apply(leaf.tiler.training_rows.metric_with_itself())
+                for leaf in self.leaves
             ]
         return self._combine(tiles, np)
 
@@ -199,7 +195,7 @@ class CompositeEngine(TiledEngine):
         return n_rows * n_centres * each * (costs.FLOAT64_FACTOR if float64 else 1)
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
-        return common_duplicates([leaf.tiler.own for leaf in self.leaves], labels)
+        return common_duplicates([leaf.tiler.training_rows for leaf in self.leaves], labels)
 
 
 def refuse_infinite(kernel: Kernel, values: np.ndarray) -> None:

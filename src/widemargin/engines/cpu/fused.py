@@ -18,7 +18,7 @@ from widemargin.compiled.kernel_rows import RowSource
 from widemargin.compiled.products import Coefficients, multiply_stored
 from widemargin.compiled.tiles import DECAY
 from widemargin.engines import costs
-from widemargin.engines.base import Engine
+from widemargin.engines.base import Engine, Indices
 from widemargin.engines.cpu import rounding
 from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
@@ -34,12 +34,18 @@ class TiledEngine(Engine):
 
     heuristics: EngineHeuristics
 
-    def _has_few_rows(self, rows: np.ndarray, centres: np.ndarray) -> bool:
+    def _has_few_rows(self, rows: Indices, centres: Indices) -> bool:
         is_new = self.row_data is not self.centre_data
         return is_new and len(rows) <= self.heuristics.few_rows and len(centres) > LANES
 
+    def _stays_packed(self, rows: Indices, centres: Indices) -> bool:
+        """Whether a few new rows meet all the training rows, as in predicting one at a time."""
+        original = self._original
+        are_training_rows = original is not None and original.centre_data is self.centre_data
+        return are_training_rows and centres is self.all_rows and self._has_few_rows(rows, centres)
+
     def _matmat_of_few_rows(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: Coefficients, float64: bool
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool
     ) -> np.ndarray:
         """Store the rows of K, for which the centres take the vector lanes, and then multiply."""
         dtype = np.float64 if float64 else np.float32
@@ -68,28 +74,23 @@ class FusedEngine(TiledEngine):
         self.tiler = tiler = Tiler(
             kernel.embed(X), kernel.metric, scalar_map, shift, kernel.steepness, heuristics
         )
-        self.row_data = self.centre_data = tiler.own
+        self.row_data = self.centre_data = tiler.training_rows
         self.max_lazy_rows = tiler.max_lazy_rows
         self.has_rare_features = tiler.layout.n_rare > 0
         if kernel.metric == "dot" and 0 < self.magnitude < math.inf:
-            self.row_scales = scalar_map.row_scales(tiler.own.squared_lengths)
+            self.row_scales = scalar_map.row_scales(tiler.training_rows.squared_lengths)
 
     def _prepare(self, X: Any) -> PreparedRows:
         return self.tiler.layout.prepare(self.kernel.embed(X))
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
-        against_all = self.centre_data is self.tiler.own and centres is self.all_rows
-        if against_all and self._has_few_rows(rows, centres):
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
+        if self._stays_packed(rows, centres):
             self.tiler.write_against_all(self.row_data, rows, out)
         else:
             self.tiler.write(self.row_data, rows, self.centre_data, centres, out)
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         if self._has_few_rows(rows, centres):
             return self._matmat_of_few_rows(rows, centres, coefficients, float64)
@@ -97,7 +98,7 @@ class FusedEngine(TiledEngine):
         return self.tiler.matmat(*sides, coefficients, float64)
 
     def bounded_matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         bound, sizes = self.error_bound(False), np.abs(coefficients)
         if self.row_scales is not None and bound < math.inf:
@@ -124,22 +125,22 @@ class FusedEngine(TiledEngine):
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
         return n_rows * n_centres * self.tiler.cost(float64)
 
-    def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
+    def row_source(self, rows: Indices, size: int, float64: bool) -> RowSource:
         return self.tiler.row_source(rows, size, float64)
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
-        return self.tiler.own.find_duplicates(labels)
+        return self.tiler.training_rows.find_duplicates(labels)
 
     @cached_property
     def magnitude(self) -> float:
-        return rounding.magnitude(self.tiler, self.tiler.own.largest_squared_length)
+        return rounding.magnitude(self.tiler, self.tiler.training_rows.largest_squared_length)
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
         if self.kernel.metric != "dot":  # Every row is at distance 0 from itself.
             return np.broadcast_to(self.tiler.map.apply(np.zeros(1)), self.n_rows)
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.tiler.map.apply(self.tiler.own.squared_lengths)
+            return self.tiler.map.apply(self.tiler.training_rows.squared_lengths)
 
 
 class LinearEngine(FusedEngine):
@@ -156,20 +157,16 @@ class LinearEngine(FusedEngine):
             self.origin = self.tiler.layout.origin()
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         weights, sums = np.zeros(len(self.tiler.layout.positions)), np.empty(len(rows))
         rows, centres, coefficients = map(np.ascontiguousarray, (rows, centres, coefficients))
-        sum_rows(self.centre_data.exact, centres, coefficients, weights)
-        dot_rows(self.row_data.exact, rows, weights, sums)
+        sum_rows(self.centre_data.float64, centres, coefficients, weights)
+        dot_rows(self.row_data.float64, rows, weights, sums)
         return sums
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         indptr, indices, data = coefficients
         if 2 * len(indptr) > len(centres):  # With so many outputs, the kernel values are fewer.

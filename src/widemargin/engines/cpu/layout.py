@@ -75,7 +75,7 @@ def plan_layout(
     prepared = layout.prepare(X)
     may_cancel = layout.sparse and metric != "dot" and steepness > 0
     if may_cancel and prepared.largest_sparse_norm > LARGEST_SCALED_NORM / steepness:
-        is_dense = is_dense | _heavy_columns(layout, prepared.exact)
+        is_dense = is_dense | _heavy_columns(layout, prepared.float64)
         layout = Layout(X.shape[1], metric, statistics, is_dense, heuristics)
         prepared = layout.prepare(X)
     return layout, prepared
@@ -140,9 +140,9 @@ class Layout:
     n_dense, first_rare, n_rare : int
     sparse : bool
         Whether any column is not dense.
-    entries : float
+    mean_frequent_entries : float
         The mean number of a row's entries in frequent columns.
-    matches : float
+    mean_rare_matches : float
         The mean number of rare columns that two rows share.
     """
 
@@ -162,14 +162,14 @@ class Layout:
         self.sparse = self.n_dense < width
         self.positions = np.arange(n_columns)
         self.n_rare = 0
-        self.entries = self.matches = 0.0
+        self.mean_frequent_entries = self.mean_rare_matches = 0.0
         shifts = self._column_shifts
         if density is not None and self.sparse:
             is_wide = n_columns - self.n_dense > PANEL_COLUMNS
             is_rare = ~is_dense & (density < heuristics.rare_density) & is_wide
             self.n_rare = int(np.count_nonzero(is_rare))
-            self.entries = float(density[~is_dense & ~is_rare].sum())
-            self.matches = float(np.square(density[is_rare]).sum())
+            self.mean_frequent_entries = float(density[~is_dense & ~is_rare].sum())
+            self.mean_rare_matches = float(np.square(density[is_rare]).sum())
             order = np.lexsort((is_rare, ~is_dense))
             self.positions[order] = np.arange(n_columns)
             shifts = shifts[order]
@@ -179,7 +179,7 @@ class Layout:
     @property
     def n_terms(self) -> float:
         """The mean number of non-zero terms in the metric between two rows."""
-        return self.n_dense + self.entries + self.matches
+        return self.n_dense + self.mean_frequent_entries + self.mean_rare_matches
 
     def origin(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the columns that are shifted, and by how much."""

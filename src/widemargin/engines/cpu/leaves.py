@@ -50,11 +50,12 @@ class Leaf:
         self.tiler = Tiler(kernel.embed(X), *metric, kernel.shiftable, steepness, heuristics)
         self.layout = self.tiler.layout
         self._recomputes = self.layout.sparse and kernel.metric != "dot" and not self.is_fused
-        self.own = LeafRows(self.tiler.own, np.zeros(X.shape[0] if self._recomputes else 0))
+        nothing_unseen = np.zeros(X.shape[0] if self._recomputes else 0)
+        self.training_rows = LeafRows(self.tiler.training_rows, nothing_unseen)
 
     def prepare(self, X: Any) -> LeafRows:
         X = self.kernel.embed(X)
-        unseen = self._unseen_norms(X) if self._recomputes else self.own.unseen
+        unseen = self._unseen_norms(X) if self._recomputes else self.training_rows.unseen
         return LeafRows(self.layout.prepare(X), unseen)
 
     def _unseen_norms(self, X: Any) -> np.ndarray:
@@ -75,15 +76,15 @@ class Leaf:
         centres: np.ndarray | None,
         out: np.ndarray,
     ) -> None:
-        """Write the tile of some rows of X against some of Z, or with None against all of `own`."""
+        """Write some rows of X against some of Z, or with None against all training rows."""
         if centres is None:
             self.tiler.write_against_all(X.prepared, rows, out)
             centres = np.arange(len(Z.prepared) if self._recomputes else 0)
         else:
             self.tiler.write(X.prepared, rows, Z.prepared, centres, out)
         if self._recomputes:
-            left = tuple(X.prepared.exact), X.unseen, rows
-            right = tuple(Z.prepared.exact), Z.unseen, centres
+            left = tuple(X.prepared.float64), X.unseen, rows
+            right = tuple(Z.prepared.float64), Z.unseen, centres
             recompute_near(CODES[self.kernel.metric], *left, *right, np.empty_like(out[:1]), out)
 
     def finish(self, tile: Any, xp: Any) -> Any:

@@ -11,12 +11,16 @@ import scipy.sparse as sp
 
 from widemargin.compiled.gather import gather
 from widemargin.engines import costs
-from widemargin.engines.base import TILE_CENTRES, TILE_ROWS, Engine
+from widemargin.engines.base import DEFAULT_ERROR, PART_CENTRES, PART_ROWS, Engine, Indices
 from widemargin.engines.location import count_rows, take_rows
 from widemargin.engines.padding import padded
 from widemargin.runtime import parallel_map, spans
 
 PRECOMPUTED = "precomputed"
+# A search stores its whole kernel matrix if a value costs this many times as much as reading it,
+# and the matrix takes at most this share of the cache.
+STORED_FROM = 1.5
+STORED_SHARE = 0.5
 
 
 class MatrixEngine(Engine):
@@ -34,7 +38,7 @@ class MatrixEngine(Engine):
     def _prepare(self, X: Any) -> np.ndarray:
         return np.ascontiguousarray(X, np.float64)
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         columns = self._columns[centres]
 
         def write(span: tuple[int, int]) -> None:
@@ -42,13 +46,13 @@ class MatrixEngine(Engine):
 
         parallel_map(write, spans(len(rows), self.cost(len(rows), len(centres), True)))
 
-    def _transposed_tile(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _transposed_part(self, rows: Indices, centres: Indices) -> np.ndarray:
         # The training matrix is symmetric, and a few long rows are faster to read than many short.
         if self.row_data is self.centre_data:
             return self.submatrix(centres, rows)
-        return super()._transposed_tile(rows, centres)
+        return super()._transposed_part(rows, centres)
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+    def diagonal(self, rows: Indices) -> np.ndarray:
         return self.centre_data[rows, rows]
 
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
@@ -56,7 +60,7 @@ class MatrixEngine(Engine):
 
 
 class FunctionEngine(Engine):
-    """A callable k(X, Y), evaluated a tile at a time on rows of any kind."""
+    """A callable k(X, Y), evaluated in parts, on rows of any kind."""
 
     thread_safe = False
 
@@ -65,13 +69,13 @@ class FunctionEngine(Engine):
         self.n_rows = count_rows(X)
         self.function = function
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
-        corners = product(range(0, len(rows), TILE_ROWS), range(0, len(centres), TILE_CENTRES))
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
+        corners = product(range(0, len(rows), PART_ROWS), range(0, len(centres), PART_CENTRES))
         for top, left in corners:
-            tile = self._call(rows[top : top + TILE_ROWS], centres[left : left + TILE_CENTRES])
-            out[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+            part = self._call(rows[top : top + PART_ROWS], centres[left : left + PART_CENTRES])
+            out[top : top + part.shape[0], left : left + part.shape[1]] = part
 
-    def _call(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _call(self, rows: Indices, centres: Indices) -> np.ndarray:
         result = self.function(take_rows(self.row_data, rows), take_rows(self.centre_data, centres))
         values = np.asarray(result.toarray() if sp.issparse(result) else result, np.float64)
         if values.shape != (len(rows), len(centres)):
@@ -90,8 +94,8 @@ class FunctionEngine(Engine):
 def stored_bytes(engine: Engine, cache_bytes: float) -> int:
     """Return the size of the whole matrix if it is small and costly to compute, and else 0."""
     n = engine.n_rows
-    is_small = not engine.remote and 8 * n * n <= cache_bytes / 2
-    is_costly = engine.cost(n, n, False) >= 1.5 * costs.STORED_VALUE * n * n
+    is_small = not engine.remote and 8 * n * n <= STORED_SHARE * cache_bytes
+    is_costly = engine.cost(n, n, False) >= STORED_FROM * costs.STORED_VALUE * n * n
     return 8 * n * n if is_small and is_costly else 0
 
 
@@ -103,5 +107,5 @@ def stored_if_cheaper(engine: Engine, cache_bytes: float) -> Engine:
     engine.submatrix(engine.all_rows, engine.all_rows, matrix)
     stored = MatrixEngine(matrix)
     # The default error bound follows the magnitude, and must cover that of the stored values.
-    stored.magnitude = max(engine.magnitude, engine.error_bound(True) * 2.0**50)
+    stored.magnitude = max(engine.magnitude, engine.error_bound(True) / DEFAULT_ERROR)
     return stored

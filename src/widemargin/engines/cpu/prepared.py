@@ -11,21 +11,21 @@ from widemargin.compiled.hybrid import HybridMatrix
 
 
 class PreparedRows:
-    """The shifted rows of one matrix. `exact` holds them in float64."""
+    """The shifted rows of one matrix. `float64` holds them as they were computed."""
 
-    def __init__(self, exact: HybridMatrix, metric: str) -> None:
-        self.exact = exact
+    def __init__(self, matrix: HybridMatrix, metric: str) -> None:
+        self.float64 = matrix
         self.metric = metric
-        self._matrices = {(True, False): exact}
+        self._matrices = {(True, False): matrix}
 
     def __len__(self) -> int:
-        return len(self.exact.norms)
+        return len(self.float64.norms)
 
     def matrix(self, float64: bool, expanded: bool) -> HybridMatrix:
         """Return the rows in a precision. If `expanded`, norms count the dense columns too."""
         key = float64, expanded
         if key not in self._matrices:
-            dense, indptr, positions, values, norms = self.exact
+            dense, indptr, positions, values, norms = self.float64
             if expanded:
                 norms = self.squared_lengths
             if not float64:
@@ -35,12 +35,12 @@ class PreparedRows:
 
     @cached_property
     def dense_float32(self) -> np.ndarray:
-        return _float32(self.exact.dense)
+        return _float32(self.float64.dense)
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
         """Each row's squared Euclidean length."""
-        dense, indptr, _, values, norms = self.exact
+        dense, indptr, _, values, norms = self.float64
         with np.errstate(over="ignore"):
             lengths = np.einsum("ij,ij->i", dense, dense)
             if self.metric == "sqeuclidean":
@@ -57,7 +57,7 @@ class PreparedRows:
     @cached_property
     def largest_sparse_norm(self) -> float:
         """The largest norm of a row outside the dense columns."""
-        return float(self.exact.norms.max(initial=0))
+        return float(self.float64.norms.max(initial=0))
 
     def metric_with_itself(self) -> np.ndarray:
         """Return the metric between each row and itself."""
@@ -70,12 +70,12 @@ class PreparedRows:
 
     @cached_property
     def _rare_counts(self) -> tuple[np.ndarray, int]:
-        counts = self.exact.indptr[2::2] - self.exact.indptr[1::2]
+        counts = self.float64.indptr[2::2] - self.float64.indptr[1::2]
         return counts, int(counts.max(initial=0))
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
         """Return for each row the first with equal features and label, or None if all differ."""
-        dense, indptr, positions, values, _ = self.exact
+        dense, indptr, positions, values, _ = self.float64
         table = np.full(2 << len(self).bit_length(), -1, np.int32)
         first = np.empty(len(self), np.intp)
         labels = np.add(labels, 0.0, dtype=np.float64)  # Adding 0.0 also turns -0.0 into 0.0.

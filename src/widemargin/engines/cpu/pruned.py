@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.engines.base import Indices
 from widemargin.engines.cpu.fused import FusedEngine
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.shifts import sample_of
@@ -100,14 +101,16 @@ class PrunedEngine(FusedEngine):
             return False
         if len(X) < heuristics.pruned_from or X.shape[1] > MOST_FEATURES:
             return False
-        return bool(np.mean(kernel(sample_of(X)) > NEGLIGIBLE) < LARGEST_NEAR_SHARE)
+        sample = FusedEngine(sample_of(X), kernel, heuristics)
+        values = sample.submatrix(sample.all_rows, sample.all_rows)
+        return bool(np.mean(values > NEGLIGIBLE) < LARGEST_NEAR_SHARE)
 
     @cached_property
     def partition(self) -> Partition | None:
         return partition(self._X, self.kernel.gamma, self.heuristics.leaf_rows)
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         plain = super().matvec
         is_small = len(rows) * len(centres) < self.heuristics.smallest_pruned_product

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from widemargin.compiled.tiles import BATCH, DECAY, RUN
+from widemargin.compiled.tiles import DECAY, RUN, TILE_HEIGHT
 from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
 
@@ -26,9 +26,9 @@ FLOAT64_UNIT = 2.0**-53
 SAFE_SCALE = 1e12
 # It serves kernel values between this and its inverse, which leaves space for the coefficients.
 SAFE_VALUE = 1e20
-# The units lost in the sum over a batch of centres. Equal terms round alike, so the errors of a run
+# The units lost in the sum over a tile's centres. Equal terms round alike, so the errors of a run
 # and of the sum of runs grow with their length, and not with its root.
-BATCH_SUM = (RUN + BATCH / RUN) / 3
+TILE_SUM = (RUN + TILE_HEIGHT / RUN) / 3
 # The units lost in the exponential's polynomial, and in rounding a coefficient.
 EXPONENTIAL = 4
 # Bounds for each row are taken from float32 sums, and hold while those are right to this share.
@@ -58,7 +58,7 @@ def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64
         size = magnitude(tiler, length)
         if not (float64 or 1 / SAFE_VALUE < size < SAFE_VALUE):
             return math.inf
-        return unit * size * (2 + BATCH_SUM + degree * feature_sum)
+        return unit * size * (2 + TILE_SUM + degree * feature_sum)
     # The terms that grow with t are at their worst, since t 2⁻ᵗ is at most about a half.
     rate = -scale
     if layout.metric == "sqeuclidean":
@@ -67,7 +67,7 @@ def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64
         stored = rate * math.sqrt(length * layout.width)
     sparse_norm = max(rows.largest_sparse_norm, centres.largest_sparse_norm)
     norms = rate * (length if tiler.expanded else sparse_norm) * (2 + feature_sum)
-    return unit * (EXPONENTIAL + 2 + BATCH_SUM + feature_sum / 2 + 2 * stored + norms)
+    return unit * (EXPONENTIAL + 2 + TILE_SUM + feature_sum / 2 + 2 * stored + norms)
 
 
 def rbf_row_errors(
@@ -87,10 +87,10 @@ def rbf_row_errors(
     lengths = gamma * data.squared_lengths[rows]
     stored = 2 * t + 4 * np.sqrt(t * lengths)
     if tiler.expanded:
-        summed = feature_sum * (1.5 * lengths + t)
+        summed = feature_sum * (3 * lengths + 2 * t)
     elif layout.sparse:
-        summed = feature_sum * (3 * gamma * data.exact.norms[rows] + 3 * t)
+        summed = feature_sum * (3 * gamma * data.float64.norms[rows] + 3 * t)
     else:
         summed = feature_sum * t
-    relative = FLOAT32_UNIT * (EXPONENTIAL + BATCH_SUM + stored + summed)
+    relative = FLOAT32_UNIT * (EXPONENTIAL + TILE_SUM + stored + summed)
     return np.where(relative < LARGEST_RELATIVE_ERROR, relative * sums + mass * 2.0**-70, np.inf)

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.compiled.products import Coefficients
-from widemargin.engines.base import Engine
+from widemargin.engines.base import Engine, Indices
 from widemargin.engines.cpu.composite import common_duplicates
 from widemargin.engines.cpu.fused import LinearEngine
 from widemargin.engines.cpu.rounding import FLOAT32_UNIT, FLOAT64_UNIT, SAFE_SCALE
@@ -46,10 +46,10 @@ class SumEngine(Engine):
         other.all_rows, other.magnitude = self.all_rows, self.magnitude
         return other
 
-    def _for_term(self, term: Engine, centres: np.ndarray) -> np.ndarray:
+    def _for_term(self, term: Engine, centres: Indices) -> np.ndarray:
         return term.all_rows if centres is self.all_rows else centres
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         height = SUMMED_VALUES // out.shape[1] + 1
         for top in range(0, len(rows), height):
             some = rows[top : top + height]
@@ -64,23 +64,19 @@ class SumEngine(Engine):
                     total += values if weight == 1 else np.multiply(values, weight, out=values)
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         return self._total(term.matvec(rows, centres, coefficients, float64) for term in self.terms)
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         return self._total(
             term.matmat(rows, self._for_term(term, centres), coefficients, float64)
             for term in self.terms
         )
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+    def diagonal(self, rows: Indices) -> np.ndarray:
         return self._total(term.diagonal(rows) for term in self.terms)
 
     @cached_property

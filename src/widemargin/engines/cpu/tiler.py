@@ -16,7 +16,7 @@ from widemargin.compiled.kernel_rows import ROWS_AT_ONCE, RowSource
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.packing import KernelParams, PackedRows
 from widemargin.compiled.products import Coefficients, add_products, write_submatrix
-from widemargin.compiled.tiles import BATCH, DECAY
+from widemargin.compiled.tiles import DECAY, TILE_HEIGHT
 from widemargin.engines import costs
 from widemargin.engines.cpu.layout import plan_layout
 from widemargin.engines.cpu.prepared import PreparedRows
@@ -52,7 +52,7 @@ class Tiler:
 
     Attributes
     ----------
-    own : PreparedRows
+    training_rows : PreparedRows
         X in that layout.
     expanded : bool
         Whether a squared distance is taken as ‖x‖² + ‖z‖² − 2 x·z in the dense columns too.
@@ -67,27 +67,20 @@ class Tiler:
         steepness: float,
         heuristics: EngineHeuristics,
     ) -> None:
-        layout, self.own = plan_layout(X, metric, shift, steepness, heuristics)
+        layout, self.training_rows = plan_layout(X, metric, shift, steepness, heuristics)
         self.layout = layout
         self.map = scalar_map
         self.heuristics = heuristics
-        self.expanded = bool(
-            metric == "sqeuclidean"
-            and scalar_map.opcode == DECAY
-            and (layout.sparse or layout.n_dense >= heuristics.expanded_from)
-            and -scalar_map.scale * self.own.largest_squared_length < LARGEST_EXPANDED_EXPONENT
-        )
+        exponent = -scalar_map.scale * self.training_rows.largest_squared_length
+        is_rbf = metric == "sqeuclidean" and scalar_map.opcode == DECAY
+        would_pay = layout.sparse or layout.n_dense >= heuristics.expanded_from
+        self.expanded = bool(is_rbf and would_pay and exponent < LARGEST_EXPANDED_EXPONENT)
         columns = layout.sparse, self.expanded, layout.first_rare, layout.n_rare
         self.params = KernelParams(CODES[metric], *columns, *scalar_map)
         self.max_lazy_rows = LAZY_VALUES // (layout.first_rare + 1)
-
-        sparse_operations = 0.0
-        if layout.sparse:
-            sparse_operations = costs.SPARSE_OPERATIONS + costs.SPARSE_ENTRY * layout.entries
-        matches = layout.matches if layout.n_rare else None
-        self._cost = costs.tile_value(
-            metric, self.expanded, layout.n_dense, sparse_operations, matches
-        )
+        entries = layout.mean_frequent_entries if layout.sparse else None
+        matches = layout.mean_rare_matches if layout.n_rare else None
+        self._cost = costs.tile_value(metric, self.expanded, layout.n_dense, entries, matches)
         self._kept: dict[bool, list[tuple[int, np.ndarray, PackedRows]]] = {}
 
     def cost(self, float64: bool) -> float:
@@ -96,8 +89,8 @@ class Tiler:
 
     def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
         """Return what SMO needs to compute the kernel rows of any `size` of X's `rows`."""
-        packed = self._buffer(self.own, rows, size, float64)
-        return RowSource(self.own.matrix(float64, self.expanded), self.params, packed)
+        packed = self._buffer(self.training_rows, rows, size, float64)
+        return RowSource(self.training_rows.matrix(float64, self.expanded), self.params, packed)
 
     def matmat(
         self,
@@ -113,7 +106,7 @@ class Tiler:
         Z = centre_data.matrix(float64, self.expanded)
         rows, centres = np.ascontiguousarray(rows), np.ascontiguousarray(centres)
         sums = np.zeros((len(coefficients.indptr) - 1, padded(len(rows))))
-        rare_shape = (BATCH, staggered(INDEXED_ROWS)) if self.layout.n_rare else (0, 0)
+        rare_shape = (TILE_HEIGHT, staggered(INDEXED_ROWS)) if self.layout.n_rare else (0, 0)
 
         def add(span: tuple[int, int]) -> None:
             some = rows[span[0] : span[1]]
@@ -158,20 +151,21 @@ class Tiler:
     def write_against_all(self, row_data: PreparedRows, rows: np.ndarray, out: np.ndarray) -> None:
         """`write` a few rows against all of X. Packing would be most of that, so it is kept."""
         float64 = out.dtype == np.float64
-        own = self.own
-        is_packed = float64 in self._kept
+        centre_data, n_centres = self.training_rows, len(self.training_rows)
+        parts = self._kept.get(float64, [])
+        is_packed = bool(parts)
         if not is_packed:
-            centres = np.arange(len(own))
-            stored = own.exact.dense.size + own.exact.values.size
-            if len(own) * self.layout.first_rare > max(KEPT_PACKED, 2 * stored):
-                return self.write(row_data, rows, own, centres, out)
-            parts = []
-            for start, stop in spans(len(own), len(own) * ROWS_AT_ONCE * self.cost(float64), LANES):
+            centres = np.arange(n_centres)
+            stored = centre_data.float64.dense.size + centre_data.float64.values.size
+            if n_centres * self.layout.first_rare > max(KEPT_PACKED, 2 * stored):
+                return self.write(row_data, rows, centre_data, centres, out)
+            cost = n_centres * ROWS_AT_ONCE * self.cost(float64)
+            for start, stop in spans(n_centres, cost, LANES):
                 some = centres[start:stop]
-                parts.append((start, some, self._buffer(own, some, len(some), float64, _fresh)))
-        else:
-            parts = self._kept[float64]
-        X, Z = row_data.matrix(float64, self.expanded), own.matrix(float64, self.expanded)
+                packed = self._buffer(centre_data, some, len(some), float64, _fresh)
+                parts.append((start, some, packed))
+        X = row_data.matrix(float64, self.expanded)
+        Z = centre_data.matrix(float64, self.expanded)
 
         def write_columns(part: tuple[int, np.ndarray, PackedRows]) -> None:
             left, some, packed = part

@@ -17,7 +17,7 @@ import numpy as np
 
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
-from widemargin.engines.base import Engine, Matvec, one_output
+from widemargin.engines.base import Engine, Indices, Matvec, one_output
 from widemargin.engines.dask import workers
 from widemargin.engines.dask.shards import Selection, Shards
 from widemargin.engines.data import LocalData
@@ -36,18 +36,18 @@ SAFETY = 2
 class FetchedRows:
     """Rows that the driver has fetched, their engine, and their copy on the cluster."""
 
-    def __init__(self, shards: Shards, factory: workers.EngineFactory, rows: np.ndarray) -> None:
+    def __init__(self, shards: Shards, factory: workers.EngineFactory, rows: Indices) -> None:
         selection = shards.select(rows)
         self.rows = selection.rows
         self.future = shards.fetch(selection)
         self.engine = factory.build(self.future.result())
         self.float32_error = self.engine.error_bound(False)
 
-    def find(self, rows: np.ndarray) -> np.ndarray:
+    def find(self, rows: Indices) -> np.ndarray:
         """Return the index of each row among those fetched."""
         return np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
 
-    def has(self, rows: np.ndarray) -> bool:
+    def has(self, rows: Indices) -> bool:
         return len(rows) == 0 or bool((self.rows[self.find(rows)] == rows).all())
 
 
@@ -88,7 +88,7 @@ class ClusterEngine(Engine):
     def _prepare(self, X: Any) -> Any:
         raise TypeError("Only a fitted function can be evaluated on rows outside the cluster.")
 
-    def _write(self, rows: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+    def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         target = out[: len(rows), : len(centres)]
         if len(rows) == len(centres) or max(len(rows), len(centres)) <= self._most_fetched:
             fetched = self._fetch(rows, centres)
@@ -109,16 +109,12 @@ class ClusterEngine(Engine):
         return np.hstack(self.shards.map(task, selection.masks, future))[:, selection.order]
 
     def matmat(
-        self,
-        rows: np.ndarray,
-        centres: np.ndarray,
-        coefficients: Coefficients,
-        float64: bool = True,
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
     ) -> np.ndarray:
         return self._matmat_on_workers(self.shards.select(rows), centres, coefficients, float64)
 
     def _matmat_on_workers(
-        self, selection: Selection, centres: np.ndarray, coefficients: Coefficients, float64: bool
+        self, selection: Selection, centres: Indices, coefficients: Coefficients, float64: bool
     ) -> np.ndarray:
         if len(selection.rows) == 0 or len(centres) == 0:
             return np.zeros((len(selection.order), len(coefficients.indptr) - 1))
@@ -128,7 +124,7 @@ class ClusterEngine(Engine):
         return np.concatenate(self.shards.map(task, selection.masks, future))[selection.order]
 
     def matvec(
-        self, rows: np.ndarray, centres: np.ndarray, coefficients: np.ndarray, float64: bool = True
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
         is_lopsided = 0 < len(rows) <= 2 * self._few_rows < len(centres)
         if not is_lopsided or self._has_fetched(rows, centres):
@@ -143,14 +139,14 @@ class ClusterEngine(Engine):
         task = partial(workers.product_over_own_centres, *arguments)
         return np.sum(self.shards.map(task, items, future), axis=0)
 
-    def restrict(self, rows: np.ndarray) -> Matvec:
+    def restrict(self, rows: Indices) -> Matvec:
         """Move to the driver once the waiting that this would have saved pays for the fetch."""
         selection = cache(partial(self.shards.select, rows))
         fetched: FetchedRows | None = None
         local: Any = None
         waited = 0.0
 
-        def matvec(centres: np.ndarray, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+        def matvec(centres: Indices, coefficients: np.ndarray, float64: bool) -> np.ndarray:
             nonlocal fetched, local, waited
             if len(rows) and len(centres) and self._is_quick(len(rows), len(centres), float64):
                 waited += costs.ROUND_TRIP
@@ -169,7 +165,7 @@ class ClusterEngine(Engine):
 
         return matvec
 
-    def prefetch(self, rows: np.ndarray, centres: np.ndarray) -> None:
+    def prefetch(self, rows: Indices, centres: Indices) -> None:
         if 0 < len(rows) <= self._most_fetched:
             self._fetch(rows, centres)
 
@@ -197,7 +193,7 @@ class ClusterEngine(Engine):
             self._fetched = FetchedRows(self.shards, self.factory, np.concatenate(wanted))
         return self._fetched
 
-    def _publish(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _publish(self, rows: Indices) -> tuple[Any, np.ndarray]:
         """Return a future of data that includes the rows, and their indices in it."""
         fetched = self._fetched
         if fetched is not None and len(fetched.rows) <= self._few_rows and fetched.has(rows):
