@@ -47,6 +47,10 @@ def test_heavy_rows_leave_a_linear_model_independent_of_its_origin():
     )
 
 
+def test_dual_coefficients_give_the_decisions_where_one_large_column_dwarfs_other_large_ones():
+    assert random_problems.judge(random_problems.draw(seed=31, number=21, largest=700)) == "optimal"
+
+
 def test_random_problems_pass_on_the_routes_of_large_ones():
     cases = [random_problems.draw(seed=1, number=number, largest=400) for number in range(40)]
     with heuristics.override(**random_problems.AS_IF_LARGE):

@@ -207,13 +207,16 @@ def _restore_columns(model: BaseSVM, fit: Fit, rescaling: Rescaling, caps: np.nd
     # With Σ b x = w, the dual coefficients of the rows x have Σ b z = w T.
     changes = rescaling.apply(function.weights.matrix()) - rescaled.weights.matrix()
     changes = _dense(changes[:, rescaling.columns])
+    # An error in a column costs the decision values by the square of how much that was shrunk.
+    squared_factors = rescaling.matrix[:, rescaling.columns].power(2).sum(axis=0)
+    priorities = PRIORITY * np.minimum(squared_factors.max() / squared_factors, PRIORITY)
     dual = rescaled.coefficients.copy()
     for output, cap in enumerate(caps):
         span = slice(*dual.indptr[output : output + 2])
         members = dual.indices[span]
         bounds = cap * fit.training.unmerged_weights[model.support_[members]]
         by_sign = hasattr(model, "nu")
-        parts = rescaled.centres[members], rescaling.columns, changes[output]
+        parts = rescaled.centres[members], rescaling.columns, priorities, changes[output]
         dual.data[span] = _moved(dual.data[span], bounds, by_sign, *parts)
     expansion = RescaledExpansion(
         rescaled.kernel, centres, rescaled.coefficients, intercept, rows, dual
@@ -227,6 +230,7 @@ def _moved(
     by_sign: bool,
     Z: Any,
     columns: np.ndarray,
+    priorities: np.ndarray,
     changes: np.ndarray,
 ) -> np.ndarray:
     """Move the free b so that Σ b z gains `changes` in some columns, and least in the others.
@@ -241,10 +245,10 @@ def _moved(
     Z = Z[free]
     used = np.unique(Z.indices) if sp.issparse(Z) else np.arange(Z.shape[1])
     system = np.hstack(
-        [PRIORITY * _dense(Z[:, columns]), _dense(Z[:, np.setdiff1d(used, columns)])]
+        [priorities * _dense(Z[:, columns]), _dense(Z[:, np.setdiff1d(used, columns)])]
     )
     goal = np.zeros(system.shape[1])
-    goal[: len(columns)] = PRIORITY * changes
+    goal[: len(columns)] = priorities * changes
     with single_threaded_blas():
         directions = null_space(groups)
         moves = directions @ np.linalg.lstsq((system - system[0]).T @ directions, goal)[0]
