@@ -255,3 +255,11 @@ def test_an_entity_is_known_by_its_values_in_a_shuffled_table(spell):
     order = np.random.default_rng(0).permutation(len(y))
     model = wm.train(X.iloc[order], y[order], **FIXED)
     assert model.summary.scored_on == "rows of held-out groups"
+
+
+def test_a_measurement_is_no_entity_for_a_word_in_its_name():
+    rng = np.random.default_rng(0)
+    price = rng.integers(40, size=300)
+    model = wm.train({"unit_price": price, "x": rng.normal(size=300)}, np.sin(price / 2), **FIXED)
+    assert model.summary.scored_on == "held-out rows"
+    assert "unit_price" in model.feature_sources

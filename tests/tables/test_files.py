@@ -190,3 +190,8 @@ def test_the_target_is_found_by_name_or_a_near_name_is_offered(tmp_path):
     assert (X.columns, y.name) == (["name", "age", "cured"], "dose")
     with pytest.raises(ValueError, match=r"no column 'cure'\. Is it 'cured'\?"):
         read_data(tmp_path / "table.csv", "cure")
+
+
+def test_arff_with_tabs(tmp_path):
+    content = "@relation r\n@attribute x real\n@attribute y {a,b}\n@data\n%\n1.5\ta\n2\tb\n"
+    assert read(tmp_path, content, "t.arff").rows() == [("1.5", "a"), ("2", "b")]

@@ -75,3 +75,8 @@ def test_a_stray_cell_in_a_quantity_is_named():
 def test_the_classes_of_a_file_are_in_the_order_of_their_numbers(tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n" + "1,10\n2,9\n" * 3)
     assert Target.infer(read_data(tmp_path / "t.csv")[1]).classes == ["9", "10"]
+
+
+def test_a_long_run_of_digits_is_an_ordinary_label():
+    labels = ["1" * 200_000 + "x!", "a"]
+    assert infer(labels * 2).classes == labels

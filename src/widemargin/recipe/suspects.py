@@ -38,6 +38,7 @@ _PEOPLE |= {"speaker", "student", "employee", "animal", "individual", "donor", "
 _PEOPLE |= {"child", "player", "athlete", "driver", "mouse", "rat", "cow", "respondent", "proband"}
 _PEOPLE |= {"kunde", "kunden", "patienten", "paciente", "paziente", "cliente", "sujet", "usuario"}
 _CODES = {"id", "key", "code", "no", "nr", "uuid", "guid", "account", "serial", "unit", "device"}
+_NUMBERS = {"id", "key", "code", "no", "nr", "num", "number", "nummer"}
 _PLACES = {"zip", "zipcode", "postcode", "postal", "city", "town", "county", "state", "country"}
 _RECURRING = {"store", "shop", "branch", "region", "product", "item", "category", "type", "brand"}
 _TIMES = {"time", "timestamp", "date", "t", "year", "month", "week", "day", "period", "step"}
@@ -67,15 +68,19 @@ def may_be_entity(
     if sizes[sizes > 1].sum() < LEAST_REPEATED * n_rows or 2 * sizes.max() > len(codes):
         return False
     words = _words(name)
-    if words & _PEOPLE and words <= _PEOPLE | _CODES | {"number", "nummer", "num", "name"}:
+    if words & _PEOPLE and words <= _PEOPLE | _CODES | _NUMBERS | {"name"}:
         return len(sizes) >= LEAST_PEOPLE
     if words & _PLACES:
         return False
-    if words & _CODES and not words & _RECURRING:
+    # `account_no` is a code, but `account_length` and `unit_price` are measurements.
+    names_a_code = bool(words & _CODES)
+    if kind == "number":
+        names_a_code &= len(words) == 1 or bool(words & _NUMBERS)
+    if names_a_code and not words & _RECURRING:
         return len(sizes) >= max(LEAST_NAMED, np.sqrt(n_rows) / 2)
     if len(sizes) < max(LEAST_ENTITIES, np.sqrt(n_rows)):
         return False
-    if kind == "id" or words & _CODES:
+    if kind == "id" or names_a_code:
         return True
     if kind == "number":  # Unlike those of an age or a count, equal values may come in one run.
         in_runs = np.count_nonzero(np.diff(codes) == 0) >= MOSTLY * (len(codes) - len(sizes))

@@ -18,7 +18,8 @@ MISSING = re.compile(
 VAGUE = re.compile(r"(none|nil|missing|unknown|[-–—.]+)\.?", re.I)
 # Among labels mostly of its shape, each of these is a label: North America, sodium, Nauruan.
 _SHAPES = {"NA": r"[A-Z]{2,5}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}"}
-_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+|[0-9]*,[0-9]{1,2})([eE][-+]?[0-9]+)?")
+# The first digits are never given back, or a long cell of digits would take quadratic time.
+_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]++\.?[0-9]*|\.[0-9]+|[0-9]*,[0-9]{1,2})([eE][-+]?[0-9]+)?")
 _FULL_STOP = re.compile(r"(?<=\w)\.+$")
 
 

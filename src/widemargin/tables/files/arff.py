@@ -1,4 +1,4 @@
-"""Weka's ARFF: declarations of the columns, and then their cells with commas between them."""
+"""Weka's ARFF: declarations of the columns, and then their cells with commas or tabs between."""
 
 import re
 from collections.abc import Iterator
@@ -36,8 +36,10 @@ def arff_batches(blocks: Iterator[str]) -> Iterator[Table]:
     if re.search(r"^\s*\{", body, re.M):
         raise ValueError("Sparse ARFF cannot be read. Save it as plain ARFF or in LIBSVM's format.")
     quote = '"' if body.count('"') > body.count("'") else "'"
+    first_row = next((row for row in body.split("\n") if row.strip()[:1] not in ("", "%")), "")
+    separator = "\t" if "\t" in first_row.strip() and "," not in first_row else ","
     rows = map(_without_comments, chain([body], blocks))
-    for table in split_blocks(rows, first_line, Dialect(",", quote, "\\"), header):
+    for table in split_blocks(rows, first_line, Dialect(separator, quote, "\\"), header):
         pairs = zip(table.cells, attributes, strict=True)
         yield Table(replace(cells, categorical=bool(brace)) for cells, (_, brace) in pairs)
 
