@@ -104,7 +104,8 @@ class Problem:
 
     def _trendless_times(self, rows: np.ndarray) -> list[int]:
         """The positions of the dates and years along which a model has nothing to extrapolate."""
-        if self.options.kernel == "linear" or not self.schema.columns:
+        is_anomaly = self.target.task == "anomaly"  # A year that is far out must stay so.
+        if is_anomaly or self.options.kernel == "linear" or not self.schema.columns:
             return []
         names = self.schema.number_names
         found = []
@@ -112,7 +113,7 @@ class Problem:
             if column.kind == "date" and "time" in column.parts:
                 found.append(names.index(column.name))
         found += [at for at, values in enumerate(self.rows.numbers.T) if are_times(values)]
-        if self.target.task != "regression":
+        if self.target.classes:
             return sorted(set(found))
         y = self.y[rows]
         return [at for at in sorted(set(found)) if not _has_trend(self.rows.numbers[rows, at], y)]

@@ -67,7 +67,8 @@ _DATES = (
     rf"(?P<day>\d\d?)\. (?P<month>\d\d?)\. {_YEAR}",
     rf"{_DAY}(?:[- /]| de )?{_MONTH},?(?:[- /]| de )?{_YEAR}",
     rf"{_MONTH} {_DAY},? {_YEAR}",
-    rf"{_MONTH}[- ](?P<year>\d{{4}})",
+    rf"{_MONTH} (?P<year>\d{{4}})",
+    rf"{_MONTH}-{_YEAR}",
 )
 _SHAPES = [
     re.compile(rf"(?:[a-z]{{3,9}},? )?{shape}(?:(?:[t:]|,? | at ){_TIME})?", re.I | re.A)
@@ -147,6 +148,7 @@ class DateFormat(Record, tag="date"):
             form.day_first = form._order(cells)
             stamps = filter(None, cells.parsed(parse_stamp))
             if short := {stamp.year for stamp in stamps if stamp.year < 100}:
+                _check_year_is_last(cells, short)
                 form.first_year = _first_of_short_years(short)
         days = form.read(cells)
         years = 1970 + days[np.isfinite(days)] / CYCLE_DAYS["year"]
@@ -251,6 +253,18 @@ def _seconds(fields: dict[str, str]) -> float | None:
     ahead = -ahead if fields.get("sign") == "-" else ahead
     minutes = 60 * hour + int(fields.get("minute", 0)) - ahead
     return 60 * minutes + float(fields.get("second", "0").replace(",", "."))
+
+
+def _check_year_is_last(cells: Cells, short: set[int]) -> None:
+    """Refuse dates like 24-03-17, whose last numbers fill a month and whose first are few."""
+    firsts = {stamp.day for stamp in cells.parsed(parse_stamp) if stamp and stamp.either_way}
+    are_days = max(short) in (30, 31) and min(short) > 0 and len(short) > 24
+    if are_days and 0 < len(firsts) < 12:
+        example = next(filter(parse_stamp, cells))
+        raise ValueError(
+            f"Column {cells.name!r} holds dates such as {example!r} that seem to start with a year "
+            "of two digits. Write the years in full."
+        )
 
 
 def _first_of_short_years(short: set[int]) -> int:

@@ -3,6 +3,8 @@
 import re
 
 _PREFIXES = {"": 1.0, "k": 1e3, "c": 1e-2, "m": 1e-3, "μ": 1e-6}
+_TIMES: dict[str, float] = {"sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_TIMES |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86_400, "day": 86_400, "week": 604_800}
 # Counts and money are shortened in these ways, as in 950, 1.2K and $3M.
 _MAGNITUDES = [
     {sign: 1.0, sign + "k": 1e3, sign + "K": 1e3, sign + "M": 1e6} for sign in ("", "$", "€", "£")
@@ -17,9 +19,7 @@ def _metric(base: str) -> dict[str, float]:
 _MEASURES: list[dict[str, float]] = [
     *map(_metric, ("m", "l", "L", "W", "Wh", "Hz")),
     _metric("g") | {"t": 1e6},
-    _metric("s")
-    | {"sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
-    | {"hour": 3600, "d": 86_400, "day": 86_400, "week": 604_800},
+    _metric("s") | _TIMES,
     {"month": 1, "mo": 1, "year": 12, "yr": 12},
     {"in": 1, '"': 1, "ft": 12, "'": 12},
     {"oz": 1, "lb": 16, "st": 224},
