@@ -27,6 +27,7 @@ def kind(name, values, first):
         ("case", np.arange(5001, 5001 + N)),
         ("case", np.arange(N)[::-1]),
         ("case", WITH_GAPS),
+        ("case", 700 + np.cumsum(2 + np.arange(N) ** 2 % 7)),
         ("case", np.arange(1951, 1951 + N)),
         ("case", np.sort(np.append(np.arange(N - 1), 7))),
         ("case", list(map(str, WITH_GAPS))),

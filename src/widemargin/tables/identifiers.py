@@ -68,13 +68,19 @@ def numbers_the_rows(name: str, values: np.ndarray, first: bool) -> bool:
         return True
     if not (hinted or first or increasing or (steps <= 0).all()) or are_times(values):
         return False
-    if np.diff(distinct).min() > 1:  # They are a grid of settings, or too far apart to judge.
+    if _are_on_a_grid(distinct):
         return False
     # This is the birthday problem. Twice the middle half's span is not swayed by a long tail.
     span = 2 * np.ptp(np.percentile(distinct, [25, 75]))
     ties = len(distinct) ** 2 / (2 * span)
     fewest = EXPECTED_TIES_IN_ORDER if increasing else EXPECTED_TIES
     return bool(ties >= fewest + TIES_A_SLIP * n_ties)
+
+
+def _are_on_a_grid(distinct: np.ndarray) -> bool:
+    """Return whether sorted numbers go in multiples of a step above 1, as settings do."""
+    gaps = np.diff(distinct)
+    return bool(gaps.min() > 1 and (gaps % gaps.min() == 0).all())
 
 
 def are_times(values: np.ndarray) -> bool:
