@@ -43,6 +43,25 @@ def test_copies_with_ids_of_their_own_or_later_in_the_file_are_still_copies():
         assert model.summary.scores is None or printed(model) < 0.75
 
 
+def comments(n_rows, seed=0):
+    words = np.array([f"w{letter}{other}" for letter in "abcdef" for other in "ghijkl"])
+    return [" ".join(row) for row in np.random.default_rng(seed).choice(words, (n_rows, 6))]
+
+
+def test_copies_with_comments_of_their_own_are_still_copies():
+    X, y = noise(120)
+    rows = np.repeat(np.arange(120), 3)
+    table = X.iloc[rows].assign(comment=comments(len(rows)))
+    held_out = wm.train(table, y[rows], **FIXED).trial.positions
+    assert not set(rows[held_out]) & set(np.delete(rows, held_out))
+
+
+def test_texts_that_only_share_a_number_are_no_copies():
+    _, y = noise(360)
+    table = {"length": np.repeat(np.linspace(0.5, 9.5, 120), 3), "comment": comments(360)}
+    assert not any("repeat" in note for note in wm.train(table, y, **FIXED).summary.notes)
+
+
 def test_rows_that_repeat_by_chance_are_split_freely():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"a": rng.choice(["p", "q"], 200), "b": rng.choice(["r", "s"], 200)})

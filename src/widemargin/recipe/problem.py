@@ -15,6 +15,8 @@ from widemargin.tuning.duplicates import duplicate_groups
 
 # A quantity with this correlation to a time has a trend, which the model is left to follow.
 TREND = 0.5
+# Rows that are alike apart from their text are copies if this share have the same target too.
+COPIES_AGREE = 0.95
 
 
 @dataclass
@@ -78,13 +80,27 @@ class Problem:
 
     def with_duplicates(self, groups: np.ndarray | None) -> np.ndarray:
         """A number for each row, which it shares with its duplicates and with its group."""
-        cells = self.rows.numbers
-        if not sparse.issparse(cells):
-            codes = [words.codes for words in self.rows.words.values()]
-            cells = np.column_stack([cells, *codes]).astype(float)
-            cells = np.where(np.isnan(cells), np.nanmin(cells, initial=0) - 1, cells)
-        joined = duplicate_groups(cells, groups)
+        joined = duplicate_groups(self._cells(with_text=not self._copies_differ_in_text()), groups)
         return np.arange(len(self.y)) if joined is None else joined
+
+    def _copies_differ_in_text(self) -> bool:
+        """Whether rows repeat, target and all, but for free text, as in a join with comments."""
+        if not self.text_is_optional:
+            return False
+        first = duplicate_groups(self._cells(with_text=False))
+        if first is None:
+            return False
+        repeats = first != np.arange(len(first))
+        return bool(np.mean(self.y[repeats] == self.y[first[repeats]]) >= COPIES_AGREE)
+
+    def _cells(self, *, with_text: bool) -> Any:
+        """A matrix whose rows are equal where the rows of the table are."""
+        if sparse.issparse(self.rows.numbers):
+            return self.rows.numbers
+        columns = self.rows.words.values()
+        codes = [words.codes for words in columns if with_text or words.texts is None]
+        cells = np.column_stack([self.rows.numbers, *codes]).astype(float)
+        return np.where(np.isnan(cells), np.nanmin(cells, initial=0) - 1, cells)
 
     def encoder(self, rows: np.ndarray, method: Method, use_text: bool) -> Encoder:
         """An encoder fitted to some of the rows."""
