@@ -183,7 +183,8 @@ def test_every_library_gives_the_same_features():
     ]
     for frame in frames:
         assert_allclose(transformer.transform(frame), transformer.transform(COLUMNS))
-        assert_allclose(transformer.transform(frame[:1]), transformer.transform(COLUMNS)[:1])
+        singly = [transformer.transform(frame[at : at + 1])[0] for at in range(4)]
+        assert_allclose(singly, transformer.transform(COLUMNS))
         assert_allclose(TableTransformer().fit_transform(frame), transformer.transform(COLUMNS))
 
 

@@ -64,7 +64,7 @@ class Buffers(NamedTuple):
 
 
 # A player's `work` vectors are v, u − v, the product so far and the sum so far. WORK counts them.
-START, STEP, LEFT, INTEGRAL, WORK = range(5)
+START, STEP, LEFT, OTHER_LEFT, INTEGRAL, WORK = range(6)
 
 
 @inner
@@ -117,17 +117,29 @@ def _choose_rule(rules: Rules, work: np.ndarray, count: int) -> int:
 
 @inner
 def _integrate(rules: Rules, work: np.ndarray, count: int) -> None:
+    """Add each player's integral to the work array, taking the nodes two at a time.
+
+    The loop is bound by its loads and stores, most of which two nodes can share.
+    """
     rule = _choose_rule(rules, work, count)
-    for node in range(rules.starts[rule], rules.starts[rule + 1]):
-        t, running = splat(work, rules.nodes[node]), splat(work, rules.weights[node])
+    stop = rules.starts[rule + 1]
+    for node in range(rules.starts[rule], stop, 2):
+        # The last node of an odd rule is paired with itself, at a weight of zero.
+        other = min(node + 1, stop - 1)
+        s, t = splat(work, rules.nodes[node]), splat(work, rules.nodes[other])
+        at_s = splat(work, rules.weights[node])
+        at_t = splat(work, rules.weights[other] * (other - node))
         for at in range(0, WORK * count, WORK):
-            store(work, at + LEFT, 0, running)
-            running = running * fma(t, load(work, at + STEP, 0), load(work, at + START, 0))
-        running = splat(work, 1)
+            start, step = load(work, at + START, 0), load(work, at + STEP, 0)
+            store(work, at + LEFT, 0, at_s)
+            store(work, at + OTHER_LEFT, 0, at_t)
+            at_s, at_t = at_s * fma(s, step, start), at_t * fma(t, step, start)
+        at_s, at_t = splat(work, 1), splat(work, 1)
         for at in range(WORK * (count - 1), -1, -WORK):
-            total = fma(load(work, at + LEFT, 0), running, load(work, at + INTEGRAL, 0))
-            store(work, at + INTEGRAL, 0, total)
-            running = running * fma(t, load(work, at + STEP, 0), load(work, at + START, 0))
+            start, step = load(work, at + START, 0), load(work, at + STEP, 0)
+            total = fma(load(work, at + LEFT, 0), at_s, load(work, at + INTEGRAL, 0))
+            store(work, at + INTEGRAL, 0, fma(load(work, at + OTHER_LEFT, 0), at_t, total))
+            at_s, at_t = at_s * fma(s, step, start), at_t * fma(t, step, start)
 
 
 @loop()

@@ -5,7 +5,7 @@ is made to compute: Polars' threads do not survive a fork.
 """
 
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -40,8 +40,8 @@ def as_data(X: Any) -> Table | IndexedRows | Matrix:
     if hasattr(X, "collect"):  # It is a lazy frame.
         return as_data(X.collect())
     if hasattr(X, "get_columns"):  # Polars would join a whole frame's chunks on its threads.
-        if len(X) == 1:  # A record is read in half the time.
-            return Table(map(_one_cell, X.columns, X.row(0)))
+        if len(X) == 1:
+            return _one_row(X.columns, X.row(0))
         return Table(as_cells(series, series.name) for series in X.get_columns())
     if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):
         import pyarrow as pa
@@ -105,8 +105,10 @@ def from_matrix(matrix: np.ndarray) -> Table:
     return Table(map(as_cells, matrix.T, unnamed(matrix.shape[1])))
 
 
-def _one_cell(name: str, cell: Any) -> Cells:
-    return Cells(name, np.fromiter([cell], object))
+def _one_row(names: Iterable[Any], cells: Iterable[Any]) -> Table:
+    """A frame gives a row in less time than it takes to give its columns one by one."""
+    pairs = zip(names, cells, strict=True)
+    return Table(Cells(str(name), np.fromiter([cell], object)) for name, cell in pairs)
 
 
 def _from_array(X: Any) -> Table | np.ndarray:
@@ -129,6 +131,8 @@ def _from_pandas(frame: Any) -> Table:
             "X.to_frame().T for a row."
         )
     check_width(len(frame.columns))
+    if len(frame) == 1:
+        return _one_row(frame.columns.tolist(), frame.to_numpy(object)[0])
     return Table(as_cells(series, str(name)) for name, series in frame.items())
 
 
