@@ -47,7 +47,7 @@ def kernel_value(engine: Engine, float64: bool) -> float:
 
 def kernel_rows_needed(engine: Engine, sizes: np.ndarray) -> np.ndarray:
     """Guess how many rows of their Gram blocks small problems use. Wide sparse ones use all."""
-    return sizes if engine.has_rare_features else np.minimum(sizes, 100 + sizes / 4)
+    return sizes if engine.has_rare_features else np.minimum(sizes, 60 + sizes / 8)
 
 
 def small_problems(engine: Engine, sizes: np.ndarray, float64: bool, polish: bool) -> np.ndarray:

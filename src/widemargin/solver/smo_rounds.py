@@ -24,8 +24,11 @@ _WORKING_SET_AIM = 0.5
 # A kernel cache grows by this many rows at a time, which keeps its tiles efficient, or by this
 # share of itself. With more, it would hold many rows that never become support vectors.
 _CACHE_GROWTH, _CACHE_GROWTH_SHARE = 64, 0.15
-# It grows again once SMO has cut the violation to this share.
+# A turn of SMO on the cached variables cuts the violation to this share.
 _CACHE_TURN = 0.5
+# The cache does not grow while its own variables have this share of the violation, as at the start
+# of a fold, when most of the other violators will not stay so.
+_CACHE_SUFFICES = 0.7
 # Once one variable in this many is free, a Newton step would spare the kernel values too.
 _CRAWLING = 3
 
@@ -63,13 +66,15 @@ class SmoRounds:
         first_step = budget.steps
         cache.prepare()
         while kkt.violation > target and budget.smo_effort <= max_effort:
-            count = max(_CACHE_GROWTH, _CACHE_GROWTH_SHARE * len(cache.variables))
-            wanted = working_set.uncached_violators(active, kkt, cache.has(), int(count))
-            if not cache.fits(len(wanted)):
-                active.cache = None
-                break
-            budget.effort += cache.add(wanted)
             chosen = active.subset(cache.variables)
+            if chosen.measure().violation < _CACHE_SUFFICES * kkt.violation:
+                count = max(_CACHE_GROWTH, int(_CACHE_GROWTH_SHARE * len(chosen)))
+                wanted = working_set.uncached_violators(active, kkt, cache.has(), count)
+                if not cache.fits(len(wanted)):
+                    active.cache = None
+                    break
+                budget.effort += cache.add(wanted)
+                chosen = active.subset(cache.variables)
             turn_target = max(_WORKING_SET_AIM * target, _CACHE_TURN * kkt.violation)
             steps, workspace = self._run(cache.gram_block(), chosen, turn_target, max_effort)
             active.state[COEF][cache.variables] = chosen.state[COEF]
