@@ -115,8 +115,8 @@ def announce_compiling() -> None:
         outlook = "The result is kept. `widemargin compile` does all of it at once."
     print(
         f"widemargin: compiling the loops that have no machine code for Numba {numba.__version__} "
-        "and this CPU, as they are needed. On a recent CPU, that takes up to 10 s for a first fit "
-        f"and 30 s for all features. {outlook}",
+        "and this CPU, as they are needed. That takes about 20 s for a first fit, and about a "
+        f"minute for all features. {outlook}",
         file=sys.stderr,
     )
 
