@@ -70,8 +70,8 @@ class Heuristics:
     whole_set_up_to: int = 2048
     # Kernel rows are cached if a value takes this many nanoseconds, a few times as long as a read.
     kernel_cache_from: float = 1.0
-    # They are not cached beyond this size, where too few would fit and SMO's passes grow long.
-    kernel_cache_up_to: int = 16_000
+    # They are not cached beyond this size, where too few would fit and shrinking saves more.
+    kernel_cache_up_to: int = 10_000
     # A working set has at least this size, which hides the Python around it.
     smallest_working_set: int = 1024
     # It has this many variables for each free one: those hold each other back, so they move best
