@@ -17,7 +17,7 @@ NEVER = 10**9
 def run(case, momentum_interval, float64=True, max_steps=10**6):
     variables = case.at_zero(float32=False)
     feasible.near_zero(variables)
-    block = gram.lazy_block(case.engine, variables.rows, float64, len(variables))
+    block = gram.lazy_block(case.engine, variables.rows, float64)
     workspace, state = gram.workspace_for(block), variables.state
     pack(block)
     steps = smo(block, state, workspace, case.problem.n_groups, 1e-3, max_steps, momentum_interval)
