@@ -58,7 +58,8 @@ class PairBatches:
         typical = typical.scaled(self.Cs[0] * self.fold_weights[0, rows])
         pair_size = 2 * len(rows) / len(self.members)
         float64 = needs_float64(engine, typical, settings, len(self.Cs), pair_size)
-        self.plan = PairPlan(engine, self.members, self.pairs[self.pair_indices], settings, float64)
+        pairs = self.pairs[self.pair_indices]
+        self.plan = PairPlan(engine, self.members, pairs, settings, float64, len(self.fold_weights))
         self.tasks = [self.pair_indices[task] for task in self.plan.tasks]
         return self.plan.at_once
 

@@ -47,6 +47,7 @@ class PairPlan:
     """A plan for some `pairs` of classes, of shape (n_pairs, 2) and sorted by their first class.
 
     `members` has the rows of each class, and `float64` is the precision that the pairs start in.
+    Each pair is solved for `n_folds` folds.
 
     Attributes
     ----------
@@ -63,8 +64,10 @@ class PairPlan:
         pairs: np.ndarray,
         settings: Settings,
         float64: bool,
+        n_folds: int,
     ) -> None:
         self.engine = engine
+        self.n_folds = n_folds
         self.members = members
         self.float64 = float64
         self.class_sizes = np.array([len(rows) for rows in members])
@@ -87,16 +90,16 @@ class PairPlan:
         engine = self.engine
         lazy = sizes.max() <= engine.max_lazy_rows
         saved = cost_model.saved_by_class_blocks(engine, sizes, self.float64)
-        pays = len(
-            pairs
-        ) >= _FEWEST_SHARING and saved > settings.heuristics.class_blocks_from * len(self.members)
+        overhead = settings.heuristics.class_blocks_from * len(self.members)
+        pays = len(pairs) >= _FEWEST_SHARING and saved > overhead
         if pays or not lazy:
             labels = self._label_strips(pairs, int(sizes.max()), settings.cache_bytes)
             if labels is not None:
                 return labels
         if not lazy:
             return np.arange(len(pairs))
-        costs = cost_model.small_problems(engine, sizes, self.float64, settings.polish).cumsum()
+        one_fold = cost_model.small_problems(engine, sizes, self.float64, settings.polish)
+        costs = self.n_folds * one_fold.cumsum()
         return costs // min(max(costs[-1], _TASK) / _FEWEST_TASKS, _TASK)
 
     def _label_strips(
