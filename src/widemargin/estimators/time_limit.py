@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from sklearn.base import is_classifier
 
 from widemargin.engines import Data
@@ -76,7 +77,9 @@ class SubsampleFallback:
         if hasattr(model, "random_state"):
             model.random_state = 0  # The whole fit must draw what it would without a limit.
         try:
-            self.fit(model, self.training.part(rows), watch)
+            # On a cluster, the time of the round trips would pass for that of the rows.
+            with parallel_config(backend="threading"):
+                self.fit(model, self.training.part(rows), watch)
         except ValueError:  # A margin of zero, say. The whole fit will report it if it agrees.
             return
         if model.fit_status_ == 0:
