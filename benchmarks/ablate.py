@@ -41,7 +41,6 @@ SWITCHES: dict[str, tuple[Route | None, dict[str, Any]]] = {
     "subsample-start": (Route.SUBSAMPLE_START, {"subsample_start_from": math.inf}),
     "mostly-free": (Route.SUBSAMPLE_START, {"mostly_free": math.inf}),
     "kernel-cache": (Route.KERNEL_CACHE, {"kernel_cache_from": math.inf}),
-    "growing-working-set": (Route.WORKING_SETS, {"working_set_per_free": 0}),
     "carried-variables": (Route.WORKING_SETS, {"carried_share": 0}),
     "neighbourhoods": (Route.NEIGHBOURHOODS, {"neighbourhoods_from": math.inf}),
     "momentum": (None, {"momentum_interval": NEVER}),

@@ -23,7 +23,7 @@ REFUSALS = re.compile("nu is infeasible|The margin between .* is zero|belong to 
 # Thresholds that send problems of a few hundred rows along the routes of large ones.
 AS_IF_LARGE = {
     "batch_up_to": 100,
-    "smallest_working_set": 64,
+    "working_set_size": 64,
     "whole_set_up_to": 128,
     "kernel_cache_up_to": 350,
     "kernel_cache_from": 0.3,

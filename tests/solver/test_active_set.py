@@ -16,7 +16,7 @@ def assert_gradient_is_within_its_bound(case, variables):
 def move(variables, seed):
     changes = np.random.default_rng(seed).normal(size=len(variables))
     variables.state[COEF] += changes
-    variables.update_gradient(variables.rows, changes)
+    variables.update_gradient(variables, changes)
 
 
 @pytest.mark.parametrize("float32", [True, False])

@@ -77,7 +77,7 @@ def test_an_early_end_is_feasible_and_says_why(limit, status):
 def test_a_threshold_switches_a_route_and_both_ways_are_optimal(n_groups, route, on, off):
     case = draw(1000, n_groups, C=300, gamma=0.1, width=3)
     for thresholds in on, off:
-        chosen = settings(smallest_working_set=128, **thresholds)
+        chosen = settings(working_set_size=128, **thresholds)
         solution = solve(case.engine, case.problem, chosen)
         assert (route in solution.routes) == (thresholds is on)
         assert case.violation(solution.coefficients) <= chosen.tol

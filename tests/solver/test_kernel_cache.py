@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
+import widemargin as wm
+from tests.reference import violation
 from tests.solver.problems import draw, each_grouping, settings
+from widemargin.kernels import RBF, Laplacian
 from widemargin.runtime import thread_budget
-from widemargin.solver import Batch, Route, solve, solve_batch
+from widemargin.solver import Batch, Route, heuristics, solve, solve_batch
 from widemargin.solver.kernel_cache import KernelCache
 
-SMALL = {"smallest_working_set": 128, "whole_set_up_to": 128, "kernel_cache_from": 0}
+SMALL = {"working_set_size": 128, "whole_set_up_to": 128, "kernel_cache_from": 0}
 
 
 @each_grouping
@@ -21,6 +24,16 @@ def test_optimal_with_and_without_room_for_every_kernel_row(n_groups, sparse, ca
     assert Route.KERNEL_CACHE in solution.routes or (n_groups, cache_bytes) == (2, 1e6)
     assert (Route.WORKING_SETS in solution.routes) == (cache_bytes == 1e6)
     assert case.violation(solution.coefficients) <= 1e-3
+
+
+def test_any_local_engine_can_fill_it():
+    X = np.random.default_rng(0).normal(size=(600, 4))
+    y = X[:, 0] * X[:, 1] > 0
+    for kernel in RBF(0.3) + Laplacian(0.1), RBF(0.3) * Laplacian(0.1):
+        with heuristics.override(**SMALL):
+            model = wm.SVC(kernel=kernel).fit(X, y)
+        assert Route.KERNEL_CACHE in model._routes
+        assert violation(model, X, y) <= model.tol
 
 
 def test_folds_and_Cs_share_a_cache_and_threads_change_no_bit(monkeypatch):

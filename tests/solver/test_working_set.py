@@ -14,7 +14,7 @@ from widemargin.solver.driver import Descent
 from widemargin.solver.start import feasible
 from widemargin.solver.stopping import Goal
 
-SMALL_SETS = {"smallest_working_set": 128, "whole_set_up_to": 128}
+SMALL_SETS = {"working_set_size": 128, "whole_set_up_to": 128}
 
 
 @each_grouping

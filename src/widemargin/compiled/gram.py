@@ -14,7 +14,7 @@ from widemargin.compiled.kernel_rows import (
     write_kernel_rows,
 )
 from widemargin.compiled.state import ERROR, NEG_GRAD, ROW_SCALE
-from widemargin.compiled.vectors import add_to, fma, lanes_of, load, splat
+from widemargin.compiled.vectors import add_to, fma, lanes_of, load, splat, store
 from widemargin.compiled.workspace import Workspace
 
 # A product reads this many kernel rows side by side, which memory serves faster than one by one.
@@ -40,33 +40,6 @@ def pack(block: GramBlock) -> None:
     n = len(block.rows)
     if block.slots[n] < n:
         pack_working_set(block.source, block.rows)
-
-
-@loop(precisions=[np.float32])
-def write_rows(block: GramBlock, rows: Array1D[np.intp], first_slot: int, at_once: int) -> None:
-    """Write the kernel rows of some data `rows`, and leave their slots to the caller."""
-    for k in range(0, len(rows), at_once):
-        some = rows[k : k + at_once]
-        write_kernel_rows(block.source, some, len(block.rows), block.values, first_slot + k)
-
-
-@loop()
-def extend_block(
-    block: Array2D[np.float32],
-    kernel_rows: Array2D[np.float32],
-    variables: Array1D[np.intp],
-    n_old: int,
-) -> None:
-    """Extend the Gram block of the first `n_old` variables to all, from their `kernel_rows`."""
-    n, lanes = len(variables), lanes_of(block)
-    for i in range(n_old, n):
-        for j in range(n):
-            block[i, j] = kernel_rows[i, np.uintp(variables[j])]
-    for i in range(n):
-        for j in range(n_old, n if i < n_old else n_old):
-            block[i, np.uintp(j)] = block[np.uintp(j), i]
-        for j in range(n, -(-n // lanes) * lanes):
-            block[i, np.uintp(j)] = 0
 
 
 @inner
@@ -109,15 +82,33 @@ def update_gradient(
             compute_rows(block, workspace.wanted[:n_wanted])
             n_wanted = 0
 
-    for t in range(product.shape[1]):
-        product[0, t] = 0
-    for first in range(0, n_moved, _ROWS_SUMMED):
-        some = moved[first : min(first + _ROWS_SUMMED, n_moved)]
-        for t in range(0, n, lanes_of(values)):
-            total = splat(values, 0)
-            for i in some:
-                total = fma(splat(values, changes[i]), load(values, slots[i], t), total)
-            add_to(product, 0, t, total)
+    for k in range(n_moved):
+        workspace.weights[k] = changes[moved[k]]
+        moved[k] = slots[moved[k]]
+    sum_stored_rows(values, moved[:n_moved], workspace.weights, np.intp(0), n, product)
     for t in range(n):
         state[NEG_GRAD, t] -= product[0, t]
         state[ERROR, t] += error
+
+
+@inner
+def sum_stored_rows(
+    values: np.ndarray,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+    product: np.ndarray,
+) -> None:
+    """Set some columns of `product` to those of ``weights @ values[slots]``."""
+    keep_loops_as_written()
+    for t in range(start, stop, lanes_of(product)):
+        store(product, 0, t, splat(product, 0))
+    for first in range(0, len(slots), _ROWS_SUMMED):
+        last = min(first + _ROWS_SUMMED, len(slots))
+        for t in range(start, stop, lanes_of(values)):
+            total = splat(values, 0)
+            for k in range(first, last):
+                weight, slot = weights[np.uintp(k)], slots[np.uintp(k)]
+                total = fma(splat(values, weight), load(values, slot, t), total)
+            add_to(product, 0, t, total)

@@ -147,34 +147,3 @@ def clearances(
         to_rise = -excess if state[COEF, i] < state[UPPER, i] else FAR
         to_fall = excess if state[COEF, i] > state[LOWER, i] else FAR
         out[i] = to_rise if to_rise < to_fall else to_fall
-
-
-@loop(nogil=False)
-def violators(
-    state: Array2D[np.float64],
-    group: int,
-    side: float,
-    threshold: float,
-    taken: Array1D[np.bool_],
-    scores: Array1D[np.float64],
-    found: Array1D[np.intp],
-) -> int:
-    """List the variables of I_up (`side` 1) above `threshold`, or those of I_low (−1) below it.
-
-    Those that are `taken` do not count. A higher score is a worse violator. Returns their number.
-    """
-    bound = UPPER if side > 0 else LOWER
-    # Equal gradients, as at the start, are ordered by a hash, since the first rows may be alike.
-    jitter = abs(threshold) * 2.0**-60
-    for i in range(state.shape[1]):
-        score = side * state[NEG_GRAD, i] + jitter * np.int32((i * 2654435761 >> 8) & 0xFFFFFF)
-        movable = (state[COEF, i] != state[bound, i]) & (state[GROUP, i] == group)
-        scores[i] = score if movable & (not taken[i]) else -FAR
-    # The list is made in a second loop, so that the first is vectorised.
-    count = 0
-    for i in range(state.shape[1]):
-        score = scores[i]
-        scores[np.uintp(count)] = score
-        found[np.uintp(count)] = i
-        count += score > side * threshold
-    return count

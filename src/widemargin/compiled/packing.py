@@ -43,6 +43,39 @@ class PackedRows(NamedTuple):
     posting_values: Array1D[Real]
 
 
+class Chunks(NamedTuple):
+    """Equal buffers for some chunks, end to end."""
+
+    buffers: PackedRows
+    n_buffers: int
+
+
+@inline
+def chunk_size(chunks: Chunks) -> int:
+    """Return how many rows each buffer holds."""
+    panels = chunks.buffers.panels
+    return len(panels) // chunks.n_buffers * lanes_of(panels)
+
+
+@inline
+def chunk_buffer(chunks: Chunks, k: int) -> PackedRows:
+    """Return buffer k."""
+    panels, indptr, posting_rows, posting_values = chunks.buffers
+    return PackedRows(
+        panels[part(panels, k, chunks)],
+        indptr[part(indptr, k, chunks)],
+        posting_rows[part(posting_rows, k, chunks)],
+        posting_values[part(posting_values, k, chunks)],
+    )
+
+
+@inline
+def part(array: np.ndarray, k: int, chunks: Chunks) -> slice:
+    """Return where part k is, in an array that has an equal part for each buffer of `chunks`."""
+    size = len(array) // chunks.n_buffers
+    return slice(k * size, (k + 1) * size)
+
+
 @inner
 def pack_rows(X: HybridMatrix, rows: np.ndarray, params: KernelParams, packed: PackedRows) -> None:
     """Pack ``X[rows]``. The unused lanes of the last panel become rows of zeros."""

@@ -4,18 +4,30 @@ These are the outer loops of a matrix product in the manner of BLIS. One side is
 a time, and stays in the second-level cache while the other side passes a tile at a time. A
 kernel is symmetric in its arguments, so either side may be the packed one: a submatrix packs its
 centres, and a product its rows. A product never writes a kernel value beyond the first-level cache.
+
+Threads share the chunks among themselves. No sum crosses a chunk, so their number changes no bit.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.compiled.crew import Board, for_each, task
+from widemargin.compiled.gather import mirror
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
-from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
+from widemargin.compiled.packing import (
+    Chunks,
+    KernelParams,
+    PackedRows,
+    chunk_buffer,
+    chunk_size,
+    pack_rows,
+    part,
+)
 from widemargin.compiled.tiles import (
     RUN,
     TILE_HEIGHT,
@@ -25,6 +37,12 @@ from widemargin.compiled.tiles import (
     write_rare_overlaps,
 )
 from widemargin.compiled.vectors import add_to, fma, lanes_of, load, splat, stack_buffer
+
+# How a submatrix packs its centres: into a buffer for each thread; into one for each chunk, to be
+# kept for later calls; or not at all, since an earlier call kept them.
+PACK, PACK_AND_KEEP, PACKED = range(3)
+# The column of a product's `lists` that says how far each output's entries have been read.
+_CURSOR = 3
 
 
 class Coefficients(NamedTuple):
@@ -59,45 +77,59 @@ def write_against_packed(
 
 @loop()
 def write_submatrix(
+    board: Board,
     X: HybridMatrix,
     rows: Array1D[np.intp],
     Z: HybridMatrix,
     centres: Array1D[np.intp],
     params: KernelParams,
-    packed: PackedRows,
-    is_packed: bool,
+    chunks: Chunks,
+    packing: int,
+    mirrored: Array1D[np.intp],
     out: Array2D[Real],
     left: int,
 ) -> None:
     """Set ``out[i, left + j]`` to k(X[rows[i]], Z[centres[j]]).
 
-    If `is_packed`, an earlier call has left all of these centres in `packed`.
+    If the whole of `out` is symmetric, `mirrored` may list its rows. The columns are then computed
+    down to the diagonal, and copied to the other side of it.
     """
-    capacity = len(packed.panels) * lanes_of(out)
-    for start in range(0, len(centres), capacity):
-        chunk = centres[start : start + capacity]
-        if not is_packed:
-            pack_rows(Z, chunk, params, packed)
-        write_against_packed(X, rows, params, packed, len(chunk), out, left + start)
+    arguments = X, rows, Z, centres, params, chunks, packing, mirrored, out, left
+    for_each(board, -(-len(centres) // chunk_size(chunks)), _write_chunk(arguments))
+
+
+@task
+def _write_chunk(item: int, seat: int, arguments: Any) -> None:
+    X, rows, Z, centres, params, chunks, packing, mirrored, out, left = arguments
+    # The chunks go from the last to the first, since a mirrored one is longer the later it is.
+    size = chunk_size(chunks)
+    k = (len(centres) - 1) // size - item
+    chunk, start = centres[k * size : (k + 1) * size], left + k * size
+    packed = chunk_buffer(chunks, seat if packing == PACK else k)
+    if packing != PACKED:
+        pack_rows(Z, chunk, params, packed)
+    n_rows = start + len(chunk) if len(mirrored) else len(rows)
+    write_against_packed(X, rows[:n_rows], params, packed, len(chunk), out, start)
+    if len(mirrored):
+        mirror(out, mirrored[:start], start, n_rows)
 
 
 @inner
-def _list_entries(
-    coefficients: Coefficients, stop_centre: int, cursors: np.ndarray, listed: np.ndarray
-) -> int:
+def _list_entries(coefficients: Coefficients, stop_centre: int, listed: np.ndarray) -> int:
     """List the outputs that have entries from their cursor up to a centre, and move the cursors.
 
-    A row of `listed` is an output, and the start and stop of those entries. Return their number.
+    A row of `listed` starts with an output, and the start and stop of those entries. Return their
+    number. The last column holds each output's cursor.
     """
     keep_loops_as_written()
     indptr, indices, _ = coefficients
     count = 0
-    for output in range(len(cursors)):
-        start = stop = cursors[output]
+    for output in range(len(listed)):
+        start = stop = listed[output, _CURSOR]
         while stop < indptr[output + 1] and indices[np.uintp(stop)] < stop_centre:
             stop += 1
         listed[count, 0], listed[count, 1], listed[count, 2] = output, start, stop
-        cursors[output] = stop
+        listed[output, _CURSOR] = stop
         count += stop > start
     return count
 
@@ -128,49 +160,57 @@ def _add_to_outputs(
 
 @loop()
 def add_products(
+    board: Board,
     X: HybridMatrix,
     rows: Array1D[np.intp],
     Z: HybridMatrix,
     centres: Array1D[np.intp],
     coefficients: Coefficients,
     params: KernelParams,
-    packed: PackedRows,
+    chunks: Chunks,
     rare: Array2D[Real],
-    cursors: Array1D[np.intp],
-    listed: Array2D[np.intp],
+    lists: Array2D[np.intp],
     out: Array2D[np.float64],
     left: int,
 ) -> None:
     """Add Σⱼ k(X[rows[i]], Z[centres[j]]) coefficients[j, o] to ``out[o, left + i]``.
 
-    `rare` is a buffer for the overlaps of a tile and a chunk. `cursors` and `listed` are buffers
-    with an item, and a row of three, for each output.
+    The buffers have a part for each thread. That of `rare` holds the overlaps of a tile and a
+    chunk, and that of `lists` has a row of four for each output.
     """
+    arguments = X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left
+    for_each(board, -(-len(rows) // chunk_size(chunks)), _add_chunk(arguments))
+
+
+@task
+def _add_chunk(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
+    X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left = arguments
+    size = chunk_size(chunks)
+    chunk, packed = rows[item * size : (item + 1) * size], chunk_buffer(chunks, seat)
+    overlaps, listed = rare[part(rare, seat, chunks)], lists[part(lists, seat, chunks)]
+    pack_rows(X, chunk, params, packed)
+    for output in range(len(out)):
+        listed[output, _CURSOR] = coefficients.indptr[output]
+
     tile = stack_buffer(packed.panels, TILE_HEIGHT)
     lanes = lanes_of(tile)
-    capacity = len(packed.panels) * lanes
-    is_vector = len(cursors) == 1 and len(coefficients.data) == len(centres)
+    is_vector = len(out) == 1 and len(coefficients.data) == len(centres)
     zero = np.intp(0)  # A literal would compile a second copy of each function that takes it.
-    for start in range(0, len(rows), capacity):
-        chunk = rows[start : start + capacity]
-        pack_rows(X, chunk, params, packed)
-        for output in range(len(cursors)):
-            cursors[output] = coefficients.indptr[output]
-        for first in range(0, len(centres), TILE_HEIGHT):
-            stop = first + TILE_HEIGHT
-            tile_rows = centres[first:stop]
-            if params.n_rare:
-                write_rare_overlaps(Z, tile_rows, params, packed, len(chunk), rare, zero)
-            count = 0 if is_vector else _list_entries(coefficients, stop, cursors, listed)
-            for i in range(0, len(chunk), lanes):
-                write_metric(Z, tile_rows, params, packed.panels[i // lanes], rare, i, tile)
-                column = left + start + i
-                if is_vector:
-                    add_weighted_sum(params, tile, coefficients.data[first:stop], out, column)
-                else:
-                    write_mapped(params, tile, len(tile_rows), tile, zero)
-                    _add_to_outputs(tile, first, coefficients, listed[:count], out, column)
+    for first in range(0, len(centres), TILE_HEIGHT):
+        stop = first + TILE_HEIGHT
+        tile_rows = centres[first:stop]
+        if params.n_rare:
+            write_rare_overlaps(Z, tile_rows, params, packed, len(chunk), overlaps, zero)
+        count = 0 if is_vector else _list_entries(coefficients, stop, listed)
+        for i in range(0, len(chunk), lanes):
+            write_metric(Z, tile_rows, params, packed.panels[i // lanes], overlaps, i, tile)
+            column = left + item * size + i
+            if is_vector:
+                add_weighted_sum(params, tile, coefficients.data[first:stop], out, column)
+            else:
+                write_mapped(params, tile, len(tile_rows), tile, zero)
+                _add_to_outputs(tile, first, coefficients, listed[:count], out, column)
 
 
 @loop(nogil=False, reorder=True)

@@ -86,18 +86,20 @@ def make_feasible(
     total: float,
     order: Array1D[np.intp],
     changes: Array1D[np.float64],
-) -> None:
+) -> bool:
     """Move the coefficients inside their bounds and onto their sums, and write the `changes`.
 
     Each variable that moves costs a kernel row, so a sum is mended by taking a few all the way to
     their bounds. They rise from the front of `order`, and fall from its back. Items of `order` past
-    the last variable are skipped. The gradient is left to the caller.
+    the last variable are skipped. The gradient is left to the caller. Return whether `order` had
+    enough variables to mend the sums.
     """
     keep_loops_as_written()
     n = state.shape[1]
     for i in range(n):
         changes[i] = state[COEF, i]
         state[COEF, i] = min(max(state[COEF, i], state[LOWER, i]), state[UPPER, i])
+    is_feasible = True
     for group in range(n_groups):
         missing = -total if group else total
         negligible = ROUNDING * total
@@ -116,5 +118,7 @@ def make_feasible(
                 fills_up = abs(bound - before) <= abs(missing) + negligible
                 state[COEF, i] = bound if fills_up else before + missing
                 missing -= state[COEF, i] - before
+        is_feasible &= sign * missing <= negligible
     for i in range(n):
         changes[i] = state[COEF, i] - changes[i]
+    return is_feasible

@@ -165,6 +165,14 @@ class Engine(ABC):
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)
 
+    def against(self, centres: Indices) -> Callable[[Indices, np.ndarray], object]:
+        """Return `submatrix` for centres that will be asked for many times, in one precision.
+
+        Only the original engine serves it. The result takes the rows and `out`, and is valid until
+        this thread calls `against` again.
+        """
+        return lambda rows, out: self.submatrix(rows, centres, out)
+
     def prefetch(self, rows: Indices, centres: Indices) -> None:  # noqa: B027
         """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
 

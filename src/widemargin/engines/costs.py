@@ -26,7 +26,7 @@ SPARSE_OPERATIONS = 3.0
 # The operations of one entry in a frequent column, whose load no two rows share.
 SPARSE_ENTRY = 2.2
 # The pass over the inverted index, apart from the nanosecond that each match takes.
-_INDEX_PASS = 0.5
+_INDEX_PASS = 1.0
 # Converting a value of a dense matrix to a layout, and converting an entry of a sparse one.
 CONVERTED_VALUE = 1.0
 CONVERTED_ENTRY = 3.0

@@ -17,6 +17,7 @@ _CACHE_LINE = 64
 class _Buffers(threading.local):
     def __init__(self) -> None:
         self.raw: dict[str, np.ndarray] = {}
+        self.views: dict[str, np.ndarray] = {}  # the last of each, which is often asked for again
 
 
 _buffers = _Buffers()
@@ -30,8 +31,12 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Return an aligned, uninitialised array, valid until this thread asks for `name` again."""
+    view = _buffers.views.get(name)
+    if view is not None and view.shape == shape and view.dtype == dtype:
+        return view
     raw = _buffers.raw.get(name)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if raw is None or len(raw) < size:
         raw = _buffers.raw[name] = aligned((size + size // 4,), np.uint8)
-    return np.ndarray(shape, dtype, raw)
+    view = _buffers.views[name] = np.ndarray(shape, dtype, raw)
+    return view

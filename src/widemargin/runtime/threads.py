@@ -5,7 +5,8 @@ processes, and its fallback layer aborts under concurrent callers.
 
 The caller of `parallel_map` works too, and never waits for a helper that has not started. Maps
 can therefore nest without deadlock. A map and those nested in it share one *team* of threads, and
-an idle member of the team joins whichever of them has work left.
+an idle member of the team joins whichever of them has work left. An idle member may also stand by
+for the parallel loops of compiled code: see `compiled/crew.py`.
 """
 
 from __future__ import annotations
@@ -13,32 +14,24 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
-from itertools import pairwise
 from operator import length_hint
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import joblib
 
 from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.pool import Pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Waking a thread and hearing back from it take about this many nanoseconds, so no task is shorter.
-SHORTEST_TASK = 100e3
-# The caller's task is longer by this much. It starts first, and if it ends last it never sleeps.
-HEAD_START = 75e3
-# Tasks of this length are short enough to even out unequal cores, and long enough to hide Python.
-TYPICAL_TASK = 2e6
-TASKS_PER_THREAD = 16
-# Compiled code cannot see Ctrl-C, so no task is longer than this.
-LONGEST_TASK = 50e6
 # Windows cannot interrupt a wait, so a waiting caller wakes after this many seconds.
 WAKE_SECONDS = 0.1
 
@@ -46,12 +39,13 @@ WAKE_SECONDS = 0.1
 class _ThreadState(threading.local):
     threads: int | None = None
     job: _Job | None = None
+    standby: Any = None
 
 
 class _Job:
     """One call of `parallel_map`: threads claim its items until none is left."""
 
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], at_once: int) -> None:
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any], at_once: int) -> None:
         self.function = function
         self.items = items
         self.results: list[Any] = [None] * len(items)
@@ -69,6 +63,7 @@ class _Job:
         self.wake_caller: SimpleQueue[None] = SimpleQueue()
 
     def work(self) -> None:
+        _dismiss_standby()
         outer = _state.job, _state.threads
         _state.job, _state.threads = self, self.threads
         try:
@@ -78,6 +73,7 @@ class _Job:
         except BaseException as error:
             self.error = self.error or error
         finally:
+            _dismiss_standby()
             _state.job, _state.threads = outer
 
     def help(self) -> None:
@@ -85,12 +81,63 @@ class _Job:
         with single_threaded_blas() if self.holds_blas else nullcontext():
             self.context.copy().run(self.work)
 
+    def release(self) -> None:
+        """Take note that a helper is done."""
+        with self.team.lock:
+            self.n_working -= 1
+        self.wake_caller.put(None)
+
     def lineage(self) -> Iterator[_Job]:
         """Yield this job and those that enclose it."""
         job: _Job | None = self
         while job is not None:
             yield job
             job = job.parent
+
+
+class Standby(_Job, ABC):
+    """Helpers that wait for one thread's compiled loops, until it starts or ends a map.
+
+    Attributes
+    ----------
+    n_invited : int
+        The helpers that are waiting, or on their way.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(self.wait, (), 1)
+        self.n_invited = 0
+
+    @classmethod
+    def of_this_thread(cls) -> Self:
+        """Return the calling thread's, which is new after each dismissal."""
+        if _state.standby is None or _state.standby.threads != thread_count():
+            _dismiss_standby()
+            _state.standby = cls()
+        return _state.standby
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Work as a helper, and return when there has been no work for a moment."""
+
+    @abstractmethod
+    def dismiss(self) -> None:
+        """Make every call of `wait` return."""
+
+    def invite(self, count: int) -> None:
+        """Ask for as many helpers as are missing from `count`."""
+        if (missing := count - self.n_invited) > 0:
+            with self.team.lock:
+                self.n_invited += missing
+            self.team.invite(self, missing)
+
+    def help(self) -> None:
+        self.wait()
+
+    def release(self) -> None:
+        with self.team.lock:
+            self.n_working -= 1
+            self.n_invited -= 1
 
 
 class _Team:
@@ -102,16 +149,20 @@ class _Team:
         self.invitations: deque[_Job] = deque()  # A job stands here once for each helper it wants.
         self.waiting: list[_Job] = []  # The callers of these have nothing left of their own.
 
+    def invite(self, job: _Job, count: int) -> None:
+        """Ask for `count` helpers, who come if and when they are idle."""
+        with self.lock:
+            self.invitations.extend([job] * count)
+            n_borrowed = min(count, self.vacancies)
+            self.vacancies -= n_borrowed
+            for outer in self.waiting:
+                outer.wake_caller.put(None)
+        _pool().lend(self.serve, n_borrowed, self.size)
+
     def run(self, job: _Job) -> None:
         """Work on a job with helpers, and return when all have finished."""
         try:
-            with self.lock:
-                self.invitations.extend([job] * job.n_helpers)
-                n_borrowed = min(job.n_helpers, self.vacancies)
-                self.vacancies -= n_borrowed
-                for outer in self.waiting:
-                    outer.wake_caller.put(None)
-            _pool().lend(self, n_borrowed)
+            self.invite(job, job.n_helpers)
             job.work()
             self._wait(job)
         except BaseException as error:
@@ -152,35 +203,12 @@ class _Team:
         try:
             job.help()
         finally:
-            with self.lock:
-                job.n_working -= 1
-            job.wake_caller.put(None)
+            job.release()
         return True
 
 
-class _Pool:
-    """The process's helper threads. There are as many as the largest team has wanted."""
-
-    def __init__(self) -> None:
-        self.requests: SimpleQueue[_Team] = SimpleQueue()
-        self.size = 0
-        self.lock = threading.Lock()
-
-    def lend(self, team: _Team, count: int) -> None:
-        with self.lock:
-            while self.size < team.size:
-                threading.Thread(target=self._serve, name="widemargin", daemon=True).start()
-                self.size += 1
-        for _ in range(count):
-            self.requests.put(team)
-
-    def _serve(self) -> None:
-        while True:
-            self.requests.get().serve()
-
-
 _state = _ThreadState()
-_pool = cache(_Pool)
+_pool = cache(Pool)
 _core_count = cache(joblib.cpu_count)  # It respects affinity and container quotas.
 
 
@@ -205,6 +233,7 @@ def thread_budget(n_jobs: int | None) -> Iterator[None]:
     try:
         yield
     finally:
+        _dismiss_standby()
         _state.threads = outer
 
 
@@ -233,34 +262,24 @@ def parallel_map(
     return job.results
 
 
-def _all_busy() -> bool:
-    """Whether a map that encloses the current task has more left for every other thread."""
-    return _state.job is not None and any(
-        job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed)
-        for job in _state.job.lineage()
-    )
+def available_threads() -> int:
+    """Return `thread_count`, or 1 while a map that encloses this task has work for all the rest."""
+    enclosing = _state.job.lineage() if _state.job else ()
+    if any(job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed) for job in enclosing):
+        return 1
+    return thread_count()
 
 
-def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
-    """Cut ``range(count)``, which takes about `cost` nanoseconds in all, into tasks.
-
-    The cuts depend on the thread count, so they must never split a sum.
-    """
-    if cost < 2 * SHORTEST_TASK:
-        return [(0, count)]
-    threads = 1 if _all_busy() else thread_count()
-    rounds = min(TASKS_PER_THREAD, 1 + int(cost / TYPICAL_TASK / threads)) if threads > 1 else 1
-    n_tasks = max(min(threads * rounds, int(cost / SHORTEST_TASK)), int(cost / LONGEST_TASK) + 1)
-    ahead = count * HEAD_START / (cost + HEAD_START) if threads > 1 else 0
-    size = (count - ahead) / n_tasks
-    cuts = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
-    return list(pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})))
+def _dismiss_standby() -> None:
+    if _state.standby is not None:
+        _state.standby.dismiss()
+        _state.standby = None
 
 
 def _forget_threads() -> None:
     _pool.cache_clear()
     _core_count.cache_clear()
-    _state.job = None
+    _state.job = _state.standby = None
 
 
 if hasattr(os, "register_at_fork"):

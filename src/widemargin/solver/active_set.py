@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.compiled import kkt as conditions
+from widemargin.compiled import subsets
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.state import (
     COEF,
@@ -23,7 +25,7 @@ from widemargin.solver import cost_model
 from widemargin.solver.budget import Budget
 from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.problem import Problem, Solution, Status
-from widemargin.solver.twins import distinct_rows
+from widemargin.solver.twins import distinct_rows, starts_a_row
 
 # A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
 _SHORTEST_PIECE = 2048
@@ -31,6 +33,14 @@ _SHORTEST_PIECE = 2048
 _SAMPLED_SCALES = 200
 # Even the shortest row's gradient moves against the bias by this share of a typical row's.
 _LEAST_MOBILITY = 0.1
+
+
+class Moves(NamedTuple):
+    """Changes of some coefficients, as the terms of a product."""
+
+    centres: np.ndarray
+    weights: np.ndarray
+    size: float  # times a bound on the error of a kernel value, this bounds that of the product
 
 
 class ActiveSet:
@@ -62,7 +72,6 @@ class ActiveSet:
         self.has_moved = False
         self.cache: KernelCache | None = None
         self.last_working_set = rows[:0]
-        self.kernel_is_narrow = True  # until a neighbourhood turns out to be too small for it
 
     @classmethod
     def at_zero(cls, problem: Problem, budget: Budget) -> ActiveSet:
@@ -90,10 +99,10 @@ class ActiveSet:
         rule = problem.n_groups, problem.unit, budget.settings.tol, budget.float64_error_bound
         return conditions.measure(self.state, *rule)
 
-    def clearances(self, kkt: KKT) -> np.ndarray:
-        """Return how far the bias must move before each variable would. It is ≤ 0 if free."""
+    def clearances(self, biases: tuple[float, float]) -> np.ndarray:
+        """Return how far its group's bias must move before each variable would: ≤ 0 if free."""
         out = np.empty(len(self))
-        conditions.clearances(self.state, *kkt.middles, out)
+        conditions.clearances(self.state, *biases, out)
         return out
 
     @cached_property
@@ -107,12 +116,13 @@ class ActiveSet:
 
     def free(self, among: np.ndarray) -> np.ndarray:
         """Return those of some variables that are strictly between their bounds."""
-        coef, lower, upper = self.state[COEF : UPPER + 1].take(among, axis=1)
-        return among[(lower < coef) & (coef < upper)]
+        found = np.empty_like(among)
+        return found[: subsets.list_free(self.state, among, found)]
 
     def subset(self, positions: np.ndarray) -> ActiveSet:
-        """Return a copy of some variables, which `merge` takes back."""
-        state = self.state.take(positions, axis=1)
+        """Return a copy of some variables."""
+        state = np.empty((N_FIELDS, len(positions)))
+        subsets.take(self.state, positions, state)
         subset = ActiveSet(self.problem, self.budget, state, self.rows[positions])
         subset.positions = positions
         return subset
@@ -120,66 +130,80 @@ class ActiveSet:
     def merge(self, subset: ActiveSet, pending: np.ndarray | None = None) -> None:
         """Take a subset back, and update the other variables' gradient with its net change.
 
-        `pending` is a change of the coefficients from before, which only the subset has seen.
+        Its positions ascend. `pending` is a change of the coefficients from before, which only the
+        subset has seen.
         """
-        inside = subset.positions
         changes = np.zeros(len(self)) if pending is None else pending
-        changes[inside] += subset.state[COEF] - self.state[COEF][inside]
-        is_outside = np.ones(len(self), bool)
-        is_outside[inside] = False
-        others = self.subset(is_outside.nonzero()[0])
-        others.update_gradient(self.rows, changes)
-        self.state[COEF][inside] = subset.state[COEF]
-        for field in NEG_GRAD, ERROR:
-            self.state[field][inside] = subset.state[field]
-            self.state[field][others.positions] = others.state[field]
-        self.has_moved = bool(changes.any())
+        others = np.empty(len(self) - len(subset) + 1, np.intp)
+        subsets.put_back(self.state, subset.positions, subset.state, changes, others)
+        self.has_moved = False
+        self.update_gradient(self, changes, others[:-1])
         self.budget.effort += cost_model.merge(len(self))
 
     def kernel_sums(self, centres: np.ndarray, weights: np.ndarray, float64: bool) -> np.ndarray:
         """Return K[these variables, centres] @ weights."""
-        product, row_of_variable = self._product
-        return product(centres, weights, float64)[row_of_variable]
+        return self._product(centres, weights, float64)[distinct_rows(self.rows)[1]]
 
     @cached_property
-    def _product(self) -> tuple[Callable[..., np.ndarray], np.ndarray | slice]:
-        """The engine's product over the distinct rows, and which of those each variable has."""
-        rows, row_of_variable = distinct_rows(self.rows)
-        return self.engine.restrict(rows), row_of_variable
+    def all_positions(self) -> np.ndarray:
+        return np.arange(len(self))
 
-    def update_gradient(self, centres: np.ndarray, changes: np.ndarray) -> None:
-        """Bring the gradient up to date with `changes` to the coefficients of some data rows."""
-        budget, moved = self.budget, changes.nonzero()[0]
-        if len(moved) == 0 or len(self) == 0:
+    @cached_property
+    def _product(self) -> Callable[..., np.ndarray]:
+        return self._product_over(self.rows)
+
+    def _product_over(self, rows: np.ndarray) -> Callable[..., np.ndarray]:
+        """Return the engine's product over the distinct `rows`."""
+        return self.engine.restrict(rows[starts_a_row(rows)] if self.problem.twins else rows)
+
+    def update_gradient(
+        self, moved: ActiveSet, changes: np.ndarray, positions: np.ndarray | None = None
+    ) -> None:
+        """Bring the gradient up to date with `changes` to the coefficients of `moved`.
+
+        With `positions`, only that of some variables is.
+        """
+        budget = self.budget
+        centres, weights, size = moved.moves(changes)
+        self.has_moved |= len(centres) > 0
+        n_variables = len(self if positions is None else positions)
+        if len(centres) == 0 or n_variables == 0:
             return
-        self.has_moved = True
-        cost = budget.cost(len(self), len(moved))
+        product = self._product if positions is None else self._product_over(self.rows[positions])
+        positions = self.all_positions if positions is None else positions
+        cost = budget.cost(n_variables, len(centres))
         budget.effort += cost
-        for piece in _pieces(moved, cost):
-            if len(piece) < len(moved) and budget.settings.watch.expired():
+        error = budget.error_bound * size
+        for piece in _pieces(len(centres), cost):
+            if len(centres[piece]) < len(centres) and budget.settings.watch.expired():
                 # There is no time for the update, so all that it could have changed is an error.
-                self.add_error(self.engine.magnitude, centres[piece], changes[piece])
-                continue
-            self.state[NEG_GRAD] -= self.kernel_sums(centres[piece], changes[piece], budget.float64)
-            self.add_error(self.engine.error_bound(budget.float64), centres[piece], changes[piece])
+                self.state[ERROR, positions] += error + self.engine.magnitude * size
+                return
+            sums = product(centres[piece], weights[piece], budget.float64)
+            subsets.subtract_sums(self.state, positions, self.rows, sums, error)
+            error = 0.0
 
     def apply_changes(self, changes: np.ndarray) -> None:
         """`update_gradient` for these variables' own changes, through the cache if they fit it."""
         if cache := self.usable_cache:
-            missing = ((changes != 0) & ~cache.has()).nonzero()[0]
+            missing = np.setdiff1d(changes.nonzero()[0], cache.variables, assume_unique=True)
             if cache.fits(2 * len(missing)):
-                if len(missing):
-                    cache.prepare()
-                    self.budget.effort += cache.add(missing)
-                return cache.update_gradient(self.state, changes[cache.variables])
+                self.budget.effort += cache.add(missing)
+                cached = self.subset(cache.variables)
+                return self.update_from_cache(cache, cached, changes[cache.variables])
             self.cache = None
-        self.update_gradient(self.rows, changes)
+        self.update_gradient(self, changes)
 
-    def add_error(self, error_bound: float, centres: np.ndarray, changes: np.ndarray) -> None:
-        """Count the rounding of an update, given its bound for each unit of change."""
-        scales = self.engine.row_scales
-        scaled = changes if scales is None else changes * scales[centres]
-        self.state[ERROR] += error_bound * np.abs(scaled).sum()
+    def update_from_cache(self, cache: KernelCache, cached: ActiveSet, changes: np.ndarray) -> None:
+        """`update_gradient` for `changes` to the `cached` variables, from their kernel rows."""
+        self.state[NEG_GRAD] -= cache.kernel_sums(changes)
+        self.state[ERROR] += self.budget.error_bound * cached.moves(changes).size
+
+    def moves(self, changes: np.ndarray) -> Moves:
+        """Return those of these variables' `changes` that are not 0."""
+        centres, weights = np.empty(len(self), np.intp), np.empty(len(self))
+        count, size = subsets.list_moves(self.state, self.rows, changes, centres, weights)
+        return Moves(centres[:count], weights[:count], size)
 
     def recompute_gradient(self, positions: np.ndarray, float64: bool) -> None:
         """Compute part of the whole problem's gradient afresh, while time lasts."""
@@ -187,7 +211,7 @@ class ActiveSet:
         centres, coefficients = self.rows[support], self.state[COEF][support]
         cost = self.engine.cost(len(positions), len(support), float64)
         self.budget.effort += cost
-        for piece in _pieces(positions, cost):
+        for piece in (positions[part] for part in _pieces(len(positions), cost)):
             if self.budget.settings.watch.expired():
                 return
             rows, row_of_variable = distinct_rows(self.rows[piece])
@@ -216,7 +240,7 @@ class ActiveSet:
         )
 
 
-def _pieces(items: np.ndarray, cost: float) -> Iterator[np.ndarray]:
-    """Cut a product along `items`, so that the deadline can be looked at between the pieces."""
-    size = max(int(len(items) * 3 * cost_model.LONGEST_CALL / (cost + 1)), _SHORTEST_PIECE)
-    return (items[first : first + size] for first in range(0, len(items), size))
+def _pieces(count: int, cost: float) -> list[slice]:
+    """Cut one side of a product, so that the deadline can be looked at between the pieces."""
+    size = max(int(count * 3 * cost_model.LONGEST_CALL / (cost + 1)), _SHORTEST_PIECE)
+    return [slice(first, first + size) for first in range(0, count, size)]

@@ -20,6 +20,7 @@ class Budget:
         self.allowance = cost_model.allowance(len(problem.rows))
         self.float64 = precision.needs_float64(engine, problem, settings)
         self.float64_error_bound = engine.error_bound(True)
+        self.error_bound = engine.error_bound(self.float64)  # in the current precision
         self.steps = 0
         self.effort = 0.0
         self.smo_effort = 0.0  # since the last Newton step, and which another might have spared
@@ -34,6 +35,7 @@ class Budget:
         """Use float64 from now on, and return whether that is a change."""
         changed = not self.float64
         self.float64 = True
+        self.error_bound = self.float64_error_bound
         return changed
 
     def limit_reached(self) -> Status | None:

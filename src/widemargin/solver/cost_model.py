@@ -17,6 +17,8 @@ ROUND = 40e3
 SHRINKING = 4 * ROUND
 # Compiled code cannot see Ctrl-C or the deadline, so no call of it is given more than this to do.
 LONGEST_CALL = 1e8
+# Reading a stored kernel value from memory takes this long.
+READ = 0.3
 # Copying a stored kernel value into a Gram block takes this long.
 COPY = 0.6
 # The Python around one Newton step on landmarks takes this long.

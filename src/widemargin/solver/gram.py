@@ -18,7 +18,7 @@ from widemargin.solver.problem import Settings
 def largest_block(settings: Settings) -> int:
     """Return the most variables of a Gram block, which may take half of the cache in float64."""
     heuristics = settings.heuristics
-    fitting = max(int((settings.cache_bytes / 16) ** 0.5), heuristics.smallest_working_set)
+    fitting = max(int((settings.cache_bytes / 16) ** 0.5), heuristics.working_set_size)
     return min(fitting, heuristics.whole_set_up_to)
 
 
@@ -67,12 +67,13 @@ def block_buffer(engine: Engine, rows: np.ndarray | None, size: int, float64: bo
 def workspace_for(block: GramBlock) -> Workspace:
     """Return SMO's buffers for a block of this size and precision."""
     size = len(block.slots) - 1
-    exact = scratch("smo moves", (3, padded(size)), np.float64)
+    exact = scratch("smo moves", (4, padded(size)), np.float64)
     return Workspace(
         table=scratch("smo table", (N_TABLE_ROWS, staggered(size)), block.values.dtype),
         changes=exact[0, :size],
         velocity=exact[1],
-        product=exact[2:],
+        weights=exact[2],
+        product=exact[3:],
         listed=np.empty(size + 1, np.uint32),
         wanted=np.empty(ROWS_AT_ONCE, np.intp),
     )

@@ -68,22 +68,17 @@ class Heuristics:
     # An active set up to this size is one working set, and no working set is larger. Beyond it,
     # SMO's passes over the variables cost more than choosing among them.
     whole_set_up_to: int = 2048
-    # Kernel rows are cached if a value takes this many nanoseconds, a few times as long as a read.
-    kernel_cache_from: float = 1.0
+    # Kernel rows are cached if a value takes this many nanoseconds, as with 90 dense features.
+    kernel_cache_from: float = 2.0
     # They are not cached beyond this size, where too few would fit and shrinking saves more.
     kernel_cache_up_to: int = 10_000
-    # A working set has at least this size, which hides the Python around it.
-    smallest_working_set: int = 1024
-    # It has this many variables for each free one: those hold each other back, so they move best
-    # together.
-    working_set_per_free: float = 1.3
+    # A working set has this size. With fewer variables the Python around it would count, and the
+    # Gram block of more would not stay in the CPU's cache.
+    working_set_size: int = 896
     # Up to this share of it is free variables of the last working set. With none, fits zigzag.
     carried_share: float = 0.6
-    # With this many times more free variables than a working set holds, a narrow kernel is solved
-    # one neighbourhood at a time.
-    neighbourhoods_from: float = 2
-    # A neighbourhood has at most this size, since a larger block is mostly zeros.
-    largest_neighbourhood: int = 1400
+    # Once the free variables would fill this share of it, each working set is a neighbourhood.
+    neighbourhoods_from: float = 0.8
     # SMO takes at least this many steps between momentum steps, each of which costs a few of them.
     momentum_interval: int = 16
 
@@ -94,7 +89,7 @@ class Heuristics:
     # An active set shrinks only to under this share of itself, or updating the rest would not pay.
     shrink_below: float = 0.7
     # It keeps at least this share. With fewer, each variable that came back would need them all.
-    shrink_at_most_to: float = 0.3
+    shrink_at_most_to: float = 0.15
     # A Newton step is taken once SMO has spent this many times its cost.
     newton_after: float = 3.0
 

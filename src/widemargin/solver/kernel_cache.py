@@ -12,11 +12,13 @@ import math
 
 import numpy as np
 
-from widemargin.compiled.gram import GramBlock, extend_block, pack, update_gradient, write_rows
-from widemargin.compiled.kernel_rows import ROWS_AT_ONCE
-from widemargin.engines import Engine, staggered
-from widemargin.runtime import parallel_map, scratch, spans
-from widemargin.solver import cost_model, gram
+from widemargin.compiled.crew import enlist
+from widemargin.compiled.gram import GramBlock
+from widemargin.compiled.kernel_cache import extend_block, multiply_rows
+from widemargin.compiled.kernel_rows import no_source
+from widemargin.engines import Engine, padded, staggered
+from widemargin.runtime import scratch
+from widemargin.solver import cost_model
 from widemargin.solver.problem import Problem, Settings
 
 
@@ -35,12 +37,12 @@ class KernelCache:
         n = len(rows)
         # Each cached variable has a row of n values, and one in the working set's Gram block.
         capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), n)
-        values = scratch("kernel cache", (capacity, staggered(n)), np.float32)
-        source = engine.row_source(rows, n, False)
         self.engine = engine
         self.variables = rows[:0]
-        self._rows = GramBlock(values, np.full(n + 1, -1), engine.diagonal(rows), rows, source)
-        self._rows.slots[n] = 0
+        self._rows = rows
+        self._diagonal = engine.diagonal(rows)
+        self._write = engine.against(rows)
+        self._values = scratch("kernel cache", (capacity, staggered(n)), np.float32)
         self._block = scratch("cached block", (capacity, staggered(capacity)), np.float32)
 
     @classmethod
@@ -52,50 +54,34 @@ class KernelCache:
         if not heuristics.whole_set_up_to < n <= heuristics.kernel_cache_up_to:
             return None
         cost = cost_model.kernel_value(engine, False) / (1 + problem.twins)  # twins store it twice
-        suits = engine.has_float32 and engine.max_lazy_rows and cost >= heuristics.kernel_cache_from
+        suits = engine.has_float32 and not engine.remote and cost >= heuristics.kernel_cache_from
         return cls(engine, problem.rows, settings) if suits else None
-
-    def has(self) -> np.ndarray:
-        """Tell for each variable whether its row is cached."""
-        return self._rows.slots[:-1] >= 0
 
     def fits(self, count: int) -> bool:
         """Tell whether so many more rows fit."""
         return len(self.variables) + count <= len(self._block)
 
-    def prepare(self) -> None:
-        """Get ready to `add` rows. Any other use of the engine undoes this."""
-        pack(self._rows)
-
     def add(self, variables: np.ndarray) -> float:
         """Compute the kernel rows of some uncached variables, and return the effort."""
         if len(variables) == 0:
             return 0.0
-        first, rows = len(self.variables), self._rows.rows[variables]
-        cost = self.engine.cost(len(rows), len(self._rows.rows), False)
-
-        # An inverted index adds into the rows at random, so only a few stay in the CPU's cache.
-        at_once = ROWS_AT_ONCE if self.engine.has_rare_features else len(rows)
-
-        def write(span: tuple[int, int]) -> None:
-            write_rows(self._rows, rows[span[0] : span[1]], first + span[0], at_once)
-
-        parallel_map(write, spans(len(rows), cost, ROWS_AT_ONCE))
-        self._rows.slots[variables] = np.arange(first, first + len(rows))
+        first = len(self.variables)
+        self._write(self._rows[variables], self._values[first:])
         self.variables = np.concatenate([self.variables, variables])
-        extend_block(self._block, self._rows.values, self.variables, first)
-        return cost
+        board = enlist(2 * cost_model.COPY * len(variables) * len(self.variables))
+        extend_block(board, self._block, self._values, self.variables, first)
+        return self.engine.cost(len(variables), len(self._rows), False)
 
     def gram_block(self) -> GramBlock:
         """Return the Gram block of the cached variables."""
-        whole, slots = self._rows, np.arange(len(self.variables) + 1)
-        diagonal, rows = whole.diagonal[self.variables], whole.rows[self.variables]
-        return GramBlock(self._block, slots, diagonal, rows, whole.source)
+        slots = np.arange(len(self.variables) + 1)
+        diagonal, rows = self._diagonal[self.variables], self._rows[self.variables]
+        return GramBlock(self._block, slots, diagonal, rows, no_source(self._block.dtype))
 
-    def update_gradient(self, state: np.ndarray, changes: np.ndarray) -> None:
-        """Apply to the whole problem's gradient the `changes` of the cached variables."""
-        changes = changes.copy()  # they may lie in the workspace
-        workspace = gram.workspace_for(self._rows)
-        workspace.changes[:] = 0
-        workspace.changes[self.variables] = changes
-        update_gradient(self._rows, state, workspace, self.engine.error_bound(False))
+    def kernel_sums(self, weights: np.ndarray) -> np.ndarray:
+        """Return K[all variables, cached variables] @ weights."""
+        n, slots = len(self._rows), weights.nonzero()[0].astype(np.uint32)
+        sums = np.empty((1, padded(n)))
+        board = enlist(cost_model.READ * n * len(slots))
+        multiply_rows(board, self._values, slots, weights[slots], sums)
+        return sums[0, :n]

@@ -15,7 +15,7 @@ from scipy.linalg import blas, lapack
 
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.newton import follow_step
-from widemargin.compiled.state import COEF, GROUP, NEG_GRAD
+from widemargin.compiled.state import COEF, ERROR, GROUP, NEG_GRAD
 from widemargin.engines import padded
 from widemargin.runtime import checkpoint, single_threaded_blas
 from widemargin.solver import cost_model
@@ -57,7 +57,7 @@ class Newton:
     def step(self, active: ActiveSet) -> None:
         """Move the free variables, if that lowers the objective."""
         budget = self.budget
-        free = active.subset(active.free(np.arange(len(active))))
+        free = active.subset(active.free(active.all_positions))
         budget.routes.add(Route.NEWTON)
         budget.effort += self.cost(active, len(free))
         budget.smo_effort = 0
@@ -77,7 +77,7 @@ class Newton:
             return False
         active.state[COEF][free.positions] = free.state[COEF]
         active.state[NEG_GRAD] -= effect
-        active.add_error(self.budget.float64_error_bound, free.rows, changes)
+        active.state[ERROR] += self.budget.float64_error_bound * free.moves(changes).size
         self.reluctance = 1.0
         if n_fixed == 0 and np.ptp(neg_grad - own_effect) > _HELD_BACK * np.ptp(neg_grad):
             self.ridge = max(self.ridge / 10, _LEAST_RIDGE)

@@ -16,7 +16,7 @@ from widemargin.solver.problem import Route
 from widemargin.solver.stopping import Goal
 
 # A variable stays active if its clearance is under this share of the violation.
-_REACH = 0.2
+_REACH = 0.35
 # Once a subset's violation has fallen to this share, the variables outside it are out of date.
 _STALE_AT = 0.1
 # It may still go on until it has spent this many times the cost of updating them.
@@ -29,11 +29,15 @@ def shrink(active: ActiveSet, kkt: KKT) -> ActiveSet | None:
     # With a kernel cache, a subset would only compute its kernel values again.
     if len(active) < heuristics.shrinking_from or not active.has_moved or active.usable_cache:
         return None
-    clearances = active.clearances(kkt)
-    clearances /= active.mobilities
+    clearances = active.clearances(kkt.biases)
+    if active.engine.row_scales is not None:
+        clearances /= active.mobilities
     n_kept = int(heuristics.shrink_at_most_to * len(active))
     reach = _REACH * kkt.violation
-    if np.count_nonzero(clearances <= reach) < n_kept:
+    n_near = np.count_nonzero(clearances <= reach)
+    if n_near >= heuristics.shrink_below * len(active):
+        return None
+    if n_near < n_kept:
         # A held-out variable has a clearance of about FAR, and is never kept.
         reach = min(np.partition(clearances, n_kept)[n_kept], FAR**0.5)
     kept = (clearances <= reach).nonzero()[0]

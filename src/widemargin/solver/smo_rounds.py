@@ -25,7 +25,7 @@ _WORKING_SET_AIM = 0.5
 # share of itself. With more, it would hold many rows that never become support vectors.
 _CACHE_GROWTH, _CACHE_GROWTH_SHARE = 64, 0.15
 # A turn of SMO on the cached variables cuts the violation to this share.
-_CACHE_TURN = 0.5
+_CACHE_TURN = 0.25
 # The cache does not grow while its own variables have this share of the violation, as at the start
 # of a fold, when most of the other violators will not stay so.
 _CACHE_SUFFICES = 0.7
@@ -64,12 +64,11 @@ class SmoRounds:
         """Take turns to cache the worst violators' kernel rows, and to run SMO on all cached."""
         budget = self.budget
         first_step = budget.steps
-        cache.prepare()
         while kkt.violation > target and budget.smo_effort <= max_effort:
             chosen = active.subset(cache.variables)
             if chosen.measure().violation < _CACHE_SUFFICES * kkt.violation:
                 count = max(_CACHE_GROWTH, int(_CACHE_GROWTH_SHARE * len(chosen)))
-                wanted = working_set.uncached_violators(active, kkt, cache.has(), count)
+                wanted = working_set.uncached_violators(active, kkt, cache.variables, count)
                 if not cache.fits(len(wanted)):
                     active.cache = None
                     break
@@ -78,7 +77,7 @@ class SmoRounds:
             turn_target = max(_WORKING_SET_AIM * target, _CACHE_TURN * kkt.violation)
             steps, workspace = self._run(cache.gram_block(), chosen, turn_target, max_effort)
             active.state[COEF][cache.variables] = chosen.state[COEF]
-            cache.update_gradient(active.state, workspace.changes)
+            active.update_from_cache(cache, chosen, workspace.changes)
             kkt = active.measure()
             if steps == 0 or budget.limit_reached():
                 break
@@ -92,7 +91,7 @@ class SmoRounds:
             budget.effort += budget.cost(len(active), self.kept_block.n_computed)
         block = self.kept_block
         steps, workspace = self._run(block, active, WHOLE_SET_AIM * target, max_effort)
-        update_gradient(block, active.state, workspace, budget.engine.error_bound(float64))
+        update_gradient(block, active.state, workspace, budget.error_bound)
         active.has_moved = True
         return steps
 
@@ -106,7 +105,7 @@ class SmoRounds:
         target = max(_WORKING_SET_AIM * target, worthwhile)
         steps, workspace = self._run(block, chosen, target, max_effort)
         active.state[COEF][positions] = chosen.state[COEF]
-        active.update_gradient(chosen.rows, workspace.changes)
+        active.update_gradient(chosen, workspace.changes)
         return steps
 
     def _run(

@@ -77,7 +77,7 @@ class Stopping:
         # Errors have added up over many updates, under one bound for all rows. If that leaves many
         # in doubt off the margin, a fresh float32 sum with a bound for each row clears most of
         # them.
-        off_margin = doubtful[variables.clearances(kkt)[doubtful] > kkt.violation]
+        off_margin = doubtful[variables.clearances(kkt.middles)[doubtful] > kkt.violation]
         many = len(off_margin) > budget.heuristics.row_bounds_from * len(doubtful)
         if many and not budget.float64:
             budget.routes.add(Route.ROW_BOUNDS)
@@ -104,4 +104,4 @@ class Stopping:
 def _doubtful(variables: ActiveSet, kkt: KKT) -> np.ndarray:
     """Return the variables whose rounding error reaches as far as their clearance."""
     errors = variables.state[ERROR] * variables.state[ROW_SCALE]
-    return ((variables.clearances(kkt) <= errors) & (errors > 0)).nonzero()[0]
+    return ((variables.clearances(kkt.middles) <= errors) & (errors > 0)).nonzero()[0]

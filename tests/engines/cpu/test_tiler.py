@@ -9,11 +9,13 @@ from scipy.spatial.distance import cdist
 from tests.engines.contract import as_coefficients
 from widemargin.compiled.tiles import TILE_HEIGHT
 from widemargin.engines import EngineHeuristics, padded
+from widemargin.engines.base import one_output
 from widemargin.engines.cpu import tiler as module
-from widemargin.engines.cpu.tiler import CHUNK_ROWS, INDEXED_ROWS, STRIP_COLUMNS, Tiler
+from widemargin.engines.cpu.chunks import CHUNK_ROWS, INDEXED_ROWS, KeptCentres
+from widemargin.engines.cpu.tiler import STRIP_COLUMNS, Tiler
 from widemargin.engines.padding import LANES
 from widemargin.kernels.maps import CompiledMap
-from widemargin.runtime import thread_budget
+from widemargin.runtime import tasks, thread_budget
 
 
 def chi2(A, B):
@@ -103,9 +105,33 @@ def test_products_across_chunks_are_the_same_on_any_threads(expanded_from, colum
 def test_a_mirrored_matrix_equals_the_computed_one(dtype, monkeypatch):
     X = data("frequent", 2 * STRIP_COLUMNS + 7)
     rows = np.random.default_rng(0).permutation(len(X))
-    strips, mirror = [], module.mirror
-    monkeypatch.setattr(module, "mirror", lambda *call: strips.append(mirror(*call)))
+    mirrored, write = [], module.write_submatrix
+    monkeypatch.setattr(
+        module, "write_submatrix", lambda *call: mirrored.append(len(call[8])) or write(*call)
+    )
     computed = submatrix(tiler_for(X, mirrored_from=np.inf), rows, rows, dtype)
-    assert not strips
     assert_array_equal(submatrix(tiler_for(X, mirrored_from=0), rows, rows, dtype), computed)
-    assert len(strips) == 3
+    assert mirrored == [0, len(X)]
+
+
+@pytest.mark.parametrize("columns", DENSITIES)
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_calls_that_are_cut_for_ctrl_c_and_kept_centres_give_the_same_values(
+    columns, n_jobs, monkeypatch
+):
+    X = data(columns, INDEXED_ROWS + 70)
+    rows = np.random.default_rng(0).permutation(len(X))
+    tiler, weights = tiler_for(X, mirrored_from=0), one_output(np.sin(rows))
+    sides = tiler.training_rows, rows, tiler.training_rows, rows
+    matrix, sums = submatrix(tiler, rows, rows), tiler.matmat(*sides, weights, True)
+    monkeypatch.setattr(tasks, "LONGEST_TASK", 1e4)
+    with thread_budget(n_jobs):
+        assert_array_equal(submatrix(tiler, rows, rows), matrix)
+        assert_array_equal(tiler.matmat(*sides, weights, True), sums)
+        kept, out = (
+            KeptCentres(tiler.layout, tiler.training_rows, rows),
+            np.empty((200, padded(len(rows)))),
+        )
+        for part in slice(0, 200), slice(300, 301):
+            tiler.write_against(kept, tiler.training_rows, rows[part], out)
+            assert_allclose(out[: len(rows[part]), : len(rows)], matrix[part], rtol=1e-13)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import caching, cgutils, codegen, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -88,6 +89,31 @@ def call_function(
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, operands, **flags)
+
+
+def emit_bound_call(context: Any, builder: Any, function: Any, kind: Any, arguments: Any) -> Any:
+    """Emit the addresses of a C function, and of a tuple of `arguments` on the caller's stack.
+
+    The C function takes that second address and two integers a and b. It calls the compiled
+    ``function(a, b, arguments)``, and returns 1 if that raised an exception.
+    """
+    integer = ir.IntType(64)
+    compiled = function.get_compile_result(types.none(types.int64, types.int64, kind))
+    context.add_linking_libs([compiled.library])
+    name = builder.module.get_unique_name("bound_call")
+    entry = ir.Function(builder.module, ir.FunctionType(ir.IntType(32), [integer] * 3), name)
+    entry.linkage = "internal"
+
+    body = ir.IRBuilder(entry.append_basic_block())
+    stored = body.load(body.inttoptr(entry.args[0], arguments.type.as_pointer()))
+    operands = [*entry.args[1:], stored]
+    status, _ = context.call_internal_no_propagate(
+        body, compiled.fndesc, compiled.signature, operands
+    )
+    body.ret(body.zext(status.is_error, ir.IntType(32)))
+
+    pointers = entry, cgutils.alloca_once_value(builder, arguments)
+    return cgutils.pack_array(builder, [builder.ptrtoint(each, integer) for each in pointers])
 
 
 def item_pointer(context: Any, builder: Any, kind: Any, array: Any, index: Sequence[Any]) -> Any:

@@ -7,7 +7,8 @@ from memory.
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +21,7 @@ from widemargin.compiled.tiles import DECAY
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices
 from widemargin.engines.cpu import rounding
+from widemargin.engines.cpu.chunks import KeptCentres
 from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
 from widemargin.engines.heuristics import EngineHeuristics
@@ -124,6 +126,10 @@ class FusedEngine(TiledEngine):
 
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
         return n_rows * n_centres * self.tiler.cost(float64)
+
+    def against(self, centres: Indices) -> Callable[[Indices, np.ndarray], object]:
+        kept = KeptCentres(self.tiler.layout, self.centre_data, centres, borrowed=True)
+        return partial(self.tiler.write_against, kept, self.row_data)
 
     def row_source(self, rows: Indices, size: int, float64: bool) -> RowSource:
         return self.tiler.row_source(rows, size, float64)

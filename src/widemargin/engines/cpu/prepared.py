@@ -68,6 +68,10 @@ class PreparedRows:
         counts, largest = self._rare_counts
         return min(int(counts[rows].sum()), count * largest)
 
+    def most_rare_entries_in_a_chunk(self, rows: np.ndarray, size: int) -> int:
+        """Return the most rare entries in one of the chunks of `size` that `rows` are cut into."""
+        return int(np.add.reduceat(self._rare_counts[0][rows], range(0, len(rows), size)).max())
+
     @cached_property
     def _rare_counts(self) -> tuple[np.ndarray, int]:
         counts = self.float64.indptr[2::2] - self.float64.indptr[1::2]

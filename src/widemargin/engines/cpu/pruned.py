@@ -8,17 +8,17 @@ leaves whose bounding boxes are near its own (Gray and Moore, 2001).
 from __future__ import annotations
 
 import math
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
-from widemargin.engines.base import Indices
+from widemargin.engines.base import Indices, Matvec
 from widemargin.engines.cpu.fused import FusedEngine
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.shifts import sample_of
 from widemargin.kernels import RBF, MetricKernel
-from widemargin.runtime import parallel_map, thread_budget
 
 # Smaller kernel values are dropped. The error bound allows for that much anyway.
 NEGLIGIBLE = 2.0**-53
@@ -34,7 +34,8 @@ MOST_LEAVES = 1024
 N_GROUPS = 40
 
 
-class Partition(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Partition:
     """Each row's leaf and group of leaves, and whether each group is near each leaf."""
 
     leaf: np.ndarray
@@ -112,20 +113,26 @@ class PrunedEngine(FusedEngine):
     def matvec(
         self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
+        return self.restrict(rows)(centres, coefficients, float64)
+
+    def restrict(self, rows: Indices) -> Matvec:
         plain = super().matvec
-        is_small = len(rows) * len(centres) < self.heuristics.smallest_pruned_product
-        if is_small or self.row_data is not self.centre_data or self.partition is None:
-            return plain(rows, centres, coefficients, float64)
-        leaf, group, is_near = self.partition
-        groups, centre_leaves = group[rows], leaf[centres]
-        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-        sums = np.zeros(len(rows))
+        members = cache(lambda partition: _members(partition.group[rows]))
 
-        def add(group: int) -> None:
-            own, near = members[group], np.flatnonzero(is_near[group][centre_leaves])
-            if len(own) and len(near):
-                with thread_budget(1):
+        def matvec(centres: Indices, coefficients: np.ndarray, float64: bool) -> np.ndarray:
+            is_small = len(rows) * len(centres) < self.heuristics.smallest_pruned_product
+            if is_small or self.row_data is not self.centre_data or self.partition is None:
+                return plain(rows, centres, coefficients, float64)
+            sums = np.zeros(len(rows))
+            is_near = self.partition.is_near[:, self.partition.leaf[centres]]
+            for own, near in zip(members(self.partition), is_near, strict=False):
+                if len(own) and near.any():
                     sums[own] = plain(rows[own], centres[near], coefficients[near], float64)
+            return sums
 
-        parallel_map(add, range(len(members)))
-        return sums
+        return matvec
+
+
+def _members(groups: np.ndarray) -> list[np.ndarray]:
+    """Return the positions that are in each group."""
+    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])

@@ -52,10 +52,12 @@ def restore(variables: ActiveSet) -> np.ndarray:
     The variables that the gradient favours most move first.
     """
     state, n_groups = variables.state, variables.problem.n_groups
-    order = np.argsort(-state[NEG_GRAD]) if state[NEG_GRAD].any() else scattered(len(variables))
-    changes = np.empty(len(variables))
-    make_feasible(state, n_groups, _total(variables), order, changes)
-    return changes
+    total, before, changes = _total(variables), state[COEF].copy(), np.empty(len(variables))
+    # Along a path of C the sums hold already, and sorting would take longer than all the rest.
+    if not make_feasible(state, n_groups, total, variables.rows[:0], changes):
+        order = np.argsort(-state[NEG_GRAD]) if state[NEG_GRAD].any() else scattered(len(variables))
+        make_feasible(state, n_groups, total, order, changes)
+    return state[COEF] - before
 
 
 def scattered(count: int) -> np.ndarray:

@@ -88,7 +88,7 @@ def start_if_low_rank(variables: ActiveSet, n_support: int) -> bool:
     state[COEF] = b
     state[NEG_GRAD] = -sums - problem.linear
     state[ERROR] = errors / np.maximum(state[ROW_SCALE], np.finfo(float).tiny ** 0.5)
-    variables.update_gradient(variables.rows, feasible.restore(variables))
+    variables.update_gradient(variables, feasible.restore(variables))
     return True
 
 

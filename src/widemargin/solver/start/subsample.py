@@ -23,7 +23,7 @@ _RATIO = 8
 _COARSE_VIOLATION = 0.1
 # The first active set is solved to this many times the subsample's violation. The rows that it
 # leaves out would undo anything finer.
-_FIRST_VIOLATION = 3.0
+_FIRST_VIOLATION = 5.0
 # The subsample's free variables are those within its own error of the margin. This many times
 # their share of all variables are undecided, but no less and no more than the other two shares.
 _UNDECIDED_PER_FREE, _LEAST_UNDECIDED, _MOST_UNDECIDED = 2, 0.02, 0.2
@@ -63,14 +63,14 @@ def start_from(coarse: ActiveSet, variables: ActiveSet, minimise: Minimise) -> N
     budget.routes.add(Route.SUBSAMPLE_START)
 
     # The coarse model's gradient stands in for a moment, to place the variables.
-    variables.update_gradient(coarse.rows, coarse.state[COEF])
+    variables.update_gradient(coarse, coarse.state[COEF])
     active = _place(variables, kkt, kkt.n_free / n_support, kkt.n_free / len(coarse))
     state[NEG_GRAD] = -variables.problem.linear
     state[ERROR] = 0
 
     pending = state[COEF].copy()
     subset = variables.subset(active)
-    subset.update_gradient(variables.rows, pending)
+    subset.update_gradient(variables, pending)
     subset.has_moved = False
     target = max(AIM * budget.settings.tol * kkt.unit, _FIRST_VIOLATION * kkt.violation)
     minimise(subset, Goal(target))

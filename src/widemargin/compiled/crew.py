@@ -1,0 +1,167 @@
+"""A parallel loop within compiled code.
+
+Waking a Python thread takes up to a quarter of a millisecond, and the solver's products are often
+no longer than that. So after a loop its helpers stay in compiled code for a moment, and watch a
+shared array, the *board*. The next loop posts its task there, and they join within a microsecond.
+
+Each thread at work has a *seat*, which names its buffers, and claims the loop's items one by one.
+The caller takes seat 0, and never waits for a helper that has not taken a seat. So a helper that is
+late, or that has lost its core to another process, delays nothing but its own item.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from widemargin.compiled.atomics import add, call_address, exchange, pause, read
+from widemargin.compiled.jit import Array1D, inner, loop
+from widemargin.compiled.jit.internals import emit_bound_call
+from widemargin.runtime import LONGEST_TASK, Standby, available_threads
+
+# The fields of a board. The first four are set from Python.
+N_SEATS = 0  # how many threads the next loop may use
+COST = 1  # how many nanoseconds each of them will take
+DISMISSED = 2  # whether the helpers are wanted elsewhere
+YIELD = 3  # the address of the system's function that offers the core to other threads
+FREE_SEATS = 4  # a helper that lowers this from a positive number has that seat
+FUNCTION, ARGUMENTS, N_ITEMS = 5, 6, 7
+N_FINISHED = 8  # the helpers that are done with this loop
+FAILED = 9
+NEXT_ITEM = 24  # has a cache line to itself, since every thread writes it
+
+# A helper looks at the board this many times, for about two milliseconds, before it goes to sleep.
+_LOOKS = 2000
+# A share of a loop takes at least this many nanoseconds, which hides moving its data between cores.
+_SHORTEST_SHARE = 20e3
+# A sleeping helper is woken for a share of this many nanoseconds.
+_WORTH_WAKING = 50e3
+
+Board = Array1D[np.int64]
+
+
+def _new_board() -> Board:
+    board = np.zeros(NEXT_ITEM + 16, np.int64)
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    board[N_SEATS] = 1
+    board[YIELD] = ctypes.c_ssize_t.from_buffer_copy(function).value
+    return board
+
+
+# A loop with one seat writes nothing to its board, so any thread may use this one.
+ALONE = _new_board()
+
+
+class _Crew(Standby):
+    """The helpers of one calling thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.board = ALONE.copy()
+        wait_for_loops(self.board, 0)  # This loads its code, which no helper should be caught at.
+
+    def wait(self) -> None:
+        # A loop may have been posted while this thread was waiting for the GIL.
+        while wait_for_loops(self.board, LONGEST_TASK) or self.board[FREE_SEATS] > 0:
+            pass
+
+    def dismiss(self) -> None:
+        self.board[DISMISSED] = 1
+
+
+def enlist(cost: float) -> Board:
+    """Return the board for this thread's next loop, which takes about `cost` nanoseconds."""
+    if cost < 2 * _SHORTEST_SHARE or (threads := available_threads()) == 1:
+        return ALONE
+    crew = _Crew.of_this_thread()
+    crew.invite(int(min(threads, cost / _WORTH_WAKING)) - 1)
+    crew.board[N_SEATS] = n_seats = int(min(1 + crew.n_invited, cost / _SHORTEST_SHARE))
+    crew.board[COST] = cost / n_seats
+    return crew.board
+
+
+def task(function: Callable[..., None]) -> Any:
+    """Compile ``function(item, seat, arguments)`` as the body of a parallel loop.
+
+    Called with the tuple of `arguments`, the result gives the `body` of `for_each`.
+    """
+    compiled = inner(function)
+
+    @intrinsic
+    def bind(_: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return emit_bound_call(context, builder, compiled, arguments, values[0])
+
+        return types.UniTuple(types.int64, 2)(arguments), emit
+
+    return bind
+
+
+@inner
+def for_each(board: np.ndarray, n_items: int, body: tuple[int, int]) -> None:
+    """Run `body` on each item of ``range(n_items)``, in any order, and return when all are done."""
+    n_helpers = min(board[N_SEATS], n_items) - 1
+    failed = 0
+    if n_helpers <= 0:
+        for item in range(n_items):
+            failed |= call_address(body[0], (body[1], item, 0))
+    else:
+        board[FUNCTION], board[ARGUMENTS], board[N_ITEMS] = body[0], body[1], n_items
+        board[NEXT_ITEM] = board[N_FINISHED] = board[FAILED] = 0
+        exchange(board, FREE_SEATS, n_helpers)
+        _work(board, np.int64(0))
+        n_seated = n_helpers - max(exchange(board, FREE_SEATS, 0), 0)
+        while read(board, N_FINISHED) < n_seated:
+            _give_way(board)
+        failed = board[FAILED]
+    if failed:  # The loops raise nothing else, and this only if NUMBA_BOUNDSCHECK is set.
+        raise IndexError("index is out of bounds")
+
+
+@loop()
+def wait_for_loops(board: Board, most_work: float) -> bool:
+    """Take a seat in each loop that is posted, and return False when none comes for a while.
+
+    Return True after `most_work` nanoseconds, since the helper may be the thread that sees Ctrl-C.
+    """
+    n_looks = work = 0
+    while work < most_work:
+        if n_looks == _LOOKS or read(board, DISMISSED):
+            return False
+        seat = add(board, FREE_SEATS, -1) if read(board, FREE_SEATS) > 0 else 0
+        if seat > 0:
+            work += board[COST]
+            _work(board, seat)
+            add(board, N_FINISHED, 1)
+            n_looks = 0
+        else:
+            _give_way(board)
+            n_looks += 1
+    return True
+
+
+@inner
+def _work(board: np.ndarray, seat: int) -> None:
+    function, arguments, n_items = board[FUNCTION], board[ARGUMENTS], board[N_ITEMS]
+    item = add(board, NEXT_ITEM, 1)
+    while item < n_items:
+        if call_address(function, (arguments, item, seat)):
+            add(board, FAILED, 1)
+        item = add(board, NEXT_ITEM, 1)
+
+
+@inner
+def _give_way(board: np.ndarray) -> None:
+    """Wait for about a microsecond, and let any thread run that needs this core."""
+    for _ in range(16):
+        pause()
+    call_address(board[YIELD], ())
