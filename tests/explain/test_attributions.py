@@ -61,6 +61,7 @@ def data():
         RBF(0.3),
         RBF(20.0).with_length_scale([1, 2, 3, 4, 50, 60, 70, 80]),
         Laplacian(0.2),
+        wm.kernels.Warped(RBF(0.3) + Laplacian(0.2), [2], [[0.5, 1.0]], [[0.1, 3.0, 1.0]]),
         Chi2(0.5),
         Periodic(0.4, period=3.0),
         Linear(),

@@ -40,6 +40,14 @@ class Wave(k.MetricKernel):
         return xp.cos(values / self.width)
 
 
+def bent(x):
+    """The features that the kernel called "warped" sees."""
+    features = np.array(x, float)
+    features[1] *= 2 if x[1] < 0 else 1
+    features[-1] = np.interp(x[-1], [-101, -1, 0.5], [-103, -3, 1.5])
+    return features
+
+
 CATALOGUE = {
     "linear": (k.Linear(), lambda x, z: x @ z),
     "polynomial": (k.Polynomial(3, 0.2, 1.5), lambda x, z: (0.2 * x @ z + 1.5) ** 3),
@@ -90,6 +98,15 @@ CATALOGUE = {
         (k.Periodic().on([5, 0]) * k.Exponential().on(-1) + k.Linear()).with_length_scale(2),
         lambda x, z: (
             math.exp(-(np.sin((x - z)[[0, 5]] / 2) ** 2).sum() - abs(x - z)[-1] / 2) + x @ z / 4
+        ),
+    ),
+    "warped": (
+        k.Warped(
+            k.RBF(0.2) + k.Laplacian(0.1), [-1, 1], [[-1, 0.5], [0, 0]], [[1, 3, 0], [2, 9, 1]]
+        ),
+        lambda x, z: (
+            math.exp(-0.2 * r(bent(x), bent(z)) ** 2)
+            + math.exp(-0.1 * abs(bent(x) - bent(z)).sum())
         ),
     ),
     "own": (Wave(), lambda x, z: math.cos(abs(x - z).sum() / 2)),

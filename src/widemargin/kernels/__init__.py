@@ -13,6 +13,7 @@ from widemargin.kernels.radial import (
     RationalQuadratic,
 )
 from widemargin.kernels.views import LengthScaled, OnColumns
+from widemargin.kernels.warped import Warped
 
 __all__ = [
     "RBF",
@@ -36,4 +37,5 @@ __all__ = [
     "Scaled",
     "Sigmoid",
     "Sum",
+    "Warped",
 ]

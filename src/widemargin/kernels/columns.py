@@ -33,12 +33,13 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def _widened(X: Any) -> Any:
+def widened(X: Any) -> Any:
     """NumPy rows are computed on in float64. Elsewhere the engine has chosen the precision."""
     return X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X
 
 
-def _with_entries(X: Any, entries: np.ndarray) -> sp.csr_array:
+def with_entries(X: Any, entries: np.ndarray) -> sp.csr_array:
+    """Return a CSR matrix with other values in the places of those of X."""
     return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
 
 
@@ -58,17 +59,17 @@ def choose(X: Any, columns: np.ndarray) -> Any:
 def divide(X: Any, divisors: np.ndarray) -> Any:
     """Return X with each column divided by its own number, or all by one."""
     if sp.issparse(X):
-        return _with_entries(X, X.data / (divisors[X.indices] if divisors.ndim else divisors))
-    X = _widened(X)
+        return with_entries(X, X.data / (divisors[X.indices] if divisors.ndim else divisors))
+    X = widened(X)
     return X / namespace(X).asarray(divisors, dtype=X.dtype, device=X.device)
 
 
 def side_by_side(X: Any, function: Callable[[Any, Any], Sequence[Any]]) -> Any:
     """Join the matrices ``function(entries, xp)``, each of which must map 0 to 0."""
     if sp.issparse(X):
-        return sp.hstack([_with_entries(X, part) for part in function(X.data, np)], format="csr")
+        return sp.hstack([with_entries(X, part) for part in function(X.data, np)], format="csr")
     xp = namespace(X)
-    return xp.concat(list(function(_widened(X), xp)), axis=1)
+    return xp.concat(list(function(widened(X), xp)), axis=1)
 
 
 def has_negative(X: Any) -> bool:

@@ -24,7 +24,7 @@ def _numbers(value: Any, kinds: str) -> np.ndarray | None:
     return array if array.dtype.kind in kinds and array.ndim <= 1 and array.size else None
 
 
-_POSITIONS: Rule = (
+POSITIONS: Rule = (
     lambda v: (array := _numbers(v, "iu")) is not None and array.ndim == 1,
     "a non-empty list of column positions, as integers",
 )
@@ -34,10 +34,27 @@ _LENGTHS: Rule = (
 )
 
 
+def checked_positions(columns: Any, n_features: int) -> np.ndarray:
+    """Return the positions of a kernel's `columns`, counted from the start."""
+    positions = np.asarray(columns)
+    if len(outside := positions[(positions < -n_features) | (positions >= n_features)]):
+        raise ValueError(
+            f"The kernel's 'columns' include position {outside[0]}, but it is given only "
+            f"{n_features} features."
+        )
+    return positions.astype(np.intp) % n_features
+
+
 class View(Composite):
     """A kernel on features that are made column by column from the given ones."""
 
     kernel: Kernel
+    # Whether rows that are equally far apart in a column stay so.
+    keeps_differences = True
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.kernel.is_stationary and self.keeps_differences
 
     @abstractmethod
     def features(self, X: Any) -> Any:
@@ -97,20 +114,14 @@ class OnColumns(View):
         Positions, from 0. Negative ones count from the end.
     """
 
-    rules: ClassVar = {"kernel": KERNEL, "columns": _POSITIONS}
+    rules: ClassVar = {"kernel": KERNEL, "columns": POSITIONS}
 
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         self.kernel = kernel
         self.columns = columns
 
     def sources(self, n_features: int) -> np.ndarray:
-        positions = np.asarray(self.columns)
-        if len(outside := positions[(positions < -n_features) | (positions >= n_features)]):
-            raise ValueError(
-                f"The kernel's 'columns' include position {outside[0]}, but it is given only "
-                f"{n_features} features."
-            )
-        return positions.astype(np.intp) % n_features
+        return checked_positions(self.columns, n_features)
 
     def features(self, X: Any) -> Any:
         return choose(X, self.sources(X.shape[1]))
@@ -151,4 +162,4 @@ class ViewedLeaf(MetricKernel):
 
     @property
     def is_stationary(self) -> bool:
-        return self.leaf.is_stationary
+        return self.leaf.is_stationary and self.view.keeps_differences

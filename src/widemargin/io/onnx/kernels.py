@@ -13,8 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.io.onnx.graph import Tensor
-from widemargin.kernels import Chi2, Kernel, LengthScaled, MetricKernel, Periodic
+from widemargin.kernels import Chi2, Kernel, LengthScaled, MetricKernel, Periodic, Warped
 from widemargin.kernels.views import ViewedLeaf
+from widemargin.kernels.warped import warp
 
 # A squared distance taken as ‖x‖² + ‖z‖² − 2 x·z is off by about 1e-16 ‖z‖². Up to this value of
 # gamma ‖z‖², a kernel's values still have twelve digits.
@@ -48,6 +49,9 @@ def _leaf_values(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
     while isinstance(leaf, ViewedLeaf):
         if isinstance(leaf.view, LengthScaled):
             X = X / np.array(leaf.view.length_scale, np.float64)
+        elif isinstance(leaf.view, Warped):
+            warped = warp(X.take(leaf.view.columns), *leaf.view.tables())
+            X = X.graph.hstack([X, warped]).take(leaf.view.order(n_features))
         else:
             columns = leaf.view.sources(n_features)
             X, n_features = X.take(columns), len(columns)
