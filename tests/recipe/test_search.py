@@ -47,6 +47,12 @@ def test_a_given_kernel_or_gamma_is_taken_as_it_is(given):
     assert not model.summary.relevance
 
 
+def test_a_column_of_large_numbers_is_not_left_to_dwarf_the_others():
+    table = TABLE[["dose", "noise0", "noise1"]] * [1000, 1, 1]
+    assert set(wm.train(table[:100], VALUES[:100]).summary.scaling_scores) == {"standard", "log"}
+    assert "shared" in wm.train(table[:100].clip(-1, 1), VALUES[:100]).summary.scaling_scores
+
+
 def test_landmarks_use_the_scales_too():
     model = wm.train(TABLE[TRAIN], VALUES[TRAIN] > 0.3, n_landmarks=40)
     assert model.score(TABLE[FRESH], VALUES[FRESH] > 0.3) > 0.88

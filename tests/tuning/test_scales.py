@@ -12,8 +12,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import widemargin as wm
 from widemargin.kernels import Laplacian
 from widemargin.runtime import Watch
-from widemargin.tuning import selection
-from widemargin.tuning.scales import learn_scales
+from widemargin.tuning import trials
+from widemargin.tuning.scales import sampled_fold
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1200, 12))
@@ -77,7 +77,9 @@ def test_no_score_comes_from_rows_that_set_the_scales():
 def test_the_rounds_can_be_repeated_on_other_rows():
     search = searcher(3).fit(X[TRAIN], targets(3)[TRAIN])
     same, other = (
-        learn_scales(wm.SVC(), search.scale_rounds_, X[rows], targets(3)[rows], None)
+        sampled_fold(wm.SVC(), X[rows], targets(3)[rows], None).follow(
+            wm.SVC(), search.scale_rounds_
+        )
         for rows in (TRAIN, slice(250, 500))
     )
     np.testing.assert_allclose(same, search.scales_)
@@ -122,8 +124,8 @@ def test_preprocessing_may_give_each_fold_other_features():
 
 
 def test_large_data_learns_its_scales_on_a_subsample(monkeypatch):
-    monkeypatch.setattr(selection, "SCALE_ROWS", 250)
-    monkeypatch.setattr(selection, "VALIDATION_ROWS", 300)
+    monkeypatch.setattr(trials, "SCALE_ROWS", 250)
+    monkeypatch.setattr(trials, "VALIDATION_ROWS", 300)
     search = searcher(2).fit(X, targets(2))
     assert search.n_samples_searched_[0] < 400
     assert search.n_samples_searched_[1] == len(X)

@@ -15,7 +15,8 @@ from widemargin.recipe.plan import TOLERANCE, OutOfFold, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.runtime import Watch, clock
 from widemargin.tables import Matrix
-from widemargin.tuning.scales import learn_scales
+from widemargin.tuning.scales import sampled_fold
+from widemargin.tuning.warps import learn_warp
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.
@@ -149,12 +150,17 @@ def _estimator(
 ) -> Any:
     """The unfitted estimator. Its kernel has any scales that these rows give the features."""
     estimator = _unscaled(problem, plan, y)
+    if not (plan.scale_rounds or plan.warp_rounds):
+        return estimator
+    exact = _unscaled(problem, replace(plan, landmarks=False), y)
+    fold = sampled_fold(exact, features, y, weights)
+    kernel = resolve_kernel(estimator, plan.parameters["gamma"])
+    scales = fold.follow(exact, plan.scale_rounds)
     if plan.scale_rounds:
-        exact = _unscaled(problem, replace(plan, landmarks=False), y)
-        scales = learn_scales(exact, plan.scale_rounds, features, y, weights)
-        kernel = resolve_kernel(estimator, plan.parameters["gamma"])
-        estimator.set_params(kernel=kernel.with_length_scale(1 / scales))
-    return estimator
+        kernel = kernel.with_length_scale(1 / scales)
+    if plan.warp_rounds:
+        kernel = learn_warp(fold, exact, kernel, scales, plan.warp_rounds)
+    return estimator.set_params(kernel=kernel)
 
 
 def _unscaled(problem: Problem, plan: Plan, y: np.ndarray) -> Any:

@@ -51,8 +51,8 @@ class Plan:
         How the encoder scales numbers, and whether it keeps free text.
     kernel : str or Kernel
         A kernel object holds its own gamma, but not the scales of the features.
-    scale_rounds : list
-        How each fit learns those scales from its own rows, as in `SVCCV.scale_rounds_`.
+    scale_rounds, warp_rounds
+        How each fit learns those scales, and a warp, from its own rows, as in `SVCCV`.
     scaling_scores, parameters, tuned, validation_score, relevance, landmarks
         As in `Summary`.
     search : SVCCV, SVRCV or None
@@ -70,6 +70,7 @@ class Plan:
     use_text: bool = True
     kernel: Any = "rbf"
     scale_rounds: list[Round] = field(default_factory=list)
+    warp_rounds: int = 0
     relevance: dict[str, float] = field(default_factory=dict)
     scaling_scores: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import RBF
+from widemargin.kernels.views import View
 from widemargin.recipe.plan import EPSILON, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
 from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headline_score, validate
 from widemargin.runtime import Watch
 from widemargin.tables import Matrix
-from widemargin.tables.scaling import Method, has_unit_rows, variances
+from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
@@ -100,8 +101,11 @@ def _worth_trying(problem: Problem, rows: np.ndarray) -> list[Method]:
     values = numbers if isinstance(numbers, np.ndarray) else numbers.data
     if np.isin(values, (0, 1)).all():  # Of indicators, the other scalings make copies of these two.
         return ["shared", "standard"]
-    if _learns_scales(problem):  # Those need only a fair start, which "range" would not improve.
-        return ["standard", "log", "shared"]
+    if _learns_scales(problem):
+        # Those need only a fair start. Among a table's columns of many units, "shared" wins where
+        # the large ones happen to matter, and the scales then never find the small ones.
+        is_mixed = bool(problem.schema.columns) and not share_a_unit(numbers)
+        return ["standard", "log"] if is_mixed else ["standard", "log", "shared"]
     return ["standard", "log", "range", "shared"]
 
 
@@ -163,8 +167,10 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
         plan.search = search
         plan.validation_score = headline_score(plan, problem, sample, search)
     if plan.search is not None and search.learn_scales:
-        plan.scale_rounds = search.scale_rounds_
-        kernel = search.best_kernel_.kernel if plan.scale_rounds else search.best_kernel_
+        plan.scale_rounds, plan.warp_rounds = search.scale_rounds_, search.warp_rounds_
+        kernel = search.best_kernel_
+        while isinstance(kernel, View):
+            kernel = kernel.kernel
         plan.kernel = "rbf" if isinstance(kernel, RBF) else kernel
         plan.relevance = _by_column(search.relevance_, encoder.sources(problem.schema))
     return search.best_params_

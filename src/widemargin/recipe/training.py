@@ -167,6 +167,6 @@ class _Fitter:
             scores=None,
             scored_on="",
             notes=problem.notes,
-            learned_scales=bool(plan.scale_rounds),
+            learned_scales=bool(plan.scale_rounds or plan.warp_rounds),
             relevance=plan.relevance,
         )

@@ -32,7 +32,8 @@ def pictures(evidence: Evidence, importance: dict[str, float]) -> Iterator[Secti
         if labels and not rows.words:
             yield from _gallery(trial.model, rows, truth, trial.positions)
         yield from _boundary(trial.model, rows, truth, importance)
-    if trial.search is not None:
+    # A sum of kernels takes its parameters from those of its parts, and so has nothing to draw.
+    if trial.search is not None and len(trial.search.cv_results_["params"]) > 1:
         figure = Figure(WIDE, layout="constrained")
         plot.validation(trial.search, ax=figure.subplots(1, 2))
         caption = "The cross-validated score of each setting that was tried. The star was chosen."

@@ -99,6 +99,13 @@ def has_unit_rows(numbers: Matrix) -> bool:
     return numbers.shape[1] > 2 and len(lengths) > 0 and bool((abs(lengths - 1) < 0.01).all())
 
 
+def share_a_unit(numbers: np.ndarray) -> bool:
+    """Return whether most columns reach about as far from zero, as those of pixels do."""
+    sizes = abs(np.nan_to_num(numbers)).max(axis=0)
+    sizes = sizes[sizes > 0]
+    return len(sizes) == 0 or bool(np.median(sizes) >= sizes.max() / 2)
+
+
 def variances(matrix: Matrix) -> np.ndarray:
     """The variance of each column of a dense or sparse matrix."""
     if not sparse.issparse(matrix):

@@ -35,11 +35,12 @@ from widemargin.tuning.scoring import HostAnswers, Scoring
 from widemargin.tuning.selection import Selection
 from widemargin.tuning.space import Space
 from widemargin.tuning.units import has_gamma
+from widemargin.tuning.warps import learn_warp
 
 # The search gets this share of `max_time`, and the refit the rest.
 SEARCH_SHARE = 0.8
 # A search has these only if it learned scales or chose the kernel.
-SELECTION_ATTRIBUTES = "scales_", "scale_rounds_", "relevance_", "best_kernel_"
+SELECTION_ATTRIBUTES = "scales_", "scale_rounds_", "warp_rounds_", "relevance_", "best_kernel_"
 
 
 def refits(method: str) -> Callable[[Any], bool]:
@@ -170,6 +171,11 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self.best_kernel_ = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
         if self.scale_rounds_:
             self.best_kernel_ = self.best_kernel_.with_length_scale(1 / self.scales_)
+        self.warp_rounds_ = stages[0].warp_rounds if stages else 0
+        if self.warp_rounds_:
+            kernel, n_rounds = self.best_kernel_, self.warp_rounds_
+            self.best_kernel_ = learn_warp(whole, model, kernel, self.scales_, n_rounds)
+        if self.scale_rounds_ or self.warp_rounds_:
             model.set_params(kernel=self.best_kernel_)
         return model
 

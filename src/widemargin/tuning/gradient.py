@@ -40,7 +40,7 @@ def rms_gradient(
         outputs = np.zeros(rows.shape[0], int)
         if n_classes > 2:
             decisions = similarities @ function.coefficients + function.intercept
-            outputs = _closest_pairs(decisions, classes[batch], n_classes)
+            outputs = closest_pairs(decisions, classes[batch], n_classes)
         terms = similarities * function.coefficients[:, outputs].T.toarray()
         dense = rows.toarray() if sp.issparse(rows) else rows
         gradients = terms @ centres - terms.sum(axis=1, keepdims=True) * dense
@@ -48,7 +48,7 @@ def rms_gradient(
     return 2 * function.kernel.gamma * np.sqrt(total / weights.sum())
 
 
-def _closest_pairs(decisions: np.ndarray, classes: np.ndarray, n_classes: int) -> np.ndarray:
+def closest_pairs(decisions: np.ndarray, classes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return for each row the pair of its own class in which it has the smallest margin."""
     row, rival = np.nonzero(classes[:, None] != np.arange(n_classes))
     margins = margins_of(decisions, row, classes[row], rival, n_classes)

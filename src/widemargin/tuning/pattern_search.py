@@ -59,6 +59,11 @@ class Axis:
         unit = math.copysign(2.0 ** round(math.log2(abs(unit))), unit)
         return cls([unit * 2.0**power for power in first], unit, limits)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether there is only one value to try."""
+        return self.unit is None and len(self.first) == 1
+
     def at(self, power: int) -> Any:
         """Return the unit times this power of two, or the first of the given values."""
         return self.first[0] if self.unit is None else self.unit * 2.0**power

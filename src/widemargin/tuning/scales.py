@@ -18,6 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import LocalData
 from widemargin.estimators.diagnosis import KernelWarning
+from widemargin.expansion import Expansion
+from widemargin.kernels import Warped
 from widemargin.kernels.columns import canonical, divide
 from widemargin.messages import muted
 from widemargin.runtime import single_threaded_blas
@@ -47,6 +49,7 @@ class Fold:
     def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
         self.X = X
         self.y = y
+        self.labels, self.positions = np.unique(y, return_inverse=True)
         self.weights = np.ones(len(y)) if weights is None else weights
         self.variances = _variances(self.X, self.weights)
         ranges = _ranges(self.X)
@@ -69,25 +72,32 @@ class Fold:
         """Fit an RBF model to the scaled rows, and return the scales of its gradient."""
         if parameters is None:
             return self._normalised(1 / self.ranges)
-        labels, positions = np.unique(self.y, return_inverse=True)
-        if len(labels) < 2 or not self.varies.any():
-            return scales
         model = clone(template).set_params(kernel="rbf", **parameters)
-        n_classes = len(labels) if is_classifier(model) else 0
-        if n_classes:
-            model.set_params(probability=False, class_weight=_among(model.class_weight, labels))
         X = divide(self.X, 1 / scales)
-        with muted(ConvergenceWarning, KernelWarning):
-            function = model.fit(X, self.y, self.weights).expansion_
+        function = self.function(model, X)
+        if function is None:
+            return scales
+        n_classes = len(self.labels) if is_classifier(model) else 0
         rows = Subsampler(np.ones(len(self.y))).take(GRADIENT_ROWS)
+        classes, weights = self.positions[rows], self.weights[rows]
         with single_threaded_blas():
-            slopes = rms_gradient(function, X[rows], positions[rows], n_classes, self.weights[rows])
+            slopes = rms_gradient(function, X[rows], classes, n_classes, weights)
         # By the chain rule, these are the slopes along the features as they were given.
         slopes = slopes * scales * self.varies
         widest = (slopes * self.ranges).max()
         if not widest > 0:
             return scales
         return self._normalised(np.maximum(slopes / widest, LEAST_RANGE / self.ranges))
+
+    def function(self, model: Any, X: Any) -> Expansion | None:
+        """Fit `model` to these features of the rows; return None if there is nothing to learn."""
+        if len(self.labels) < 2 or not self.varies.any():
+            return None
+        if is_classifier(model):
+            class_weight = _among(model.class_weight, self.labels)
+            model.set_params(probability=False, class_weight=class_weight)
+        with muted(ConvergenceWarning, KernelWarning):
+            return model.fit(X, self.y, self.weights).expansion_
 
     def shares(self, scales: np.ndarray) -> np.ndarray:
         """Return each feature's share of the variance of the scaled rows."""
@@ -98,14 +108,11 @@ class Fold:
         return scales * np.sqrt(self.variances.sum() / (scales**2 * self.variances).sum())
 
 
-def learn_scales(
-    template: Any, rounds: Sequence[Round], X: Any, y: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """Repeat a search's `scale_rounds_` on other rows, which may have other features too."""
+def sampled_fold(template: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Fold:
+    """Return as many of these rows as set the scales, to repeat a search's rounds on."""
     sampler = Subsampler(np.ones(len(y)) if weights is None else weights > 0)
     rows = sampler.take(SCALE_ROWS, class_strata(y) if is_classifier(template) else ())
-    fold = Fold(canonical(X[rows]), y[rows], None if weights is None else weights[rows])
-    return fold.follow(template, rounds)
+    return Fold(canonical(X[rows]), y[rows], None if weights is None else weights[rows])
 
 
 def training_fold(study: Study) -> Fold:
@@ -123,9 +130,10 @@ def in_memory(study: Study) -> Study:
     return study.part(np.arange(study.data.n_rows), False)
 
 
-def scaled(study: Study, scales: np.ndarray) -> Study:
-    """Return the study with each feature multiplied by its scale."""
-    return replace(study, data=LocalData(divide(study.data.X, 1 / scales)), given=None)
+def scaled(study: Study, scales: np.ndarray, warp: Warped | None = None) -> Study:
+    """Return the study with each feature warped, and then multiplied by its scale."""
+    X = warp.features(study.data.X) if warp else study.data.X
+    return replace(study, data=LocalData(divide(X, 1 / scales)), given=None)
 
 
 def _among(class_weight: Any, labels: np.ndarray) -> Any:

@@ -34,7 +34,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
         score better on rows that did not set them. Unless `scoring` is given, a calibrated log loss
         then chooses, and accuracy is only reported.
     kernel : str, kernel object or callable, default="rbf"
-        As in `SVC`, or "auto" to choose among the RBF kernel, the Laplacian kernel and their sum.
+        As in `SVC`, or "auto" to choose among the RBF kernel, the Laplacian kernel and their sums.
     degree, coef0, class_weight, probability, tol, cache_size, n_jobs
         As in `SVC`.
     preprocess : transformer, default=None
@@ -64,7 +64,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
     classes_ : ndarray of shape (n_classes,)
     scales_ : ndarray of shape (n_features,)
         What the kernel multiplies each feature by; all 1 if validation refused the scales. This
-        and the next three exist with `learn_scales` or ``kernel="auto"``.
+        and the next four exist with `learn_scales` or ``kernel="auto"``.
     relevance_ : ndarray of shape (n_features,)
         How much each feature matters: its share of the variance under the gradient's scales.
     best_kernel_ : Kernel
@@ -72,6 +72,9 @@ class SVCCV(ClassifierMixin, BaseSearch):
     scale_rounds_ : list
         The parameters of the RBF model of each round that led to the scales. None stands for a
         first round that gave all features the same range.
+    warp_rounds_ : int
+        How many rounds warped the features' ranges, which takes both `learn_scales` and
+        ``kernel="auto"``. Unless it is 0, `best_kernel_` is a `Warped` kernel.
     """
 
     _estimator = SVC

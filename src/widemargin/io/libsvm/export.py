@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.io.libsvm.ranges import Ranges, Stretch
 from widemargin.io.wrappers import is_linear, unwrap
-from widemargin.kernels import RBF, LengthScaled
+from widemargin.kernels import RBF, LengthScaled, Warped
 from widemargin.messages import option
 from widemargin.recipe import PreparedModel
 from widemargin.tables import MatrixSchema, listed
@@ -85,6 +85,11 @@ def _of_table_model(model: Any, first_index: int) -> tuple[Any, Features, tuple[
     if any(leaf.metric == "manhattan" for leaf in machine.expansion_.kernel.leaves()):
         raise ValueError(
             "This model uses the Laplacian kernel, which LIBSVM lacks. Train it with "
+            f"{option('kernel', 'rbf')}, or export it to ONNX."
+        )
+    if isinstance(machine.expansion_.kernel, Warped):
+        raise ValueError(
+            "This model warps its columns, which a range file cannot. Train it with "
             f"{option('kernel', 'rbf')}, or export it to ONNX."
         )
     if target.classes:

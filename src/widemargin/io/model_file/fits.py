@@ -137,6 +137,7 @@ class SearchFit(Fit, tag="search"):
     best_kernel_: Any = optional("best_kernel")
     scales_: OptionalArray = optional("scales")
     scale_rounds_: list[dict[str, float] | None] | UnsetType = optional("scale_rounds")
+    warp_rounds_: int | UnsetType = optional("warp_rounds")
     relevance_: OptionalArray = optional("relevance")
     n_features_in_: int | UnsetType = optional("n_features")
     feature_names_in_: OptionalArray = optional("feature_names")
