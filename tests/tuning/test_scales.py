@@ -11,8 +11,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import Laplacian
-from widemargin.runtime import Watch
-from widemargin.tuning import trials
+from widemargin.runtime import Watch, watch
+from widemargin.tuning import scales, trials
 from widemargin.tuning.scales import sampled_fold
 
 RANDOM = np.random.default_rng(0)
@@ -77,7 +77,7 @@ def test_no_score_comes_from_rows_that_set_the_scales():
 def test_the_rounds_can_be_repeated_on_other_rows():
     search = searcher(3).fit(X[TRAIN], targets(3)[TRAIN])
     same, other = (
-        sampled_fold(wm.SVC(), X[rows], targets(3)[rows], None).follow(
+        sampled_fold(wm.SVC(), X[rows], targets(3)[rows], None, 250).follow(
             wm.SVC(), search.scale_rounds_
         )
         for rows in (TRAIN, slice(250, 500))
@@ -124,11 +124,19 @@ def test_preprocessing_may_give_each_fold_other_features():
 
 
 def test_large_data_learns_its_scales_on_a_subsample(monkeypatch):
-    monkeypatch.setattr(trials, "SCALE_ROWS", 250)
+    monkeypatch.setattr(scales, "SCALE_ROWS", 250)
     monkeypatch.setattr(trials, "VALIDATION_ROWS", 300)
     search = searcher(2).fit(X, targets(2))
     assert search.n_samples_searched_[0] < 400
     assert search.n_samples_searched_[1] == len(X)
+    assert search.best_score_ > 0.9
+
+
+def test_a_short_time_limit_compares_models_on_fewer_rows(monkeypatch):
+    monkeypatch.setattr(watch, "clock", lambda: 0.0)
+    search = searcher(2, max_time=0.5).fit(X, targets(2))
+    assert search.n_samples_searched_[0] < 600
+    assert search.n_samples_searched_[-1] == len(X)
     assert search.best_score_ > 0.9
 
 

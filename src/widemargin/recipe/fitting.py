@@ -153,7 +153,7 @@ def _estimator(
     if not (plan.scale_rounds or plan.warp_rounds):
         return estimator
     exact = _unscaled(problem, replace(plan, landmarks=False), y)
-    fold = sampled_fold(exact, features, y, weights)
+    fold = sampled_fold(exact, features, y, weights, plan.scale_rows)
     kernel = resolve_kernel(estimator, plan.parameters["gamma"])
     scales = fold.follow(exact, plan.scale_rounds)
     if plan.scale_rounds:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.tables.scaling import Method
-from widemargin.tuning.scales import Round
+from widemargin.tuning.scales import SCALE_ROWS, Round
 
 # These are LIBSVM's defaults. They would swamp an unscaled target that varies little, so they are
 # multiplied by a plan's `spread`.
@@ -53,6 +53,8 @@ class Plan:
         A kernel object holds its own gamma, but not the scales of the features.
     scale_rounds, warp_rounds
         How each fit learns those scales, and a warp, from its own rows, as in `SVCCV`.
+    scale_rows : int
+        The most rows that it uses for that.
     scaling_scores, parameters, tuned, validation_score, relevance, landmarks
         As in `Summary`.
     search : SVCCV, SVRCV or None
@@ -71,6 +73,7 @@ class Plan:
     kernel: Any = "rbf"
     scale_rounds: list[Round] = field(default_factory=list)
     warp_rounds: int = 0
+    scale_rows: int = SCALE_ROWS
     relevance: dict[str, float] = field(default_factory=dict)
     scaling_scores: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)

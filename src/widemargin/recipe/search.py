@@ -14,6 +14,7 @@ from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headl
 from widemargin.runtime import Watch
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
+from widemargin.tuning.scales import scale_rows
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
@@ -21,7 +22,7 @@ TRIAL_CS = (1.0, 8.0)
 TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
 # Those trials take at most this share of the time that is left, and the search this share after.
 TRIAL_SHARE = 0.2
-SEARCH_SHARE = 0.6
+SEARCH_SHARE = 0.55
 # Where a class has this many times another's rows, the hinge loss may give up on the smaller one.
 IMBALANCE = 2
 # More rows than this hardly move the best parameters.
@@ -168,6 +169,7 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
         plan.validation_score = headline_score(plan, problem, sample, search)
     if plan.search is not None and search.learn_scales:
         plan.scale_rounds, plan.warp_rounds = search.scale_rounds_, search.warp_rounds_
+        plan.scale_rows = scale_rows(limit or np.inf)
         kernel = search.best_kernel_
         while isinstance(kernel, View):
             kernel = kernel.kernel

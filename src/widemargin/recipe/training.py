@@ -23,8 +23,13 @@ from widemargin.tables import Encoder, Profile
 
 # The share of the time left after the search that validating the plan may take.
 VALIDATION_SHARE = 0.3
-# The last fit has a quarter more rows than the scored one, and takes about this much longer.
-LAST_FIT_FACTOR = 1.5
+# A fit may take this share of the time that is left, so that there is some for scoring it. The
+# scored fit gets the second share of the whole limit even if earlier steps overran.
+FIT_SHARE = 0.75
+LEAST_FIT_SHARE = 0.15
+# The last fit has a quarter more rows than the scored one, and takes about half as long again.
+# It is begun only if this many times the scored fit's seconds are left.
+LAST_FIT_FACTOR = 1.5 / FIT_SHARE
 
 
 def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Trial | None]:
@@ -40,9 +45,8 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         fitter = _Fitter(problem, taught, held_out, place, watch)
 
         started = clock()
-        # An unfinished fit is of little use, so it gets half the limit even if the search overran.
         limit = options.max_time
-        allowed = limit and max(time_share(watch, 0.5 if split else 1) or 0, limit / 2)
+        allowed = limit and max(FIT_SHARE * watch.left(), LEAST_FIT_SHARE * limit)
         parts = scored = fitter.fit(taught, allowed)
         seconds = clock() - started
         if judge is None:
@@ -54,7 +58,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         if split and (time_share(watch, 1) or math.inf) < LAST_FIT_FACTOR * seconds:
             problem.notes.append("No time was left to fit the model again with the held-out rows.")
         elif split:
-            parts = fitter.fit(everything, time_share(watch, 1))
+            parts = fitter.fit(everything, time_share(watch, FIT_SHARE))
     parts, trial = with_scores(parts, wrap(scored), judge, predictions, fitter.plan.search)
     parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values[: len(held_out)])
     return parts, trial

@@ -30,7 +30,7 @@ from widemargin.tuning.grid import Candidate, Grid
 from widemargin.tuning.inputs import Inputs
 from widemargin.tuning.refit import refit
 from widemargin.tuning.results import tabulate
-from widemargin.tuning.scales import SCALE_ROWS, Fold
+from widemargin.tuning.scales import Fold
 from widemargin.tuning.scoring import HostAnswers, Scoring
 from widemargin.tuning.selection import Selection
 from widemargin.tuning.space import Space
@@ -166,7 +166,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         else:
             model = self._search(space)
         self.scale_rounds_ = stages[0].rounds if stages else []
-        whole = Fold(*space.inputs.whole(self, X, SCALE_ROWS))
+        whole = Fold(*space.inputs.whole(self, X, selection.trials.size))
         self.scales_, self.relevance_ = selection.final_scales(self.scale_rounds_, whole)
         self.best_kernel_ = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
         if self.scale_rounds_:

@@ -35,6 +35,10 @@ LEAST_RANGE = 1e-4
 DWARFED = 0.1
 # Scales are learned from at most this many rows, since that takes many fits.
 SCALE_ROWS = 5000
+# Under a time limit, all the rounds on fewer rows do better than the first alone on many. A second
+# is enough for about this many, and the fewest still tell which features matter.
+ROWS_PER_SECOND = 700
+FEWEST_ROWS = 500
 
 # A round is given by its RBF model's parameters. None stands for giving all features one range.
 Round = dict[str, float] | None
@@ -108,10 +112,17 @@ class Fold:
         return scales * np.sqrt(self.variances.sum() / (scales**2 * self.variances).sum())
 
 
-def sampled_fold(template: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Fold:
-    """Return as many of these rows as set the scales, to repeat a search's rounds on."""
+def scale_rows(seconds: float) -> int:
+    """Return on how many rows a search that has this long compares scales and kernels."""
+    return int(np.clip(ROWS_PER_SECOND * seconds, FEWEST_ROWS, SCALE_ROWS))
+
+
+def sampled_fold(
+    template: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, size: int
+) -> Fold:
+    """Return about `size` of these rows, on which to repeat a search's rounds."""
     sampler = Subsampler(np.ones(len(y)) if weights is None else weights > 0)
-    rows = sampler.take(SCALE_ROWS, class_strata(y) if is_classifier(template) else ())
+    rows = sampler.take(size, class_strata(y) if is_classifier(template) else ())
     return Fold(canonical(X[rows]), y[rows], None if weights is None else weights[rows])
 
 

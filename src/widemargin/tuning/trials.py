@@ -14,7 +14,7 @@ from widemargin.kernels import Warped
 from widemargin.runtime import parallel_map
 from widemargin.tuning.grid import Candidate, Grid
 from widemargin.tuning.pattern_search import MOST_ROWS, Axis, QuickSearch
-from widemargin.tuning.scales import SCALE_ROWS, Round, in_memory, scaled, training_fold
+from widemargin.tuning.scales import Round, in_memory, scale_rows, scaled, training_fold
 from widemargin.tuning.space import Space
 from widemargin.tuning.study import Study
 from widemargin.tuning.warps import next_warp, unwarped
@@ -71,7 +71,8 @@ class Trials:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.unscaled = [in_memory(study) for study in space.studies(SCALE_ROWS)]
+        self.size = scale_rows(space.watch.left())
+        self.unscaled = [in_memory(study) for study in space.studies(self.size)]
         self.studies = _one_for_each_split(self.unscaled)
         self.folds = [training_fold(study) for study in self.studies]
         self.template = space.search._template().set_params(tol=space.tol)
@@ -167,7 +168,7 @@ class Trials:
 
     def on_more_rows(self, model: Model) -> list[Model]:
         """Refine the parameters on a larger subsample, if there is one. The scales stay."""
-        if self.space.inputs.weighed.sum() < 2 * SCALE_ROWS or self.space.watch.expired():
+        if self.space.inputs.weighed.sum() < 2 * self.size or self.space.watch.expired():
             return []
         studies = _one_for_each_split(self.space.studies(MOST_ROWS))
         kept = slice(-_enough(studies, VALIDATION_ROWS), None)
