@@ -25,7 +25,6 @@ AS_IF_LARGE = {
     "batch_up_to": 100,
     "working_set_size": 64,
     "whole_set_up_to": 128,
-    "kernel_cache_up_to": 350,
     "kernel_cache_from": 0.3,
     "primal_start_from": 150,
     "primal_rows_per_rank": 10,

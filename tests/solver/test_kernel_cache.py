@@ -26,6 +26,16 @@ def test_optimal_with_and_without_room_for_every_kernel_row(n_groups, sparse, ca
     assert case.violation(solution.coefficients) <= 1e-3
 
 
+@pytest.mark.parametrize(("noise", "fits"), [(0, True), (30, False)])
+def test_a_subsample_foretells_whether_the_support_vectors_will_fit(noise, fits):
+    case = draw(3000, C=30, gamma=0.05, width=2, noise=noise)
+    chosen = settings(1e-3, 2e7, **SMALL, subsample_start_from=1000)
+    solution = solve(case.engine, case.problem, chosen)
+    assert (Route.KERNEL_CACHE in solution.routes) == fits
+    assert (Route.SUBSAMPLE_START in solution.routes) != fits
+    assert case.violation(solution.coefficients) <= 1e-3
+
+
 def test_any_local_engine_can_fill_it():
     X = np.random.default_rng(0).normal(size=(600, 4))
     y = X[:, 0] * X[:, 1] > 0

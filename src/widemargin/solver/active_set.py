@@ -90,8 +90,9 @@ class ActiveSet:
 
     @property
     def usable_cache(self) -> KernelCache | None:
-        """The kernel cache, while the solve is in its precision."""
-        return None if self.budget.float64 else self.cache
+        """The kernel cache, while it is in use and the solve is in its precision."""
+        in_use = self.cache is not None and not self.cache.is_given_up
+        return self.cache if in_use and not self.budget.float64 else None
 
     def measure(self) -> KKT:
         """Return how near these variables are to their optimum."""
@@ -187,11 +188,10 @@ class ActiveSet:
         """`update_gradient` for these variables' own changes, through the cache if they fit it."""
         if cache := self.usable_cache:
             missing = np.setdiff1d(changes.nonzero()[0], cache.variables, assume_unique=True)
-            if cache.fits(2 * len(missing)):
+            if cache.require(2 * len(missing)):
                 self.budget.effort += cache.add(missing)
                 cached = self.subset(cache.variables)
                 return self.update_from_cache(cache, cached, changes[cache.variables])
-            self.cache = None
         self.update_gradient(self, changes)
 
     def update_from_cache(self, cache: KernelCache, cached: ActiveSet, changes: np.ndarray) -> None:

@@ -118,7 +118,7 @@ class _OneByOne:
             paths = [finish_path(0)]
             if len(batch.fold_weights) > 1:
                 # Folds that share a cache go in turn, as what each finds there changes its steps.
-                at_once = 1 if cache else batch.folds_at_once
+                at_once = 1 if cache and not cache.is_given_up else batch.folds_at_once
                 paths += parallel_map(finish_path, range(1, len(batch.fold_weights)), at_once)
             for effort, routes in paths:
                 solution.effort += effort

@@ -70,8 +70,6 @@ class Heuristics:
     whole_set_up_to: int = 2048
     # Kernel rows are cached if a value takes this many nanoseconds, as with 90 dense features.
     kernel_cache_from: float = 2.0
-    # They are not cached beyond this size, where too few would fit and shrinking saves more.
-    kernel_cache_up_to: int = 10_000
     # A working set has this size. With fewer variables the Python around it would count, and the
     # Gram block of more would not stay in the CPU's cache.
     working_set_size: int = 896

@@ -31,6 +31,8 @@ class KernelCache:
     ----------
     variables : ndarray
         Those whose rows it has, in the order in which they came.
+    is_given_up : bool
+        Whether the problem has turned out to need more rows than fit.
     """
 
     def __init__(self, engine: Engine, rows: np.ndarray, settings: Settings) -> None:
@@ -39,6 +41,7 @@ class KernelCache:
         capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), n)
         self.engine = engine
         self.variables = rows[:0]
+        self.is_given_up = False
         self._rows = rows
         self._diagonal = engine.diagonal(rows)
         self._write = engine.against(rows)
@@ -49,17 +52,22 @@ class KernelCache:
     def for_problem(
         cls, engine: Engine, problem: Problem, settings: Settings
     ) -> KernelCache | None:
-        """Return a cache if the problem is large enough to need one, and small enough for it."""
+        """Return a cache if the problem is large enough to need one, and its values are costly."""
         heuristics, n = settings.heuristics, len(problem.rows)
-        if not heuristics.whole_set_up_to < n <= heuristics.kernel_cache_up_to:
+        if n <= heuristics.whole_set_up_to:
             return None
         cost = cost_model.kernel_value(engine, False) / (1 + problem.twins)  # twins store it twice
         suits = engine.has_float32 and not engine.remote and cost >= heuristics.kernel_cache_from
         return cls(engine, problem.rows, settings) if suits else None
 
-    def fits(self, count: int) -> bool:
+    def fits(self, count: float) -> bool:
         """Tell whether so many more rows fit."""
         return len(self.variables) + count <= len(self._block)
+
+    def require(self, count: float) -> bool:
+        """Give the cache up unless so many more rows fit, and return whether it is still in use."""
+        self.is_given_up |= not self.fits(count)
+        return not self.is_given_up
 
     def add(self, variables: np.ndarray) -> float:
         """Compute the kernel rows of some uncached variables, and return the effort."""

@@ -35,6 +35,10 @@ _NEAR = 0.3
 # A subsample's model says too little if this share of its support vectors is free, and they are
 # more than the second share of its rows.
 _ALL_FREE, _CROWDED = 0.9, 0.2
+# With a kernel cache no value is computed twice, so this start is needless if the support vectors
+# will fit. They are taken to, if it has room for this share of the variables, or for this many
+# times those of the subsample.
+_AMPLE_CACHE, _SUPPORT_GROWTH = 1 / 3, 4
 
 
 def draw(variables: ActiveSet) -> ActiveSet | None:
@@ -42,7 +46,7 @@ def draw(variables: ActiveSet) -> ActiveSet | None:
     problem, budget = variables.problem, variables.budget
     if len(variables) < budget.heuristics.subsample_start_from:
         return None
-    if variables.usable_cache:  # then no kernel value is computed twice
+    if (cache := variables.usable_cache) and cache.fits(_AMPLE_CACHE * len(variables)):
         return None
     sampler = ProblemSubsampler(problem, balanced=False)
     sample = sampler.take(sampler.n_rows // _RATIO)
@@ -57,7 +61,9 @@ def start_from(coarse: ActiveSet, variables: ActiveSet, minimise: Minimise) -> N
     n_support = max(int(np.count_nonzero(coarse.state[COEF])), 1)
     if primal.start_if_low_rank(variables, _RATIO * n_support):
         return
-    if kkt.n_free > _ALL_FREE * n_support > _ALL_FREE * _CROWDED * len(coarse):
+    cache = variables.usable_cache
+    fits_cache = cache is not None and cache.require(_SUPPORT_GROWTH * n_support)
+    if fits_cache or kkt.n_free > _ALL_FREE * n_support > _ALL_FREE * _CROWDED * len(coarse):
         feasible.near_zero(variables)
         return
     budget.routes.add(Route.SUBSAMPLE_START)
