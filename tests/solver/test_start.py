@@ -45,6 +45,16 @@ def test_a_solution_for_other_bounds_saves_steps(n_groups, factor):
     assert factor != 1 or again.steps == 0
 
 
+def test_a_fold_that_lowers_a_few_bounds_leaves_the_other_variables_on_theirs():
+    case = engine, _, problem = draw(600)
+    warm = solve(engine, problem, settings())
+    at_bound = (warm.coefficients != 0) & (warm.coefficients == problem.lower + problem.upper)
+    factors = np.ones(600)
+    factors[np.flatnonzero(at_bound)[:3]] = 0.5  # One of two duplicates is held out.
+    b, _ = started(case._replace(problem=problem.scaled(factors)), warm=warm)
+    assert np.mean(b[at_bound] == warm.coefficients[at_bound]) > 0.9
+
+
 @each_grouping
 @pytest.mark.parametrize("noise", [0, 1])
 def test_a_subsample_puts_most_variables_at_the_right_bound(n_groups, noise):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.compiled.hints import keep_loops_as_written
-from widemargin.compiled.jit import Array1D, Array2D, loop
+from widemargin.compiled.jit import Array1D, Array2D, inner, loop
 
 NEG_GRAD = 0  # −(Kb + p), which LIBSVM writes as −yG
 COEF = 1  # b
@@ -46,21 +46,39 @@ def group_total(state: Array2D[np.float64], n_groups: int, fill: float) -> float
     return min(fill * (upper - lower) / 2, upper, -lower)
 
 
-@loop(nogil=False)
-def rescale(state: Array2D[np.float64], linear: Array1D[np.float64], total: float) -> None:
-    """Multiply the coefficients by the best factor that the bounds allow, and update the gradient.
-
-    The best factor gives the first group its `total` or, if that is 0, the least objective.
-    """
+@inner
+def _largest_factor(state: np.ndarray) -> float:
+    """Return how far the bounds let the coefficients grow, or make most of their weight shrink."""
     keep_loops_as_written()
-    numerator = total
-    denominator = 0.0
-    largest = FAR
+    for_all = for_those_inside = FAR
+    weight_outside = weight_inside = 0.0
     for i in range(state.shape[1]):
         coef = state[COEF, i]
         bound = state[LOWER, i] + state[UPPER, i]
         if coef * bound > 0:
-            largest = min(largest, bound / coef)
+            for_all = min(for_all, bound / coef)
+            if abs(coef) > abs(bound):
+                weight_outside += abs(coef)
+            else:
+                weight_inside += abs(coef)
+                for_those_inside = min(for_those_inside, bound / coef)
+    return for_all if weight_outside > weight_inside else for_those_inside
+
+
+@loop(nogil=False)
+def rescale(state: Array2D[np.float64], linear: Array1D[np.float64], total: float) -> None:
+    """Multiply the coefficients by the best factor that the bounds allow, and update the gradient.
+
+    The best factor gives the first group its `total` or, if that is 0, the least objective. A fold
+    lowers the bounds of just a few duplicate rows, and those are left to `make_feasible`.
+    """
+    keep_loops_as_written()
+    numerator = total
+    denominator = 0.0
+    largest = _largest_factor(state)
+    for i in range(state.shape[1]):
+        coef = state[COEF, i]
+        bound = state[LOWER, i] + state[UPPER, i]
         if total == 0:  # the factor is −p'b / b'Kb
             numerator -= coef * linear[i]
             denominator -= coef * (state[NEG_GRAD, i] + linear[i])
