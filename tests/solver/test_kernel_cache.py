@@ -36,6 +36,16 @@ def test_a_subsample_foretells_whether_the_support_vectors_will_fit(noise, fits)
     assert case.violation(solution.coefficients) <= 1e-3
 
 
+@pytest.mark.parametrize("estimator", [wm.SVR, wm.NuSVR])
+def test_twins_share_their_kernel_values(estimator):
+    X = np.random.default_rng(0).normal(size=(500, 4))
+    y = np.sin(X.sum(axis=1))
+    with heuristics.override(**SMALL):
+        model = estimator(C=10).fit(X, y)
+    assert Route.KERNEL_CACHE in model._routes
+    assert violation(model, X, y) <= model.tol
+
+
 def test_any_local_engine_can_fill_it():
     X = np.random.default_rng(0).normal(size=(600, 4))
     y = X[:, 0] * X[:, 1] > 0

@@ -23,33 +23,36 @@ def extend_block(
     board: Board,
     block: Array2D[np.float32],
     kernel_rows: Array2D[np.float32],
-    variables: Array1D[np.intp],
+    columns: Array1D[np.intp],
     n_old: int,
 ) -> None:
-    """Extend the Gram block of the first `n_old` variables to all, from their `kernel_rows`."""
-    arguments = block, kernel_rows, variables, n_old
-    for_each(board, len(variables) - n_old, _gather_new_row(arguments))
+    """Extend the Gram block of the first `n_old` variables to all, from their `kernel_rows`.
+
+    `columns` says where each variable is in those.
+    """
+    arguments = block, kernel_rows, columns, n_old
+    for_each(board, len(columns) - n_old, _gather_new_row(arguments))
     for_each(board, -(-n_old // _ROWS_MIRRORED), _extend_old_rows(arguments))
 
 
 @task
 def _gather_new_row(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
-    block, kernel_rows, variables, n_old = arguments
-    i, n = np.uintp(n_old + item), len(variables)
+    block, kernel_rows, columns, n_old = arguments
+    i, n = np.uintp(n_old + item), len(columns)
     for j in range(n):
-        block[i, j] = kernel_rows[i, np.uintp(variables[j])]
+        block[i, j] = kernel_rows[i, np.uintp(columns[j])]
     _pad(block, n_old + item, n)
 
 
 @task
 def _extend_old_rows(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
-    block, _, variables, n_old = arguments
+    block, _, columns, n_old = arguments
     for i in range(item * _ROWS_MIRRORED, min((item + 1) * _ROWS_MIRRORED, n_old)):
-        for j in range(n_old, len(variables)):
+        for j in range(n_old, len(columns)):
             block[np.uintp(i), np.uintp(j)] = block[np.uintp(j), np.uintp(i)]
-        _pad(block, i, len(variables))
+        _pad(block, i, len(columns))
 
 
 @inline

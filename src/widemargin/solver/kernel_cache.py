@@ -20,10 +20,11 @@ from widemargin.engines import Engine, padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver import cost_model
 from widemargin.solver.problem import Problem, Settings
+from widemargin.solver.twins import distinct_rows
 
 
 class KernelCache:
-    """Kernel rows in float32, over all the variables of a problem. Its folds and Cs can share it.
+    """Kernel rows in float32, over the rows of a problem. Its folds and Cs can share it.
 
     It takes half of `cache_size`, in the scratch memory of the thread that made it.
 
@@ -36,15 +37,17 @@ class KernelCache:
     """
 
     def __init__(self, engine: Engine, rows: np.ndarray, settings: Settings) -> None:
-        n = len(rows)
-        # Each cached variable has a row of n values, and one in the working set's Gram block.
-        capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), n)
         self.engine = engine
         self.variables = rows[:0]
         self.is_given_up = False
         self._rows = rows
         self._diagonal = engine.diagonal(rows)
-        self._write = engine.against(rows)
+        centres, columns = distinct_rows(rows)  # twins share a column
+        self._n_columns = n = len(centres)
+        self._columns = np.arange(n)[columns]
+        self._write = engine.against(centres)
+        # Each cached variable has a row of n values, and one in the working set's Gram block.
+        capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), len(rows))
         self._values = scratch("kernel cache", (capacity, staggered(n)), np.float32)
         self._block = scratch("cached block", (capacity, staggered(capacity)), np.float32)
 
@@ -56,7 +59,7 @@ class KernelCache:
         heuristics, n = settings.heuristics, len(problem.rows)
         if n <= heuristics.whole_set_up_to:
             return None
-        cost = cost_model.kernel_value(engine, False) / (1 + problem.twins)  # twins store it twice
+        cost = cost_model.kernel_value(engine, False)
         suits = engine.has_float32 and not engine.remote and cost >= heuristics.kernel_cache_from
         return cls(engine, problem.rows, settings) if suits else None
 
@@ -77,8 +80,8 @@ class KernelCache:
         self._write(self._rows[variables], self._values[first:])
         self.variables = np.concatenate([self.variables, variables])
         board = enlist(2 * cost_model.COPY * len(variables) * len(self.variables))
-        extend_block(board, self._block, self._values, self.variables, first)
-        return self.engine.cost(len(variables), len(self._rows), False)
+        extend_block(board, self._block, self._values, self._columns[self.variables], first)
+        return self.engine.cost(len(variables), self._n_columns, False)
 
     def gram_block(self) -> GramBlock:
         """Return the Gram block of the cached variables."""
@@ -88,8 +91,8 @@ class KernelCache:
 
     def kernel_sums(self, weights: np.ndarray) -> np.ndarray:
         """Return K[all variables, cached variables] @ weights."""
-        n, slots = len(self._rows), weights.nonzero()[0].astype(np.uint32)
+        n, slots = self._n_columns, weights.nonzero()[0].astype(np.uint32)
         sums = np.empty((1, padded(n)))
         board = enlist(cost_model.READ * n * len(slots))
         multiply_rows(board, self._values, slots, weights[slots], sums)
-        return sums[0, :n]
+        return sums[0, :n] if n == len(self._rows) else sums[0, self._columns]
