@@ -164,33 +164,3 @@ def convert_sparse(
                 next_frequent += 1 - is_rare
                 next_rare += is_rare
         norms[row] = norm
-
-
-@loop(nogil=False, precisions=[np.float64])
-def sum_rows(
-    X: HybridMatrix, rows: Array1D[np.intp], weights: Array1D[np.float64], out: Array1D[np.float64]
-) -> None:
-    """Add ``weights @ X[rows]`` to `out`, which has an item for each position."""
-    dense, indptr, positions, values, _ = X
-    for i in range(len(rows)):
-        row, weight = rows[i], weights[i]
-        for position in range(dense.shape[1]):
-            out[position] += weight * dense[row, position]
-        for entry in range(indptr[2 * row], indptr[2 * row + 2]):
-            out[positions[entry]] += weight * values[entry]
-
-
-@loop(reorder=True, precisions=[np.float64])
-def dot_rows(
-    X: HybridMatrix, rows: Array1D[np.intp], weights: Array1D[np.float64], out: Array1D[np.float64]
-) -> None:
-    """Set `out` to ``X[rows] @ weights``, where `weights` has an item for each position."""
-    dense, indptr, positions, values, _ = X
-    for i in range(len(rows)):
-        row, total = np.uintp(rows[i]), 0.0
-        for position in range(dense.shape[1]):
-            total += weights[position] * dense[row, position]
-        if len(values):
-            for entry in range(indptr[2 * rows[i]], indptr[2 * rows[i] + 2]):
-                total += weights[positions[entry]] * values[entry]
-        out[i] = total

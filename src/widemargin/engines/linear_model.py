@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,8 @@ from widemargin.kernels import Linear
 
 # From this many outputs, the compiled tiles are faster than NumPy's own loop.
 TILED_OUTPUTS = 20
+# A table of this many weights takes 16 MB, and spares looking up the column of each sparse entry.
+SMALL_TABLE = 1 << 21
 
 
 class Weights:
@@ -56,12 +59,25 @@ class Weights:
             if X.device not in self._on_device:
                 self._on_device[X.device] = X.device.put(self.matrix())
             return X.device.get(self._on_device[X.device] @ X.device.float64(X.array).T)
+        if sp.issparse(X) and self._by_column is not None:
+            return (X @ self._by_column).T
         if self.used is not None:
             X = X[:, self.used] if isinstance(X, np.ndarray) else _keep_columns(X, self.used)
         if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):
             return self._dense_product(X)
         product = X @ self.values.T
         return (product.toarray() if sp.issparse(product) else product).T
+
+    @cached_property
+    def _by_column(self) -> np.ndarray | None:
+        """The weights of all columns, of shape (columns, outputs), unless those are too many."""
+        if not isinstance(self.values, np.ndarray):
+            return None
+        if math.prod(self.shape) > max(2 * self.values.size, SMALL_TABLE):
+            return None
+        weights = np.zeros(self.shape[::-1])
+        weights[slice(None) if self.used is None else self.used] = self.values.T
+        return weights
 
     def _dense_product(self, X: np.ndarray) -> np.ndarray:
         """BLAS is not used, since it rounds by its thread count and by a row's place in X."""

@@ -52,6 +52,8 @@ class CompositeEngine(TiledEngine):
         self.row_data = self.centre_data = [leaf.training_rows for leaf in self.leaves]
         self.program = Program.trace(self._combine, len(self.leaves))
         self.has_float32 = self.program is not None
+        maps = self.program.cost if self.program else costs.NUMPY_LEAF * len(self.leaves)
+        self._value_cost = sum(leaf.tiler.cost(False) for leaf in self.leaves) + maps
         costly = any(
             leaf.tiler.cost(True) > COSTLY_VALUE or leaf.layout.n_rare for leaf in self.leaves
         )
@@ -190,9 +192,7 @@ class CompositeEngine(TiledEngine):
         return worst - size + FLOAT32_UNIT * size * (1 + len(sizes))
 
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
-        maps = self.program.cost if self.program else costs.NUMPY_LEAF * len(self.leaves)
-        each = sum(leaf.tiler.cost(False) for leaf in self.leaves) + maps
-        return n_rows * n_centres * each * (costs.FLOAT64_FACTOR if float64 else 1)
+        return n_rows * n_centres * self._value_cost * (costs.FLOAT64_FACTOR if float64 else 1)
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
         return common_duplicates([leaf.tiler.training_rows for leaf in self.leaves], labels)

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.hybrid import dot_rows, sum_rows
+from widemargin.compiled.crew import enlist
 from widemargin.compiled.kernel_rows import RowSource
+from widemargin.compiled.linear import dot_rows, sum_rows
 from widemargin.compiled.products import Coefficients, multiply_stored
 from widemargin.compiled.tiles import DECAY
 from widemargin.engines import costs
@@ -168,7 +169,7 @@ class LinearEngine(FusedEngine):
         weights, sums = np.zeros(len(self.tiler.layout.positions)), np.empty(len(rows))
         rows, centres, coefficients = map(np.ascontiguousarray, (rows, centres, coefficients))
         sum_rows(self.centre_data.float64, centres, coefficients, weights)
-        dot_rows(self.row_data.float64, rows, weights, sums)
+        dot_rows(enlist(self.cost(len(rows), 0, True)), self.row_data.float64, rows, weights, sums)
         return sums
 
     def matmat(
