@@ -9,13 +9,21 @@ import numpy as np
 import pytest
 
 from widemargin.compiled.atomics import add, read
-from widemargin.compiled.crew import ALONE, DISMISSED, N_SEATS, enlist, for_each, task
-from widemargin.runtime import parallel_map, thread_budget
+from widemargin.compiled.crew import (
+    ALONE,
+    DISMISSED,
+    N_SEATS,
+    enlist,
+    for_each,
+    loop_body,
+    short_loops,
+)
+from widemargin.runtime import LONGEST_TASK, parallel_map, thread_budget
 
 LONG = 1e9
 
 
-@task
+@loop_body
 def _visit(item, seat, arguments):
     visits, in_seat, clashes = arguments
     add(clashes, 0, add(in_seat, seat, 1))
@@ -30,12 +38,12 @@ def visit_all(board, visits, in_seat, clashes):
     for_each(board, len(visits), _visit((visits, in_seat, clashes)))
 
 
-@task
+@loop_body
 def _meet(item, seat, arguments):
     arrived, seats = arguments
     seats[item] = seat
     add(arrived, 0, 1)
-    for _ in range(2 * 10**10):  # This ends after some seconds, should no helper come.
+    for _ in range(10**8):  # This ends after a moment, should no helper come.
         if read(arrived, 0) == len(seats):
             return
 
@@ -53,9 +61,10 @@ def visits_are_right(n_items, cost=LONG):
 
 
 def seats_of_a_meeting(count):
-    arrived, seats = np.zeros(1, np.int64), np.zeros(count, np.int64)
-    meet_all(ALONE, arrived, seats[:1])  # While this compiled, the helpers would fall asleep.
-    meet_all(enlist(LONG), 0 * arrived, seats)
+    """Return the seats of `count` items that wait for each other. A helper may miss one loop."""
+    seats, deadline = np.zeros(count, np.int64), time.monotonic() + 60
+    while len(set(seats)) < count and time.monotonic() < deadline:
+        meet_all(enlist(LONG), np.zeros(1, np.int64), seats)
     return sorted(seats)
 
 
@@ -97,6 +106,23 @@ def test_an_idle_thread_of_a_map_helps_with_the_last_task():
     with thread_budget(2):
         found = parallel_map(lambda last: seats_of_a_meeting(2) if last else [], [False, True])
     assert found == [[], [0, 1]]
+
+
+def test_busy_threads_get_no_seat_and_make_no_loop_longer():
+    meeting = threading.Barrier(6, timeout=30)
+
+    def plan(_):
+        meeting.wait()
+        loops = [
+            (board[N_SEATS], stop - start) for board, start, stop in short_loops(1000, LONG, 1)
+        ]
+        meeting.wait()
+        return loops
+
+    with thread_budget(6):
+        seats, sizes = np.concatenate(parallel_map(plan, range(6))).T
+    assert seats.max() == 1
+    assert sizes.max() <= 1000 * LONGEST_TASK / LONG + 1
 
 
 def test_callers_on_several_threads_do_not_disturb_each_other():

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from widemargin.compiled.jit.internals import call_function, item_pointer
-from widemargin.compiled.jit.levels import AVX2, LEVELS
+from widemargin.compiled.jit.levels import IS_X86
 
 
 def _read_and_modify(operation: str) -> Any:
@@ -49,7 +49,7 @@ def pause(_: Any) -> Any:
     """Tell an x86 core that this thread only waits, so that it favours its other hyperthread."""
 
     def emit(_: Any, builder: Any, *__: Any) -> None:
-        if AVX2 in LEVELS:
+        if IS_X86:
             call_function(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
 
     return types.void(), emit

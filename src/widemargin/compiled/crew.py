@@ -1,19 +1,19 @@
 """A parallel loop within compiled code.
 
 Waking a Python thread takes up to a quarter of a millisecond, and the solver's products are often
-no longer than that. So after a loop its helpers stay in compiled code for a moment, and watch a
-shared array, the *board*. The next loop posts its task there, and they join within a microsecond.
+no longer than that. So after a loop its helpers, the caller's *crew*, stay in compiled code for a
+moment and watch a shared array, the *board*. The next loop is posted there, and they join at once.
 
 Each thread at work has a *seat*, which names its buffers, and claims the loop's items one by one.
-The caller takes seat 0, and never waits for a helper that has not taken a seat. So a helper that is
-late, or that has lost its core to another process, delays nothing but its own item.
+The caller takes seat 0, and waits only for helpers that have taken one. So a loop is never held up
+by a helper that is late, and by one that has lost its core only for the item that it has claimed.
 """
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from numba.extending import intrinsic
 from widemargin.compiled.atomics import add, call_address, exchange, pause, read
 from widemargin.compiled.jit import Array1D, inner, loop
 from widemargin.compiled.jit.internals import emit_bound_call
-from widemargin.runtime import LONGEST_TASK, Standby, available_threads
+from widemargin.runtime import LONGEST_TASK, Standby, checkpoint, thread_count
 
 # The fields of a board. The first four are set from Python.
 N_SEATS = 0  # how many threads the next loop may use
@@ -36,8 +36,9 @@ N_FINISHED = 8  # the helpers that are done with this loop
 FAILED = 9
 NEXT_ITEM = 24  # has a cache line to itself, since every thread writes it
 
-# A helper looks at the board this many times, for about two milliseconds, before it goes to sleep.
-_LOOKS = 2000
+# A helper looks at the board this many times before it goes to sleep. On an idle core, each look
+# takes about so many nanoseconds.
+_LOOKS, _LOOK = 2000, 1000
 # A share of a loop takes at least this many nanoseconds, which hides moving its data between cores.
 _SHORTEST_SHARE = 20e3
 # A sleeping helper is woken for a share of this many nanoseconds.
@@ -69,7 +70,7 @@ class _Crew(Standby):
         self.board = ALONE.copy()
         wait_for_loops(self.board, 0)  # This loads its code, which no helper should be caught at.
 
-    def wait(self) -> None:
+    def help(self) -> None:
         # A loop may have been posted while this thread was waiting for the GIL.
         while wait_for_loops(self.board, LONGEST_TASK) or self.board[FREE_SEATS] > 0:
             pass
@@ -80,16 +81,33 @@ class _Crew(Standby):
 
 def enlist(cost: float) -> Board:
     """Return the board for this thread's next loop, which takes about `cost` nanoseconds."""
-    if cost < 2 * _SHORTEST_SHARE or (threads := available_threads()) == 1:
+    if cost < 2 * _SHORTEST_SHARE or (threads := thread_count()) == 1:
         return ALONE
     crew = _Crew.of_this_thread()
     crew.invite(int(min(threads, cost / _WORTH_WAKING)) - 1)
     crew.board[N_SEATS] = n_seats = int(min(1 + crew.n_invited, cost / _SHORTEST_SHARE))
-    crew.board[COST] = cost / n_seats
+    crew.board[COST] = min(cost / n_seats, LONGEST_TASK)
     return crew.board
 
 
-def task(function: Callable[..., None]) -> Any:
+def short_loops(count: int, cost: float, multiple: int) -> Iterator[tuple[Board, int, int]]:
+    """Cut ``range(count)`` into loops between which Ctrl-C is seen.
+
+    Yield each one's board, start and stop. The whole takes about `cost` nanoseconds, and the cuts
+    fall on a `multiple`.
+    """
+    start = 0
+    while start < count:
+        board, size = enlist(cost * (count - start) / count), count
+        if cost > LONGEST_TASK:
+            checkpoint()
+            each = (int(count * LONGEST_TASK / cost) // multiple + 1) * multiple
+            size = int(board[N_SEATS]) * each
+        yield board, start, min(start + size, count)
+        start += size
+
+
+def loop_body(function: Callable[..., None]) -> Any:
     """Compile ``function(item, seat, arguments)`` as the body of a parallel loop.
 
     Called with the tuple of `arguments`, the result gives the `body` of `for_each`.
@@ -145,6 +163,7 @@ def wait_for_loops(board: Board, most_work: float) -> bool:
             n_looks = 0
         else:
             _give_way(board)
+            work += _LOOK
             n_looks += 1
     return True
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.crew import N_SEATS, Board, for_each, task
+from widemargin.compiled.crew import N_SEATS, Board, for_each, loop_body
 from widemargin.compiled.gram import sum_stored_rows
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import Array1D, Array2D, inline, loop
@@ -35,7 +35,7 @@ def extend_block(
     for_each(board, -(-n_old // _ROWS_MIRRORED), _extend_old_rows(arguments))
 
 
-@task
+@loop_body
 def _gather_new_row(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
     block, kernel_rows, columns, n_old = arguments
@@ -45,7 +45,7 @@ def _gather_new_row(item: int, seat: int, arguments: Any) -> None:
     _pad(block, n_old + item, n)
 
 
-@task
+@loop_body
 def _extend_old_rows(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
     block, _, columns, n_old = arguments
@@ -76,7 +76,7 @@ def multiply_rows(
     for_each(board, n_strips, _multiply_strip((values, slots, weights, width, product)))
 
 
-@task
+@loop_body
 def _multiply_strip(item: int, seat: int, arguments: Any) -> None:
     values, slots, weights, width, product = arguments
     stop = min((item + 1) * width, product.shape[1])

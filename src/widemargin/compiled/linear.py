@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.crew import Board, for_each, task
+from widemargin.compiled.crew import Board, for_each, loop_body
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, loop
 
@@ -40,7 +40,7 @@ def dot_rows(
     for_each(board, -(-len(rows) // _ROWS_AT_ONCE), _dot_part((X, rows, weights, out)))
 
 
-@task
+@loop_body
 def _dot_part(item: int, seat: int, arguments: Any) -> None:
     X, rows, weights, out = arguments
     start, stop = item * _ROWS_AT_ONCE, (item + 1) * _ROWS_AT_ONCE

@@ -5,7 +5,8 @@ a time, and stays in the second-level cache while the other side passes a tile a
 kernel is symmetric in its arguments, so either side may be the packed one: a submatrix packs its
 centres, and a product its rows. A product never writes a kernel value beyond the first-level cache.
 
-Threads share the chunks among themselves. No sum crosses a chunk, so their number changes no bit.
+Threads share the chunks among themselves. No sum crosses a chunk, and k(x, z) has the very bits of
+k(z, x), so the number of threads changes no bit.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.crew import Board, for_each, task
+from widemargin.compiled.crew import Board, for_each, loop_body
 from widemargin.compiled.gather import mirror
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.hybrid import HybridMatrix
@@ -98,7 +99,7 @@ def write_submatrix(
     for_each(board, -(-len(centres) // chunk_size(chunks)), _write_chunk(arguments))
 
 
-@task
+@loop_body
 def _write_chunk(item: int, seat: int, arguments: Any) -> None:
     X, rows, Z, centres, params, chunks, packing, mirrored, out, left = arguments
     # The chunks go from the last to the first, since a mirrored one is longer the later it is.
@@ -182,7 +183,7 @@ def add_products(
     for_each(board, -(-len(rows) // chunk_size(chunks)), _add_chunk(arguments))
 
 
-@task
+@loop_body
 def _add_chunk(item: int, seat: int, arguments: Any) -> None:
     keep_loops_as_written()
     X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left = arguments

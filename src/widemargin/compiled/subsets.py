@@ -48,7 +48,8 @@ def put_back(
     k = 0
     for position in range(state.shape[1]):
         others[np.uintp(position - k)] = position
-        k += positions[np.uintp(min(k, len(positions) - 1))] == position
+        if k < len(positions):
+            k += positions[np.uintp(k)] == position
 
 
 @loop(nogil=False)
@@ -86,7 +87,7 @@ def subtract_sums(
     k, last_row = -1, -1
     for position in positions:
         i = np.uintp(position)
-        k += (rows[i] != last_row) | (len(sums) == len(positions))
+        k += rows[i] != last_row
         last_row = rows[i]
         state[NEG_GRAD, i] -= sums[np.uintp(k)]
         state[ERROR, i] += error

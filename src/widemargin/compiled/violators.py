@@ -1,4 +1,4 @@
-"""Choose the worst violators, in two passes over the variables and with no sorting.
+"""Choose the worst violators, in three quick passes over the variables and with no sorting.
 
 Each variable gets a *key*: its side, which is I_up or I_low of its group, and a bin for how far its
 gradient lies beyond the bias. A histogram of the keys tells how many to take from each bin.
@@ -16,8 +16,8 @@ from widemargin.compiled.jit import Array1D, Array2D, inner, loop
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, UPPER
 
-# The leading bits of a float32 grow as its logarithm. Without this many bits they make eight bins
-# to each power of two, and the bins of one sign reach down to 2⁻²⁴ of the violation.
+# The bits of a positive float32 grow as its logarithm. Once the last 20 are dropped, they count
+# eight bins to each power of two. The bins of one sign reach down to 2⁻²⁴ of the violation.
 _DROPPED_BITS = 20
 _BINS_OF_A_SIGN = 8 * 24
 _BIN_OF_ONE = int(np.float32(1).view(np.int32)) >> _DROPPED_BITS
@@ -75,7 +75,7 @@ def worst_violators(
 
 @inner
 def _write_keys(state: np.ndarray, kkt: KKT, for_cache: bool, seed: int, keys: np.ndarray) -> None:
-    """This loop has no branch and no table, so that it is vectorised."""
+    """Give each variable its key. The loop has no branch, so that it is vectorised."""
     per_violation = 1 / kkt.violation
     for i in range(len(keys)):
         second = state[GROUP, i] != 0
@@ -88,6 +88,7 @@ def _write_keys(state: np.ndarray, kkt: KKT, for_cache: bool, seed: int, keys: n
         falls = may_fall & ((neg_grad < bias) | (not may_rise))
         excess = bias - neg_grad if falls else neg_grad - bias
 
+        # The cube of a uniform number is mostly small, so the choice reaches well past the worst.
         random = ((i + seed) * _GOLDEN_BITS & 0xFFFFFFFF) * 2.0**-32
         factor = random * random * random if (excess > 0) & (not for_cache) else 1.0
         bits = np.float32(abs(excess) * factor * per_violation).view(np.int32)

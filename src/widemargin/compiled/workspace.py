@@ -25,7 +25,7 @@ class Workspace(NamedTuple):
     table: Array2D[Real]  # in the precision of the Gram block
     changes: Array1D[np.float64]  # of the coefficients, since the state's gradient was updated
     velocity: Array1D[np.float64]  # of the coefficients, since the last momentum step
-    weights: Array1D[np.float64]  # for those of the changes that are not 0
+    weights: Array1D[np.float64]  # for a list of the changes that are not 0
     product: Array2D[np.float64]  # one row, for K @ changes
     listed: Array1D[np.uint32]  # for a list of variables
     wanted: Array1D[np.intp]  # for the data rows whose kernel rows are computed together

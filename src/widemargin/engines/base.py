@@ -168,8 +168,8 @@ class Engine(ABC):
     def against(self, centres: Indices) -> Callable[[Indices, np.ndarray], object]:
         """Return `submatrix` for centres that will be asked for many times, in one precision.
 
-        Only the original engine serves it. The result takes the rows and `out`, and is valid until
-        this thread calls `against` again.
+        The result takes the rows and `out`, and is valid until this thread calls `against` again.
+        Like `diagonal`, it is not for an engine that `with_rows` or `with_centres` made.
         """
         return lambda rows, out: self.submatrix(rows, centres, out)
 

@@ -3,10 +3,9 @@
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.distribute import Broadcast, distributed_map
 from widemargin.runtime.scratch import aligned, scratch
-from widemargin.runtime.tasks import LONGEST_TASK, interruptible, spans
+from widemargin.runtime.tasks import LONGEST_TASK, spans
 from widemargin.runtime.threads import (
     Standby,
-    available_threads,
     checkpoint,
     parallel_map,
     thread_budget,
@@ -21,11 +20,9 @@ __all__ = [
     "Standby",
     "Watch",
     "aligned",
-    "available_threads",
     "checkpoint",
     "clock",
     "distributed_map",
-    "interruptible",
     "parallel_map",
     "scratch",
     "single_threaded_blas",

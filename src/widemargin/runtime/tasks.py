@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import pairwise
 
-from widemargin.runtime.threads import available_threads, checkpoint
+from widemargin.runtime.threads import available_threads
 
 # Waking a thread and hearing back from it take about this many nanoseconds, so no task is shorter.
 SHORTEST_TASK = 100e3
@@ -29,17 +28,3 @@ def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
     size = (count - ahead) / n_tasks
     cuts = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
     return list(pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})))
-
-
-def interruptible(count: int, cost: float, multiple: int) -> Iterator[tuple[int, int]]:
-    """Cut ``range(count)`` into calls of a parallel loop, between which Ctrl-C is seen."""
-    start = 0
-    while start < count:
-        size = count
-        if cost > LONGEST_TASK:
-            checkpoint()
-            size = (
-                available_threads() * (int(count * LONGEST_TASK / cost) // multiple + 1) * multiple
-            )
-        yield start, min(start + size, count)
-        start += size

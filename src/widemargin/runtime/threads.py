@@ -1,12 +1,10 @@
-"""One thread budget and one pool for the loops that release the GIL.
+"""One thread budget, and a parallel map for the loops that release the GIL.
 
 Numba's `prange` is not used: its OpenMP layer kills forked children and spins against other
 processes, and its fallback layer aborts under concurrent callers.
 
-The caller of `parallel_map` works too, and never waits for a helper that has not started. Maps
-can therefore nest without deadlock. A map and those nested in it share one *team* of threads, and
-an idle member of the team joins whichever of them has work left. An idle member may also stand by
-for the parallel loops of compiled code: see `compiled/crew.py`.
+The caller of `parallel_map` works too, with the idle threads of its team (`team.py`). Those may
+also stand by for the parallel loops of compiled code (`compiled/crew.py`).
 """
 
 from __future__ import annotations
@@ -14,26 +12,22 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
-from abc import ABC, abstractmethod
-from collections import deque
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from operator import length_hint
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import joblib
 
 from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.pool import Pool
+from widemargin.runtime.team import Work
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-# Windows cannot interrupt a wait, so a waiting caller wakes after this many seconds.
-WAKE_SECONDS = 0.1
 
 
 class _ThreadState(threading.local):
@@ -42,25 +36,31 @@ class _ThreadState(threading.local):
     standby: Any = None
 
 
-class _Job:
+class _Job(Work):
     """One call of `parallel_map`: threads claim its items until none is left."""
 
-    def __init__(self, function: Callable[..., Any], items: Sequence[Any], at_once: int) -> None:
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], at_once: int) -> None:
+        super().__init__(_state.job, thread_count())
         self.function = function
         self.items = items
         self.results: list[Any] = [None] * len(items)
         self.unclaimed = iter(range(len(items)))
         self.error: BaseException | None = None
-        self.parent = _state.job
-        self.threads = thread_count()
         self.n_helpers = min(self.threads, len(items), at_once) - 1
-        same_budget = self.parent is not None and self.parent.threads == self.threads
-        self.team: _Team = self.parent.team if self.parent and same_budget else _Team(self.threads)
         # Helpers take on the caller's context variables, and its hold on BLAS.
         self.context = contextvars.copy_context()
         self.holds_blas = single_threaded_blas().is_held_here
-        self.n_working = 0  # The helpers at work. The team's lock guards it.
         self.wake_caller: SimpleQueue[None] = SimpleQueue()
+
+    def run(self) -> None:
+        """Work on the job with helpers, and return when all have finished."""
+        try:
+            self.team.invite(self, self.n_helpers)
+            self.work()
+            self.team.wait(self, self.wake_caller)
+        except BaseException as error:
+            self.error = error  # Helpers stop at their next checkpoint.
+            raise
 
     def work(self) -> None:
         _dismiss_standby()
@@ -77,25 +77,14 @@ class _Job:
             _state.job, _state.threads = outer
 
     def help(self) -> None:
-        """Work on the job in a thread other than its caller's."""
         with single_threaded_blas() if self.holds_blas else nullcontext():
             self.context.copy().run(self.work)
 
-    def release(self) -> None:
-        """Take note that a helper is done."""
-        with self.team.lock:
-            self.n_working -= 1
+    def on_leaving(self) -> None:
         self.wake_caller.put(None)
 
-    def lineage(self) -> Iterator[_Job]:
-        """Yield this job and those that enclose it."""
-        job: _Job | None = self
-        while job is not None:
-            yield job
-            job = job.parent
 
-
-class Standby(_Job, ABC):
+class Standby(Work):
     """Helpers that wait for one thread's compiled loops, until it starts or ends a map.
 
     Attributes
@@ -105,7 +94,7 @@ class Standby(_Job, ABC):
     """
 
     def __init__(self) -> None:
-        super().__init__(self.wait, (), 1)
+        super().__init__(_state.job, thread_count())
         self.n_invited = 0
 
     @classmethod
@@ -117,98 +106,22 @@ class Standby(_Job, ABC):
         return _state.standby
 
     @abstractmethod
-    def wait(self) -> None:
-        """Work as a helper, and return when there has been no work for a moment."""
-
-    @abstractmethod
     def dismiss(self) -> None:
-        """Make every call of `wait` return."""
+        """Make every call of `help` return."""
 
     def invite(self, count: int) -> None:
-        """Ask for as many helpers as are missing from `count`."""
-        if (missing := count - self.n_invited) > 0:
-            with self.team.lock:
-                self.n_invited += missing
-            self.team.invite(self, missing)
+        """Ask for as many helpers as are missing from `count`, as far as the team has idle ones."""
+        team = self.team
+        if (wanted := min(count - self.n_invited, team.vacancies + team.n_asleep)) > 0:
+            with team.lock:
+                self.n_invited += wanted
+            team.invite(self, wanted)
 
-    def help(self) -> None:
-        self.wait()
-
-    def release(self) -> None:
-        with self.team.lock:
-            self.n_working -= 1
-            self.n_invited -= 1
-
-
-class _Team:
-    """The threads of one budget. It borrows at most ``threads - 1`` from the pool at a time."""
-
-    def __init__(self, threads: int) -> None:
-        self.size = self.vacancies = threads - 1
-        self.lock = threading.Lock()
-        self.invitations: deque[_Job] = deque()  # A job stands here once for each helper it wants.
-        self.waiting: list[_Job] = []  # The callers of these have nothing left of their own.
-
-    def invite(self, job: _Job, count: int) -> None:
-        """Ask for `count` helpers, who come if and when they are idle."""
-        with self.lock:
-            self.invitations.extend([job] * count)
-            n_borrowed = min(count, self.vacancies)
-            self.vacancies -= n_borrowed
-            for outer in self.waiting:
-                outer.wake_caller.put(None)
-        _pool().lend(self.serve, n_borrowed, self.size)
-
-    def run(self, job: _Job) -> None:
-        """Work on a job with helpers, and return when all have finished."""
-        try:
-            self.invite(job, job.n_helpers)
-            job.work()
-            self._wait(job)
-        except BaseException as error:
-            job.error = error  # Helpers stop at their next checkpoint.
-            raise
-
-    def _wait(self, job: _Job) -> None:
-        """Wait for the job's helpers, and meanwhile help with the maps that they start.
-
-        Other jobs are left alone, since they might overwrite this thread's scratch buffers.
-        """
-        with self.lock:
-            self.invitations = deque(other for other in self.invitations if other is not job)
-            self.waiting.append(job)
-        try:
-            while job.n_working:
-                if not self._help_one(within=job):
-                    with suppress(Empty):
-                        job.wake_caller.get(timeout=WAKE_SECONDS)
-        finally:
-            with self.lock:
-                self.waiting.remove(job)
-
-    def serve(self) -> None:
-        """Work as a thread of the pool, until no job wants help."""
-        while self._help_one(within=None):
-            pass
-
-    def _help_one(self, within: _Job | None) -> bool:
-        with self.lock:
-            wanted = (job for job in self.invitations if within is None or within in job.lineage())
-            job = next(wanted, None)
-            if job is None:
-                self.vacancies += within is None
-                return False
-            self.invitations.remove(job)
-            job.n_working += 1
-        try:
-            job.help()
-        finally:
-            job.release()
-        return True
+    def on_leaving(self) -> None:
+        self.n_invited -= 1
 
 
 _state = _ThreadState()
-_pool = cache(Pool)
 _core_count = cache(joblib.cpu_count)  # It respects affinity and container quotas.
 
 
@@ -254,7 +167,7 @@ def parallel_map(
         return [function(items[0])]
     job = _Job(function, items, at_once or len(items))
     if job.n_helpers > 0:
-        job.team.run(job)
+        job.run()
     else:
         job.work()
     if job.error is not None:
@@ -264,20 +177,22 @@ def parallel_map(
 
 def available_threads() -> int:
     """Return `thread_count`, or 1 while a map that encloses this task has work for all the rest."""
-    enclosing = _state.job.lineage() if _state.job else ()
-    if any(job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed) for job in enclosing):
-        return 1
+    job = _state.job
+    while job is not None:
+        if job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed):
+            return 1
+        job = job.parent
     return thread_count()
 
 
 def _dismiss_standby() -> None:
     if _state.standby is not None:
         _state.standby.dismiss()
+        _state.standby.team.withdraw(_state.standby)
         _state.standby = None
 
 
 def _forget_threads() -> None:
-    _pool.cache_clear()
     _core_count.cache_clear()
     _state.job = _state.standby = None
 

@@ -36,11 +36,14 @@ _LEAST_MOBILITY = 0.1
 
 
 class Moves(NamedTuple):
-    """Changes of some coefficients, as the terms of a product."""
+    """Changes of some coefficients, as the terms of a product.
+
+    `size` is Σ |change| × row scale. The product's error is at most that times the engine's bound.
+    """
 
     centres: np.ndarray
     weights: np.ndarray
-    size: float  # times a bound on the error of a kernel value, this bounds that of the product
+    size: float
 
 
 class ActiveSet:
@@ -155,7 +158,7 @@ class ActiveSet:
 
     def _product_over(self, rows: np.ndarray) -> Callable[..., np.ndarray]:
         """Return the engine's product over the distinct `rows`."""
-        return self.engine.restrict(rows[starts_a_row(rows)] if self.problem.twins else rows)
+        return self.engine.restrict(rows[starts_a_row(rows)])
 
     def update_gradient(
         self, moved: ActiveSet, changes: np.ndarray, positions: np.ndarray | None = None
@@ -188,7 +191,7 @@ class ActiveSet:
         """`update_gradient` for these variables' own changes, through the cache if they fit it."""
         if cache := self.usable_cache:
             missing = np.setdiff1d(changes.nonzero()[0], cache.variables, assume_unique=True)
-            if cache.require(2 * len(missing)):
+            if cache.fits_or_gives_up(2 * len(missing)):
                 self.budget.effort += cache.add(missing)
                 cached = self.subset(cache.variables)
                 return self.update_from_cache(cache, cached, changes[cache.variables])

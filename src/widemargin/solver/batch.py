@@ -114,12 +114,14 @@ class _OneByOne:
             if self.solver is None:
                 problem = batch.problems.part(batch.span(k))
                 cache = KernelCache.for_problem(self.engine, problem, self.settings)
-            finish_path = partial(self._finish_path, k, cache)
-            paths = [finish_path(0)]
+            paths = [self._finish_path(k, cache, 0)]
             if len(batch.fold_weights) > 1:
+                if cache and (cache.is_given_up or len(cache.variables) == 0):
+                    cache = None
                 # Folds that share a cache go in turn, as what each finds there changes its steps.
-                at_once = 1 if cache and not cache.is_given_up else batch.folds_at_once
-                paths += parallel_map(finish_path, range(1, len(batch.fold_weights)), at_once)
+                folds = range(1, len(batch.fold_weights))
+                at_once = 1 if cache else batch.folds_at_once
+                paths += parallel_map(partial(self._finish_path, k, cache), folds, at_once)
             for effort, routes in paths:
                 solution.effort += effort
                 solution.routes |= routes

@@ -1,9 +1,9 @@
 """A cache of kernel rows, as in LIBSVM, for problems whose kernel values are costly.
 
-Working sets compute each row's kernel against each support vector three or four times. Here every
-value is computed once. LIBSVM fetches one kernel row at a time, which leaves the CPU waiting for
-memory and the other threads idle. So this cache grows by many rows at once, and the variables whose
-rows it has are the working set.
+Working sets compute each row's kernel against each support vector three or four times. Here a
+variable's kernel row is computed once. LIBSVM fetches one row at a time, which leaves the CPU
+waiting for memory and the other threads idle. So this cache grows by many rows at once, and the
+variables whose rows it has are the working set. It evicts nothing: once it is full, it is given up.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class KernelCache:
         """Tell whether so many more rows fit."""
         return len(self.variables) + count <= len(self._block)
 
-    def require(self, count: float) -> bool:
+    def fits_or_gives_up(self, count: float) -> bool:
         """Give the cache up unless so many more rows fit, and return whether it is still in use."""
         self.is_given_up |= not self.fits(count)
         return not self.is_given_up

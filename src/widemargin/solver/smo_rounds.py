@@ -69,7 +69,7 @@ class SmoRounds:
             if chosen.measure().violation < _CACHE_SUFFICES * kkt.violation:
                 count = max(_CACHE_GROWTH, int(_CACHE_GROWTH_SHARE * len(chosen)))
                 wanted = working_set.uncached_violators(active, kkt, cache.variables, count)
-                if not cache.require(len(wanted)):
+                if not cache.fits_or_gives_up(len(wanted)):
                     break
                 budget.effort += cache.add(wanted)
                 chosen = active.subset(cache.variables)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from tests.engines.contract import as_coefficients
+from widemargin.compiled import crew
 from widemargin.compiled.tiles import TILE_HEIGHT
 from widemargin.engines import EngineHeuristics, padded
 from widemargin.engines.base import one_output
@@ -15,7 +16,7 @@ from widemargin.engines.cpu.chunks import CHUNK_ROWS, INDEXED_ROWS, KeptCentres
 from widemargin.engines.cpu.tiler import STRIP_COLUMNS, Tiler
 from widemargin.engines.padding import LANES
 from widemargin.kernels.maps import CompiledMap
-from widemargin.runtime import tasks, thread_budget
+from widemargin.runtime import thread_budget
 
 
 def chi2(A, B):
@@ -74,6 +75,17 @@ def test_each_metric_over_each_kind_of_column(metric, columns, dtype, error):
         assert_allclose(found, expected[np.ix_(rows, centres)], atol=error)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("columns", ["dense", "frequent"])
+@pytest.mark.parametrize("expanded_from", [0, np.inf])
+def test_values_are_symmetric_in_every_bit_as_mirroring_needs(metric, columns, expanded_from):
+    rows = np.arange(100)
+    tiler = tiler_for(data(columns, 100), metric, expanded_from=expanded_from)
+    for dtype in np.float32, np.float64:
+        matrix = submatrix(tiler, rows, rows, dtype)
+        assert_array_equal(matrix, matrix.T)
+
+
 @pytest.mark.parametrize("degree", [0, 1, 2, 5])
 def test_powers(degree):
     X, rows = data("dense", 20), np.arange(20)
@@ -124,7 +136,7 @@ def test_calls_that_are_cut_for_ctrl_c_and_kept_centres_give_the_same_values(
     tiler, weights = tiler_for(X, mirrored_from=0), one_output(np.sin(rows))
     sides = tiler.training_rows, rows, tiler.training_rows, rows
     matrix, sums = submatrix(tiler, rows, rows), tiler.matmat(*sides, weights, True)
-    monkeypatch.setattr(tasks, "LONGEST_TASK", 1e4)
+    monkeypatch.setattr(crew, "LONGEST_TASK", 1e4)
     with thread_budget(n_jobs):
         assert_array_equal(submatrix(tiler, rows, rows), matrix)
         assert_array_equal(tiler.matmat(*sides, weights, True), sums)

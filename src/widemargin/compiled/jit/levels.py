@@ -43,8 +43,9 @@ AVX512 = Level(64, Target("x86-64-v4", "+avx512f"), _V4)
 AVX2 = Level(32, Target("x86-64-v3", "+avx2"), _V3)
 BASELINE = Level(16, Target("generic", ""), set())
 
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
 # This platform's levels, best first.
-LEVELS = (AVX512, AVX2, BASELINE) if platform.machine() in ("x86_64", "AMD64") else (BASELINE,)
+LEVELS = (AVX512, AVX2, BASELINE) if IS_X86 else (BASELINE,)
 
 
 def best_level(cpu: Target) -> Level:

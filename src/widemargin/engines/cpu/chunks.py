@@ -13,15 +13,17 @@ from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.padding import LANES, padded
 from widemargin.runtime import aligned, scratch
 
-# A chunk of packed rows takes this many bytes, which lie well inside a second-level cache, and has
-# at most this many rows.
+# A chunk of packed rows takes at most this many bytes, which lie well inside a second-level cache,
+# and has at most this many rows.
 CHUNK_BYTES = 1 << 16
 CHUNK_ROWS = 512
-# A chunk with rare columns has this many rows. Fewer would make most postings too short to pay.
-INDEXED_ROWS = 1024
+# A chunk with rare columns has up to this many rows. Far fewer would make most postings too short
+# to pay, so it has at least the second number.
+INDEXED_ROWS, FEWEST_INDEXED_ROWS = 1024, 128
 # Where the rows allow it, each thread gets this many chunks, so that all finish at about one time.
 CHUNKS_PER_THREAD = 8
-# Centres stay packed between calls if that takes at most this many values, or twice the data's own.
+# Centres stay packed between calls if that takes at most this many values. In memory of their own,
+# which is freed with the model, they may also take twice the data's.
 KEPT_PACKED = 1 << 23
 
 _NO_POSTINGS = np.empty(0, np.uint32)
@@ -51,7 +53,7 @@ class KeptCentres:
         self.chunks: Chunks | None = None
         n_values = len(centres) * (layout.first_rare + layout.n_rare / INDEXED_ROWS)
         own_values = data.float64.dense.size + data.float64.values.size
-        self.fit = n_values <= max(KEPT_PACKED, 2 * own_values)
+        self.fit = n_values <= max(KEPT_PACKED, 0 if borrowed else 2 * own_values)
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return scratch(f"kept {name}", shape, dtype) if self.borrowed else aligned(shape, dtype)
@@ -70,7 +72,7 @@ def chunk_buffers(
     n_postings = 0
     if layout.n_rare:  # Each chunk has an index of its own, so they are few and equal.
         n_chunks = -(-len(rows) // (n_threads * INDEXED_ROWS)) * n_threads
-        size = padded(-(-len(rows) // n_chunks))
+        size = padded(max(-(-len(rows) // n_chunks), min(FEWEST_INDEXED_ROWS, len(rows))))
         n_postings = data.most_rare_entries_in_a_chunk(rows, size)
     else:
         lanes = LANES // 2 if float64 else LANES

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.crew import N_SEATS, enlist
+from widemargin.compiled.crew import N_SEATS, short_loops
 from widemargin.compiled.kernel_rows import RowSource
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.packing import KernelParams
@@ -32,7 +32,7 @@ from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.padding import LANES, padded, staggered
 from widemargin.kernels.maps import CompiledMap
-from widemargin.runtime import interruptible, scratch
+from widemargin.runtime import scratch
 
 # Packing a row takes about as long as its values against this many others.
 PACKING = 8
@@ -41,7 +41,7 @@ READING = 4
 # A distance is not expanded if the longest row's kernel value with zero is under 2 to minus this.
 # Longer rows would lose too many digits.
 LARGEST_EXPANDED_EXPONENT = 100
-# A symmetric matrix is computed in strips of this many columns, from the top to the diagonal.
+# A symmetric matrix is computed in strips of up to this many columns, down to the diagonal.
 STRIP_COLUMNS = 128
 # A working set that SMO computes kernel rows from must stay in cache, so it has at most this many
 # packed values.
@@ -111,9 +111,8 @@ class Tiler:
         rows, centres = np.ascontiguousarray(rows), np.ascontiguousarray(centres)
         sums = np.zeros((len(coefficients.indptr) - 1, padded(len(rows))))
         cost = self._cost_of(len(rows), len(centres), float64)
-        for start, stop in interruptible(len(rows), cost, LANES):
+        for board, start, stop in short_loops(len(rows), cost, LANES):
             some = rows[start:stop]
-            board = enlist(cost * len(some) / len(rows))
             chunks = chunk_buffers(self.layout, row_data, some, float64, int(board[N_SEATS]))
             rare_rows = chunks.n_buffers * TILE_HEIGHT if self.layout.n_rare else 0
             rare = scratch("rare", (rare_rows, staggered(INDEXED_ROWS)), X.dense.dtype)
@@ -139,9 +138,8 @@ class Tiler:
         mirrored = np.arange(len(rows)) if mirrors else _NOT_MIRRORED
         largest = STRIP_COLUMNS if mirrors else CHUNK_ROWS
         cost = self._cost_of(len(centres), len(rows), float64)
-        for start, stop in interruptible(len(centres), cost, LANES):
+        for board, start, stop in short_loops(len(centres), cost, LANES):
             some = centres[start:stop]
-            board = enlist(cost * len(some) / len(centres))
             n_seats = int(board[N_SEATS])
             chunks = chunk_buffers(self.layout, centre_data, some, float64, n_seats, largest)
             sides = X, rows, Z, some, self.params
@@ -158,8 +156,7 @@ class Tiler:
         Z = centre_data.matrix(float64, self.expanded)
         chunks = kept.chunks or chunk_buffers(self.layout, centre_data, centres, float64, kept=kept)
         cost = len(centres) * max(len(rows), READING) * self.cost(float64)
-        for start, stop in interruptible(len(rows), cost, TILE_HEIGHT):
-            board = enlist(cost * (stop - start) / len(rows))
+        for board, start, stop in short_loops(len(rows), cost, TILE_HEIGHT):
             sides = X, rows[start:stop], Z, centres, self.params
             packing = PACKED if kept.chunks else PACK_AND_KEEP
             write_submatrix(board, *sides, chunks, packing, _NOT_MIRRORED, out[start:], 0)

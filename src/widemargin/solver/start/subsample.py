@@ -36,8 +36,8 @@ _NEAR = 0.3
 # more than the second share of its rows.
 _ALL_FREE, _CROWDED = 0.9, 0.2
 # With a kernel cache no value is computed twice, so this start is needless if the support vectors
-# will fit. They are taken to, if it has room for this share of the variables, or for this many
-# times those of the subsample.
+# will fit. No subsample is asked if the cache has room for the first share of the variables.
+# Otherwise it must have room for this many times the subsample's support vectors.
 _AMPLE_CACHE, _SUPPORT_GROWTH = 1 / 3, 4
 
 
@@ -62,7 +62,7 @@ def start_from(coarse: ActiveSet, variables: ActiveSet, minimise: Minimise) -> N
     if primal.start_if_low_rank(variables, _RATIO * n_support):
         return
     cache = variables.usable_cache
-    fits_cache = cache is not None and cache.require(_SUPPORT_GROWTH * n_support)
+    fits_cache = cache is not None and cache.fits_or_gives_up(_SUPPORT_GROWTH * n_support)
     if fits_cache or kkt.n_free > _ALL_FREE * n_support > _ALL_FREE * _CROWDED * len(coarse):
         feasible.near_zero(variables)
         return
