@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse as sp
 
 import widemargin as wm
-from benchmarks import fit, optimality, summary
-from benchmarks.workloads import Workload
+from benchmarks import fit, optimality, serial, summary
+from benchmarks.workloads import Split, Workload
 from tests import reference
 
 
@@ -45,3 +45,11 @@ def test_only_a_peer_with_the_right_score_counts(monkeypatch, tmp_path):
     assert summary.means(summary.rows(report))["fit_ratio"] == pytest.approx(8)
     summary.draw_chart(report, tmp_path / "chart.svg")
     assert "geometric mean 8.0" in (tmp_path / "chart.svg").read_text("utf-8")
+
+
+def test_the_serial_share_leaves_out_the_parallel_loops():
+    X = np.random.default_rng(0).normal(size=(3000, 5))
+    data = Split(X, X[:, 0] * X[:, 1] > 0, X, X[:, 0])
+    seconds, share, smo = serial.shares(wm.SVC(n_jobs=1), data)
+    assert seconds > 0
+    assert 0 < smo < share < 1
