@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import widemargin as wm
-from widemargin.kernels import RBF, Laplacian, Warped
+from widemargin.kernels import RBF, Laplacian, Linear, Warped
 from widemargin.tuning.scales import Fold
 from widemargin.tuning.warps import learn_warp
 
@@ -20,7 +20,9 @@ def learned(model, rows, y):
     return learn_warp(Fold(rows, y, None), model, model.kernel, np.ones(rows.shape[1]), 1)
 
 
-@pytest.mark.parametrize("kernel", [RBF(8), Laplacian(0.5), RBF(2) + 2 * Laplacian(0.5)], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [RBF(8), Laplacian(0.5), RBF(2) + 2 * Laplacian(0.5) + Linear()], ids=repr
+)
 @pytest.mark.parametrize("kind", [wm.SVR, wm.SVC])
 def test_the_steepest_bin_is_at_the_threshold_and_the_variance_stays(kernel, kind):
     y = STEPS if kind is wm.SVR else np.round(STEPS)

@@ -21,7 +21,7 @@ import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 
 from widemargin.expansion import Expansion
-from widemargin.kernels import Kernel, Warped
+from widemargin.kernels import Kernel, Linear, Warped
 from widemargin.kernels.columns import choose, divide
 from widemargin.kernels.warped import warp
 from widemargin.runtime import single_threaded_blas
@@ -118,14 +118,18 @@ def _changes(
     used, places = np.unique(bins * len(columns) + np.arange(len(columns)), return_inverse=True)
     ends, owners = np.divmod(used, len(columns))
     centres = _dense(choose(function.centres, columns))[:, owners]
-    to_low, to_high = edges[ends - 1, owners] - centres, edges[ends, owners] - centres
+    low, high = edges[ends - 1, owners], edges[ends, owners]
     coefficients = function.coefficients[:, outputs].T.toarray()
     changes = np.zeros((X.shape[0], len(used)))
     for share, part in function.kernel.summands():
-        terms = replace(function, kernel=part).similarities(X) * coefficients
-        distance = DISTANCES[part.metric]
+        if isinstance(part, Linear):
+            terms, moves = coefficients, centres * (high - low)
+        else:
+            terms = replace(function, kernel=part).similarities(X) * coefficients
+            distance = DISTANCES[part.metric]
+            moves = part.gamma * (distance(low - centres) - distance(high - centres))
         with single_threaded_blas():
-            changes += share * part.gamma * (terms @ (distance(to_low) - distance(to_high)))
+            changes += share * (terms @ moves)
     return np.take_along_axis(changes, places.reshape(bins.shape), axis=1)
 
 
