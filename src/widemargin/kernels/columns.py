@@ -33,7 +33,7 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def widened(X: Any) -> Any:
+def _widened(X: Any) -> Any:
     """NumPy rows are computed on in float64. Elsewhere the engine has chosen the precision."""
     return X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X
 
@@ -60,7 +60,7 @@ def divide(X: Any, divisors: np.ndarray) -> Any:
     """Return X with each column divided by its own number, or all by one."""
     if sp.issparse(X):
         return with_entries(X, X.data / (divisors[X.indices] if divisors.ndim else divisors))
-    X = widened(X)
+    X = _widened(X)
     return X / namespace(X).asarray(divisors, dtype=X.dtype, device=X.device)
 
 
@@ -69,7 +69,7 @@ def side_by_side(X: Any, function: Callable[[Any, Any], Sequence[Any]]) -> Any:
     if sp.issparse(X):
         return sp.hstack([with_entries(X, part) for part in function(X.data, np)], format="csr")
     xp = namespace(X)
-    return xp.concat(list(function(widened(X), xp)), axis=1)
+    return xp.concat(list(function(_widened(X), xp)), axis=1)
 
 
 def has_negative(X: Any) -> bool:

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from widemargin.kernels.algebra import KERNEL
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.columns import choose, namespace, widened, with_entries
+from widemargin.kernels.columns import choose, namespace, with_entries
 from widemargin.kernels.views import POSITIONS, View, checked_positions
 from widemargin.rules import Rule
 
@@ -25,7 +25,8 @@ def _is_table(value: Any) -> bool:
         array = np.asarray(value)
     except ValueError:  # ragged
         return False
-    return array.dtype.kind in "iuf" and array.ndim == 2 and bool(np.isfinite(array).all())
+    is_table = array.dtype.kind in "iuf" and array.ndim == 2 and array.size > 0
+    return is_table and bool(np.isfinite(array).all())
 
 
 _TABLE: Rule = _is_table, "a table of finite numbers, with a row for each warped column"
@@ -62,7 +63,9 @@ class Warped(View):
             hits, at = _entries_in(X, columns)
             entries[hits] = warp(entries[hits], knots[:, at], slopes[:, at])
             return with_entries(X, entries)
-        X, xp = widened(X), namespace(X)
+        if isinstance(X, np.ndarray):
+            return _interpolated(X, columns, knots, slopes)
+        xp = namespace(X)
         knots, slopes = (xp.asarray(t, dtype=X.dtype, device=X.device) for t in (knots, slopes))
         both = xp.concat([X, warp(choose(X, columns), knots, slopes)], axis=1)
         return choose(both, self.order(X.shape[1]))
@@ -92,6 +95,23 @@ def warp(x: Any, knots: Any, slopes: Any) -> Any:
         knot, bend = knots[b, ...], slopes[b + 1, ...] - slopes[b, ...]
         twice = twice + (abs(x - knot) - abs(knot)) * bend
     return twice / 2
+
+
+def _interpolated(
+    X: np.ndarray, columns: np.ndarray, knots: np.ndarray, slopes: np.ndarray
+) -> np.ndarray:
+    """Warp NumPy rows between the values at the knots, which saves a pass for each knot."""
+    ordered = np.sort(knots, axis=0)
+    heights = warp(ordered, knots, slopes)
+    given = X[:, columns].astype(np.float64, copy=False)
+    inside = given.clip(ordered[0], ordered[-1])
+    beyond = given - inside
+    warped = beyond * np.where(beyond < 0, slopes[0], slopes[-1])
+    for at in range(len(columns)):
+        warped[:, at] += np.interp(inside[:, at], ordered[:, at], heights[:, at])
+    features = X.astype(np.float64)
+    features[:, columns] = warped
+    return features
 
 
 def _entries_in(X: Any, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -150,7 +150,7 @@ class Selection:
         kernel += sharp_C / C * Laplacian(laplacian.best.gamma * mixture.spread)
         inputs = self.space.inputs
         squared_length = self.trials.folds[0].mean_square(rbf.scales[0])
-        if mixture.linear and inputs.classes is None and squared_length > 0:
+        if mixture.linear and inputs.classes is None and 0 < squared_length < np.inf:
             linear_C = mixture.linear * inputs.spread / inputs.typical_weight()
             kernel += linear_C / C / squared_length * Linear()
         return kernel, C

@@ -37,7 +37,7 @@ WARP_ROWS = 640
 MOST_COLUMNS = 32
 # A round goes this share of the way, in logarithms, to giving every bin the same slope.
 STEP = 0.75
-# A bin keeps at least this share of the usual slope, so that no two values become one.
+# A bin counts as at least this share as steep as the steepest, so that no two values become one.
 LEAST_SLOPE = 1e-3
 
 DISTANCES = {"sqeuclidean": np.square, "manhattan": np.abs}
