@@ -65,6 +65,11 @@ def test_a_duration_between_two_timestamps_is_found():
     np.testing.assert_allclose(found, expected, atol=0.05)
 
 
+def test_equal_rows_have_no_margin_and_nothing_to_rescale():
+    with pytest.raises(ValueError, match=r"margin between classes 0 and 1 is zero"):
+        wm.NuSVC(kernel="linear").fit(np.zeros((4, 1)), [0, 1, 0, 1])
+
+
 def test_a_hard_margin_keeps_the_columns_as_they_are():
     X, _ = draw(wm.SVC, 100)
     X, y = X * [1e5, 3e6, 1e5, 1], X[:, 0] + X[:, 1] > 0

@@ -134,7 +134,7 @@ def _rescaling(
     """
     if not isinstance(data, LocalData) or data.X.shape[1] > MOST_COLUMNS or unit == 0:
         return None
-    if not engine.magnitude * total > EXCESS * BUDGET * unit:
+    if not engine.magnitude > EXCESS * BUDGET * unit / total:
         return None
     sample = data.take(Subsampler(np.ones(data.n_rows)).take(SAMPLE_ROWS))
     columns, spreads = _column_spreads(sample)
