@@ -55,6 +55,14 @@ def test_timestamps_that_are_zero_in_some_rows(kind, store, share):
     )
 
 
+def test_no_coefficient_ends_a_hair_from_its_bound():
+    """It would count as free, and pull the bias to one end of its range."""
+    for seed in range(110):
+        X, y = problem(wm.NuSVR, 700, 3, seed=seed)
+        sizes = np.abs(tight(wm.NuSVR, kernel="linear").fit(X, y).dual_coef_)
+        assert ((sizes == 1) | (np.abs(sizes - 0.5) < 0.5 - 1e-13)).all(), seed
+
+
 @pytest.mark.parametrize("kind", FAMILY[:4])
 @each_storage
 @each_size

@@ -21,7 +21,7 @@ from widemargin.compiled.gram import GramBlock, compute_rows
 from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.jit import Array2D, inline, inner, loop
 from widemargin.compiled.momentum import momentum_step
-from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, ROUNDING, UPPER
+from widemargin.compiled.state import COEF, GROUP, LOWER, NEG_GRAD, ROUNDING, UPPER, end_move
 from widemargin.compiled.vectors import (
     fma,
     index_of_largest,
@@ -95,7 +95,7 @@ def smo(
         length = _step(block, state, workspace, i, j, tau)
         steps += 1
         group = n_groups - 1 - group
-    _end(state, workspace.changes)
+    end_move(state, workspace.changes)
     return steps
 
 
@@ -212,20 +212,3 @@ def _begin(block: GramBlock, state: np.ndarray, workspace: Workspace) -> None:
         origin = low_min_1 if state[GROUP, i] else low_min_0
         table[NEG_GRADS, i] = state[NEG_GRAD, i] - (origin if origin < np.inf else 0.0)
         table[LAST_NEG_GRADS, i] = table[NEG_GRADS, i]
-
-
-@inner
-def _end(state: np.ndarray, changes: np.ndarray) -> None:
-    """Write the net changes, and put each variable that stopped a hair from a bound onto it."""
-    keep_loops_as_written()
-    n = state.shape[1]
-    longest = 0.0
-    for i in range(n):
-        changes[i] = state[COEF, i] - changes[i]
-        longest = max(longest, abs(changes[i]))
-    for i in range(n):
-        coef, lower, upper = state[COEF, i], state[LOWER, i], state[UPPER, i]
-        bound = lower if coef - lower < upper - coef else upper
-        if (changes[i] != 0) & (bound != coef) & (abs(bound - coef) < ROUNDING * longest):
-            state[COEF, i] = bound
-            changes[i] += bound - coef

@@ -1,4 +1,4 @@
-"""The solver's variables, and the two ways to move them to a start without any kernel value.
+"""The solver's variables, and the ways to move them without any kernel value.
 
 A *state* is a float64 array with a column for each variable and the rows named below.
 """
@@ -140,3 +140,29 @@ def make_feasible(
     for i in range(n):
         changes[i] = state[COEF, i] - changes[i]
     return is_feasible
+
+
+@loop(nogil=False)
+def end_move(state: Array2D[np.float64], changes: Array1D[np.float64]) -> None:
+    """Put each variable that stopped a hair from a bound onto it, and write the net `changes`.
+
+    On entry, `changes` holds the coefficients from before the move.
+    """
+    keep_loops_as_written()
+    n = state.shape[1]
+    longest = largest = 0.0
+    for i in range(n):
+        changes[i] = state[COEF, i] - changes[i]
+        longest = max(longest, abs(changes[i]))
+        largest = max(largest, abs(state[COEF, i]))
+    for i in range(n):
+        coef, lower, upper = state[COEF, i], state[LOWER, i], state[UPPER, i]
+        bound = lower if coef - lower < upper - coef else upper
+        distance = abs(bound - coef)
+        # A group's last free variable is left with all the rounding of the group's sum. But one
+        # that is just leaving its bound may take a step that is tiny beside the coefficients.
+        is_arriving = abs(changes[i]) > distance
+        hair = ROUNDING * max(longest, largest if is_arriving else 0.0)
+        if (changes[i] != 0) & (0 < distance < hair):
+            state[COEF, i] = bound
+            changes[i] += bound - coef

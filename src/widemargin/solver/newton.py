@@ -15,7 +15,7 @@ from scipy.linalg import blas, lapack
 
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.newton import follow_step
-from widemargin.compiled.state import COEF, ERROR, GROUP, NEG_GRAD
+from widemargin.compiled.state import COEF, ERROR, GROUP, NEG_GRAD, end_move
 from widemargin.engines import padded
 from widemargin.runtime import checkpoint, single_threaded_blas
 from widemargin.solver import cost_model
@@ -70,7 +70,8 @@ class Newton:
 
     def _accept(self, active: ActiveSet, free: ActiveSet, n_fixed: int) -> bool:
         """Give `active` the coefficients of `free`, unless the objective would not fall."""
-        changes = free.state[COEF] - active.state[COEF][free.positions]
+        changes = active.state[COEF][free.positions]
+        end_move(free.state, changes)
         effect = active.kernel_sums(free.rows, changes, True)
         neg_grad, own_effect = free.state[NEG_GRAD], effect[free.positions]
         if not (changes * (neg_grad - own_effect / 2)).sum() > 0:
