@@ -40,7 +40,7 @@ DWARFING = 100
 EXCESS = 30
 # If no column dwarfs the others, the cause is just a large C. The dual bears more of that, and the
 # rows are often separable, so that Σ|b| stays far below its bound.
-EVEN_EXCESS = 300
+EVEN_EXCESS = 60
 # If all columns are large, they keep their ratios up to this, since a hard margin depends on them.
 KEPT_RATIO = 10
 # A solution is kept unless its Σ|b| is this many times smaller than the rescaling assumed.
