@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from widemargin.tables import Encoder, Schema, as_data
-from widemargin.tables.scaling import DESCRIPTIONS, Scaling
+from widemargin.tables.scaling import DESCRIPTIONS, Scaling, outlying
 
 X = np.random.default_rng(0).normal(size=(40, 4)) * [1, 100, 1e-3, 5]
 X[:30, 3] = 0
@@ -64,3 +64,10 @@ def test_text_is_weighted_as_by_tf_idf():
     reference = TfidfVectorizer(binary=True, min_df=2, smooth_idf=False).fit(texts)
     assert sparse.issparse(features)
     assert_allclose(pdist(features.toarray()), pdist(reference.transform([*texts, ""]).toarray()))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_outliers_lie_well_beyond_the_range_of_a_column_that_varies(form):
+    usual = form([[0.0, 1, -4], [10, 1, 0]])
+    rows = form([[14.0, 1, 0], [16, 1, 0], [0, 0, 0], [0, 99, 0], [0, 1, -7], [np.nan, 1, 1]])
+    assert np.flatnonzero(outlying(rows, usual, 0.5)).tolist() == [1, 4]

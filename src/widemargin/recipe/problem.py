@@ -10,13 +10,15 @@ from widemargin.recipe.options import Options
 from widemargin.recipe.splits import Splitter
 from widemargin.tables import AnySchema, Column, Encoder, Rows, Target
 from widemargin.tables.identifiers import are_times
-from widemargin.tables.scaling import Method
+from widemargin.tables.scaling import Method, outlying
 from widemargin.tuning.duplicates import duplicate_groups
 
 # A quantity with this correlation to a time has a trend, which the model is left to follow.
 TREND = 0.5
 # Rows that are alike apart from their text are copies if this share have the same target too.
 COPIES_AGREE = 0.95
+# A number is an outlier if it lies beyond other rows' range by more than this share of that range.
+OUTLIER_MARGIN = 0.5
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Problem:
         The column that the weights came from, which test rows may have too.
     rows : Rows
     splitter : Splitter
+    is_outlier : ndarray of shape (n_rows,)
+        These rows are fitted, but set no feature's scale. See `mark_outliers`.
     """
 
     data: Any
@@ -54,10 +58,21 @@ class Problem:
     weights_column: str | None = None
     rows: Rows = field(init=False)
     splitter: Splitter = field(init=False)
+    is_outlier: np.ndarray = field(init=False)
 
     def read_rows(self) -> None:
         """Set `rows`, from the columns that the schema uses now."""
         self.rows = self.schema.read(self.data, strict=True)[self.positions]
+        self.is_outlier = np.zeros(len(self.rows), bool)
+
+    def mark_outliers(self, tuned_on: np.ndarray) -> None:
+        """Mark the other rows that lie far outside those on which the parameters were tuned.
+
+        One such number would change its column's scale, and the parameters would no longer suit.
+        """
+        others = np.setdiff1d(np.arange(len(self.y)), tuned_on)
+        numbers = self.rows.numbers
+        self.is_outlier[others] = outlying(numbers[others], numbers[tuned_on], OUTLIER_MARGIN)
 
     @property
     def used_columns(self) -> list[Column]:
@@ -113,6 +128,7 @@ class Problem:
             shift_matters=shift_matters,
             mark_new=self.target.task == "anomaly",
             times=self._trendless_times(rows),
+            is_outlier=self.is_outlier[rows],
         )
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
             raise ValueError("There is nothing to learn from: no two rows share a word or a level.")

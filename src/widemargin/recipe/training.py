@@ -74,6 +74,8 @@ class _Fitter:
         options, classes = problem.options, problem.target.classes
         positive = positive_class(options.positive, problem.target, problem.y)
         self.plan = plan = make_plan(problem, taught, watch)
+        if plan.tuned:
+            problem.mark_outliers(taught)
         plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
         self.rule = DecisionRule.of(plan.costs, positive, options.threshold) if classes else None
         # With its parameters given, a classifier is LIBSVM's own, unless a threshold is given too.

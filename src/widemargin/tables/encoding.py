@@ -140,12 +140,13 @@ class Encoder(Record):
         shift_matters: bool,
         mark_new: bool = False,
         times: Sequence[int] = (),
+        is_outlier: np.ndarray | None = None,
     ) -> "Encoder":
         """Learn the stand-ins, scales, levels and words of `rows`.
 
         With `mark_new`, a level that training lacks is as far from the others as they are from
         each other. Without, it is nearer to all of them, which suits a prediction. `times` are
-        the positions of the numbers that stop at their last value.
+        the positions of the numbers that stop at their last value. Outliers do not set the scales.
         """
         numbers = rows.numbers
         fill = np.zeros(numbers.shape[1])
@@ -162,7 +163,8 @@ class Encoder(Record):
             for column in schema.columns
             if column.kind == "category" or (column.has_terms and use_text)
         ]
-        scaling = Scaling.fit(numbers, method, shift_matters=shift_matters)
+        usual = numbers[~is_outlier] if is_outlier is not None and is_outlier.any() else numbers
+        scaling = Scaling.fit(usual, method, shift_matters=shift_matters)
         latest = [(at, float(numbers[:, at].max())) for at in times]
         return cls(fill, flagged, scaling, vocabularies, latest)
 

@@ -106,6 +106,24 @@ def share_a_unit(numbers: np.ndarray) -> bool:
     return len(sizes) == 0 or bool(np.median(sizes) >= sizes.max() / 2)
 
 
+def outlying(numbers: Matrix, usual: Matrix, margin: float) -> np.ndarray:
+    """Tell which rows have a number beyond its range in `usual`, by over `margin` times that range.
+
+    A column that does not vary in `usual` has no outliers, and a missing number is none.
+    """
+    if sparse.issparse(usual):
+        low, high = _dense(usual.min(axis=0)), _dense(usual.max(axis=0))
+        values, at = numbers.data, numbers.indices
+    else:
+        low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
+        values, at = numbers, ...
+    slack = np.where(high > low, margin * high - margin * low, np.inf)
+    is_far = (values < (low - slack)[at]) | (values > (high + slack)[at])
+    if not sparse.issparse(numbers):
+        return is_far.any(axis=1)
+    return np.diff(np.append(0, is_far.cumsum())[numbers.indptr]) > 0
+
+
 def variances(matrix: Matrix) -> np.ndarray:
     """The variance of each column of a dense or sparse matrix."""
     if not sparse.issparse(matrix):
