@@ -282,3 +282,29 @@ def test_a_measurement_is_no_entity_for_a_word_in_its_name():
     model = wm.train({"unit_price": price, "x": rng.normal(size=300)}, np.sin(price / 2), **FIXED)
     assert model.summary.scored_on == "held-out rows"
     assert "unit_price" in model.feature_sources
+
+
+def stepped(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 10, (n_rows, 5))
+    y = np.sin(X[:, 0]) + (X[:, 1] > 6) + X[:, 2] / 4 + 0.1 * rng.normal(size=n_rows)
+    return X, y
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("kernel", "column"), [("auto", 1), ("auto", 4), ("rbf", 1)])
+def test_a_mistyped_number_in_a_held_out_row_does_not_spoil_the_final_model(form, kernel, column):
+    (X, y), (fresh, truth) = stepped(300, 0), stepped(1000, 1)
+    clean = wm.train(form(X), y, kernel=kernel)
+    X[clean.trial.positions[0], column] = 9999
+    model = wm.train(form(X), y, kernel=kernel)
+    assert model.summary.n_rows == 300
+    assert model.score(form(fresh), truth) > clean.score(form(fresh), truth) - 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mistyped_number_in_a_later_row_gets_no_wild_prediction(seed):
+    X, y = stepped(300, seed)
+    later = X[:100].copy()
+    later[range(5), range(5)] = 9999
+    assert np.abs(wm.train(X, y).predict(later) - y.mean()).max() < 10 * np.ptp(y)

@@ -109,17 +109,6 @@ def test_sharp_thresholds_bring_in_the_laplacian_kernel():
     assert chosen.score(X[TEST, :5], steps[TEST]) > smooth.score(X[TEST, :5], steps[TEST]) + 0.05
 
 
-def test_a_linear_part_carries_a_trend_beyond_the_training_rows():
-    def truth(rows):
-        return rows[:, 0] + 0.3 * np.sin(5 * rows[:, 1])
-
-    rows, far = X[TRAIN, :2] * [1, 0.8], X[TEST, :2] * [1, 0.8] + [6, 0]
-    noise = 0.02 * X[TRAIN, 2]
-    search = searcher(0, kernel="auto", learn_scales=False).fit(rows, truth(rows) + noise)
-    assert "Linear" in repr(search.best_kernel_)
-    assert np.median(abs(search.predict(far) - truth(far))) < 1
-
-
 def test_a_given_kernel_keeps_its_kind():
     search = searcher(0, kernel=Laplacian()).fit(X[TRAIN], VALUES[TRAIN])
     assert search.best_estimator_.kernel.kernel == Laplacian(search.best_params_["gamma"])

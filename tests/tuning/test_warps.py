@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse as sp
 
 import widemargin as wm
-from widemargin.kernels import RBF, Laplacian, Linear, Warped
+from widemargin.kernels import RBF, Laplacian, Warped
 from widemargin.tuning.scales import Fold
-from widemargin.tuning.warps import learn_warp
+from widemargin.tuning.warps import adapted
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-1, 1, size=(2000, 3))
@@ -17,12 +17,10 @@ TRAIN, TEST = slice(400), slice(400, None)
 
 
 def learned(model, rows, y):
-    return learn_warp(Fold(rows, y, None), model, model.kernel, np.ones(rows.shape[1]), 1)
+    return adapted(model.kernel, Fold(rows, y, None), model, None, 1)
 
 
-@pytest.mark.parametrize(
-    "kernel", [RBF(8), Laplacian(0.5), RBF(2) + 2 * Laplacian(0.5) + Linear()], ids=repr
-)
+@pytest.mark.parametrize("kernel", [RBF(8), Laplacian(0.5), RBF(2) + 2 * Laplacian(0.5)], ids=repr)
 @pytest.mark.parametrize("kind", [wm.SVR, wm.SVC])
 def test_the_steepest_bin_is_at_the_threshold_and_the_variance_stays(kernel, kind):
     y = STEPS if kind is wm.SVR else np.round(STEPS)
@@ -74,5 +72,7 @@ def test_a_table_model_with_a_warp_has_shapley_values_that_add_up():
 def test_tables_that_do_not_match_the_columns_are_refused():
     with pytest.raises(ValueError, match="one more slope than knots"):
         Warped(RBF(), [0], [[0.0]], [[1.0]])(X[:2])
+    with pytest.raises(ValueError, match="ascending"):
+        Warped(RBF(), [0], [[1.0, 0.0]], [[1.0, 2.0, 3.0]])(X[:2])
     with pytest.raises(ValueError, match="'knots'"):
         Warped(RBF(), [0], [[np.nan]], [[1.0, 1.0]])

@@ -78,6 +78,8 @@ class Warped(View):
                 "The kernel's 'knots' and 'slopes' need a row for each of its 'columns', with one "
                 "more slope than knots."
             )
+        if (np.diff(knots) < 0).any():
+            raise ValueError("Each row of the kernel's 'knots' must be in ascending order.")
         return knots.T, slopes.T
 
     def order(self, n_features: int) -> np.ndarray:
@@ -101,14 +103,13 @@ def _interpolated(
     X: np.ndarray, columns: np.ndarray, knots: np.ndarray, slopes: np.ndarray
 ) -> np.ndarray:
     """Warp NumPy rows between the values at the knots, which saves a pass for each knot."""
-    ordered = np.sort(knots, axis=0)
-    heights = warp(ordered, knots, slopes)
+    heights = warp(knots, knots, slopes)
     given = X[:, columns].astype(np.float64, copy=False)
-    inside = given.clip(ordered[0], ordered[-1])
+    inside = given.clip(knots[0], knots[-1])
     beyond = given - inside
     warped = beyond * np.where(beyond < 0, slopes[0], slopes[-1])
     for at in range(len(columns)):
-        warped[:, at] += np.interp(inside[:, at], ordered[:, at], heights[:, at])
+        warped[:, at] += np.interp(inside[:, at], knots[:, at], heights[:, at])
     features = X.astype(np.float64)
     features[:, columns] = warped
     return features

@@ -16,7 +16,7 @@ from widemargin.recipe.problem import Problem
 from widemargin.runtime import Watch, clock
 from widemargin.tables import Matrix
 from widemargin.tuning.scales import sampled_fold
-from widemargin.tuning.warps import learn_warp
+from widemargin.tuning.warps import adapted
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.
@@ -53,7 +53,7 @@ def fit(
     if stands_for_all and len(rows) < len(problem.y):
         weights = _standing_for_all(problem, problem.weights_of(rows))
     started = clock()
-    estimator = _estimator(problem, plan, features, y, weights)
+    estimator = _estimator(problem, plan, features, rows, weights)
     left = max_time and max(max_time - (clock() - started), max_time / 2)
     estimator.set_params(max_time=left, verbose=verbose)
     # Validation has judged a tuned gamma, and the warning's advice would be to tune it.
@@ -83,7 +83,7 @@ def out_of_fold(
         weights = np.bincount(train, minlength=len(rows)) * problem.weights_of(rows)
         if problem.target.classes:
             weights = _standing_for_all(problem, weights)
-        estimator = _estimator(problem, plan, features, y, weights)
+        estimator = _estimator(problem, plan, features, rows, weights)
         if math.isfinite(watch.left()):
             estimator.set_params(max_time=max(watch.left(), LEAST_SECONDS))
         with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
@@ -146,21 +146,19 @@ def _standing_for_all(problem: Problem, weights: np.ndarray) -> np.ndarray:
 
 
 def _estimator(
-    problem: Problem, plan: Plan, features: Matrix, y: np.ndarray, weights: np.ndarray | None
+    problem: Problem, plan: Plan, features: Matrix, rows: np.ndarray, weights: np.ndarray | None
 ) -> Any:
     """The unfitted estimator. Its kernel has any scales that these rows give the features."""
+    y = plan.targets(problem.y[rows])
     estimator = _unscaled(problem, plan, y)
     if not (plan.scale_rounds or plan.warp_rounds):
         return estimator
     exact = _unscaled(problem, replace(plan, landmarks=False), y)
+    weights = ~problem.is_outlier[rows] * (1.0 if weights is None else weights)
     fold = sampled_fold(exact, features, y, weights, plan.scale_rows)
     kernel = resolve_kernel(estimator, plan.parameters["gamma"])
-    scales = fold.follow(exact, plan.scale_rounds)
-    if plan.scale_rounds:
-        kernel = kernel.with_length_scale(1 / scales)
-    if plan.warp_rounds:
-        kernel = learn_warp(fold, exact, kernel, scales, plan.warp_rounds)
-    return estimator.set_params(kernel=kernel)
+    scales = fold.follow(exact, plan.scale_rounds) if plan.scale_rounds else None
+    return estimator.set_params(kernel=adapted(kernel, fold, exact, scales, plan.warp_rounds))
 
 
 def _unscaled(problem: Problem, plan: Plan, y: np.ndarray) -> Any:

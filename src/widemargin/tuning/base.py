@@ -35,7 +35,7 @@ from widemargin.tuning.scoring import HostAnswers, Scoring
 from widemargin.tuning.selection import Selection
 from widemargin.tuning.space import Space
 from widemargin.tuning.units import has_gamma
-from widemargin.tuning.warps import learn_warp
+from widemargin.tuning.warps import adapted
 
 # The search gets this share of `max_time`, and the refit the rest.
 SEARCH_SHARE = 0.8
@@ -168,13 +168,10 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self.scale_rounds_ = stages[0].rounds if stages else []
         whole = Fold(*space.inputs.whole(self, X, selection.trials.size))
         self.scales_, self.relevance_ = selection.final_scales(self.scale_rounds_, whole)
-        self.best_kernel_ = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
-        if self.scale_rounds_:
-            self.best_kernel_ = self.best_kernel_.with_length_scale(1 / self.scales_)
         self.warp_rounds_ = stages[0].warp_rounds if stages else 0
-        if self.warp_rounds_:
-            kernel, n_rounds = self.best_kernel_, self.warp_rounds_
-            self.best_kernel_ = learn_warp(whole, model, kernel, self.scales_, n_rounds)
+        kernel = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
+        scales = self.scales_ if self.scale_rounds_ else None
+        self.best_kernel_ = adapted(kernel, whole, model, scales, self.warp_rounds_)
         if self.scale_rounds_ or self.warp_rounds_:
             model.set_params(kernel=self.best_kernel_)
         return model

@@ -103,11 +103,6 @@ class Fold:
         with muted(ConvergenceWarning, KernelWarning):
             return model.fit(X, self.y, self.weights).expansion_
 
-    def mean_square(self, scales: np.ndarray) -> float:
-        """Return the mean squared length of the scaled rows."""
-        X = divide(self.X, 1 / scales)
-        return float(np.average((X * X).sum(axis=1), weights=self.weights))
-
     def shares(self, scales: np.ndarray) -> np.ndarray:
         """Return each feature's share of the variance of the scaled rows."""
         variances = scales**2 * self.variances

@@ -3,7 +3,7 @@
 1. Tune an RBF model on the features as they are.
 2. Learn scales from its gradient, tune it again on the scaled features, and repeat while that pays.
 3. On the best scales, tune the Laplacian kernel, which can follow sharp thresholds. Then try its
-   sums with the RBF kernel and a linear one, which do about as well as a mean of such models.
+   sums with the RBF kernel, which do about as well as a mean of the two models.
 4. Warp the features for the best model so far, and repeat while that clearly pays.
 5. Take the simplest of all these whose score is within noise of the best.
 
@@ -13,11 +13,9 @@ The final scales come from the same rounds on all the rows.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from widemargin.kernels import RBF, Kernel, Laplacian, Linear
+from widemargin.kernels import RBF, Laplacian
 from widemargin.tuning.pattern_search import Axis
 from widemargin.tuning.scales import Fold, Round
 from widemargin.tuning.space import Space
@@ -32,31 +30,16 @@ CLEAR_GAIN = 2.0
 # The Laplacian kernel is usually best when wide, with a large C, where it is nearly additive. Its
 # search starts this many powers of two from the units of gamma and of C.
 LAPLACIAN_START = -2, 3
+# C times a kernel acts as a prior on the function, so a sum of the two tuned kernels has a part of
+# each one's C. These are the factors of the two Cs, and one by which the gammas move apart: an even
+# mixture, a smooth function with a trace of steps, and a broad trend with local detail.
+MIXTURES = (1 / 2, 1 / 2, 1), (1, 1 / 6, 1), (2, 1 / 8, 4)
 # Every later fit repeats each round of warping, so a round must gain this many standard errors.
 WARP_GAIN = 1.0
 MOST_WARP_ROUNDS = 3
 # In the end, a simpler model wins unless another is ahead by this many standard errors. On real
 # tables, twice as many lost accuracy and none gained no more.
 SIMPLER_WITHIN = 0.25
-
-
-class Mixture(NamedTuple):
-    """A sum of the tuned kernels. C times a kernel acts as a prior, and each part has its own C.
-
-    `smooth` and `sharp` multiply the Cs of the RBF and the Laplacian kernel, and their gammas move
-    apart by the factor `spread`. `linear` is the C of a regression's linear part, for rows of
-    length 1. It carries a trend on where the other kernels have too few rows to follow it.
-    """
-
-    smooth: float
-    sharp: float
-    spread: float = 1
-    linear: float = 0
-
-
-# These are an even mixture, a smooth function with a trace of steps, and a broad one with local
-# detail. Nine further ones added little on real tables.
-MIXTURES = Mixture(1 / 2, 1 / 2, linear=2), Mixture(1, 1 / 6), Mixture(2, 1 / 8, spread=4)
 
 
 class Selection:
@@ -135,25 +118,14 @@ class Selection:
         laplacian = trials.tune(Laplacian(), scales, rounds, axes, start)
         if laplacian is None:
             return
+        smooth, sharp = rbf.best, laplacian.best
         epsilons = Axis([leader([rbf, laplacian]).best.minus_epsilon])
-        for mixture in MIXTURES:
-            kernel, C = self._mix(mixture, rbf, laplacian)
-            gammas = Axis([rbf.best.gamma / mixture.spread])
-            Cs = Axis([C]) if self.space.search.Cs is None else axes[1]
-            trials.tune(kernel, scales, rounds, [gammas, Cs, epsilons])
-
-    def _mix(self, mixture: Mixture, rbf: Model, laplacian: Model) -> tuple[Kernel, float]:
-        """Return the sum of kernels, and its C."""
-        smooth_C, sharp_C = mixture.smooth * rbf.best.C, mixture.sharp * laplacian.best.C
-        C = smooth_C + sharp_C
-        kernel: Any = smooth_C / C * RBF(rbf.best.gamma / mixture.spread)
-        kernel += sharp_C / C * Laplacian(laplacian.best.gamma * mixture.spread)
-        inputs = self.space.inputs
-        squared_length = self.trials.folds[0].mean_square(rbf.scales[0])
-        if mixture.linear and inputs.classes is None and 0 < squared_length < np.inf:
-            linear_C = mixture.linear * inputs.spread / inputs.typical_weight()
-            kernel += linear_C / C / squared_length * Linear()
-        return kernel, C
+        for smooth_factor, sharp_factor, spread in MIXTURES:
+            smooth_C, sharp_C = smooth_factor * smooth.C, sharp_factor * sharp.C
+            share, gamma = smooth_C / (smooth_C + sharp_C), smooth.gamma / spread
+            kernel = share * RBF(gamma) + (1 - share) * Laplacian(sharp.gamma * spread)
+            Cs = Axis([smooth_C + sharp_C]) if self.space.search.Cs is None else axes[1]
+            trials.tune(kernel, scales, rounds, [Axis([gamma]), Cs, epsilons])
 
     def _learn_warps(self, model: Model) -> None:
         while model.warp_rounds < MOST_WARP_ROUNDS and not self.space.watch.expired():

@@ -21,7 +21,7 @@ import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 
 from widemargin.expansion import Expansion
-from widemargin.kernels import Kernel, Linear, Warped
+from widemargin.kernels import Kernel, Warped
 from widemargin.kernels.columns import choose, divide
 from widemargin.kernels.warped import warp
 from widemargin.runtime import single_threaded_blas
@@ -43,8 +43,16 @@ LEAST_SLOPE = 1e-3
 DISTANCES = {"sqeuclidean": np.square, "manhattan": np.abs}
 
 
-def learn_warp(fold: Fold, model: Any, kernel: Kernel, scales: np.ndarray, n_rounds: int) -> Warped:
-    """Return the kernel inside the warp that so many rounds of `model` give."""
+def adapted(
+    kernel: Kernel, fold: Fold, model: Any, scales: np.ndarray | None, n_rounds: int
+) -> Kernel:
+    """Return the kernel with any scales, inside the warp that so many rounds of `model` give."""
+    if scales is None:
+        scales = np.ones(fold.X.shape[1])
+    else:
+        kernel = kernel.with_length_scale(1 / scales)
+    if n_rounds == 0:
+        return kernel
     warped = unwarped(fold, kernel, scales)
     for _ in range(n_rounds):
         warped = next_warp(fold, model, warped, scales)
@@ -113,24 +121,25 @@ def _changes(
     edges: np.ndarray,
     bins: np.ndarray,
 ) -> np.ndarray:
-    """Return how much each row's output changes across its bin of each of the columns."""
-    # Only the bins in which some row lies are computed: a feature with two values has one.
-    used, places = np.unique(bins * len(columns) + np.arange(len(columns)), return_inverse=True)
-    ends, owners = np.divmod(used, len(columns))
-    centres = _dense(choose(function.centres, columns))[:, owners]
-    low, high = edges[ends - 1, owners], edges[ends, owners]
+    """Return how much each row's output changes across its bin of each of the columns.
+
+    `bins` and the result have the shape (n_rows, n_columns), and `edges` (n_knots, n_columns).
+    """
+    # Only the bins in which some row lies are computed: a feature with two values has one. Each
+    # bin of each column gets a number, so that those can be listed.
+    numbers = bins * len(columns) + np.arange(len(columns))
+    occupied, bin_of_row = np.unique(numbers, return_inverse=True)
+    upper_knot, column = np.divmod(occupied, len(columns))
+    centres = _dense(choose(function.centres, columns))[:, column]
+    to_low, to_high = edges[upper_knot - 1, column] - centres, edges[upper_knot, column] - centres
     coefficients = function.coefficients[:, outputs].T.toarray()
-    changes = np.zeros((X.shape[0], len(used)))
+    changes = np.zeros((X.shape[0], len(occupied)))
     for share, part in function.kernel.summands():
-        if isinstance(part, Linear):
-            terms, moves = coefficients, centres * (high - low)
-        else:
-            terms = replace(function, kernel=part).similarities(X) * coefficients
-            distance = DISTANCES[part.metric]
-            moves = part.gamma * (distance(low - centres) - distance(high - centres))
+        terms = replace(function, kernel=part).similarities(X) * coefficients
+        distance = DISTANCES[part.metric]
         with single_threaded_blas():
-            changes += share * (terms @ moves)
-    return np.take_along_axis(changes, places.reshape(bins.shape), axis=1)
+            changes += share * part.gamma * (terms @ (distance(to_low) - distance(to_high)))
+    return np.take_along_axis(changes, bin_of_row.reshape(bins.shape), axis=1)
 
 
 def _rms_slopes(
