@@ -1,10 +1,11 @@
-"""Time this checkout beside another one, or beside itself on one thread.
+"""Time this checkout beside another one, or beside itself with one thread or probabilities.
 
 Each side has a process of its own, and the two take turns call by call. A machine whose speed
 drifts then slows both alike. The best time of each is kept.
 
     python -m benchmarks.compare --data DIR --against OTHER/src
     python -m benchmarks.compare --data DIR --threads
+    python -m benchmarks.compare --data DIR --probability a9a letter
 """
 
 from __future__ import annotations
@@ -32,10 +33,10 @@ WARM_UP_ROWS = 1500
 class Side:
     """A process that times calls of the package in `source`, or of the installed one."""
 
-    def __init__(self, source: Path | None, n_jobs: int | None) -> None:
+    def __init__(self, source: Path | None, parameters: dict[str, Any]) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, other_end = context.Pipe()
-        context.Process(target=_serve, args=(source, n_jobs, other_end), daemon=True).start()
+        context.Process(target=_serve, args=(source, parameters, other_end), daemon=True).start()
         other_end.close()
 
     def ask(self, request: Any) -> float:
@@ -43,7 +44,7 @@ class Side:
         return self.pipe.recv()
 
 
-def _serve(source: Path | None, n_jobs: int | None, pipe: Any) -> None:
+def _serve(source: Path | None, parameters: dict[str, Any], pipe: Any) -> None:
     if source is not None:
         sys.path.insert(0, str(source))
     import widemargin
@@ -51,7 +52,7 @@ def _serve(source: Path | None, n_jobs: int | None, pipe: Any) -> None:
     for request in iter(pipe.recv, None):
         if request not in STEPS:
             name, data = request
-            model = WORKLOADS[name].build(widemargin, n_jobs=n_jobs)
+            model = WORKLOADS[name].build(widemargin, **parameters)
             some = slice(None, None, len(data.y) // WARM_UP_ROWS + 1)
             pipe.send(timed(lambda: model.fit(data.X[some], data.y[some]))[0])  # noqa: B023
             continue
@@ -89,12 +90,14 @@ def main() -> None:
     other = parser.add_mutually_exclusive_group(required=True)
     other.add_argument("--against", type=Path, metavar="SRC", help="holds the other package")
     other.add_argument("--threads", action="store_true", help="the other side has one thread")
+    other.add_argument("--probability", action="store_true", help="the other side fits those too")
     parser.add_argument("--n-jobs", type=int, help="threads; by default all")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each workload's fits")
     parser.add_argument("--json", type=Path, metavar="OUT", help="write the times here")
     options = parser.parse_args()
-    other_jobs = 1 if options.threads else options.n_jobs
-    sides = [Side(None, options.n_jobs), Side(options.against, other_jobs)]
+    theirs = {"n_jobs": 1 if options.threads else options.n_jobs}
+    theirs |= {"probability": True} if options.probability else {}
+    sides = [Side(None, {"n_jobs": options.n_jobs}), Side(options.against, theirs)]
 
     print(f"| {'Workload':16} |" + "".join(f" {step}, s | other, s | faster |" for step in STEPS))
     print("| --- |" + " ---: |" * 3 * len(STEPS))
