@@ -9,6 +9,7 @@ import widemargin as wm
 from tests.reference import violation
 from tests.solver.problems import draw, each_grouping
 from widemargin.compiled.state import COEF, NEG_GRAD
+from widemargin.kernels import RBF, Linear, Log, Power
 from widemargin.solver import Route, heuristics, working_set
 from widemargin.solver.driver import Descent
 from widemargin.solver.start import feasible
@@ -46,3 +47,16 @@ def test_under_a_narrow_kernel_neighbourhoods_take_fewer_steps(estimator):
     assert Route.NEIGHBOURHOODS in local._routes - scattered._routes
     assert violation(local, X, y) <= local.tol
     assert local.n_iter_ < scattered.n_iter_
+
+
+@pytest.mark.parametrize("kernel", [Power(), Log(), RBF(5) + Linear()], ids=repr)
+def test_neighbourhoods_do_no_harm_where_kernel_values_are_negative(kernel):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 4))
+    y = np.sin(X.prod(axis=1)) + 0.3 * random.normal(size=len(X))
+    with heuristics.override(**SMALL_SETS, newton_after=math.inf):
+        local = wm.SVR(kernel=kernel).fit(X, y)
+        with heuristics.override(neighbourhoods_from=math.inf):
+            scattered = wm.SVR(kernel=kernel).fit(X, y)
+    assert Route.NEIGHBOURHOODS in local._routes
+    assert local.n_iter_ < 2 * scattered.n_iter_

@@ -63,13 +63,16 @@ def _worst(
 
 
 def _neighbours(active: ActiveSet, kkt: KKT, size: int) -> np.ndarray:
-    """Return the unsettled variables that the kernel couples most to the very worst violators."""
+    """Return the unsettled variables whose kernel values with the very worst violators are highest.
+
+    The sign counts: under a kernel such as −‖x − z‖, the values of most size are the farthest rows.
+    """
     unsettled = (active.clearances(kkt.biases) <= 0).nonzero()[0]
     worst = _worst(active, kkt, unsettled[:0], 2 * active.problem.n_groups)
     rows, centres = active.rows[unsettled], active.rows[worst]
     nearness = active.engine.matvec(rows, centres, np.ones(len(worst)), active.budget.float64)
     near = nearness.nonzero()[0]  # partitioning is slow among many equal values
-    return unsettled[near[_largest(np.abs(nearness[near]), size)]]
+    return unsettled[near[_largest(nearness[near], size)]]
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
