@@ -3,8 +3,8 @@
     python -m benchmarks.ablate                       # the generated workloads
     python -m benchmarks.ablate --data FOLDER a9a letter --only shrinking momentum
 
-A route that gains under a tenth on every workload should be deleted. A fit that does not take a
-route is not repeated without it. Fits run on one thread, and are timed by its CPU clock.
+A route should gain a tenth on some workload. A fit that does not take a route is not repeated
+without it. Fits run on one thread, and are timed by its CPU clock.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from widemargin.solver import Route, heuristics
 
 NEVER = 10**9
 # Short fits are repeated for this many seconds, and the best time counts.
-REPEAT_SECONDS = 0.5
+REPEAT_SECONDS = 2.0
 
 
 def _engine(**changes: Any) -> dict[str, Any]:
@@ -55,27 +55,37 @@ SWITCHES: dict[str, tuple[Route | None, dict[str, Any]]] = {
 
 
 def timed_fit(workload: Workload, data: Split, **thresholds: Any) -> tuple[float, Any]:
-    """Return the best seconds of a fit under these thresholds, and the model."""
-    model, times = workload.build(widemargin, n_jobs=1), [0.0]
+    """Return the seconds of a fit under these thresholds, and the model."""
+    model = workload.build(widemargin, n_jobs=1)
     with heuristics.override(**thresholds):
-        while sum(times) < REPEAT_SECONDS:
-            start = time.thread_time()
-            model.fit(data.X, data.y)
-            times.append(time.thread_time() - start)
-    return min(times[1:]), model
+        start = time.thread_time()
+        model.fit(data.X, data.y)
+        return time.thread_time() - start, model
+
+
+def slowdown(workload: Workload, data: Split, thresholds: dict[str, Any]) -> float:
+    """Return the best time of a fit under these thresholds, over the best time without them.
+
+    The two take turns, so that a machine whose speed drifts slows both alike.
+    """
+    changed: list[float] = []
+    usual: list[float] = []
+    while sum(changed) + sum(usual) < REPEAT_SECONDS:
+        changed.append(timed_fit(workload, data, **thresholds)[0])
+        usual.append(timed_fit(workload, data)[0])
+    return min(changed) / min(usual)
 
 
 def ablate(name: str, folder: Path | None, switches: list[str]) -> dict[str, float]:
     """Return how many times longer one workload takes without each switch that matters to it."""
     workload = WORKLOADS[name]
     data = workload.load(folder)
-    workload.build(widemargin).fit(data.X, data.y)  # this loads the code and touches the buffers
-    seconds, model = timed_fit(workload, data)
+    routes = timed_fit(workload, data)[1]._routes  # This loads the code and touches the buffers.
     ratios = {}
     for switch in switches:
         route, thresholds = SWITCHES[switch]
-        if route is None or route in model._routes:
-            ratios[switch] = timed_fit(workload, data, **thresholds)[0] / seconds
+        if route is None or route in routes:
+            ratios[switch] = slowdown(workload, data, thresholds)
     return ratios
 
 
