@@ -69,13 +69,14 @@ def smo(
     length = 0.0  # of the last step, until the gradient reflects it
     interval = momentum_due = momentum_interval
     while n_optimal_groups < n_groups and steps < max_steps:
-        i, up_max, low_min = _update_and_select_i(block, table, group, i, j, length)
+        found, up_max, low_min = _update_and_select_i(block, table, group, i, j, length)
         length = 0.0
         if not up_max - low_min > target:
             n_optimal_groups += 1
             group = n_groups - 1 - group
             continue
         n_optimal_groups = 0
+        i = found  # Where I_up is empty, `found` is no variable, and may lie past the last.
         # A momentum step leaves violations behind, so none is taken just before the end.
         if momentum_due <= steps <= max_steps - interval:
             interval = max(momentum_step(block, state, workspace, interval), momentum_interval)
