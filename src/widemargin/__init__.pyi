@@ -17,13 +17,13 @@ from .estimators import NuSVR as NuSVR
 from .estimators import OneClassSVM as OneClassSVM
 from .io import load as load
 from .io import save as save
+from .model_selection import SVCCV as SVCCV
+from .model_selection import SVRCV as SVRCV
 from .recipe import AutoOneClassSVM as AutoOneClassSVM
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR
 from .recipe import train as train
 from .report.page import write_report as write_report
 from .tables import TableTransformer as TableTransformer
-from .tuning import SVCCV as SVCCV
-from .tuning import SVRCV as SVRCV
 
 __version__: str

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.tuning.log_loss import Contests
+from widemargin.model_selection.log_loss import Contests
 
 # A model with no signal still gets a slope, over its values' spread, so that they keep their order.
 LEAST_SLOPE = 1e-3

@@ -10,13 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin.estimators import SVC, SVR, KernelWarning, LandmarkSVC, LandmarkSVR
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.messages import muted, option
+from widemargin.model_selection.scales import sampled_fold
+from widemargin.model_selection.warps import adapted
 from widemargin.recipe.placement import Place
 from widemargin.recipe.plan import TOLERANCE, OutOfFold, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.runtime import Watch, clock
 from widemargin.tables import Matrix
-from widemargin.tuning.scales import sampled_fold
-from widemargin.tuning.warps import adapted
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
 # cores do about this much of that in a second. It is not timed, so that a seed fixes the choice.

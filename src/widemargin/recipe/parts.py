@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.estimators import pairs
+from widemargin.model_selection.log_loss import margins_of
 from widemargin.recipe.density import log_sums
 from widemargin.recipe.intervals import ErrorModel
 from widemargin.recipe.rule import DecisionRule, put_first
@@ -14,7 +15,6 @@ from widemargin.recipe.scores import Predictions, Scores, Truth, count_alarms, m
 from widemargin.recipe.summary import Summary
 from widemargin.records import Record
 from widemargin.tables import AnySchema, Encoder, Matrix, Profile, Target
-from widemargin.tuning.log_loss import margins_of
 
 # Shapley values compare a row with this many training rows, which the model keeps.
 BACKGROUND_ROWS = 30

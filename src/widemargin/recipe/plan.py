@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.model_selection.scales import SCALE_ROWS, Round
 from widemargin.tables.scaling import Method
-from widemargin.tuning.scales import SCALE_ROWS, Round
 
 # These are LIBSVM's defaults. They would swamp an unscaled target that varies little, so they are
 # multiplied by a plan's `spread`.

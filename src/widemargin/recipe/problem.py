@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin.model_selection.splitters import duplicate_groups
 from widemargin.recipe.options import Options
 from widemargin.recipe.splits import Splitter
 from widemargin.tables import AnySchema, Column, Encoder, Rows, Target
 from widemargin.tables.identifiers import are_times
 from widemargin.tables.scaling import Method, outlying
-from widemargin.tuning.duplicates import duplicate_groups
 
 # A quantity with this correlation to a time has a trend, which the model is left to follow.
 TREND = 0.5

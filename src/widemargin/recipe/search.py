@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.kernels import RBF
 from widemargin.kernels.views import View
+from widemargin.model_selection.scales import scale_rows
 from widemargin.recipe.plan import EPSILON, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
@@ -14,7 +15,6 @@ from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headl
 from widemargin.runtime import Watch
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
-from widemargin.tuning.scales import scale_rows
 
 # Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from widemargin.model_selection.splitters import grouped_folds
 from widemargin.solver.sampling import Subsampler, class_strata
-from widemargin.tuning.duplicates import grouped_folds
 
 Split = tuple[np.ndarray, np.ndarray]
 

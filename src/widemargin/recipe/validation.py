@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.messages import muted
+from widemargin.model_selection import SVCCV, SVRCV
+from widemargin.model_selection.log_loss import CalibratedAccuracy, LogLoss
 from widemargin.recipe.plan import TOLERANCE, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
 from widemargin.recipe.scores import METRICS
 from widemargin.tables import Matrix
-from widemargin.tuning import SVCCV, SVRCV
-from widemargin.tuning.log_loss import CalibratedAccuracy, LogLoss
 
 # Stands for C = inf in a search, where some candidates have no hard margin.
 HARD_C = 2.0**15

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from scipy.optimize import minimize
 
 import widemargin as wm
-from widemargin.tuning import gradient
-from widemargin.tuning.log_loss import CalibratedAccuracy, Contests, LogLoss
+from widemargin.model_selection import gradient
+from widemargin.model_selection.log_loss import CalibratedAccuracy, Contests, LogLoss
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4)) * (RANDOM.random((120, 4)) < 0.7)

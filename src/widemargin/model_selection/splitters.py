@@ -1,4 +1,4 @@
-"""Keep equal rows on one side of a split.
+"""Cross-validation splits, and keeping duplicate rows on one side of them.
 
 A join that fanned out, or an oversampled class, repeats rows. If a row is validated while its
 duplicate is trained on, a model that memorises scores perfectly, and a search chooses it.
@@ -6,20 +6,80 @@ duplicate is trained on, a model that memorises scores perfectly, and a search c
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from widemargin.engines import LocalData
 from widemargin.kernels import Linear
+from widemargin.rules import InvalidParameterError
+
+# The indices of the training rows and of the validation rows.
+Split = tuple[np.ndarray, np.ndarray]
 
 # With more distinct rows than this, a fold can spare some even if they repeat only by chance.
 FEW_DISTINCT_ROWS = 100
 # A few rows repeat by chance if they cover this share of the combinations of their columns' values.
 # Two continuous columns cover less from 34 rows on, and three crossed one-hot categories more.
 CHANCE_COVERAGE = 0.03
+
+
+def make_splits(
+    cv: Any, y: np.ndarray, groups: Any, classifier: bool, weighted: np.ndarray
+) -> list[Split]:
+    """Return the splits that a search's `cv` describes, as row indices.
+
+    `weighted` marks the rows of positive weight. The other rows are in no split, and a split that
+    is left with an empty side is dropped.
+    """
+    if groups is not None and isinstance(cv, Integral):
+        cv = (StratifiedGroupKFold if classifier else GroupKFold)(cv)
+    elif isinstance(cv, tuple | list | np.ndarray) and len(cv):
+        if np.isscalar(first := next(iter(cv))):
+            raise InvalidParameterError(
+                "The 'cv' parameter must list (train, validation) pairs. For a fold number "
+                "for each row, use sklearn.model_selection.PredefinedSplit."
+            )
+        is_one_pair = np.isscalar(next(iter(first), 0))
+        cv = [cv] if is_one_pair else cv
+    splitter = check_cv(cv, y, classifier=classifier)
+    rows = np.arange(len(y))
+    splits = [
+        (rows[train, ...], rows[test, ...])
+        for train, test in splitter.split(rows[:, None], y, groups)
+    ]
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError("cv must give at least one split, with rows on both of its sides.")
+    splits = [(train[weighted[train]], test[weighted[test]]) for train, test in splits]
+    if not (splits := [(train, test) for train, test in splits if len(train) and len(test)]):
+        raise ValueError("No split of cv has a positive sample_weight on both of its sides.")
+    return splits
+
+
+def folds_without_duplicates(
+    features: Any,
+    rows: np.ndarray,
+    n_rows: int,
+    groups: Any,
+    classes: np.ndarray | None,
+    n_folds: int,
+) -> list[Split]:
+    """Return folds that keep equal rows together, or none if the usual folds will do.
+
+    Only the given `rows` are compared, and `features` holds just those. `groups` and `classes`,
+    which may be None, have an entry for each of the `n_rows`.
+    """
+    numbers = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    joined = duplicate_groups(features, numbers[rows])
+    if joined is None or len(np.unique(joined)) == len(np.unique(numbers[rows])):
+        return []
+    renumbered = np.arange(numbers.max() + 1)
+    renumbered[numbers[rows]] = len(renumbered) + joined
+    return grouped_folds(renumbered[numbers], classes, n_folds)
 
 
 def duplicate_groups(X: Any, groups: np.ndarray | None = None) -> np.ndarray | None:

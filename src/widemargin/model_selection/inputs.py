@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
@@ -21,11 +20,11 @@ from widemargin.estimators.validation import (
     check_targets,
     check_weights,
 )
+from widemargin.model_selection.pattern_search import MOST_ROWS
+from widemargin.model_selection.splitters import Split, folds_without_duplicates, make_splits
+from widemargin.model_selection.study import Study
 from widemargin.rules import InvalidParameterError
 from widemargin.solver.sampling import LEAST_PER_CLASS, Subsampler, class_strata
-from widemargin.tuning.duplicates import duplicate_groups, grouped_folds
-from widemargin.tuning.pattern_search import MOST_ROWS
-from widemargin.tuning.study import Split, Study
 
 # A subsample keeps as many rows of each side of a split as of a rare class. With more splits than
 # this it keeps fewer, or the extra rows would outnumber the subsample.
@@ -57,7 +56,7 @@ class Inputs:
         cv = 5 if search.cv is None else search.cv
         if automatic and isinstance(cv, Integral) and int(cv) > 1:
             cv = self._folds_without_duplicates(search, X, data, groups, int(cv)) or cv
-        self.splits = self._split(cv, groups)
+        self.splits = make_splits(cv, self.labels, groups, self.classes is not None, self.weighed)
 
         common = self.targets, self.classes, weights
         if data is None:
@@ -102,43 +101,9 @@ class Inputs:
             features = data.X if whole else data.take(rows)
         if is_function(search.kernel) and getattr(features, "dtype", object) != np.float64:
             return []  # A kernel function may take any objects, which cannot be compared.
-
-        if groups is None:
-            numbers = np.arange(self.n_rows)
-        else:
-            check_consistent_length(self.labels, groups)
-            numbers = np.unique(groups, return_inverse=True)[1]
-        joined = duplicate_groups(features, numbers[rows])
-        if joined is None or len(np.unique(joined)) == len(np.unique(numbers[rows])):
-            return []
-        renumbered = np.arange(numbers.max() + 1)
-        renumbered[numbers[rows]] = len(renumbered) + joined
         classes = None if self.classes is None else self.targets
-        return grouped_folds(renumbered[numbers], classes, n_folds)
-
-    def _split(self, cv: Any, groups: Any) -> list[Split]:
-        if groups is not None and isinstance(cv, Integral):
-            cv = (GroupKFold if self.classes is None else StratifiedGroupKFold)(cv)
-        elif isinstance(cv, tuple | list | np.ndarray) and len(cv):
-            if np.isscalar(first := next(iter(cv))):
-                raise InvalidParameterError(
-                    "The 'cv' parameter must list (train, validation) pairs. For a fold number "
-                    "for each row, use sklearn.model_selection.PredefinedSplit."
-                )
-            is_one_pair = np.isscalar(next(iter(first), 0))
-            cv = [cv] if is_one_pair else cv
-        splitter = check_cv(cv, self.labels, classifier=self.classes is not None)
-        rows = np.arange(self.n_rows)
-        splits = [
-            (rows[train, ...], rows[test, ...])
-            for train, test in splitter.split(rows[:, None], self.labels, groups)
-        ]
-        if not splits or not all(len(train) and len(test) for train, test in splits):
-            raise ValueError("cv must give at least one split, with rows on both of its sides.")
-        splits = [(train[self.weighed[train]], test[self.weighed[test]]) for train, test in splits]
-        if not (splits := [(train, test) for train, test in splits if len(train) and len(test)]):
-            raise ValueError("No split of cv has a positive sample_weight on both of its sides.")
-        return splits
+        check_consistent_length(self.labels, groups)
+        return folds_without_duplicates(features, rows, self.n_rows, groups, classes, n_folds)
 
     def _preprocessed(self, search: Any, X: Any, train: np.ndarray, test: np.ndarray) -> LocalData:
         """Transform one split as a Pipeline would. Rows outside it become copies of those in it.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.tuning.grid import TIE, Candidate, Grid
+from widemargin.model_selection.grid import TIE, Candidate, Grid
 
 
 def tabulate(grid: Grid, candidates: Sequence[Candidate]) -> dict[str, Any]:

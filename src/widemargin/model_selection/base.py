@@ -23,19 +23,19 @@ from widemargin.estimators.parameters import (
     resolve_kernel,
 )
 from widemargin.messages import warn
+from widemargin.model_selection import pattern_search
+from widemargin.model_selection.grid import Candidate, Grid
+from widemargin.model_selection.inputs import Inputs
+from widemargin.model_selection.refit import refit
+from widemargin.model_selection.results import tabulate
+from widemargin.model_selection.scales import Fold
+from widemargin.model_selection.scoring import HostAnswers, Scoring
+from widemargin.model_selection.selection import Selection
+from widemargin.model_selection.space import Space
+from widemargin.model_selection.units import has_gamma
+from widemargin.model_selection.warps import adapted
 from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Watch, thread_budget, undone_on_failure
-from widemargin.tuning import pattern_search
-from widemargin.tuning.grid import Candidate, Grid
-from widemargin.tuning.inputs import Inputs
-from widemargin.tuning.refit import refit
-from widemargin.tuning.results import tabulate
-from widemargin.tuning.scales import Fold
-from widemargin.tuning.scoring import HostAnswers, Scoring
-from widemargin.tuning.selection import Selection
-from widemargin.tuning.space import Space
-from widemargin.tuning.units import has_gamma
-from widemargin.tuning.warps import adapted
 
 # The search gets this share of `max_time`, and the refit the rest.
 SEARCH_SHARE = 0.8

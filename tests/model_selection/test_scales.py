@@ -11,9 +11,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import Laplacian
+from widemargin.model_selection import scales, trials
+from widemargin.model_selection.scales import sampled_fold
 from widemargin.runtime import Watch, watch
-from widemargin.tuning import scales, trials
-from widemargin.tuning.scales import sampled_fold
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1200, 12))

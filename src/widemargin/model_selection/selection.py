@@ -16,10 +16,10 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.kernels import RBF, Laplacian
-from widemargin.tuning.pattern_search import Axis
-from widemargin.tuning.scales import Fold, Round
-from widemargin.tuning.space import Space
-from widemargin.tuning.trials import Model, Trials, leader
+from widemargin.model_selection.pattern_search import Axis
+from widemargin.model_selection.scales import Fold, Round
+from widemargin.model_selection.space import Space
+from widemargin.model_selection.trials import Model, Trials, leader
 
 # Each fold and each saved model holds a scale for every feature, even of a sparse matrix.
 MOST_FEATURES = 1_000_000

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.estimators.parameters import is_function
+from widemargin.model_selection.scoring import Scoring
+from widemargin.model_selection.study import Scores, Study
 from widemargin.runtime import Broadcast, distributed_map
 from widemargin.solver import Settings
-from widemargin.tuning.scoring import Scoring
-from widemargin.tuning.study import Scores, Study
 
 # Scores that differ by less than this share are equal but for the order of a sum.
 TIE = 1e-12

@@ -22,10 +22,10 @@ from widemargin.expansion import Expansion
 from widemargin.kernels import Warped
 from widemargin.kernels.columns import canonical, divide
 from widemargin.messages import muted
+from widemargin.model_selection.gradient import rms_gradient
+from widemargin.model_selection.study import Study
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler, class_strata
-from widemargin.tuning.gradient import rms_gradient
-from widemargin.tuning.study import Study
 
 # The gradient is averaged over this many rows, which leaves a few percent of noise in a scale.
 GRADIENT_ROWS = 500

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators import SVC, SVR
-from widemargin.tuning.base import BaseSearch, refits
+from widemargin.model_selection.base import BaseSearch, refits
 
 
 class SVCCV(ClassifierMixin, BaseSearch):

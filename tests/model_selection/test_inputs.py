@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import RBF, Linear, Polynomial
-from widemargin.tuning import pattern_search
+from widemargin.model_selection import pattern_search
 
 X, LABELS = make_moons(400, noise=0.2, random_state=0)
 VALUES = np.sin(2 * X[:, 0]) + X[:, 1]

@@ -27,9 +27,10 @@ from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.training_set import TrainingSet
 from widemargin.estimators.validation import class_weights
+from widemargin.model_selection.fold_models import ClassifierModels, RegressorModels
+from widemargin.model_selection.scoring import Answers, Scoring
+from widemargin.model_selection.splitters import Split
 from widemargin.solver import Settings
-from widemargin.tuning.fold_models import ClassifierModels, RegressorModels
-from widemargin.tuning.scoring import Answers, Scoring
 
 # So few rows give the candidates nearly equal scores. They are solved to machine precision, so that
 # the choice does not rest on `tol`.
@@ -38,8 +39,6 @@ POLISHED_SEARCH_ROWS = 50
 ROWS_PER_CLASS = 100
 # One fold at one C keeps up to this many bytes for each variable.
 BYTES_PER_VARIABLE = 40
-
-Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass

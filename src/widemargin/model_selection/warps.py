@@ -24,10 +24,10 @@ from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Warped
 from widemargin.kernels.columns import choose, divide
 from widemargin.kernels.warped import warp
+from widemargin.model_selection.gradient import closest_pairs
+from widemargin.model_selection.scales import Fold
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler
-from widemargin.tuning.gradient import closest_pairs
-from widemargin.tuning.scales import Fold
 
 # This many bins find a threshold, and leave dozens of rows to each. Twice as many gain nothing.
 BINS = 16

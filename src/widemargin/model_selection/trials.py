@@ -11,13 +11,13 @@ import numpy as np
 
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.kernels import Warped
+from widemargin.model_selection.grid import Candidate, Grid
+from widemargin.model_selection.pattern_search import MOST_ROWS, Axis, QuickSearch
+from widemargin.model_selection.scales import Round, in_memory, scale_rows, scaled, training_fold
+from widemargin.model_selection.space import Space
+from widemargin.model_selection.study import Study
+from widemargin.model_selection.warps import next_warp, unwarped
 from widemargin.runtime import parallel_map
-from widemargin.tuning.grid import Candidate, Grid
-from widemargin.tuning.pattern_search import MOST_ROWS, Axis, QuickSearch
-from widemargin.tuning.scales import Round, in_memory, scale_rows, scaled, training_fold
-from widemargin.tuning.space import Space
-from widemargin.tuning.study import Study
-from widemargin.tuning.warps import next_warp, unwarped
 
 # A model is ahead of another from this many standard errors of their difference.
 NOISE = 0.5

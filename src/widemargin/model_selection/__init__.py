@@ -1,5 +1,5 @@
 """Cross-validated search over C, gamma and epsilon, with the scores of the exact models."""
 
-from widemargin.tuning.searches import SVCCV, SVRCV
+from widemargin.model_selection.searches import SVCCV, SVRCV
 
 __all__ = ["SVCCV", "SVRCV"]

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 import widemargin as wm
 from widemargin.kernels import RBF, Laplacian, Warped
-from widemargin.tuning.scales import Fold
-from widemargin.tuning.warps import adapted
+from widemargin.model_selection.scales import Fold
+from widemargin.model_selection.warps import adapted
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-1, 1, size=(2000, 3))

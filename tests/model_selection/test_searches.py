@@ -10,8 +10,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
+from widemargin.model_selection import pattern_search
 from widemargin.runtime import Watch
-from widemargin.tuning import pattern_search
 
 WIDE = {"Cs": 2.0 ** np.arange(-5, 14, 2), "gammas": 2.0 ** np.arange(-9, 8, 2)}
 

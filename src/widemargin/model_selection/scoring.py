@@ -21,8 +21,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from widemargin.engines import on_host
 from widemargin.estimators import pairs
 from widemargin.estimators.validation import class_weights
+from widemargin.model_selection.log_loss import Contests, LogLoss
 from widemargin.rules import InvalidParameterError
-from widemargin.tuning.log_loss import Contests, LogLoss
 
 # A metric takes the truth, the predictions and the weights.
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]

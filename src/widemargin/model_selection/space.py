@@ -18,14 +18,14 @@ from widemargin.estimators.parameters import (
     resolve_kernel,
 )
 from widemargin.kernels import Kernel
+from widemargin.model_selection.grid import Candidate, Grid
+from widemargin.model_selection.inputs import Inputs
+from widemargin.model_selection.pattern_search import C_POWERS, EPSILON_POWERS, Axis, gamma_axis
+from widemargin.model_selection.study import Study
+from widemargin.model_selection.units import Units, has_gamma, with_gamma
 from widemargin.rules import POSITIVE, InvalidParameterError, Rule
 from widemargin.runtime import Watch
 from widemargin.solver import Settings
-from widemargin.tuning.grid import Candidate, Grid
-from widemargin.tuning.inputs import Inputs
-from widemargin.tuning.pattern_search import C_POWERS, EPSILON_POWERS, Axis, gamma_axis
-from widemargin.tuning.study import Study
-from widemargin.tuning.units import Units, has_gamma, with_gamma
 
 # A larger grid is a mistake, and would take hours.
 MOST_CANDIDATES = 100_000

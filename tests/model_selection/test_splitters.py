@@ -9,8 +9,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import OneHotEncoder
 
 import widemargin as wm
-from widemargin.tuning import pattern_search
-from widemargin.tuning.duplicates import duplicate_groups, grouped_folds
+from widemargin.model_selection import pattern_search
+from widemargin.model_selection.splitters import duplicate_groups, grouped_folds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(2150, 4))

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from widemargin.estimators.pairs import pair_positions
 from widemargin.expansion import Expansion
-from widemargin.tuning.log_loss import margins_of
+from widemargin.model_selection.log_loss import margins_of
 
 # The gradients of a batch of rows are dense, so a batch has about this many entries: 16 MB.
 BATCH_VALUES = 1 << 21

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from widemargin.tuning.grid import TIE, Candidate, Grid
+from widemargin.model_selection.grid import TIE, Candidate, Grid
 
 # Up to this many rows, the whole search is quick enough on all of them.
 FIRST_ROWS = 5000
