@@ -23,8 +23,7 @@ from joblib import cpu_count
 
 import widemargin as wm
 from benchmarks.measure import timed
-from widemargin.engines.array_api.device import Device
-from widemargin.engines.array_api.opening import open_device
+from widemargin.engines.array_api.device import Device, open_device
 
 TESTS = Path(__file__).parents[1] / "tests" / "engines" / "array_api"
 N_CAUSES = 8  # hidden variables behind the features

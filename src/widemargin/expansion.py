@@ -15,17 +15,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.arrays import count_rows, take_rows
 from widemargin.engines import (
     ArrayData,
     Coefficients,
     DeviceRows,
     Engine,
+    LinearWeights,
     LocalData,
-    Weights,
     costs,
-    count_rows,
     padded,
-    take_rows,
 )
 from widemargin.kernels import Linear, Polynomial
 
@@ -156,9 +155,9 @@ class Expansion:
         return engine.submatrix(np.arange(n_rows), engine.all_rows)
 
     @cached_property
-    def weights(self) -> Weights:
+    def weights(self) -> LinearWeights:
         """For a linear kernel, the function as one weight for each feature."""
-        return Weights(self.centres, self.coefficients)
+        return LinearWeights(self.centres, self.coefficients)
 
     @cached_property
     def _prefers_weights(self) -> bool:

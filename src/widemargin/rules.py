@@ -7,7 +7,7 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
-LARGEST_DEGREE = 10_000  # the power is taken by repeated multiplication
+MAX_DEGREE = 10_000  # the power is taken by repeated multiplication
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in words
 
@@ -29,8 +29,8 @@ POSITIVE: Rule = lambda v: is_real(v) and 0 < v < math.inf, "a finite number abo
 NOT_NEGATIVE: Rule = lambda v: is_real(v) and 0 <= v < math.inf, "a finite number, 0 or more"
 FRACTION: Rule = lambda v: is_real(v) and 0 < v <= 1, "a number above 0 and at most 1"
 DEGREE: Rule = (
-    lambda v: is_whole(v) and 0 <= v <= LARGEST_DEGREE,
-    f"an integer from 0 to {LARGEST_DEGREE}",
+    lambda v: is_whole(v) and 0 <= v <= MAX_DEGREE,
+    f"an integer from 0 to {MAX_DEGREE}",
 )
 
 

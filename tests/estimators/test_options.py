@@ -28,7 +28,7 @@ from tests.estimators.family import (
     tight,
     values,
 )
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 
 
 @each_estimator
@@ -61,7 +61,7 @@ def test_max_time_keeps_a_model_that_a_warm_start_finishes(kind, n_looks, monkey
     X, y = problem(kind, 3000)
     looks = iter(range(n_looks))
     with monkeypatch.context() as patch:
-        patch.setattr(Watch, "expired", lambda _: next(looks, None) is None)
+        patch.setattr(Deadline, "expired", lambda _: next(looks, None) is None)
         with pytest.warns(ConvergenceWarning, match="max_time=60.*warm_start=True"):
             model = tight(kind, max_time=60, warm_start=True, probability=True).fit(X, y)
     assert model.fit_status_ == 1

@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 import widemargin as wm
 from tests.estimators.family import SAME, each_classifier, make, problem, tight
 from widemargin.estimators import pairs
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 from widemargin.solver import batch, heuristics
 
 
@@ -122,7 +122,7 @@ def test_folds_that_run_out_of_time_leave_useful_probabilities(kind, n_rows, mon
 
     def solve_and_run_out(*arguments, **options):
         solution = solve(*arguments, **options)
-        monkeypatch.setattr(Watch, "expired", lambda _: True)
+        monkeypatch.setattr(Deadline, "expired", lambda _: True)
         return solution
 
     monkeypatch.setattr(batch, "solve", solve_and_run_out)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import widemargin as wm
 from tests.estimators.family import FAMILY, make, problem, values
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 
 
 def fit_and_predict(kind):
@@ -74,7 +74,7 @@ def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monke
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
-        patch.setattr(Watch, "expired", press_at_the_fifth_look)
+        patch.setattr(Deadline, "expired", press_at_the_fifth_look)
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
     assert len(looks) < 50  # the whole fit looks at the clock hundreds of times

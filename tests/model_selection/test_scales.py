@@ -13,7 +13,7 @@ import widemargin as wm
 from widemargin.kernels import Laplacian
 from widemargin.model_selection import scales, trials
 from widemargin.model_selection.scales import sampled_fold
-from widemargin.runtime import Watch, watch
+from widemargin.runtime import Deadline, progress
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1200, 12))
@@ -133,7 +133,7 @@ def test_large_data_learns_its_scales_on_a_subsample(monkeypatch):
 
 
 def test_a_short_time_limit_compares_models_on_fewer_rows(monkeypatch):
-    monkeypatch.setattr(watch, "clock", lambda: 0.0)
+    monkeypatch.setattr(progress, "clock", lambda: 0.0)
     search = searcher(2, max_time=0.5).fit(X, targets(2))
     assert search.n_samples_searched_[0] < 600
     assert search.n_samples_searched_[-1] == len(X)
@@ -155,11 +155,11 @@ def test_threads_change_nothing():
 def test_running_out_of_time_still_gives_a_model(monkeypatch, looks):
     count = iter(range(10**9))
 
-    def expired(watch):
-        """Only the search's own watch runs out, which has four fifths of the time."""
-        return 4e5 < watch.left() < 5e5 and next(count) >= looks
+    def expired(deadline):
+        """Only the search's own deadline runs out, which has four fifths of the time."""
+        return 4e5 < deadline.remaining() < 5e5 and next(count) >= looks
 
-    monkeypatch.setattr(Watch, "expired", expired)
+    monkeypatch.setattr(Deadline, "expired", expired)
     search = searcher(2, kernel="auto", max_time=6e5, n_jobs=1)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         search.fit(X[TRAIN], targets(2)[TRAIN])

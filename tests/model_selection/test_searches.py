@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from widemargin.model_selection import pattern_search
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 
 WIDE = {"Cs": 2.0 ** np.arange(-5, 14, 2), "gammas": 2.0 ** np.arange(-9, 8, 2)}
 
@@ -82,7 +82,7 @@ def test_threads_change_nothing(n_rows):
 
 def test_max_time_keeps_the_candidates_that_were_finished(monkeypatch):
     looks = iter(range(10**9))
-    monkeypatch.setattr(Watch, "expired", lambda self: self.deadline < np.inf and next(looks) > 25)
+    monkeypatch.setattr(Deadline, "expired", lambda self: self.end < np.inf and next(looks) > 25)
     X, y = make_moons(200, noise=0.3, random_state=0)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         search = wm.SVCCV(**WIDE, max_time=60, refit=False, n_jobs=1).fit(X, y)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widemargin as wm
-from widemargin.engines.array_api import opening
+from widemargin.engines.array_api import device as opening
 from widemargin.engines.array_api.device import Device
 from widemargin.recipe import fitting, training
 

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from widemargin.engines import Engine, LocalData
 from widemargin.kernels import RBF
-from widemargin.solver import Problem, Settings
+from widemargin.solver import DualProblem, Settings
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
 from widemargin.solver.heuristics import Heuristics
@@ -20,7 +20,7 @@ each_grouping = pytest.mark.parametrize("n_groups", [1, 2])
 class Case(NamedTuple):
     engine: Engine
     K: np.ndarray  # among the variables
-    problem: Problem
+    problem: DualProblem
 
     def at_zero(self, **options):
         return ActiveSet.at_zero(
@@ -65,5 +65,7 @@ def draw(n, n_groups=1, C=2.5, gamma=0.3, width=5, noise=1.0, sparse=False):
     bounds = signs * random.uniform(0, 2 * C, n) * (random.random(n) < 0.9)
     linear = -signs * (1 + 0.1 * random.normal(size=n))
     fill = 0.3 if n_groups == 2 else 0.0
-    problem = Problem(rows, linear, np.minimum(bounds, 0), np.maximum(bounds, 0), n_groups, fill)
+    problem = DualProblem(
+        rows, linear, np.minimum(bounds, 0), np.maximum(bounds, 0), n_groups, fill
+    )
     return Case(LocalData(X).engine(RBF(gamma=gamma)), rbf_kernel(X[rows], gamma=gamma), problem)

@@ -38,7 +38,7 @@ def test_what_the_deadline_cuts_off_stays_in_the_error_bound(action, monkeypatch
     variables = case.at_zero()
     move(variables, 0)
     monkeypatch.setattr(cost_model, "LONGEST_CALL", 1)
-    monkeypatch.setattr(variables.budget.settings.watch, "expired", iter([False, True]).__next__)
+    monkeypatch.setattr(variables.budget.settings.deadline, "expired", iter([False, True]).__next__)
     if action == "update":
         move(variables, 1)
         assert variables.state[ERROR].min() > 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.solver.problems import draw, each_grouping, settings
-from widemargin.solver import Batch, Route, Settings, Status, solve, solve_batch
+from widemargin.solver import ProblemBatch, Route, Settings, Status, solve, solve_batch
 
 PHASES = {
     "compiled": {"batch_patience": 1e9},
@@ -17,7 +17,7 @@ PHASES = {
 
 def folds_and_Cs(case, Cs):
     weights = np.arange(case.engine.n_rows) % 3 != np.arange(3)[:, None]
-    return Batch.of(case.problem, weights.astype(float), np.array(Cs))
+    return ProblemBatch.of(case.problem, weights.astype(float), np.array(Cs))
 
 
 @each_grouping
@@ -48,8 +48,8 @@ def test_a_C_that_takes_too_long_is_given_up_with_all_higher_ones():
 @each_grouping
 def test_with_no_time_the_first_fold_is_still_feasible(n_groups):
     case, late = draw(200, n_groups), Settings()
-    late.watch.deadline = -math.inf
-    batch = Batch.of(case.problem, np.ones((2, case.engine.n_rows)), np.ones(1))
+    late.deadline.end = -math.inf
+    batch = ProblemBatch.of(case.problem, np.ones((2, case.engine.n_rows)), np.ones(1))
     solution = solve_batch(case.engine, batch, late)
     assert (solution.status == Status.MAX_TIME).all()
     assert case.violation(solution.coefficients[0, 0]) <= solution.violation[0, 0, 0] < math.inf

@@ -8,7 +8,7 @@ from tests.reference import violation
 from tests.solver.problems import draw, each_grouping, settings
 from widemargin.kernels import RBF, Laplacian
 from widemargin.runtime import thread_budget
-from widemargin.solver import Batch, Route, heuristics, solve, solve_batch
+from widemargin.solver import ProblemBatch, Route, heuristics, solve, solve_batch
 from widemargin.solver.kernel_cache import KernelCache
 
 SMALL = {"working_set_size": 128, "whole_set_up_to": 128, "kernel_cache_from": 0}
@@ -60,7 +60,7 @@ def test_folds_and_Cs_share_a_cache_and_threads_change_no_bit(monkeypatch):
     case, added, add = draw(800, gamma=0.01, width=100), [], KernelCache.add
     monkeypatch.setattr(KernelCache, "add", lambda cache, new: added.extend(new) or add(cache, new))
     weights = np.arange(case.engine.n_rows) % 3 != np.arange(3)[:, None]
-    batch = Batch.of(case.problem, weights.astype(float), np.array([1.0, 4.0]))
+    batch = ProblemBatch.of(case.problem, weights.astype(float), np.array([1.0, 4.0]))
     found = []
     for n_jobs in 1, 3:
         added.clear()

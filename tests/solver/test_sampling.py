@@ -2,7 +2,21 @@ import numpy as np
 import pytest
 
 from widemargin.estimators import formulations
-from widemargin.solver.sampling import LEAST_PER_CLASS, ProblemSubsampler, Subsampler, class_strata
+from widemargin.solver.sampling import (
+    MIN_PER_CLASS,
+    ProblemSubsampler,
+    Subsampler,
+    class_strata,
+    subsample_sizes,
+)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "expected"),
+    [(10, [10]), (200, [200]), (201, [100, 201]), (3000, [100, 400, 3000])],
+)
+def test_subsamples_grow_until_they_would_be_half_of_the_rows(n_rows, expected):
+    assert subsample_sizes(100, n_rows) == expected
 
 
 def test_subsamples_are_nested_and_skip_rows_of_no_weight():
@@ -29,7 +43,7 @@ def test_rare_classes_are_kept():
     taken = Subsampler(np.ones(len(labels))).take(200, class_strata(labels))
     counts = np.unique(labels[taken], return_counts=True)[1]
     assert 190 < counts[0] <= 200
-    assert counts[1:].tolist() == [LEAST_PER_CLASS, 1]
+    assert counts[1:].tolist() == [MIN_PER_CLASS, 1]
 
 
 @pytest.mark.parametrize("balanced", [False, True])

@@ -17,7 +17,7 @@ def compile_loops(
 ) -> None:
     """Compile whatever machine code is missing, so that no fit waits for it."""
     from widemargin.compiled.jit import ahead, levels
-    from widemargin.runtime import Watch
+    from widemargin.runtime import ProgressBar
 
     targets = [level.target for level in levels.LEVELS] if all_cpus else levels.USABLE[:1]
     cpus = ", ".join(target.cpu for target in targets)
@@ -26,7 +26,7 @@ def compile_loops(
         print(f"Compiling {n_missing} loops for {cpus}, on all cores.", flush=True)
 
     finished = count(1)
-    with Watch(label="Compiling" if n_missing and sys.stderr.isatty() else None) as watch:
-        paths = ahead.compile_all(targets, lambda: watch.show(next(finished) / n_missing))
+    with ProgressBar("Compiling" if n_missing and sys.stderr.isatty() else None) as progress:
+        paths = ahead.compile_all(targets, lambda: progress.update(next(finished) / n_missing))
     folders = " and ".join(sorted({str(path.parent) for path in paths}))
     print(f"The machine code for {cpus} is ready in {folders}")

@@ -10,14 +10,12 @@ from widemargin.engines.base import Engine
 from widemargin.engines.cpu.precomputed import PRECOMPUTED, stored_bytes, stored_if_cheaper
 from widemargin.engines.data import Data, LocalData
 from widemargin.engines.heuristics import EngineHeuristics
-from widemargin.engines.linear_model import Weights
+from widemargin.engines.linear_model import LinearWeights
 from widemargin.engines.location import (
-    count_rows,
     is_dask,
     is_on_device,
     on_host,
-    take_rows,
-    together,
+    persist_together,
 )
 from widemargin.engines.padding import padded, staggered
 
@@ -29,17 +27,15 @@ __all__ = [
     "DeviceRows",
     "Engine",
     "EngineHeuristics",
+    "LinearWeights",
     "LocalData",
-    "Weights",
     "array_data",
-    "count_rows",
     "is_dask",
     "is_on_device",
     "on_host",
     "padded",
+    "persist_together",
     "staggered",
     "stored_bytes",
     "stored_if_cheaper",
-    "take_rows",
-    "together",
 ]

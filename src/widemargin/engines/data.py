@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.arrays import count_rows, take_rows
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.composite import CompositeEngine
 from widemargin.engines.cpu.fused import FusedEngine, LinearEngine
@@ -15,9 +16,8 @@ from widemargin.engines.cpu.precomputed import PRECOMPUTED, FunctionEngine, Matr
 from widemargin.engines.cpu.pruned import PrunedEngine
 from widemargin.engines.cpu.summed import SumEngine
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
-from widemargin.engines.location import count_rows, take_rows
 from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 
 # The variance is taken over this many values at a time, which stay in cache, and never on a copy.
 VARIANCE_VALUES = 1 << 16

@@ -21,7 +21,7 @@ TILED_OUTPUTS = 20
 SMALL_TABLE = 1 << 21
 
 
-class Weights:
+class LinearWeights:
     """w = centres' @ coefficients, kept for the columns that the centres use.
 
     Where the coefficients sum to zero, w does not depend on the origin. It is then taken among

@@ -12,17 +12,6 @@ from widemargin.engines.array_api.device import Device
 from widemargin.runtime.cluster import current_client
 
 
-def take_rows(X: Any, rows: np.ndarray) -> Any:
-    """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
-
-
-def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
 def is_dask(values: Any) -> bool:
     return type(values).__module__.startswith("dask") and hasattr(values, "__dask_graph__")
 
@@ -36,7 +25,7 @@ def is_on_device(values: Any) -> bool:
     )
 
 
-def together(X: Any, *vectors: Any) -> tuple[Any, ...]:
+def persist_together(X: Any, *vectors: Any) -> tuple[Any, ...]:
     """Start computing X and its labels or weights as one graph, if they are Dask collections.
 
     Computed apart, the results of a merge or a shuffle may list the rows in different orders.

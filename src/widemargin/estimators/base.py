@@ -20,21 +20,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from widemargin.engines import Data, together
+from widemargin.engines import Data, persist_together
 from widemargin.estimators import diagnosis, large_columns
-from widemargin.estimators.fit import Fit
+from widemargin.estimators.fit import FitContext
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.time_limit import SubsampleFallback
-from widemargin.estimators.training_set import TrainingSet, overwrite_unweighted
 from widemargin.estimators.validation import check_features, check_weights
+from widemargin.estimators.weighted_rows import WeightedRows, overwrite_unweighted
 from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.kernels import Linear
-from widemargin.runtime import Watch, thread_budget, undone_on_failure
+from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure
 from widemargin.solver import (
-    Batch,
-    Problem,
+    BatchSolution,
+    DualProblem,
+    ProblemBatch,
     Settings,
     Solution,
     Solver,
@@ -79,36 +80,41 @@ class BaseSVM(KernelMachine, ABC):
         self
         """
         check_parameters(self)
-        X, y, sample_weight = together(X, y, sample_weight)
+        X, y, sample_weight = persist_together(X, y, sample_weight)
         with (
             undone_on_failure(self),
             thread_budget(self.n_jobs),
-            Watch(self.max_time, "Fitting" if self.verbose else None) as watch,
+            ProgressBar("Fitting" if self.verbose else None) as progress,
         ):
-            fit = self._prepare(check_features(self, X, reset=True), y, sample_weight, watch)
+            settings = Settings(
+                tol=float(self.tol),
+                cache_bytes=self.cache_size * 2**20,
+                max_steps=math.inf if self.max_iter < 0 else self.max_iter,
+                deadline=Deadline(self.max_time),
+                progress=progress,
+            )
+            fit = self._prepare(check_features(self, X, reset=True), y, sample_weight, settings)
             fallback = self._fallback(fit)
             outputs = self._fit_rows(fit)
             self._report(fit, outputs, fallback)
         return self
 
-    def _prepare(self, data: Data, y: Any, sample_weight: Any, watch: Watch) -> Fit:
+    def _prepare(self, data: Data, y: Any, sample_weight: Any, settings: Settings) -> FitContext:
         """Check the targets and the kernel, and set up the engine that computes its values."""
         sample_weight = check_weights(sample_weight, data.n_rows)
         targets, weights = self._targets(y, data.n_rows, sample_weight)
         data = overwrite_unweighted(data, sample_weight, self.kernel)
         self.gamma_ = resolve_gamma(self, data, sample_weight)
         kernel = resolve_kernel(self, self.gamma_)
-        max_steps = math.inf if self.max_iter < 0 else self.max_iter
-        settings = Settings(float(self.tol), self.cache_size * 2**20, max_steps, watch=watch)
         engine = data.engine(kernel, self._sums_to_zero, settings.heuristics.engine)
         diagnosis.refuse_overflow(engine, kernel)
-        training = TrainingSet(engine, targets, weights)
+        training = WeightedRows(engine, targets, weights)
         diagnosis.warn_if_asymmetric(engine, kernel, training.rows)
         warm = self.warm_start and hasattr(self, "expansion_")
         previous = (self.support_, self.expansion_.coefficients) if warm else None
-        return Fit(data, kernel, engine, training, settings, previous)
+        return FitContext(data, kernel, engine, training, settings, previous)
 
-    def _fallback(self, fit: Fit) -> SubsampleFallback | None:
+    def _fallback(self, fit: FitContext) -> SubsampleFallback | None:
         """Under `max_time`, fit subsamples first.
 
         With `warm_start` there is no fallback, since the next fit goes on from this one's model.
@@ -116,34 +122,35 @@ class BaseSVM(KernelMachine, ABC):
         if self.max_time is None or self.warm_start:
             return None
 
-        def fit_part(model: BaseSVM, part: TrainingSet, watch: Watch) -> Outputs:
-            return model._fit_rows(fit.with_training(part, watch))
+        def fit_part(model: BaseSVM, part: WeightedRows, deadline: Deadline) -> Outputs:
+            return model._fit_rows(fit.with_training(part, deadline))
 
         fallback = SubsampleFallback(self, fit.training, fit_part)
-        fallback.prepare(fit.settings.watch)
+        fallback.prepare(fit.settings.deadline)
         return fallback
 
-    def _fit_rows(self, fit: Fit) -> Outputs:
+    def _fit_rows(self, fit: FitContext) -> Outputs:
         """Solve, and set the fitted attributes. A linear kernel may rescale huge columns."""
         if isinstance(fit.kernel, Linear) and self._sums_to_zero:
             return large_columns.fit_linear(self, fit)
         return self._solve_and_store(fit)
 
-    def _solve_and_store(self, fit: Fit) -> Outputs:
+    def _solve_and_store(self, fit: FitContext) -> Outputs:
         outputs = self._solve(fit)
         restore_zero_sums(outputs, fit.engine, fit.training.weights)
         self._store(fit, outputs)
         return outputs
 
-    def _report(self, fit: Fit, outputs: Outputs, fallback: SubsampleFallback | None) -> None:
+    def _report(
+        self, fit: FitContext, outputs: Outputs, fallback: SubsampleFallback | None
+    ) -> None:
         """Warn if the fit did not finish, or if its model is useless."""
-        watch = fit.settings.watch
         if self.verbose:
             routes = ", ".join(sorted(outputs.routes))
-            watch.show(1, f"violation {self.kkt_violation_:.2g} ({routes})")
+            fit.settings.progress.update(1, f"violation {self.kkt_violation_:.2g} ({routes})")
         if self.fit_status_ == 0:
             diagnosis.warn_if_useless(self, outputs, fit.data, fit.engine, fit.training)
-        elif fallback and watch.expired() and fallback.replace_if_better(fit.data):
+        elif fallback and fit.settings.deadline.expired() and fallback.replace_if_better(fit.data):
             diagnosis.warn_subsampled(self, len(fallback.rows))
         else:
             diagnosis.warn_unfinished(self, outputs, fit.data)
@@ -155,15 +162,15 @@ class BaseSVM(KernelMachine, ABC):
         """Check y, and return numeric targets and the rows' final weights."""
 
     @abstractmethod
-    def _solve(self, fit: Fit) -> Outputs:
+    def _solve(self, fit: FitContext) -> Outputs:
         """Solve one problem for each output of the fitted function."""
 
-    def _solve_single(self, fit: Fit, problem: Problem) -> Solution:
+    def _solve_single(self, fit: FitContext, problem: DualProblem) -> BatchSolution:
         """Solve the problem of an estimator that has one output."""
-        batch = Batch.of(problem, fit.training.weights[None], self._Cs())
+        batch = ProblemBatch.of(problem, fit.training.weights[None], self._Cs())
         return solve_batch(fit.engine, batch, fit.settings, self._custom_solver(fit, 0))
 
-    def _custom_solver(self, fit: Fit, output: int) -> Solver | None:
+    def _custom_solver(self, fit: FitContext, output: int) -> Solver | None:
         """Return what solves one output and its folds in place of the batch's usual two phases.
 
         That is None, except for a warm start, an infinite C, and the estimators on landmarks.
@@ -172,7 +179,7 @@ class BaseSVM(KernelMachine, ABC):
         if fit.previous is None and not hard_margin:
             return None
 
-        def solver(problem: Problem, settings: Settings, warm: Solution | None) -> Solution:
+        def solver(problem: DualProblem, settings: Settings, warm: Solution | None) -> Solution:
             guess = fit.guess(output, problem) if warm is None else None
             if not hard_margin:
                 return solve(fit.engine, problem, settings, guess, warm)
@@ -197,7 +204,7 @@ class BaseSVM(KernelMachine, ABC):
         """Say why an output has no hard margin."""
         return "no function of this kernel passes within epsilon of every target"
 
-    def _decision_scale(self, training: TrainingSet) -> float:
+    def _decision_scale(self, training: WeightedRows) -> float:
         """Return how much the decision values should vary: 1 for a margin, say."""
         return 1.0
 
@@ -207,7 +214,7 @@ class BaseSVM(KernelMachine, ABC):
         """Return the support vectors in scikit-learn's order, and `n_support_`."""
         return support, np.array([len(support)])
 
-    def _store(self, fit: Fit, outputs: Outputs) -> None:
+    def _store(self, fit: FitContext, outputs: Outputs) -> None:
         """Set the fitted attributes."""
         outputs = fit.training.share_among_duplicates(outputs)
         is_support = np.zeros(fit.data.n_rows, bool)

@@ -11,10 +11,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from widemargin.compiled.platt import fit_sigmoids
-from widemargin.estimators.pair_batches import first_sign
-from widemargin.estimators.pairs import class_members
-from widemargin.estimators.training_set import TrainingSet
-from widemargin.solver import CUT_SHORT, Solution
+from widemargin.estimators.pairs import class_members, first_class_sign
+from widemargin.estimators.weighted_rows import WeightedRows
+from widemargin.solver import CUT_SHORT, BatchSolution
 
 N_FOLDS = 5  # as in LIBSVM
 
@@ -31,7 +30,9 @@ class Folds:
         The training weights of the model itself, and then of each fold.
     """
 
-    def __init__(self, training: TrainingSet, class_weights: np.ndarray, random_state: Any) -> None:
+    def __init__(
+        self, training: WeightedRows, class_weights: np.ndarray, random_state: Any
+    ) -> None:
         self.codes = codes = training.targets
         self.n_classes = len(class_weights)
         dealt = check_random_state(random_state).permutation(training.unmerged_weights.nonzero()[0])
@@ -45,14 +46,14 @@ class Folds:
         self.held_out = shares / np.where(class_weights > 0, class_weights, 1)[codes]
         self.has_class = np.array([np.bincount(codes, w, self.n_classes) > 0 for w in kept])
 
-    def statuses(self, solution: Solution) -> np.ndarray:
+    def statuses(self, solution: BatchSolution) -> np.ndarray:
         """Return each pair's status: its model's, unless a limit cut one of its folds short."""
         statuses = solution.status[0, 0].copy()
         for status in CUT_SHORT:
             statuses[(solution.status[1:, 0] == status).any(axis=0)] = status
         return statuses
 
-    def sigmoids(self, solution: Solution) -> np.ndarray:
+    def sigmoids(self, solution: BatchSolution) -> np.ndarray:
         """Return Platt's A and B, of shape (pairs, 2).
 
         A fold says nothing if a limit cut it short, if it lacks a class, or if it found no margin.
@@ -65,7 +66,7 @@ class Folds:
         for status in CUT_SHORT:
             usable &= solution.status[1:, 0] != status
 
-        decisions = solution.decision_values()[:, 0] * first_sign(self.n_classes)
+        decisions = solution.decision_values()[:, 0] * first_class_sign(self.n_classes)
         lengths = starts[1:] - starts[:-1]
         if not usable.all():
             decisions[1:] = np.where(usable.repeat(lengths, axis=1), decisions[1:], decisions[0])

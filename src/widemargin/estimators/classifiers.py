@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,14 +11,14 @@ import numpy as np
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.calibration import Folds
-from widemargin.estimators.fit import Fit
+from widemargin.estimators.fit import FitContext
+from widemargin.estimators.formulations import PairBatches
+from widemargin.estimators.machine import PairwiseClassifier
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.pair_batches import PairBatches
 from widemargin.estimators.pairs import class_members, class_pairs
 from widemargin.estimators.validation import check_labels, class_weights
-from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.runtime import distributed_map
-from widemargin.solver import Problem, problems_at_once, solve_batch
+from widemargin.solver import DualProblem, problems_at_once, solve_batch
 
 # On fewer rows, the driver spends so much of its time in Python that threads would slow it down.
 _THREADS_FROM = 500
@@ -33,7 +32,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
     _one_class_note = ""
 
     @abstractmethod
-    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> DualProblem:
         """Return the formulation, for rows whose decision values should have these signs."""
 
     def _targets(
@@ -52,7 +51,7 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
             )
         return codes, weights
 
-    def _solve(self, fit: Fit) -> Outputs:
+    def _solve(self, fit: FitContext) -> Outputs:
         """Solve the pairs of classes, batch by batch, and fit each one's sigmoid if asked to."""
         members = class_members(fit.training.rows, fit.training.targets, len(self.classes_))
         n_first, n_second = np.array([len(rows) for rows in members])[class_pairs(len(members))]
@@ -79,18 +78,18 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         return Outputs.joined(parts, pair_indices)
 
     def _solve_batches(
-        self, fit: Fit, batches: PairBatches, folds: Folds | None
+        self, fit: FitContext, batches: PairBatches, folds: Folds | None
     ) -> list[tuple[Outputs, np.ndarray | None]]:
         """Return the outputs and sigmoids of each task, which may run on any thread or worker."""
         n_pairs = len(batches.pair_indices)
-        settings, watch = fit.settings, fit.settings.watch
+        settings, progress = fit.settings, fit.settings.progress
         largest_pair = sum(sorted(map(len, batches.members))[-2:])
         at_once = self._pairs_at_once(fit, largest_pair) if largest_pair >= _THREADS_FROM else 1
         is_custom = self._custom_solver(fit, 0) is not None
         # A single pair gives the threads to its folds. Several take them, and the progress bar.
         folds_at_once = at_once if n_pairs == 1 and not is_custom else 1
         if n_pairs > 1:
-            settings = replace(settings, watch=watch.silent())
+            settings = settings.silent()
             if not is_custom:
                 at_once = batches.plan_tasks(fit.engine, settings)
 
@@ -112,17 +111,17 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         finished = count(1)
 
         def show(*_: object) -> None:
-            watch.show(next(finished) / len(batches.tasks), f"{n_pairs} pairs")
+            progress.update(next(finished) / len(batches.tasks), f"{n_pairs} pairs")
 
         return distributed_map(
             run, batches.tasks, at_once, portable=not fit.engine.remote, progress=show
         )
 
-    def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
+    def _pairs_at_once(self, fit: FitContext, n_rows: int) -> int:
         """Return how many problems of so many rows fit the cache side by side."""
         return problems_at_once(fit.engine, n_rows, fit.settings)
 
-    def _check_outputs(self, fit: Fit, outputs: Outputs, pairs: np.ndarray) -> None:
+    def _check_outputs(self, fit: FitContext, outputs: Outputs, pairs: np.ndarray) -> None:
         """Raise if one of these pairs has no model."""
 
     def _why_no_hard_margin(self, output: int) -> str:
@@ -246,5 +245,5 @@ class SVC(_BaseSVC):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> DualProblem:
         return formulations.c_svc(rows, signs)

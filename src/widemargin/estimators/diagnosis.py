@@ -16,7 +16,7 @@ from widemargin.engines import Data, Engine
 from widemargin.estimators.large_columns import typical_spread
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import resolve_kernel
-from widemargin.estimators.training_set import TrainingSet
+from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.kernels import RBF, Kernel, Polynomial, Sigmoid
 from widemargin.messages import warn
 from widemargin.solver import Status
@@ -146,7 +146,7 @@ def warn_subsampled(estimator: Any, n_rows: int) -> None:
 
 
 def warn_if_useless(
-    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: TrainingSet
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: WeightedRows
 ) -> None:
     """Warn if a finished model is unlikely to predict well, and name the cause."""
     if is_regressor(estimator):
@@ -160,7 +160,7 @@ def warn_if_useless(
 
 
 def _kernel_fault(
-    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: TrainingSet
+    estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: WeightedRows
 ) -> tuple[str, str] | None:
     """Return what is wrong with the kernel, and which way gamma should go.
 
@@ -198,14 +198,14 @@ def _kernel_fault(
     return None
 
 
-def _scale_is_inflated(estimator: Any, data: Data, training: TrainingSet) -> bool:
+def _scale_is_inflated(estimator: Any, data: Data, training: WeightedRows) -> bool:
     if estimator.gamma != "scale" or not isinstance(estimator.kernel_, RBF | Polynomial):
         return False
     variance = 1 / (estimator.gamma_ * estimator.n_features_in_) if estimator.gamma_ else 0
     return variance > INFLATED * typical_spread(data.take(_probes(training.rows))) ** 2
 
 
-def _collapsed(estimator: Any, data: Data, training: TrainingSet) -> bool:
+def _collapsed(estimator: Any, data: Data, training: WeightedRows) -> bool:
     """Tell whether the kernel leaves the model hardly better than a constant on its own rows."""
     targets, weights = training.targets[training.rows], training.weights[training.rows]
     if getattr(estimator, "C", 1) * weights.sum() < LEAST_TOTAL_C:
@@ -219,7 +219,7 @@ def _collapsed(estimator: Any, data: Data, training: TrainingSet) -> bool:
     return training_error(estimator, data, training) > COLLAPSED * constant_error
 
 
-def training_error(model: Any, data: Data, training: TrainingSet) -> float:
+def training_error(model: Any, data: Data, training: WeightedRows) -> float:
     """Estimate the share of wrong labels, or the root mean square error, on the training rows.
 
     For a one-class model, it is how far the share of rejected rows is from `nu`.

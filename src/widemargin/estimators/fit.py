@@ -10,32 +10,32 @@ import scipy.sparse as sp
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.training_set import TrainingSet
+from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel
-from widemargin.runtime import Watch
-from widemargin.solver import Problem, Settings
+from widemargin.runtime import Deadline
+from widemargin.solver import DualProblem, Settings
 
 
 @dataclass
-class Fit:
+class FitContext:
     """The checked input of one fit, and how to solve it. A small one's settings ask for polish."""
 
     data: Data
     kernel: Any
     engine: Engine
-    training: TrainingSet
+    training: WeightedRows
     settings: Settings
     previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
 
     def __post_init__(self) -> None:
         self.settings.polish = len(self.training.rows) <= self.settings.heuristics.polished_rows
 
-    def with_training(self, training: TrainingSet, watch: Watch) -> Fit:
-        """Return the same fit on other rows of the data, and under another clock."""
-        return replace(self, training=training, settings=replace(self.settings, watch=watch))
+    def with_training(self, training: WeightedRows, deadline: Deadline) -> FitContext:
+        """Return the same fit on other rows of the data, and with another deadline."""
+        return replace(self, training=training, settings=self.settings.silent(deadline=deadline))
 
-    def guess(self, output: int, problem: Problem) -> np.ndarray | None:
+    def guess(self, output: int, problem: DualProblem) -> np.ndarray | None:
         """Return the previous coefficients of one output, for the variables of `problem`."""
         if self.previous is None or output >= self.previous[1].shape[1]:
             return None

@@ -10,11 +10,11 @@ from sklearn.utils import check_random_state
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import _BaseSVC
-from widemargin.estimators.fit import Fit
+from widemargin.estimators.fit import FitContext
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
-from widemargin.solver import Problem, Settings, Solver
+from widemargin.solver import DualProblem, Settings, Solver
 from widemargin.solver.landmarks.solver import LandmarkSolver
 from widemargin.solver.landmarks.stages import Task
 
@@ -28,7 +28,7 @@ class _LandmarkSVM(BaseSVM):
     random_state: Any
     _is_dual = False
 
-    def _solve(self, fit: Fit) -> Outputs:
+    def _solve(self, fit: FitContext) -> Outputs:
         check_parameter(self, "C", self.C, POSITIVE)
         # One seed serves all class pairs, since they are fitted in no fixed order.
         self._seed = int(check_random_state(self.random_state).randint(2**31))
@@ -37,8 +37,8 @@ class _LandmarkSVM(BaseSVM):
         finally:
             del self._seed
 
-    def _custom_solver(self, fit: Fit, output: int) -> Solver:
-        def make_task(problem: Problem, settings: Settings) -> Task:
+    def _custom_solver(self, fit: FitContext, output: int) -> Solver:
+        def make_task(problem: DualProblem, settings: Settings) -> Task:
             random = np.random.default_rng([self._seed, output])
             guess = fit.guess(output, problem)
             n_landmarks = int(self.n_landmarks)
@@ -48,7 +48,7 @@ class _LandmarkSVM(BaseSVM):
 
         return LandmarkSolver(make_task)
 
-    def _typical_value(self, fit: Fit) -> float:
+    def _typical_value(self, fit: FitContext) -> float:
         """Return the usual size of the function's values, whatever a few wild targets are."""
         return 1.0
 
@@ -133,10 +133,10 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> DualProblem:
         return formulations.c_svc(rows, signs)
 
-    def _pairs_at_once(self, fit: Fit, n_rows: int) -> int:
+    def _pairs_at_once(self, fit: FitContext, n_rows: int) -> int:
         each = 8 * N_MATRICES * min(int(self.n_landmarks), n_rows) ** 2
         fitting = max(int(fit.settings.cache_bytes / each), 1)
         return min(super()._pairs_at_once(fit, n_rows), fitting)
@@ -193,9 +193,9 @@ class LandmarkSVR(_LandmarkSVM, _BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> DualProblem:
         return formulations.epsilon_svr(rows, y, float(self.epsilon))
 
-    def _typical_value(self, fit: Fit) -> float:
+    def _typical_value(self, fit: FitContext) -> float:
         y = fit.training.centred_targets()[0]
         return float(np.median(np.abs(y[y != 0]))) if y.any() else 1.0

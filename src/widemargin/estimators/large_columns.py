@@ -27,7 +27,7 @@ from widemargin.solver.sampling import Subsampler
 
 if TYPE_CHECKING:
     from widemargin.estimators.base import BaseSVM
-    from widemargin.estimators.fit import Fit
+    from widemargin.estimators.fit import FitContext
 
 # A rescaled column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it
 # gets BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.
@@ -84,7 +84,7 @@ class Rescaling:
         return np.ascontiguousarray(product)
 
 
-def fit_linear(model: BaseSVM, fit: Fit) -> Outputs:
+def fit_linear(model: BaseSVM, fit: FitContext) -> Outputs:
     """Fit `model`, on rescaled columns if it needs them. Σ|b| is first bounded, then measured."""
     unit = model._decision_scale(fit.training)
     total = getattr(model, "C", np.inf) * fit.training.weights.sum()
@@ -110,7 +110,7 @@ def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -
     return engine
 
 
-def evened(X: Any) -> Any:
+def shrink_large_columns(X: Any) -> Any:
     """Return a few rows, with each spread cut to `KEPT_RATIO` times the typical one."""
     columns, spreads = _column_spreads(X)
     if len(columns) == 0 or X.shape[1] > MOST_COLUMNS:
@@ -195,7 +195,9 @@ def _dense(X: Any) -> np.ndarray:
     return np.array(X.toarray() if sp.issparse(X) else X, np.float64)
 
 
-def _restore_columns(model: BaseSVM, fit: Fit, rescaling: Rescaling, caps: np.ndarray) -> None:
+def _restore_columns(
+    model: BaseSVM, fit: FitContext, rescaling: Rescaling, caps: np.ndarray
+) -> None:
     """Turn a model of the rescaled rows z = x T into one of the rows x, with the centres z T'."""
     rescaled = model.expansion_
     rows = fit.data.take(model.support_).astype(np.float64)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.arrays import pad_columns
 from widemargin.estimators import pairs
 from widemargin.expansion import Expansion
 
@@ -93,14 +94,14 @@ class LibsvmExpansion(Expansion):
     def winners(self, X: Any) -> np.ndarray:
         """Return each row's class, by a vote among the labels in the file's order."""
         order = self.label_order
-        return order[pairs.winners(*self._matched(X, order), len(order))]
+        return order[pairs.predict_classes(*self._matched(X, order), len(order))]
 
     def _matched(self, X: Any, order: np.ndarray | None) -> tuple[Expansion, Any]:
         """Return a plain expansion and X, the narrower of them padded with zeros."""
         centres, width = self.centres, X.shape[1]
         if centres.ndim == 2:
             width = max(width, centres.shape[1])
-            X, centres = widened(X, width), widened(centres, width)
+            X, centres = pad_columns(X, width), pad_columns(centres, width)
         elif width <= centres.max(initial=-1):
             raise ValueError(
                 f"X has {width} columns, but the precomputed kernel needs {centres.max() + 1} "
@@ -127,11 +128,3 @@ def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of the classes taken in `order`, return its usual position and orientation."""
     first, second = (order[side] for side in pairs.class_pairs(len(order)))
     return pairs.pair_positions(first, second, len(order)), np.sign(second - first) * 1.0
-
-
-def widened(matrix: Any, width: int) -> Any:
-    """Return a matrix with columns of zeros added, up to `width`."""
-    if matrix.shape[1] == width:
-        return matrix
-    matrix = sp.csr_array(matrix, dtype=np.float64)  # The padding then takes no memory.
-    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

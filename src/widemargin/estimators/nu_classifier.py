@@ -8,10 +8,10 @@ import numpy as np
 
 from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.classifiers import _BaseSVC
-from widemargin.estimators.fit import Fit
+from widemargin.estimators.fit import FitContext
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pairs import class_pairs
-from widemargin.solver import CUT_SHORT, Problem
+from widemargin.solver import CUT_SHORT, DualProblem
 
 
 class NuSVC(_BaseSVC):
@@ -84,10 +84,10 @@ class NuSVC(_BaseSVC):
             )
         return codes, weights
 
-    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, signs: np.ndarray) -> DualProblem:
         return formulations.nu_svc(rows, signs, float(self.nu))
 
-    def _check_outputs(self, fit: Fit, outputs: Outputs, pairs: np.ndarray) -> None:
+    def _check_outputs(self, fit: FitContext, outputs: Outputs, pairs: np.ndarray) -> None:
         """Refuse a pair whose violation is still as large as its margin when float64 gives out."""
         for k in np.flatnonzero(~(outputs.violations < 1)):
             if outputs.statuses[k] not in CUT_SHORT:

@@ -9,9 +9,9 @@ from sklearn.base import OutlierMixin
 
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
-from widemargin.estimators.fit import Fit
+from widemargin.estimators.fit import FitContext
 from widemargin.estimators.outputs import Outputs
-from widemargin.estimators.training_set import TrainingSet
+from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.solver import Status
 
 # Rounding a row to float32 moves its kernel sum by about 2⁻²⁴ of itself, times the row's distance
@@ -92,7 +92,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         return np.zeros(n_rows), weights
 
-    def _solve(self, fit: Fit) -> Outputs:
+    def _solve(self, fit: FitContext) -> Outputs:
         problem = formulations.one_class(
             fit.training.rows, float(self.nu), fit.training.weights.sum()
         )
@@ -108,5 +108,5 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             outputs.violations[0] += leeway / problem.unit
         return outputs
 
-    def _decision_scale(self, training: TrainingSet) -> float:
+    def _decision_scale(self, training: WeightedRows) -> float:
         return min(self.nu * training.weights.sum(), 1.0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.solver import Route, Solution, Status
+from widemargin.solver import BatchSolution, Route, Status
 
 
 class Outputs(NamedTuple):
@@ -29,7 +29,7 @@ class Outputs(NamedTuple):
     routes: frozenset[Route]
 
     @classmethod
-    def of(cls, solution: Solution, C: float, twins: bool = False) -> Outputs:
+    def of(cls, solution: BatchSolution, C: float, twins: bool = False) -> Outputs:
         """Read the model itself from a batch's solution, where it is the first fold at the first C.
 
         The coefficients of `twins` add up, and a ν-SVC is divided by its margin.

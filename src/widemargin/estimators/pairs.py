@@ -1,7 +1,7 @@
 """One-versus-one: from the decision values of class pairs to labels, scores and probabilities.
 
-Pairs come in the order (0, 1), (0, 2), …, (1, 2), …, and arrays here are (pairs, rows). A positive
-value speaks for the pair's first class, except with two classes, where scikit-learn flips the sign.
+Pairs come in the order (0, 1), (0, 2), …, (1, 2), …, and arrays here have the shape (pairs, rows).
+`first_class_sign` says which class of a pair a positive value favours.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
+from widemargin.arrays import take_rows
 from widemargin.compiled.votes import tally
-from widemargin.engines import take_rows
 from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
 
@@ -35,6 +35,19 @@ def pair_positions(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.nda
     return low * (2 * n_classes - low - 1) // 2 + high - low - 1
 
 
+def first_class_sign(n_classes: int) -> float:
+    """Return the sign of a decision value that favours the first class of its pair.
+
+    It is positive, as in LIBSVM, except for a model of two classes, where scikit-learn flips it.
+    """
+    return -1.0 if n_classes == 2 else 1.0
+
+
+def pair_signs(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return the sign of a decision value that favours class `one` over class `other`."""
+    return np.where(one < other, 1.0, -1.0) * first_class_sign(n_classes)
+
+
 def class_members(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
     """Return those of `rows` that are in each class. `codes` has an item for each data row."""
     codes = codes[rows].astype(np.min_scalar_type(n_classes))  # short integers sort in linear time
@@ -50,15 +63,15 @@ def _count_votes(decisions: np.ndarray, errors: np.ndarray | None, n_classes: in
     return counts
 
 
-def elect(decisions: np.ndarray, n_classes: int) -> np.ndarray:
+def vote(decisions: np.ndarray, n_classes: int) -> np.ndarray:
     """Return the class with the most votes, and the first of them in a tie."""
     if n_classes == 2:
         return (decisions[0] >= 0).astype(np.intp)
     return _count_votes(decisions, None, n_classes)[0].argmax(axis=0)
 
 
-def winners(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
-    """Elect in float32, and again in float64 for the rows whose winner rounding could change."""
+def predict_classes(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
+    """Vote in float32, and again in float64 for the rows whose winner rounding could change."""
     if n_classes == 2:
         return expansion.not_negative(X).astype(np.intp)
     decisions, errors = expansion.evaluate(X, allow_float32=True)
@@ -68,7 +81,7 @@ def winners(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
         return chosen
     unsure = doubts.any(axis=0) & ((wins + doubts >= wins.max(axis=0)).sum(axis=0) > 1)
     if unsure.any():
-        chosen[unsure] = elect(expansion.evaluate(take_rows(X, unsure.nonzero()[0]))[0], n_classes)
+        chosen[unsure] = vote(expansion.evaluate(take_rows(X, unsure.nonzero()[0]))[0], n_classes)
     return chosen
 
 
@@ -99,7 +112,7 @@ def probabilities(
     """
     first, second = class_pairs(len(present))
     used = present[first] & present[second]
-    decisions = -decisions if len(present) == 2 else decisions[used]
+    decisions = first_class_sign(len(present)) * decisions[used]
     r = np.clip(
         expit(-(slopes[used] * decisions.T + offsets[used])),
         LEAST_PROBABILITY,

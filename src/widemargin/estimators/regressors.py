@@ -6,41 +6,23 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
-from widemargin.engines import on_host, together
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
-from widemargin.estimators.fit import Fit
-from widemargin.estimators.machine import KernelMachine
+from widemargin.estimators.fit import FitContext
+from widemargin.estimators.machine import KernelRegressor
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
-from widemargin.estimators.training_set import TrainingSet
 from widemargin.estimators.validation import check_targets
-from widemargin.solver import Problem
-
-
-class KernelRegressor(RegressorMixin, KernelMachine):
-    """A kernel machine whose one output is the prediction."""
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the fitted function in float64, of shape (n_samples,)."""
-        return self._apply(X, self._values)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R² on X and y, wherever they live."""
-        from sklearn.metrics import r2_score
-
-        X, y, sample_weight = together(X, y, sample_weight)
-        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
-        return r2_score(y, predicted, sample_weight=weights)
+from widemargin.estimators.weighted_rows import WeightedRows
+from widemargin.solver import DualProblem
 
 
 class _BaseSVR(KernelRegressor, BaseSVM):
     C: float
 
     @abstractmethod
-    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> DualProblem:
         """Return the formulation, for rows with these targets."""
 
     def _targets(
@@ -48,18 +30,18 @@ class _BaseSVR(KernelRegressor, BaseSVM):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         return check_targets(self, y, n_rows), weights
 
-    def _solve(self, fit: Fit) -> Outputs:
+    def _solve(self, fit: FitContext) -> Outputs:
         y, offset = fit.training.centred_targets()
         solution = self._solve_single(fit, self._problem(fit.training.rows, y))
         outputs = Outputs.of(solution, self._cap(), twins=True)
         outputs.intercepts[0] += offset
         return outputs
 
-    def _store(self, fit: Fit, outputs: Outputs) -> None:
+    def _store(self, fit: FitContext, outputs: Outputs) -> None:
         super()._store(fit, outputs)
         self.support_targets_ = fit.training.targets[self.support_]
 
-    def _decision_scale(self, training: TrainingSet) -> float:
+    def _decision_scale(self, training: WeightedRows) -> float:
         return float(np.ptp(training.targets[training.rows]))
 
 
@@ -108,7 +90,7 @@ class SVR(_BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> DualProblem:
         return formulations.epsilon_svr(rows, y, float(self.epsilon))
 
 
@@ -157,6 +139,6 @@ class NuSVR(_BaseSVR):
         self.warm_start = warm_start
         self.max_time = max_time
 
-    def _problem(self, rows: np.ndarray, y: np.ndarray) -> Problem:
+    def _problem(self, rows: np.ndarray, y: np.ndarray) -> DualProblem:
         check_parameter(self, "C", self.C, POSITIVE)  # the sums are proportional to it
         return formulations.nu_svr(rows, y, float(self.nu))

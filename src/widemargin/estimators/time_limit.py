@@ -18,9 +18,9 @@ from sklearn.base import is_classifier
 
 from widemargin.engines import Data
 from widemargin.estimators.diagnosis import training_error
-from widemargin.estimators.training_set import TrainingSet
-from widemargin.runtime import Watch
-from widemargin.solver.sampling import LEAST_PER_CLASS, Subsampler, class_strata
+from widemargin.estimators.weighted_rows import WeightedRows
+from widemargin.runtime import Deadline
+from widemargin.solver.sampling import MIN_PER_CLASS, Subsampler, class_strata
 
 # The first subsample has at least this many rows, and this many of each class.
 FEWEST_ROWS = 30
@@ -38,14 +38,14 @@ LEAST_GROWTH = 1.25
 class SubsampleFallback:
     """The largest fit on a subsample that finished, to stand in for a fit that does not.
 
-    ``fit(model, training, watch)`` fits a copy of the estimator on some of the rows.
+    ``fit(model, training, deadline)`` fits a copy of the estimator on some of the rows.
     """
 
     def __init__(
         self,
         estimator: Any,
-        training: TrainingSet,
-        fit: Callable[[Any, TrainingSet, Watch], object],
+        training: WeightedRows,
+        fit: Callable[[Any, WeightedRows, Deadline], object],
     ) -> None:
         self.estimator = estimator
         self.training = training
@@ -55,7 +55,7 @@ class SubsampleFallback:
         self.model: Any = None
         self.rows = training.rows[:0]
 
-    def prepare(self, watch: Watch) -> None:
+    def prepare(self, deadline: Deadline) -> None:
         """Fit subsamples until the whole fit is the best use of the time that is left."""
         n_rows = len(self.training.rows)
         size = n_rows
@@ -63,14 +63,14 @@ class SubsampleFallback:
             size //= GROWTH
         timings: list[tuple[int, float]] = []
         while size < n_rows:
-            before = watch.left()
-            limit = watch.silent() if timings else Watch(max(before, GRACE_SECONDS))
+            before = deadline.remaining()
+            limit = deadline if timings else Deadline(max(before, GRACE_SECONDS))
             self._fit_subsample(size, limit)
-            timings.append((size, before - watch.left()))
-            size = _next_size(timings, n_rows, watch.left())
+            timings.append((size, before - deadline.remaining()))
+            size = _next_size(timings, n_rows, deadline.remaining())
 
-    def _fit_subsample(self, size: int, watch: Watch) -> None:
-        least = min(LEAST_PER_CLASS, size // self.n_classes)
+    def _fit_subsample(self, size: int, deadline: Deadline) -> None:
+        least = min(MIN_PER_CLASS, size // self.n_classes)
         strata = class_strata(self.training.targets, least) if self.n_classes > 1 else []
         rows = self.subsampler.take(size, strata)
         model = copy.copy(self.estimator)
@@ -79,7 +79,7 @@ class SubsampleFallback:
         try:
             # On a cluster, the time of the round trips would pass for that of the rows.
             with parallel_config(backend="threading"):
-                self.fit(model, self.training.part(rows), watch)
+                self.fit(model, self.training.part(rows), deadline)
         except ValueError:  # A margin of zero, say. The whole fit will report it if it agrees.
             return
         if model.fit_status_ == 0:

@@ -17,6 +17,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin.arrays import canonical
 from widemargin.engines import (
     PRECOMPUTED,
     Data,
@@ -28,7 +29,6 @@ from widemargin.engines import (
 )
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
-from widemargin.kernels.columns import canonical
 
 # Above this weight, the sums and squares of the coefficients could overflow.
 LARGEST_WEIGHT = 1e100

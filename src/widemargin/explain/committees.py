@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from widemargin.engines import count_rows
+from widemargin.arrays import count_rows
 from widemargin.explain.unwrapping import class_codes
 
 THE_REST = "the rest"

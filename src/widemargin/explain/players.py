@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines import count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.rows import cross, dense, is_table
 from widemargin.explain.unwrapping import Subject
 

@@ -14,12 +14,12 @@ import scipy.sparse as sp
 
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.tiles import DECAY, IDENTITY, POWER
-from widemargin.engines import Weights
+from widemargin.engines import LinearWeights
 from widemargin.explain.players import Players
 from widemargin.explain.quadrature import Decay
 from widemargin.explain.rows import dense
 from widemargin.kernels import Kernel, MetricKernel
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 
 
 class UnsupportedKernelError(ValueError):
@@ -55,7 +55,9 @@ class Term:
         if self.is_linear:
             scalar_map = self.leaves[0][1]
             slope = 1.0 if scalar_map.opcode == IDENTITY else scalar_map.scale
-            weights = dense(Weights(centres, sp.csc_array(slope * coefficients[:, None])).matrix())
+            weights = dense(
+                LinearWeights(centres, sp.csc_array(slope * coefficients[:, None])).matrix()
+            )
             entries = weights[0], (np.arange(len(owners)), owners)
             by_player = sp.csr_array(entries, (len(owners), n_players))
             return dense(X @ by_player) - (background @ by_player).mean(axis=0)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.inspection import permutation_importance
 from sklearn.utils import check_scalar
 
-from widemargin.engines import count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
 from widemargin.explain.committees import find_committee
 from widemargin.explain.players import Players, find_players

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines import count_rows
+from widemargin.arrays import count_rows
 
 
 def is_table(X: Any) -> bool:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.arrays import count_rows, take_rows
 from widemargin.compiled.attribution import keep_largest
-from widemargin.engines import count_rows, padded, take_rows
+from widemargin.engines import padded
 from widemargin.explain.unwrapping import Contrast, Subject
 from widemargin.kernels import Kernel
 from widemargin.runtime import parallel_map

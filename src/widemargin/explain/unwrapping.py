@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import LocalData, count_rows
+from widemargin.arrays import count_rows, pad_columns
+from widemargin.engines import LocalData
 from widemargin.estimators import pairs
-from widemargin.estimators.libsvm_expansion import LibsvmExpansion, widened
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
 from widemargin.explain.rows import as_table, is_table
@@ -138,8 +139,8 @@ class Subject:
         if not (expansion.any_width and all(map(is_table, [expansion.centres, *tables]))):
             return tables
         width = max(matrix.shape[1] for matrix in [expansion.centres, *tables])
-        self.expansion = replace(expansion, centres=widened(expansion.centres, width))
-        return [widened(X, width) for X in tables]
+        self.expansion = replace(expansion, centres=pad_columns(expansion.centres, width))
+        return [pad_columns(X, width) for X in tables]
 
     def truth(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the rows that have a target, and those in `predict`'s terms."""
@@ -198,7 +199,7 @@ class Subject:
         n_classes = len(self.machine.classes_)
         scores = pairs.class_scores(decisions, n_classes)
         break_ties = getattr(self.machine, "break_ties", False)
-        winners = scores.argmax(axis=1) if break_ties else pairs.elect(decisions, n_classes)
+        winners = scores.argmax(axis=1) if break_ties else pairs.vote(decisions, n_classes)
         scores[np.arange(len(scores)), winners] = -np.inf
         return np.column_stack([winners, scores.argmax(axis=1)])
 

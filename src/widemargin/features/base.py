@@ -15,8 +15,8 @@ import psutil
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widemargin.arrays import canonical
 from widemargin.kernels import Kernel
-from widemargin.kernels.columns import canonical
 from widemargin.rules import Rule, enforce
 from widemargin.runtime import undone_on_failure
 

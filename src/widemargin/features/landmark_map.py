@@ -9,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from widemargin.arrays import canonical
 from widemargin.engines import LocalData
 from widemargin.features.base import FeatureMap
 from widemargin.features.landmarks import (
@@ -19,7 +20,6 @@ from widemargin.features.landmarks import (
     whitening,
 )
 from widemargin.kernels import RBF, Kernel
-from widemargin.kernels.columns import canonical
 from widemargin.rules import is_real, is_whole
 
 # Whitening holds this many square matrices: the kernel's, its eigenvectors and LAPACK's workspace.

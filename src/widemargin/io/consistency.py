@@ -9,9 +9,8 @@ import scipy.sparse as sp
 
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
-from widemargin.estimators.machine import KernelMachine
+from widemargin.estimators.machine import KernelMachine, PairwiseClassifier
 from widemargin.estimators.pairs import class_pairs
-from widemargin.estimators.voting import PairwiseClassifier
 from widemargin.expansion import Expansion, RescaledExpansion
 from widemargin.kernels import Kernel, Linear
 

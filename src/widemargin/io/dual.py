@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import take_rows
+from widemargin.arrays import take_rows
 from widemargin.estimators.libsvm_expansion import reorder_pairs
 from widemargin.estimators.pairs import dual_coefficients, pair_positions
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid

@@ -17,7 +17,8 @@ from sklearn.svm import _classes as svm  # These stay real under `patch_sklearn`
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin import estimators
-from widemargin.engines import PRECOMPUTED, take_rows
+from widemargin.arrays import take_rows
+from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install

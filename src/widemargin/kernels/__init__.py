@@ -1,18 +1,20 @@
 """Kernels: scalar maps of a base metric, and their algebra."""
 
-from widemargin.kernels.algebra import Product, Scaled, Sum
 from widemargin.kernels.base import Kernel, MetricKernel
-from widemargin.kernels.decaying import RBF, Chi2, Laplacian, Periodic
-from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
-from widemargin.kernels.radial import (
+from widemargin.kernels.composite import LengthScaled, OnColumns, Product, Scaled, Sum
+from widemargin.kernels.distance import (
+    RBF,
+    Chi2,
     Exponential,
     GammaExponential,
+    Laplacian,
     Log,
     Matern,
+    Periodic,
     Power,
     RationalQuadratic,
 )
-from widemargin.kernels.views import LengthScaled, OnColumns
+from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
 from widemargin.kernels.warped import Warped
 
 __all__ = [

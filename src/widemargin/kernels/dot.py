@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from widemargin.kernels.base import MetricKernel
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap, MetricKernel
 from widemargin.rules import DEGREE, FINITE, NOT_NEGATIVE
 
 

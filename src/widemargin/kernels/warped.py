@@ -13,10 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.algebra import KERNEL
+from widemargin.arrays import namespace, take_columns, with_entries
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.columns import choose, namespace, with_entries
-from widemargin.kernels.views import POSITIONS, View, checked_positions
+from widemargin.kernels.composite import KERNEL, POSITIONS, TransformedKernel, checked_positions
 from widemargin.rules import Rule
 
 
@@ -32,7 +31,7 @@ def _is_table(value: Any) -> bool:
 _TABLE: Rule = _is_table, "a table of finite numbers, with a row for each warped column"
 
 
-class Warped(View):
+class Warped(TransformedKernel):
     """k(g(x), g(z)), where g is a piecewise linear function of each of some columns.
 
     Parameters
@@ -67,8 +66,8 @@ class Warped(View):
             return _interpolated(X, columns, knots, slopes)
         xp = namespace(X)
         knots, slopes = (xp.asarray(t, dtype=X.dtype, device=X.device) for t in (knots, slopes))
-        both = xp.concat([X, warp(choose(X, columns), knots, slopes)], axis=1)
-        return choose(both, self.order(X.shape[1]))
+        both = xp.concat([X, warp(take_columns(X, columns), knots, slopes)], axis=1)
+        return take_columns(both, self.order(X.shape[1]))
 
     def tables(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the knots and the slopes, with a column for each warped one."""

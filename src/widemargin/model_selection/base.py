@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.engines import PRECOMPUTED, is_dask, is_on_device, on_host, together
+from widemargin.engines import PRECOMPUTED, is_dask, is_on_device, on_host, persist_together
 from widemargin.estimators.onnx_hooks import OnnxHooks
 from widemargin.estimators.parameters import (
     RULES,
@@ -35,7 +35,7 @@ from widemargin.model_selection.space import Space
 from widemargin.model_selection.units import has_gamma
 from widemargin.model_selection.warps import adapted
 from widemargin.rules import InvalidParameterError
-from widemargin.runtime import Watch, thread_budget, undone_on_failure
+from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure
 
 # The search gets this share of `max_time`, and the refit the rest.
 SEARCH_SHARE = 0.8
@@ -92,21 +92,22 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self
         """
         self._check_parameters()
-        X, y, sample_weight, groups = together(X, y, sample_weight, groups)
-        clock = Watch(self.max_time)
+        X, y, sample_weight, groups = persist_together(X, y, sample_weight, groups)
+        deadline = Deadline(self.max_time)
         limit = self.max_time and self.max_time * (SEARCH_SHARE if self.refit else 1)
+        search_deadline = Deadline(limit)
         with undone_on_failure(self):
             with (
                 thread_budget(self.n_jobs),
-                Watch(limit, "Searching" if self.verbose else None) as watch,
+                ProgressBar("Searching" if self.verbose else None) as progress,
             ):
                 inputs = Inputs(self, X, y, sample_weight, on_host(groups), self._is_automatic())
                 for name in ("best_estimator_", *SELECTION_ATTRIBUTES):
                     self.__dict__.pop(name, None)
-                space = Space(self, inputs, watch)
+                space = Space(self, inputs, search_deadline, progress)
                 model = self._select(space, X) if self._selects() else self._search(space)
             if self.refit:
-                left = self.max_time and max(clock.left(), 0.2 * self.max_time)
+                left = self.max_time and max(deadline.remaining(), 0.2 * self.max_time)
                 model = clone(model).set_params(verbose=self.verbose, max_time=left)
                 try:
                     self.best_estimator_ = refit(
@@ -153,7 +154,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             grids = [stage(inputs.n_rows)]
             grids[0].leave_unscored(middle)
             candidates = candidates or [middle]
-        return self._report(grids, candidates, grids[-1], space.watch)
+        return self._report(grids, candidates, grids[-1], space.deadline)
 
     def _select(self, space: Space, X: Any) -> Any:
         """Search the scales and the kernel too, and return the best estimator, unfitted."""
@@ -162,7 +163,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         if stages:
             grids = [stage.tuning for stage in stages]
             candidates = _in_order(grids[-1])
-            model = self._report(grids, candidates, stages[-1].grid, space.watch)
+            model = self._report(grids, candidates, stages[-1].grid, space.deadline)
         else:
             model = self._search(space)
         self.scale_rounds_ = stages[0].rounds if stages else []
@@ -177,12 +178,12 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         return model
 
     def _report(
-        self, grids: Sequence[Grid], candidates: list[Candidate], grid: Grid, watch: Watch
+        self, grids: Sequence[Grid], candidates: list[Candidate], grid: Grid, deadline: Deadline
     ) -> Any:
         """Set the fitted attributes, and return the estimator that is best in `grid`, unfitted."""
         grid.show(1)
         best = grid.best()
-        if grid.mean(best) == -math.inf and not watch.expired():
+        if grid.mean(best) == -math.inf and not deadline.expired():
             raise ValueError("Every score is NaN: a fold is too small for this scoring. Lower cv.")
         self.cv_results_ = tabulate(grids[-1], candidates)
         self.subsample_results_ = [tabulate(earlier, _in_order(earlier)) for earlier in grids[:-1]]
@@ -190,7 +191,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self.best_index_, self.best_params_ = candidates.index(best), best.parameters()
         self.best_score_ = float(grid.scores[best][:, 0, grid.scoring.reported].mean())
         self.n_splits_ = len(grid.scores[best])
-        if watch.expired():
+        if deadline.expired():
             message = f"The search stopped at max_time={self.max_time}, unfinished."
             warn(message, ConvergenceWarning, stacklevel=4)
         if inexact := sorted(grid.inexact if self.Cs is not None else grid.inexact & {best}):
@@ -240,7 +241,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the refitted model by `scoring`, as GridSearchCV does."""
         model = self._best()
-        X, y, sample_weight = together(X, y, sample_weight)
+        X, y, sample_weight = persist_together(X, y, sample_weight)
         if is_dask(X) or is_on_device(X):
             model = HostAnswers(model)
         extra = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}

@@ -12,13 +12,13 @@ import numpy as np
 
 from widemargin.engines import Coefficients, Engine
 from widemargin.estimators import formulations, pairs
-from widemargin.estimators.pair_batches import PairBatches
-from widemargin.estimators.training_set import TrainingSet
+from widemargin.estimators.formulations import PairBatches
+from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.runtime import parallel_map
-from widemargin.solver import Batch, Settings, Solution, Status, solve_batch
+from widemargin.solver import BatchSolution, ProblemBatch, Settings, Status, solve_batch
 
 
-def _progress(solution: Solution) -> tuple[int, np.ndarray]:
+def _progress(solution: BatchSolution) -> tuple[int, np.ndarray]:
     """Return how many Cs every fold and problem reached, and at which all met the tolerance."""
     given_up = (solution.status == Status.MAX_TIME) | (solution.status == Status.MAX_EFFORT)
     reached = int(np.append(given_up.any(axis=(0, 2)), True).argmax())
@@ -31,7 +31,7 @@ class RegressorModels:
     def __init__(
         self,
         engine: Engine,
-        training: TrainingSet,
+        training: WeightedRows,
         fold_weights: np.ndarray,
         Cs: np.ndarray,
         epsilon: float,
@@ -40,7 +40,7 @@ class RegressorModels:
         self.rows = training.rows
         y, offset = training.centred_targets()
         problem = formulations.epsilon_svr(self.rows, y, epsilon)
-        solution = solve_batch(engine, Batch.of(problem, fold_weights, Cs), settings)
+        solution = solve_batch(engine, ProblemBatch.of(problem, fold_weights, Cs), settings)
         self.values = solution.decision_values()[..., ::2] + offset
         self.reached, self.exact = _progress(solution)
         self.effort = solution.effort
@@ -57,7 +57,7 @@ class _SolvedPairs:
     A *model* is one fold at one C, and models are numbered by fold and then by C.
     """
 
-    def __init__(self, solution: Solution, codes: np.ndarray, keep_decisions: bool) -> None:
+    def __init__(self, solution: BatchSolution, codes: np.ndarray, keep_decisions: bool) -> None:
         self.reached, self.exact = _progress(solution)
         self.effort = solution.effort
         rows, starts = solution.rows, solution.starts
@@ -89,7 +89,7 @@ class ClassifierModels:
     def __init__(
         self,
         engine: Engine,
-        training: TrainingSet,
+        training: WeightedRows,
         fold_weights: np.ndarray,
         Cs: np.ndarray,
         n_classes: int,
@@ -122,10 +122,10 @@ class ClassifierModels:
 
     def predict(self, fold: int, c: int, rows: np.ndarray) -> np.ndarray:
         if self.n_classes == 2:
-            return pairs.elect(self.decide(fold, c, rows), 2)
+            return pairs.vote(self.decide(fold, c, rows), 2)
         predicted = self.codes[rows]
         if len(unsure := np.flatnonzero(~self._unbeaten[fold * self.n_Cs + c, rows])):
-            predicted[unsure] = pairs.elect(self.decide(fold, c, rows[unsure]), self.n_classes)
+            predicted[unsure] = pairs.vote(self.decide(fold, c, rows[unsure]), self.n_classes)
         return predicted
 
     def decide(self, fold: int, c: int, rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -73,11 +73,11 @@ class Grid:
         self, candidates: Sequence[Candidate], shares: tuple[float, float] = (0, 1)
     ) -> None:
         """Evaluate all candidates. Under a deadline, slow ones wait for the quicker ones."""
-        watch = self.settings.watch
-        allowance = FIRST_ALLOWANCE if watch.deadline < math.inf else math.inf
+        deadline = self.settings.deadline
+        allowance = FIRST_ALLOWANCE if deadline.end < math.inf else math.inf
         while (
             left := [candidate for candidate in candidates if candidate not in self.scores]
-        ) and not watch.expired():
+        ) and not deadline.expired():
             begin = shares[1] - (shares[1] - shares[0]) * len(left) / len(candidates)
             self.evaluate(left, allowance, (begin, shares[1]))
             allowance *= ALLOWANCE_GROWTH
@@ -95,16 +95,16 @@ class Grid:
         templates = {path: self.configure(path._replace(C=1.0)) for path in paths}
         parts, at_once = self._plan(next(iter(templates.values())), max(map(len, paths.values())))
         # Large gammas take longest, so they go first, unless time may run out before the rest.
-        order = sorted(paths, reverse=self.settings.watch.deadline == math.inf)
+        order = sorted(paths, reverse=self.settings.deadline.end == math.inf)
         tasks = [(path, part) for path in order for part in parts]
-        settings = replace(self.settings, max_effort=allowance, watch=self.settings.watch.silent())
+        settings = self.settings.silent(max_effort=allowance)
         scoring, with_train = self.scoring, self.with_train
 
         def run(
             studies: Sequence[Study], task: tuple[Candidate, tuple[int, range]]
         ) -> Scores | None:
             path, (study, folds) = task
-            if settings.watch.expired():
+            if settings.deadline.expired():
                 return None
             Cs = np.array(paths[path], float)
             return studies[study].evaluate(
@@ -166,8 +166,8 @@ class Grid:
                 self.inexact.add(candidate)
 
     def show(self, done: float) -> None:
-        watch = self.settings.watch
-        if watch.label and self.scores:
+        progress = self.settings.progress
+        if progress.label and self.scores:
             best = self.best(list(self.scores))
             named = ", ".join(f"{name}={value:.3g}" for name, value in best.parameters().items())
-            watch.show(done, f"best {self.mean(best):.4g} at {named}")
+            progress.update(done, f"best {self.mean(best):.4g} at {named}")

@@ -11,20 +11,21 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from widemargin.engines import PRECOMPUTED, Data, LocalData, count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows
+from widemargin.engines import PRECOMPUTED, Data, LocalData
 from widemargin.estimators.parameters import is_function
-from widemargin.estimators.training_set import overwrite_unweighted
 from widemargin.estimators.validation import (
     check_features,
     check_labels,
     check_targets,
     check_weights,
 )
+from widemargin.estimators.weighted_rows import overwrite_unweighted
 from widemargin.model_selection.pattern_search import MOST_ROWS
 from widemargin.model_selection.splitters import Split, folds_without_duplicates, make_splits
 from widemargin.model_selection.study import Study
 from widemargin.rules import InvalidParameterError
-from widemargin.solver.sampling import LEAST_PER_CLASS, Subsampler, class_strata
+from widemargin.solver.sampling import MIN_PER_CLASS, Subsampler, class_strata
 
 # A subsample keeps as many rows of each side of a split as of a rare class. With more splits than
 # this it keeps fewer, or the extra rows would outnumber the subsample.
@@ -137,7 +138,7 @@ class Inputs:
 
     def subsample(self, size: int) -> np.ndarray:
         """Return `size` rows, and some more of each class and each side of a split, sorted."""
-        per_side = max(LEAST_PER_CLASS * FEW_SPLITS // max(len(self.splits), FEW_SPLITS), 2)
+        per_side = max(MIN_PER_CLASS * FEW_SPLITS // max(len(self.splits), FEW_SPLITS), 2)
         strata = [(side, per_side) for split in self.splits for side in split]
         if self.classes is not None:
             strata += class_strata(self.targets)

@@ -159,7 +159,7 @@ class PatternSearch:
         candidates = [Candidate(*values) for values in product(*firsts)]
         self.tried.update(candidates)
         budget = LEAST_WORK + WORK_PER_PAIR * self.grid.studies[0].data.n_rows ** 2
-        while not self.grid.scores and not self.grid.settings.watch.expired():
+        while not self.grid.scores and not self.grid.settings.deadline.expired():
             self.grid.evaluate(candidates, budget, self._next_share())
             budget *= HOPELESS
 
@@ -168,7 +168,7 @@ class PatternSearch:
         grid = self.grid
         for _ in range(most):
             new = [other for other in self._neighbours(current, step) if other not in self.tried]
-            if not new or grid.settings.watch.expired():
+            if not new or grid.settings.deadline.expired():
                 break
             self._score_new(new)
             best = grid.best()

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from widemargin.engines import take_rows
+from widemargin.arrays import take_rows
 
 
 def refit(

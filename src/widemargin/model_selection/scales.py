@@ -16,11 +16,11 @@ import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+from widemargin.arrays import canonical, divide_columns
 from widemargin.engines import LocalData
 from widemargin.estimators.diagnosis import KernelWarning
 from widemargin.expansion import Expansion
 from widemargin.kernels import Warped
-from widemargin.kernels.columns import canonical, divide
 from widemargin.messages import muted
 from widemargin.model_selection.gradient import rms_gradient
 from widemargin.model_selection.study import Study
@@ -77,7 +77,7 @@ class Fold:
         if parameters is None:
             return self._normalised(1 / self.ranges)
         model = clone(template).set_params(kernel="rbf", **parameters)
-        X = divide(self.X, 1 / scales)
+        X = divide_columns(self.X, 1 / scales)
         function = self.function(model, X)
         if function is None:
             return scales
@@ -144,7 +144,7 @@ def in_memory(study: Study) -> Study:
 def scaled(study: Study, scales: np.ndarray, warp: Warped | None = None) -> Study:
     """Return the study with each feature warped, and then multiplied by its scale."""
     X = warp.features(study.data.X) if warp else study.data.X
-    return replace(study, data=LocalData(divide(X, 1 / scales)), given=None)
+    return replace(study, data=LocalData(divide_columns(X, 1 / scales)), given=None)
 
 
 def _among(class_weight: Any, labels: np.ndarray) -> Any:

@@ -77,7 +77,7 @@ class Selection:
         template = self.trials.template
         scales = telling = whole.follow(template, rounds)
         last = [m for m in self.trials.models if m.kernel == "rbf" and m.rounds == rounds]
-        if last and not any(rounds) and not self.space.watch.expired():
+        if last and not any(rounds) and not self.space.deadline.expired():
             # Validation refused the gradient's scales, but they still tell which features matter.
             telling = whole.next_scales(template, last[0].best.parameters(), scales)
         return scales, whole.shares(telling)
@@ -92,7 +92,7 @@ class Selection:
             even = trials.tune("rbf", trials.next_scales(first, None), [None])
             first = even if even and even.is_ahead(first) else first
         tried = [first]
-        while len(tried) <= MOST_ROUNDS and not self.space.watch.expired():
+        while len(tried) <= MOST_ROUNDS and not self.space.deadline.expired():
             last = tried[-1]
             parameters = last.best.parameters()
             scales = trials.next_scales(last, parameters)
@@ -110,7 +110,7 @@ class Selection:
 
     def _try_other_kernels(self, rbf: Model) -> None:
         scales, rounds, trials = rbf.scales, rbf.rounds, self.trials
-        if self.space.watch.expired():
+        if self.space.deadline.expired():
             return
         axes = trials.axes(Laplacian(), scales)
         gamma, C = (axis.at(power) for axis, power in zip(axes, LAPLACIAN_START, strict=False))
@@ -128,7 +128,7 @@ class Selection:
             trials.tune(kernel, scales, rounds, [Axis([gamma]), Cs, epsilons])
 
     def _learn_warps(self, model: Model) -> None:
-        while model.warp_rounds < MOST_WARP_ROUNDS and not self.space.watch.expired():
+        while model.warp_rounds < MOST_WARP_ROUNDS and not self.space.deadline.expired():
             warped = self.trials.warp(model)
             if warped is None or not warped.is_ahead(model, WARP_GAIN):
                 return

@@ -24,7 +24,7 @@ from widemargin.model_selection.pattern_search import C_POWERS, EPSILON_POWERS, 
 from widemargin.model_selection.study import Study
 from widemargin.model_selection.units import Units, has_gamma, with_gamma
 from widemargin.rules import POSITIVE, InvalidParameterError, Rule
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline, ProgressBar
 from widemargin.solver import Settings
 
 # A larger grid is a mistake, and would take hours.
@@ -34,10 +34,13 @@ MOST_CANDIDATES = 100_000
 class Space:
     """The parameters of an `SVCCV` or `SVRCV`, applied to its input."""
 
-    def __init__(self, search: Any, inputs: Inputs, watch: Watch) -> None:
+    def __init__(
+        self, search: Any, inputs: Inputs, deadline: Deadline, progress: ProgressBar
+    ) -> None:
         self.search = search
         self.inputs = inputs
-        self.watch = watch
+        self.deadline = deadline
+        self.progress = progress
         self.kernel = search._template().kernel
         self.scoring = search._scoring(weighted=inputs.weights is not None)
         # Where C follows the scale of the targets, so must `tol`: it might exceed them all.
@@ -59,7 +62,12 @@ class Space:
             self.scoring,
             self.scoring.decider,
             self.search.return_train_score,
-            Settings(self.tol, self.search.cache_size * 2**20, watch=self.watch),
+            Settings(
+                self.tol,
+                self.search.cache_size * 2**20,
+                deadline=self.deadline,
+                progress=self.progress,
+            ),
             portable=isinstance(studies[0].data, LocalData),
         )
 

@@ -14,19 +14,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from widemargin.engines import (
-    PRECOMPUTED,
-    Data,
-    Engine,
-    LocalData,
-    stored_bytes,
-    stored_if_cheaper,
-    take_rows,
-)
+from widemargin.arrays import take_rows
+from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, stored_bytes, stored_if_cheaper
 from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.parameters import resolve_kernel
-from widemargin.estimators.training_set import TrainingSet
 from widemargin.estimators.validation import class_weights
+from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.model_selection.fold_models import ClassifierModels, RegressorModels
 from widemargin.model_selection.scoring import Answers, Scoring
 from widemargin.model_selection.splitters import Split
@@ -105,7 +98,7 @@ class Study:
         total = Cs[-1] * self._counts.sum()
         engine = large_columns.engine_for(self.data, kernel, total, unit, settings.tol)
         diagnosis.refuse_overflow(engine, kernel)
-        training = TrainingSet(engine, self.targets, None)
+        training = WeightedRows(engine, self.targets, None)
         settings = replace(settings, polish=len(training.rows) <= POLISHED_SEARCH_ROWS)
         weights = np.array([training.merge(self._training_weights(template, f)) for f in folds])
         models = self._fit(template, engine, training, weights, Cs, settings)
@@ -129,7 +122,7 @@ class Study:
         self,
         template: Any,
         engine: Engine,
-        training: TrainingSet,
+        training: WeightedRows,
         weights: np.ndarray,
         Cs: np.ndarray,
         settings: Settings,

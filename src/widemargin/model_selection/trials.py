@@ -71,7 +71,7 @@ class Trials:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.size = scale_rows(space.watch.left())
+        self.size = scale_rows(space.deadline.remaining())
         self.unscaled = [in_memory(study) for study in space.studies(self.size)]
         self.studies = _one_for_each_split(self.unscaled)
         self.folds = [training_fold(study) for study in self.studies]
@@ -87,7 +87,7 @@ class Trials:
 
         def learn(index: int) -> np.ndarray:
             scales = last.scales[index]
-            if self.space.watch.expired():
+            if self.space.deadline.expired():
                 return scales
             return self.folds[index].next_scales(self.template, parameters, scales)
 
@@ -106,7 +106,7 @@ class Trials:
 
         Return None in that case, or if the time ran out.
         """
-        if self.space.watch.expired():
+        if self.space.deadline.expired():
             return None
         axes = axes or self.axes(kernel, scales)
         # Folds that have the same features are solved together.
@@ -146,7 +146,9 @@ class Trials:
         def learn(index: int) -> Warped:
             fold, scales = self.folds[index], last.scales[index]
             warp = last.warps[index] if last.warps else unwarped(fold, kernel, scales)
-            return warp if self.space.watch.expired() else next_warp(fold, estimator, warp, scales)
+            return (
+                warp if self.space.deadline.expired() else next_warp(fold, estimator, warp, scales)
+            )
 
         grid = self.space.grid(last.kernel, self.studies)
         warps: list[Warped] = []
@@ -168,7 +170,7 @@ class Trials:
 
     def on_more_rows(self, model: Model) -> list[Model]:
         """Refine the parameters on a larger subsample, if there is one. The scales stay."""
-        if self.space.inputs.weighed.sum() < 2 * self.size or self.space.watch.expired():
+        if self.space.inputs.weighed.sum() < 2 * self.size or self.space.deadline.expired():
             return []
         studies = _one_for_each_split(self.space.studies(MOST_ROWS))
         kept = slice(-_enough(studies, VALIDATION_ROWS), None)

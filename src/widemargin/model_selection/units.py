@@ -78,7 +78,7 @@ class Units:
             kernel = with_gamma(kernel, self.gammas[0])
         X, rows = self.data.take(self.rows), np.arange(len(self.rows))
         if isinstance(kernel, Linear):  # The small columns are those whose weights C must allow.
-            X = large_columns.evened(X)
+            X = large_columns.shrink_large_columns(X)
         engine = LocalData(X[:, self.rows] if kernel == PRECOMPUTED else X).engine(kernel, True)
         K = engine.submatrix(rows, rows)
         shares = self.weights / self.weights.sum()

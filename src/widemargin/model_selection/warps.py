@@ -20,9 +20,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 
+from widemargin.arrays import divide_columns, take_columns
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel, Warped
-from widemargin.kernels.columns import choose, divide
 from widemargin.kernels.warped import warp
 from widemargin.model_selection.gradient import closest_pairs
 from widemargin.model_selection.scales import Fold
@@ -62,13 +62,13 @@ def adapted(
 def unwarped(fold: Fold, kernel: Kernel, scales: np.ndarray) -> Warped:
     """Return the kernel inside a warp that changes nothing yet, with knots that suit the fold."""
     widest = np.argsort(-fold.shares(scales), kind="stable")[:MOST_COLUMNS]
-    knots = [_knots(values) for values in _dense(choose(fold.X, widest)).T]
+    knots = [_knots(values) for values in _dense(take_columns(fold.X, widest)).T]
     return Warped(kernel, widest.tolist(), np.array(knots), np.ones((len(widest), BINS + 2)))
 
 
 def next_warp(fold: Fold, model: Any, warped: Warped, scales: np.ndarray) -> Warped:
     """Fit `model` to the warped and scaled rows, and return the warp that its slopes give."""
-    X = divide(warped.features(fold.X), 1 / scales)
+    X = divide_columns(warped.features(fold.X), 1 / scales)
     function = fold.function(clone(model), X)
     if function is None:
         return warped
@@ -80,7 +80,7 @@ def next_warp(fold: Fold, model: Any, warped: Warped, scales: np.ndarray) -> War
 
     knots, slopes = warped.tables()
     edges = warp(knots, knots, slopes) * scales[columns]
-    bins = _bins(_dense(choose(fold.X[rows], columns)), knots)
+    bins = _bins(_dense(take_columns(fold.X[rows], columns)), knots)
     changes = _changes(function, X, outputs, columns, edges, bins)
     widths = np.take_along_axis(np.diff(edges, axis=0), bins - 1, axis=0)
     each = zip(changes.T, widths.T, bins.T, strict=True)
@@ -130,7 +130,7 @@ def _changes(
     numbers = bins * len(columns) + np.arange(len(columns))
     occupied, bin_of_row = np.unique(numbers, return_inverse=True)
     upper_knot, column = np.divmod(occupied, len(columns))
-    centres = _dense(choose(function.centres, columns))[:, column]
+    centres = _dense(take_columns(function.centres, columns))[:, column]
     to_low, to_high = edges[upper_knot - 1, column] - centres, edges[upper_knot, column] - centres
     coefficients = function.coefficients[:, outputs].T.toarray()
     changes = np.zeros((X.shape[0], len(occupied)))
@@ -157,7 +157,7 @@ def _rms_slopes(
 
 def _variance(fold: Fold, kernel: Warped, scales: np.ndarray) -> float:
     """Return the total variance of the warped features, once they are scaled."""
-    features = _dense(choose(kernel.features(fold.X), np.array(kernel.columns)))
+    features = _dense(take_columns(kernel.features(fold.X), np.array(kernel.columns)))
     return float(features.var(axis=0) @ scales[kernel.columns] ** 2)
 
 

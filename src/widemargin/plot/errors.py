@@ -12,7 +12,7 @@ from sklearn.base import is_regressor
 from sklearn.metrics import confusion_matrix
 from sklearn.utils import check_scalar
 
-from widemargin.engines import count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.rows import dense, row_index, sample_rows
 from widemargin.explain.unwrapping import Subject
 from widemargin.plot import canvas

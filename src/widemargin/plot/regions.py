@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from sklearn.base import is_regressor
 from sklearn.utils import check_scalar
 
-from widemargin.engines import count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows
 from widemargin.estimators import pairs
 from widemargin.explain.rows import is_table, row_index, sample_rows
 from widemargin.explain.unwrapping import Subject

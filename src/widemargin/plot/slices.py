@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.engines import take_rows
+from widemargin.arrays import take_rows
 from widemargin.explain import importance
 from widemargin.explain.players import column_names
 from widemargin.explain.rows import dense

@@ -7,7 +7,7 @@ from widemargin.recipe.plan import Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs, given_costs
 from widemargin.recipe.search import complete
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 
 # From this share, always predicting the majority looks good by accuracy, so accuracy is no guide.
 DOMINANT_SHARE = 0.8
@@ -19,23 +19,23 @@ NO_BETTER = 0.01
 SMALL_SPREAD = 0.25
 
 
-def make_plan(problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
+def make_plan(problem: Problem, rows: np.ndarray, deadline: Deadline) -> Plan:
     """Settle the aim and search for the model that meets it, looking at `rows` alone."""
     if not problem.target.classes:
-        return complete(_for_quantity(problem, rows), problem, rows, clock)
+        return complete(_for_quantity(problem, rows), problem, rows, deadline)
     _check_two_classes(problem)
     options = problem.options
     totals = problem.class_totals(rows)
     majority = totals.max() / totals.sum()
     if isinstance(options.class_weight, dict):
         costs = given_costs(options.class_weight, problem.target)
-        return complete(Plan(options.metric or "cost", costs, costs), problem, rows, clock)
+        return complete(Plan(options.metric or "cost", costs, costs), problem, rows, deadline)
 
     may_balance = options.class_weight == "auto" and options.metric not in ("accuracy", "cost")
     should_balance = majority >= DOMINANT_SHARE or options.metric == "balanced_accuracy"
     if options.class_weight != "balanced" and not (may_balance and should_balance):
         equal = np.ones(len(totals))
-        plan = complete(Plan(options.metric or "accuracy", equal, equal), problem, rows, clock)
+        plan = complete(Plan(options.metric or "accuracy", equal, equal), problem, rows, deadline)
         # With a weak signal, even a smaller majority is the most accurate guess for every row.
         score = plan.validation_score if plan.metric == "accuracy" else None
         is_futile = score is not None and score < majority + NO_BETTER
@@ -47,7 +47,9 @@ def make_plan(problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
             f"equally. For the highest plain accuracy instead, pass {option('class_weight', None)}."
         )
     costs = balanced_costs(totals)
-    return complete(Plan(options.metric or "balanced_accuracy", costs, costs), problem, rows, clock)
+    return complete(
+        Plan(options.metric or "balanced_accuracy", costs, costs), problem, rows, deadline
+    )
 
 
 def _for_quantity(problem: Problem, rows: np.ndarray) -> Plan:

@@ -20,7 +20,7 @@ from widemargin.recipe.parts import Background, Parts
 from widemargin.recipe.placement import Place, workplace
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.summary import Summary, column_uses
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 from widemargin.tables import Encoder, Matrix
 from widemargin.tables.scaling import Method, has_unit_rows
 
@@ -35,14 +35,14 @@ MOST_TRIMMED = 0.5
 LOWEST_LOG = -600.0
 
 
-def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Trial | None]:
+def run(problem: Problem, test: Any, deadline: Deadline, wrap: Any) -> tuple[Parts, Trial | None]:
     """Train, and count the alarms on rows that set neither the model nor its threshold."""
     options = problem.options
     judge = None if test is None else test_judge(problem, test)
     with workplace(problem) as place:
-        parts = scored = _fit(problem, np.arange(len(problem.y)), place, watch)
-        if judge is None and not watch.expired() and (split := problem.splitter.hold_out()):
-            scored = _fit(problem, split[0], place, watch)
+        parts = scored = _fit(problem, np.arange(len(problem.y)), place, deadline)
+        if judge is None and not deadline.expired() and (split := problem.splitter.hold_out()):
+            scored = _fit(problem, split[0], place, deadline)
             judge = held_out_judge(problem, split[1])
     n_rows = len(np.unique(problem.splitter.groups))
     if options.false_alarms * (n_rows + 1) < 1:
@@ -57,7 +57,7 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
     return with_scores(parts, wrap(scored), judge, predictions, None)
 
 
-def _fit(problem: Problem, rows: np.ndarray, place: Place, watch: Watch) -> Parts:
+def _fit(problem: Problem, rows: np.ndarray, place: Place, deadline: Deadline) -> Parts:
     """The model of `rows`, with its threshold."""
     options, splitter = problem.options, problem.splitter
     sample = splitter.sample(rows, FIT_ROWS)
@@ -65,7 +65,7 @@ def _fit(problem: Problem, rows: np.ndarray, place: Place, watch: Watch) -> Part
     features = encoder.apply(problem.rows[sample])
     gamma = options.gamma or choose_gamma(features)
     estimator = _machine(problem, gamma, features, sample, place)
-    log_share = _threshold(problem, splitter.sample(rows, THRESHOLD_ROWS), gamma, watch)
+    log_share = _threshold(problem, splitter.sample(rows, THRESHOLD_ROWS), gamma, deadline)
     if log_share is None:  # With nothing to validate on, every training row is taken for normal.
         log_share = _log_shares(estimator, features).min() - 1
     threshold = math.exp(max(log_share, LOWEST_LOG)) * estimator.expansion_.coefficients.sum()
@@ -94,7 +94,9 @@ def _fit(problem: Problem, rows: np.ndarray, place: Place, watch: Watch) -> Part
     )
 
 
-def _threshold(problem: Problem, rows: np.ndarray, gamma: float, watch: Watch) -> float | None:
+def _threshold(
+    problem: Problem, rows: np.ndarray, gamma: float, deadline: Deadline
+) -> float | None:
     """The out-of-fold score that the asked share of new rows will fall below."""
     scores, weights = [], []
     for train, test in reversed(problem.splitter.folds(rows, problem.options.folds)):
@@ -103,7 +105,7 @@ def _threshold(problem: Problem, rows: np.ndarray, gamma: float, watch: Watch) -
         machine = _machine(problem, gamma, encoder.apply(problem.rows[sample]), sample)
         scores.append(_log_shares(machine, encoder.apply(problem.rows[rows[test]])))
         weights.append(problem.weights_of(rows[test]))
-        if watch.expired():
+        if deadline.expired():
             break
     if not scores:
         return None

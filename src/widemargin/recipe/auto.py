@@ -12,7 +12,7 @@ from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.options import AnomalyOptions, ClassifierOptions, Options, RegressorOptions
 from widemargin.recipe.reading import read_problem
 from widemargin.recipe.scores import Truth, plain_score
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 from widemargin.tables import Task, as_labelled
 
 
@@ -263,7 +263,7 @@ def train(
         It predicts from data like `X`; its ``summary`` says what was done and how well.
     """
     settings = Options.of(options)
-    watch = Watch(settings.max_time)
+    deadline = Deadline(settings.max_time)
     problem = read_problem(X, y, sample_weight, groups, order, settings)
     task = problem.target.task
-    return ESTIMATORS[task](**settings.for_task(task))._fit(problem, test, watch)
+    return ESTIMATORS[task](**settings.for_task(task))._fit(problem, test, deadline)

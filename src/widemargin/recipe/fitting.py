@@ -15,7 +15,7 @@ from widemargin.model_selection.warps import adapted
 from widemargin.recipe.placement import Place
 from widemargin.recipe.plan import TOLERANCE, OutOfFold, Plan
 from widemargin.recipe.problem import Problem
-from widemargin.runtime import Watch, clock
+from widemargin.runtime import Deadline, clock
 from widemargin.tables import Matrix
 
 # An exact fit costs about rows × support vectors × (non-zero features + KERNEL_COST), and two
@@ -62,7 +62,12 @@ def fit(
 
 
 def out_of_fold(
-    problem: Problem, plan: Plan, rows: np.ndarray, known: np.ndarray, place: Place, watch: Watch
+    problem: Problem,
+    plan: Plan,
+    rows: np.ndarray,
+    known: np.ndarray,
+    place: Place,
+    deadline: Deadline,
 ) -> OutOfFold | None:
     """Validate the plan on one fold of `rows` after another, until there are enough or time is up.
 
@@ -84,15 +89,15 @@ def out_of_fold(
         if problem.target.classes:
             weights = _standing_for_all(problem, weights)
         estimator = _estimator(problem, plan, features, rows, weights)
-        if math.isfinite(watch.left()):
-            estimator.set_params(max_time=max(watch.left(), LEAST_SECONDS))
+        if math.isfinite(deadline.remaining()):
+            estimator.set_params(max_time=max(deadline.remaining(), LEAST_SECONDS))
         with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
             expansion = estimator.fit(placed, y, weights).expansion_
         most = MOST_VALUES // len(expansion.intercept) // len(folds)
         test = test[:: len(test) // max(most, 1) + 1]
         validated.append(rows[test])
         values.append(expansion(features[test]))
-        if sum(map(len, validated)) >= enough or watch.expired():
+        if sum(map(len, validated)) >= enough or deadline.expired():
             break
     return OutOfFold(np.concatenate(validated), np.concatenate(values))
 

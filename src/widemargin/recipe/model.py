@@ -19,7 +19,7 @@ from widemargin.recipe.problem import Problem
 from widemargin.recipe.reading import read_problem
 from widemargin.recipe.reasons import Reasons, find_reasons
 from widemargin.recipe.scores import Predictions, Scores, Truth
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline
 from widemargin.tables import (
     Cells,
     Matrix,
@@ -74,16 +74,16 @@ class PreparedModel(BaseEstimator, CommonOptions):
     ) -> Self:
         """Prepare the data, tune a model, score it and fit it, as `widemargin.train` describes."""
         options = Options(task=self.task, **self.get_params(deep=False))
-        watch = Watch(options.max_time)
-        return self._fit(read_problem(X, y, sample_weight, groups, order, options), test, watch)
+        deadline = Deadline(options.max_time)
+        return self._fit(read_problem(X, y, sample_weight, groups, order, options), test, deadline)
 
     def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Matrix:
         """Fit, and give the features of `X`."""
         return self.fit(X, y, **arguments).transform(X)
 
-    def _fit(self, problem: Problem, test: Any, watch: Watch) -> Self:
+    def _fit(self, problem: Problem, test: Any, deadline: Deadline) -> Self:
         run = anomalies.run if self.task == "anomaly" else training.run
-        self.parts_, self._trial = run(problem, test, watch, self.with_parts)
+        self.parts_, self._trial = run(problem, test, deadline, self.with_parts)
         return self
 
     def with_parts(self, parts: Parts) -> Self:

@@ -149,7 +149,7 @@ class Parts(Record):
     def _classify(self, batch: Matrix, rule: DecisionRule, wants_chances: bool) -> Predictions:
         estimator, known = self.estimator, self.estimator.classes_
         decisions = estimator.expansion_.evaluate(batch)[0]
-        winners = pairs.elect(decisions, len(known))
+        winners = pairs.vote(decisions, len(known))
         probabilities = None
         if wants_chances:
             present = np.ones(len(known), bool)

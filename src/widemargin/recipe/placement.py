@@ -8,7 +8,7 @@ from typing import Any
 
 import joblib
 
-from widemargin.engines.array_api.opening import open_device
+from widemargin.engines.array_api.device import open_device
 from widemargin.messages import warn
 from widemargin.recipe.problem import Problem
 from widemargin.runtime.cluster import large_graphs

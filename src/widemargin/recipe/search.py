@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import RBF
-from widemargin.kernels.views import View
+from widemargin.kernels.composite import TransformedKernel
 from widemargin.model_selection.scales import scale_rows
 from widemargin.recipe.plan import EPSILON, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
 from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headline_score, validate
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline, ProgressBar
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
 
@@ -35,21 +35,21 @@ RELEVANT_COLUMNS = 100
 _CUT_SHORT = "The time limit cut the search short, so better parameters may exist."
 
 
-def time_share(clock: Watch, share: float) -> float | None:
+def time_share(deadline: Deadline, share: float) -> float | None:
     """That share of the seconds that are left, or None if there is no limit."""
-    left = clock.left()
+    left = deadline.remaining()
     return None if np.isinf(left) else max(share * left, 0.05)
 
 
-def complete(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> Plan:
+def complete(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> Plan:
     """Decide everything that the plan's aim and the caller leave open, looking at `rows` alone."""
     plan.kernel = "rbf" if problem.options.kernel == "auto" else problem.options.kernel
-    _choose_preparation(plan, problem, rows, clock)
-    _choose_model(plan, problem, rows, clock)
+    _choose_preparation(plan, problem, rows, deadline)
+    _choose_model(plan, problem, rows, deadline)
     return plan
 
 
-def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> None:
+def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> None:
     """Try one change after another on a sample, and keep each that scores better."""
     options = problem.options
     methods = _worth_trying(problem, rows) if options.scale == "auto" else [options.scale]
@@ -66,11 +66,11 @@ def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, clock: W
         changes.append({"class_weights": weights})
     if len(changes) == 1:
         return
-    limit = time_share(clock, TRIAL_SHARE / len(changes))
+    limit = time_share(deadline, TRIAL_SHARE / len(changes))
     best = -np.inf
-    with Watch(label="Comparing preparations" if options.verbose else None) as bar:
+    with ProgressBar("Comparing preparations" if options.verbose else None) as bar:
         for done, change in enumerate(changes):
-            bar.show(done / len(changes))
+            bar.update(done / len(changes))
             search = _trial(replace(plan, **change), problem, sample, folds, limit)
             # The score is NaN if time ran out first.
             if "method" in change and len(methods) > 1 and np.isfinite(search.best_score_):
@@ -80,7 +80,7 @@ def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, clock: W
             if (score := deciding_score(search)) > best:
                 best = score
                 vars(plan).update(change)
-        bar.show(1, plan.method)
+        bar.update(1, plan.method)
 
 
 def _trial(plan: Plan, problem: Problem, rows: np.ndarray, folds: Any, limit: float | None) -> Any:
@@ -128,7 +128,7 @@ def _learns_scales(problem: Problem) -> bool:
     return problem.options.kernel == "auto" and problem.options.gamma is None
 
 
-def _choose_model(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> None:
+def _choose_model(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> None:
     given = _given(plan, problem)
     names = ["C"] if plan.kernel == "linear" else ["C", "gamma"]
     all_given = all(name in given for name in names)
@@ -136,13 +136,13 @@ def _choose_model(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) 
         names.append("epsilon")
     chosen = {"epsilon": EPSILON * plan.spread, "C": plan.spread}
     if not all_given:
-        chosen |= _search(plan, problem, rows, clock)
+        chosen |= _search(plan, problem, rows, deadline)
     if plan.search is not None:
         plan.tuned = [name for name in names if name not in given]
     plan.parameters = {name: float((chosen | given)[name]) for name in names}
 
 
-def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dict[str, float]:
+def _search(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> dict[str, float]:
     """Return the best parameters, and put the rest of what the search found into the plan."""
     options = problem.options
     sample = problem.splitter.sample(rows, SEARCH_ROWS)
@@ -153,8 +153,8 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
         problem.notes.append("There are too few rows or groups to tune on.")
         return {"gamma": _gamma_unit(features)}
 
-    limit = time_share(clock, SEARCH_SHARE)
-    watch = Watch(limit)
+    limit = time_share(deadline, SEARCH_SHARE)
+    search_deadline = Deadline(limit)
     settings: dict[str, Any] = {"max_time": limit, "verbose": options.verbose}
     if _learns_scales(problem) and features.shape[1] <= SCALED_FEATURES:
         settings |= {"learn_scales": True, "kernel": "auto"}
@@ -162,7 +162,7 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
         settings["return_train_score"] = True
     grids = {name: [value] for name, value in _given(plan, problem).items()}
     search = validate(plan, problem, features, sample, folds, grids, **settings)
-    if watch.expired() and _CUT_SHORT not in problem.notes:
+    if search_deadline.expired() and _CUT_SHORT not in problem.notes:
         problem.notes.append(_CUT_SHORT)
     if np.isfinite(search.best_score_):
         plan.search = search
@@ -171,7 +171,7 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, clock: Watch) -> dic
         plan.scale_rounds, plan.warp_rounds = search.scale_rounds_, search.warp_rounds_
         plan.scale_rows = scale_rows(limit or np.inf)
         kernel = search.best_kernel_
-        while isinstance(kernel, View):
+        while isinstance(kernel, TransformedKernel):
             kernel = kernel.kernel
         plan.kernel = "rbf" if isinstance(kernel, RBF) else kernel
         plan.relevance = _by_column(search.relevance_, encoder.sources(problem.schema))

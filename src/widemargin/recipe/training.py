@@ -18,7 +18,7 @@ from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import DecisionRule, positive_class
 from widemargin.recipe.search import time_share
 from widemargin.recipe.summary import Summary, column_uses
-from widemargin.runtime import Watch, clock
+from widemargin.runtime import Deadline, clock
 from widemargin.tables import Encoder, Profile
 
 # The share of the time left after the search that validating the plan may take.
@@ -32,7 +32,7 @@ LEAST_FIT_SHARE = 0.15
 LAST_FIT_FACTOR = 1.5 / FIT_SHARE
 
 
-def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Trial | None]:
+def run(problem: Problem, test: Any, deadline: Deadline, wrap: Any) -> tuple[Parts, Trial | None]:
     """Train. `wrap` makes a model of `Parts`, for the trial."""
     options = problem.options
     # The test rows and the device come first, so that a fault in them costs no search.
@@ -42,11 +42,11 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
         split = None if judge else problem.splitter.hold_out()
         taught, held_out = split or (everything, everything[:0])
         judge = held_out_judge(problem, held_out) if split else judge
-        fitter = _Fitter(problem, taught, held_out, place, watch)
+        fitter = _Fitter(problem, taught, held_out, place, deadline)
 
         started = clock()
         limit = options.max_time
-        allowed = limit and max(FIT_SHARE * watch.left(), LEAST_FIT_SHARE * limit)
+        allowed = limit and max(FIT_SHARE * deadline.remaining(), LEAST_FIT_SHARE * limit)
         parts = scored = fitter.fit(taught, allowed)
         seconds = clock() - started
         if judge is None:
@@ -55,10 +55,10 @@ def run(problem: Problem, test: Any, watch: Watch, wrap: Any) -> tuple[Parts, Tr
             return parts, None
 
         predictions = scored.assess(scored.encoder.apply(judge.rows), probabilities=True)
-        if split and (time_share(watch, 1) or math.inf) < LAST_FIT_FACTOR * seconds:
+        if split and (time_share(deadline, 1) or math.inf) < LAST_FIT_FACTOR * seconds:
             problem.notes.append("No time was left to fit the model again with the held-out rows.")
         elif split:
-            parts = fitter.fit(everything, time_share(watch, FIT_SHARE))
+            parts = fitter.fit(everything, time_share(deadline, FIT_SHARE))
     parts, trial = with_scores(parts, wrap(scored), judge, predictions, fitter.plan.search)
     parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values[: len(held_out)])
     return parts, trial
@@ -68,12 +68,17 @@ class _Fitter:
     """Plans and validates on the taught rows once, and then fits that plan to any rows."""
 
     def __init__(
-        self, problem: Problem, taught: np.ndarray, held_out: np.ndarray, place: Place, watch: Watch
+        self,
+        problem: Problem,
+        taught: np.ndarray,
+        held_out: np.ndarray,
+        place: Place,
+        deadline: Deadline,
     ) -> None:
         self.problem, self.place = problem, place
         options, classes = problem.options, problem.target.classes
         positive = positive_class(options.positive, problem.target, problem.y)
-        self.plan = plan = make_plan(problem, taught, watch)
+        self.plan = plan = make_plan(problem, taught, deadline)
         if plan.tuned:
             problem.mark_outliers(taught)
         plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
@@ -82,11 +87,11 @@ class _Fitter:
         self.may_shift = bool(classes) and (bool(plan.tuned) or options.threshold is not None)
         self.calibration = None
         if self.may_shift or options.probability:
-            self.calibration = self._calibrate(taught, watch)
+            self.calibration = self._calibrate(taught, deadline)
         # A regression's errors play no part in its score, so its folds can use every row. They are
         # then nearer to those of the final model. The held-out rows are one of those folds.
         elif not classes and len(held_out) < fitting.ENOUGH_ROWS:
-            plan.out_of_fold = self._validate(np.arange(len(problem.y)), watch, held_out)
+            plan.out_of_fold = self._validate(np.arange(len(problem.y)), deadline, held_out)
 
     def fit(self, rows: np.ndarray, max_time: float | None) -> Parts:
         """The planned model, with its encoder and its estimator fitted to `rows`."""
@@ -129,13 +134,15 @@ class _Fitter:
         errors = problem.y[rows] - predicted[firsts]
         return ErrorModel.fit(features, predicted[firsts], errors, problem.weights_of(rows))
 
-    def _validate(self, rows: np.ndarray, watch: Watch, known: np.ndarray) -> OutOfFold | None:
-        part = Watch(time_share(watch, VALIDATION_SHARE))
+    def _validate(
+        self, rows: np.ndarray, deadline: Deadline, known: np.ndarray
+    ) -> OutOfFold | None:
+        part = Deadline(time_share(deadline, VALIDATION_SHARE))
         return fitting.out_of_fold(self.problem, self.plan, rows, known, self.place, part)
 
-    def _calibrate(self, taught: np.ndarray, watch: Watch) -> Calibration:
+    def _calibrate(self, taught: np.ndarray, deadline: Deadline) -> Calibration:
         problem, plan = self.problem, self.plan
-        found = plan.out_of_fold or self._validate(taught, watch, taught[:0])
+        found = plan.out_of_fold or self._validate(taught, deadline, taught[:0])
         if found is None:
             return Calibration(1.0, -np.log(plan.class_weights))
         known = np.unique(problem.y[taught])

@@ -1,7 +1,8 @@
 """What every layer needs from the process: threads, scratch memory and a clock."""
 
 from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.distribute import Broadcast, distributed_map
+from widemargin.runtime.cluster import Broadcast, distributed_map
+from widemargin.runtime.progress import Deadline, ProgressBar, clock
 from widemargin.runtime.scratch import aligned, scratch
 from widemargin.runtime.tasks import LONGEST_TASK, spans
 from widemargin.runtime.threads import (
@@ -12,13 +13,13 @@ from widemargin.runtime.threads import (
     thread_count,
 )
 from widemargin.runtime.undo import undone_on_failure
-from widemargin.runtime.watch import Watch, clock
 
 __all__ = [
     "LONGEST_TASK",
     "Broadcast",
+    "Deadline",
+    "ProgressBar",
     "Standby",
-    "Watch",
     "aligned",
     "checkpoint",
     "clock",

@@ -3,7 +3,7 @@
 The solver sees neither labels nor data, only an engine that gives kernel values.
 """
 
-from widemargin.solver.batch import Batch, Solver, solve_batch
+from widemargin.solver.batch import ProblemBatch, Solver, solve_batch
 from widemargin.solver.driver import solve
 from widemargin.solver.gram import problems_at_once
 from widemargin.solver.hard_margin import solve_hard_margin
@@ -12,7 +12,8 @@ from widemargin.solver.precision import needs_float64
 from widemargin.solver.problem import (
     BY_MARGIN,
     CUT_SHORT,
-    Problem,
+    BatchSolution,
+    DualProblem,
     Route,
     Settings,
     Solution,
@@ -22,9 +23,10 @@ from widemargin.solver.problem import (
 __all__ = [
     "BY_MARGIN",
     "CUT_SHORT",
-    "Batch",
+    "BatchSolution",
+    "DualProblem",
     "PairPlan",
-    "Problem",
+    "ProblemBatch",
     "Route",
     "Settings",
     "Solution",

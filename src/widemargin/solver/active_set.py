@@ -24,7 +24,7 @@ from widemargin.compiled.state import (
 from widemargin.solver import cost_model
 from widemargin.solver.budget import Budget
 from widemargin.solver.kernel_cache import KernelCache
-from widemargin.solver.problem import Problem, Solution, Status
+from widemargin.solver.problem import DualProblem, Solution, Status
 from widemargin.solver.twins import distinct_rows, starts_a_row
 
 # A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
@@ -64,7 +64,7 @@ class ActiveSet:
     """
 
     def __init__(
-        self, problem: Problem, budget: Budget, state: np.ndarray, rows: np.ndarray
+        self, problem: DualProblem, budget: Budget, state: np.ndarray, rows: np.ndarray
     ) -> None:
         self.problem = problem
         self.budget = budget
@@ -77,7 +77,7 @@ class ActiveSet:
         self.last_working_set = rows[:0]
 
     @classmethod
-    def at_zero(cls, problem: Problem, budget: Budget) -> ActiveSet:
+    def at_zero(cls, problem: DualProblem, budget: Budget) -> ActiveSet:
         """Return all the variables of `problem`, with every coefficient at 0."""
         row_scales = budget.engine.row_scales
         state = np.zeros((N_FIELDS, len(problem.rows)))
@@ -179,7 +179,7 @@ class ActiveSet:
         budget.effort += cost
         error = budget.error_bound * size
         for piece in _pieces(len(centres), cost):
-            if len(centres[piece]) < len(centres) and budget.settings.watch.expired():
+            if len(centres[piece]) < len(centres) and budget.settings.deadline.expired():
                 # There is no time for the update, so all that it could have changed is an error.
                 self.state[ERROR, positions] += error + self.engine.magnitude * size
                 return
@@ -215,7 +215,7 @@ class ActiveSet:
         cost = self.engine.cost(len(positions), len(support), float64)
         self.budget.effort += cost
         for piece in (positions[part] for part in _pieces(len(positions), cost)):
-            if self.budget.settings.watch.expired():
+            if self.budget.settings.deadline.expired():
                 return
             rows, row_of_variable = distinct_rows(self.rows[piece])
             if float64:

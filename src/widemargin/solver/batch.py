@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,19 +21,19 @@ from widemargin.solver.batch_loop import run_compiled_loop
 from widemargin.solver.driver import solve
 from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.pair_plan import PairPlan, largest_small
-from widemargin.solver.problem import Problem, Route, Settings, Solution, Status
+from widemargin.solver.problem import BatchSolution, DualProblem, Route, Settings, Solution, Status
 
 # What may stand in for the driver. Its last argument is a warm solution, if there is one.
-Solver = Callable[[Problem, Settings, Solution | None], Solution]
+Solver = Callable[[DualProblem, Settings, Solution | None], Solution]
 
 
 @dataclass
-class Batch:
+class ProblemBatch:
     """Problems to be solved for each fold and each C.
 
     Attributes
     ----------
-    problems : Problem
+    problems : DualProblem
         The variables of all the problems, end to end.
     starts : ndarray of shape (n_problems + 1,)
         Where each problem's variables start, and the last one's end.
@@ -49,7 +49,7 @@ class Batch:
         How many folds of one problem the driver may solve side by side.
     """
 
-    problems: Problem
+    problems: DualProblem
     starts: np.ndarray
     fold_weights: np.ndarray
     Cs: np.ndarray
@@ -63,7 +63,7 @@ class Batch:
         self.longest = max((self.starts[1:] - self.starts[:-1]).tolist())
 
     @classmethod
-    def of(cls, problem: Problem, fold_weights: np.ndarray, Cs: np.ndarray) -> Batch:
+    def of(cls, problem: DualProblem, fold_weights: np.ndarray, Cs: np.ndarray) -> ProblemBatch:
         """Return the batch of a single problem."""
         return cls(problem, np.array([0, len(problem.rows)]), fold_weights, Cs)
 
@@ -71,21 +71,21 @@ class Batch:
         """Return where the variables of problem k are."""
         return slice(self.starts[k], self.starts[k + 1])
 
-    def problem(self, k: int, fold: int, c: int) -> Problem:
+    def problem(self, k: int, fold: int, c: int) -> DualProblem:
         """Return problem k for one fold and one position in `Cs`."""
         part = self.problems.part(self.span(k))
         return part.scaled(self.Cs[c] * self.fold_weights[fold, part.rows])
 
 
 def solve_batch(
-    engine: Engine, batch: Batch, settings: Settings, solver: Solver | None = None
-) -> Solution:
+    engine: Engine, batch: ProblemBatch, settings: Settings, solver: Solver | None = None
+) -> BatchSolution:
     """Solve every problem for every fold and C. A `solver` replaces both phases.
 
     Once one C takes more than the settings' `max_effort`, it and all higher ones are given up.
     """
     n_folds, n_Cs = len(batch.fold_weights), len(batch.Cs)
-    solution = Solution.unfinished(batch.problems.rows, batch.starts, n_folds, n_Cs)
+    solution = BatchSolution.unfinished(batch.problems.rows, batch.starts, n_folds, n_Cs)
     n_begun = 0
     if solver is None and batch.longest <= largest_small(settings):
         n_begun = run_compiled_loop(engine, batch, settings, solution)
@@ -99,10 +99,10 @@ class _OneByOne:
     """The second phase, which gives each unfinished problem to the driver or to `solver`."""
 
     engine: Engine
-    batch: Batch
+    batch: ProblemBatch
     settings: Settings
     solver: Solver | None
-    solution: Solution
+    solution: BatchSolution
     n_begun: int  # the paths that the compiled loop has been through
     too_costly: float = math.inf  # the position of the first C that ran out of effort
 
@@ -134,7 +134,7 @@ class _OneByOne:
         """Solve one fold of one problem for the Cs that are left. Return the effort and routes."""
         batch, settings, solution = self.batch, self.settings, self.solution
         if fold and batch.calibrating:
-            settings = replace(settings, polish=False, watch=settings.watch.silent())
+            settings = settings.silent(polish=False)
         effort, routes = 0.0, set[Route]()
         warm = None
         for c in np.flatnonzero(solution.status[fold, :, k] == Status.UNFINISHED).tolist():
@@ -142,7 +142,7 @@ class _OneByOne:
                 warm = solution.get(fold, c, k)
             elif warm is None and fold:
                 warm = solution.get(0, 0, k)
-            if c >= self.too_costly or (settings.watch.expired() and self._may_skip(k, warm)):
+            if c >= self.too_costly or (settings.deadline.expired() and self._may_skip(k, warm)):
                 break
             problem = batch.problem(k, fold, c)
             if self.solver is None:

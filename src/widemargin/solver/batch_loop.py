@@ -15,18 +15,20 @@ from widemargin.runtime import checkpoint
 from widemargin.solver import cost_model, gram, precision
 from widemargin.solver.pair_plan import NO_CLASS_BLOCKS
 from widemargin.solver.polish import POLISHED_TOL
-from widemargin.solver.problem import Route, Settings, Solution
+from widemargin.solver.problem import BatchSolution, Route, Settings
 from widemargin.solver.start.feasible import scattered
 from widemargin.solver.stopping import AIM
 
 if TYPE_CHECKING:
-    from widemargin.solver.batch import Batch
+    from widemargin.solver.batch import ProblemBatch
 
 # In float32, SMO aims at this share of `tol`. The rest usually covers the rounding, with no check.
 _FLOAT32_AIM = 0.65
 
 
-def run_compiled_loop(engine: Engine, batch: Batch, settings: Settings, solution: Solution) -> int:
+def run_compiled_loop(
+    engine: Engine, batch: ProblemBatch, settings: Settings, solution: BatchSolution
+) -> int:
     """Write into `solution` what SMO quickly finds, and return how many paths it went through.
 
     The loop goes on in float64 once float32 has failed a problem that is too small to check.
@@ -39,7 +41,7 @@ def run_compiled_loop(engine: Engine, batch: Batch, settings: Settings, solution
     n_paths = batch.n_problems * len(batch.fold_weights)
     n_begun = 0
     buffers = None
-    while n_begun < n_paths and not settings.watch.expired():
+    while n_begun < n_paths and not settings.deadline.expired():
         checkpoint()
         if buffers is None:
             block, stored = _gram_blocks(engine, batch, float64)
@@ -55,7 +57,7 @@ def run_compiled_loop(engine: Engine, batch: Batch, settings: Settings, solution
     return n_begun
 
 
-def _starts_in_float64(engine: Engine, batch: Batch, settings: Settings) -> bool:
+def _starts_in_float64(engine: Engine, batch: ProblemBatch, settings: Settings) -> bool:
     if settings.polish:  # a tiny fit should not pay for the estimate
         return True
     if batch.plan is not None and batch.n_problems > 1:
@@ -63,7 +65,7 @@ def _starts_in_float64(engine: Engine, batch: Batch, settings: Settings) -> bool
     return precision.needs_float64(engine, batch.problem(0, 0, 0), settings, len(batch.Cs))
 
 
-def _problems(engine: Engine, batch: Batch) -> Problems:
+def _problems(engine: Engine, batch: ProblemBatch) -> Problems:
     problems, rows = batch.problems, batch.problems.rows
     return Problems(
         starts=batch.starts,
@@ -81,13 +83,15 @@ def _problems(engine: Engine, batch: Batch) -> Problems:
     )
 
 
-def _gram_blocks(engine: Engine, batch: Batch, float64: bool) -> tuple[GramBlock, ClassBlocks]:
+def _gram_blocks(
+    engine: Engine, batch: ProblemBatch, float64: bool
+) -> tuple[GramBlock, ClassBlocks]:
     if batch.plan is None or batch.n_problems == 1:
         return gram.lazy_block(engine, batch.problems.rows, float64), NO_CLASS_BLOCKS[float64]
     return batch.plan.gram_blocks(batch.pairs, batch.longest, float64)
 
 
-def _limits(engine: Engine, batch: Batch, settings: Settings, float64: bool) -> Limits:
+def _limits(engine: Engine, batch: ProblemBatch, settings: Settings, float64: bool) -> Limits:
     heuristics = settings.heuristics
     return Limits(
         tol=settings.tol,

@@ -7,13 +7,13 @@ import math
 from widemargin.engines import Engine
 from widemargin.runtime import checkpoint
 from widemargin.solver import cost_model, precision
-from widemargin.solver.problem import Problem, Route, Settings, Status
+from widemargin.solver.problem import DualProblem, Route, Settings, Status
 
 
 class Budget:
     """The engine and limits of one solve, the precision that it works in, and its counts."""
 
-    def __init__(self, engine: Engine, problem: Problem, settings: Settings) -> None:
+    def __init__(self, engine: Engine, problem: DualProblem, settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
         self.heuristics = settings.heuristics
@@ -43,7 +43,7 @@ class Budget:
         checkpoint()
         if self.steps >= self.settings.max_steps:
             return Status.MAX_ITER
-        if self.settings.watch.expired():
+        if self.settings.deadline.expired():
             return Status.MAX_TIME
         if self.effort > self.settings.max_effort:
             return Status.MAX_EFFORT
@@ -51,8 +51,8 @@ class Budget:
 
     def show_progress(self, violation: float, n_active: int) -> None:
         """Show the violation's way down to the tolerance, on a logarithmic scale."""
-        if self.settings.watch.label and violation > 0:
+        if self.settings.progress.label and violation > 0:
             first = self._first_violation = max(self._first_violation, violation)
             done = math.log(first / violation) / math.log(first / self.settings.tol)
             note = f"violation {violation:.2g} in {n_active:,} variables"
-            self.settings.watch.show(min(done, 0.99), note)
+            self.settings.progress.update(min(done, 0.99), note)

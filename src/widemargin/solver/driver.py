@@ -16,7 +16,7 @@ from widemargin.solver.budget import Budget
 from widemargin.solver.kernel_cache import KernelCache
 from widemargin.solver.newton import Newton
 from widemargin.solver.polish import polish
-from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.problem import DualProblem, Settings, Solution, Status
 from widemargin.solver.smo_rounds import SmoRounds
 from widemargin.solver.start import start
 from widemargin.solver.stopping import Goal, Stopping
@@ -24,7 +24,7 @@ from widemargin.solver.stopping import Goal, Stopping
 
 def solve(
     engine: Engine,
-    problem: Problem,
+    problem: DualProblem,
     settings: Settings,
     guess: np.ndarray | None = None,
     warm: Solution | None = None,

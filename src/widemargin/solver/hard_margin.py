@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.engines import Engine
 from widemargin.solver.driver import solve
-from widemargin.solver.problem import CUT_SHORT, Problem, Settings, Solution, Status
+from widemargin.solver.problem import CUT_SHORT, DualProblem, Settings, Solution, Status
 
 # C starts here, in units of the largest kernel value's inverse, which suffices for a wide margin.
 _FIRST_C = 100
@@ -18,7 +18,7 @@ _LAST_C = 1e15
 
 def solve_hard_margin(
     engine: Engine,
-    problem: Problem,
+    problem: DualProblem,
     settings: Settings,
     guess: np.ndarray | None = None,
     warm: Solution | None = None,

@@ -19,7 +19,7 @@ from widemargin.compiled.kernel_rows import no_source
 from widemargin.engines import Engine, padded, staggered
 from widemargin.runtime import scratch
 from widemargin.solver import cost_model
-from widemargin.solver.problem import Problem, Settings
+from widemargin.solver.problem import DualProblem, Settings
 from widemargin.solver.twins import distinct_rows
 
 
@@ -53,7 +53,7 @@ class KernelCache:
 
     @classmethod
     def for_problem(
-        cls, engine: Engine, problem: Problem, settings: Settings
+        cls, engine: Engine, problem: DualProblem, settings: Settings
     ) -> KernelCache | None:
         """Return a cache if the problem is large enough to need one, and its values are costly."""
         heuristics, n = settings.heuristics, len(problem.rows)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.engines import Engine
-from widemargin.solver.problem import BY_MARGIN, Problem, Settings
+from widemargin.solver.problem import BY_MARGIN, DualProblem, Settings
 
 # A result that will be checked may use float32 while one coefficient's rounding is under this share
 # of the gradient's spread, since SMO then still finds its way.
@@ -30,7 +30,7 @@ def is_worth_checking(n_variables: float, settings: Settings) -> bool:
 
 def needs_float64(
     engine: Engine,
-    problem: Problem,
+    problem: DualProblem,
     settings: Settings,
     n_Cs: int = 1,
     pair_size: float | None = None,

@@ -10,22 +10,31 @@ of a group share one value of the negative gradient −(Kb + p), which is the gr
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from typing import Any
 
 import numpy as np
 
 from widemargin.compiled.kkt import BY_MARGIN
-from widemargin.runtime import Watch
+from widemargin.runtime import Deadline, ProgressBar
 from widemargin.solver import heuristics
 from widemargin.solver.heuristics import Heuristics
 
-__all__ = ["BY_MARGIN", "CUT_SHORT", "Problem", "Route", "Settings", "Solution", "Status"]
+__all__ = [
+    "BY_MARGIN",
+    "CUT_SHORT",
+    "BatchSolution",
+    "DualProblem",
+    "Route",
+    "Settings",
+    "Solution",
+    "Status",
+]
 
 
 @dataclass
-class Problem:
+class DualProblem:
     """A dual problem. Its arrays have an item for each variable.
 
     Each variable has one bound at 0. If both are 0, it takes no part, but its gradient is still
@@ -43,18 +52,20 @@ class Problem:
     twins: bool = False  # whether two neighbouring variables may share a row, as in regression
     unit: float = 1.0  # `tol` is meant in this unit of the gradient, or BY_MARGIN
 
-    def scaled(self, factors: np.ndarray | float) -> Problem:
+    def scaled(self, factors: np.ndarray | float) -> DualProblem:
         """Return the problem with its bounds, and so its sums, multiplied by `factors`."""
         return self._with(self.rows, self.linear, self.lower * factors, self.upper * factors)
 
-    def part(self, variables: np.ndarray | slice) -> Problem:
+    def part(self, variables: np.ndarray | slice) -> DualProblem:
         """Return the problem on some of its variables."""
         arrays = self.rows, self.linear, self.lower, self.upper
         return self._with(*(array[variables] for array in arrays))
 
-    def _with(self, *arrays: np.ndarray) -> Problem:
+    def _with(self, *arrays: np.ndarray) -> DualProblem:
         rows, linear, lower, upper = arrays
-        return Problem(rows, linear, lower, upper, self.n_groups, self.fill, self.twins, self.unit)
+        return DualProblem(
+            rows, linear, lower, upper, self.n_groups, self.fill, self.twins, self.unit
+        )
 
 
 @dataclass
@@ -66,8 +77,13 @@ class Settings:
     max_steps: float = math.inf
     max_effort: float = math.inf  # in the nanoseconds of `cost_model`
     polish: bool = False  # whether to go on to nearly machine precision, where that is quick
-    watch: Watch = field(default_factory=Watch)
+    deadline: Deadline = field(default_factory=Deadline)
+    progress: ProgressBar = field(default_factory=ProgressBar)
     heuristics: Heuristics = field(default_factory=heuristics.current)
+
+    def silent(self, **changes: Any) -> Settings:
+        """Return a copy without the progress bar, for one part of the work."""
+        return replace(self, progress=ProgressBar(), **changes)
 
 
 class Status(IntEnum):
@@ -107,47 +123,65 @@ class Route(StrEnum):
     POLISH = "polish"
 
 
-_PER_VARIABLE = "coefficients", "kernel_sums", "errors"
-_PER_PROBLEM = "bias", "highest_bias", "margin", "violation", "steps", "status"
-
-
 @dataclass
 class Solution:
-    """Where the solver ended. The decision function is (`kernel_sums` + `bias`) / `margin`.
-
-    For a batch, the problems' variables lie end to end, each number becomes an array with an item
-    for each problem, and all but `rows` gain two leading axes, for the folds and the values of C.
-    """
+    """The result of one problem. Its decision function is (`kernel_sums` + `bias`) / `margin`."""
 
     # These have an item for each variable.
     rows: np.ndarray
     coefficients: np.ndarray  # b
     kernel_sums: np.ndarray  # K b
-    errors: np.ndarray  # bounds on the rounding errors of those, per unit of the row's scale
-    # These are numbers for each problem.
-    bias: Any
-    highest_bias: Any  # the highest that is as good, which puts every free variable inside
-    margin: Any  # 1, unless the problem's unit is BY_MARGIN
-    violation: Any  # an upper bound on the float64 violation, in the problem's unit
-    steps: Any
-    status: Any
+    errors: np.ndarray  # bounds on the rounding errors of K b, per unit of the row's scale
+
+    bias: float
+    highest_bias: float  # the highest optimal bias, which puts every free variable inside
+    margin: float  # 1, unless the problem's unit is BY_MARGIN
+    violation: float  # an upper bound on the float64 violation, in the problem's unit
+    steps: int
+    status: Status
+    effort: float = 0.0
+    routes: frozenset[Route] = frozenset()
+
+
+_PER_VARIABLE = "coefficients", "kernel_sums", "errors"
+_PER_PROBLEM = "bias", "highest_bias", "margin", "violation", "steps", "status"
+
+
+@dataclass
+class BatchSolution:
+    """The results of a batch of problems, as arrays. `Solution` describes the fields."""
+
+    rows: np.ndarray  # of the problems' variables, which lie end to end
+    starts: np.ndarray  # where each problem's variables start, and the last one's end
+    # These have the shape (n_folds, n_Cs, n_variables).
+    coefficients: np.ndarray
+    kernel_sums: np.ndarray
+    errors: np.ndarray
+    # These have the shape (n_folds, n_Cs, n_problems).
+    bias: np.ndarray
+    highest_bias: np.ndarray
+    margin: np.ndarray
+    violation: np.ndarray
+    steps: np.ndarray
+    status: np.ndarray
     # These cover all the problems.
     effort: float = 0.0
     routes: frozenset[Route] = frozenset()
-    starts: Any = None  # where each of a batch's problems starts, and the last one ends
 
     @classmethod
-    def unfinished(cls, rows: np.ndarray, starts: np.ndarray, n_folds: int, n_Cs: int) -> Solution:
-        """Return a batch's solution before any work, with every coefficient at 0."""
+    def unfinished(
+        cls, rows: np.ndarray, starts: np.ndarray, n_folds: int, n_Cs: int
+    ) -> BatchSolution:
+        """Return the solution before any work, with every coefficient at 0."""
         coefficients, kernel_sums, errors = np.zeros((3, n_folds, n_Cs, len(rows)))
         shape = n_folds, n_Cs, len(starts) - 1
         bias, highest_bias, violation = np.zeros((3, *shape))
         steps, status = np.zeros((2, *shape), np.intp)
         numbers = bias, highest_bias, np.ones(shape), violation, steps, status
-        return cls(rows, coefficients, kernel_sums, errors, *numbers, starts=starts)
+        return cls(rows, starts, coefficients, kernel_sums, errors, *numbers)
 
     def get(self, fold: int, c: int, k: int) -> Solution:
-        """Return the solution of a batch's problem k, for one fold and C."""
+        """Return the solution of problem k, for one fold and one position in the Cs."""
         span = slice(*self.starts[k : k + 2])
         fields = {name: getattr(self, name)[fold, c, span] for name in _PER_VARIABLE}
         fields |= {name: getattr(self, name).item(fold, c, k) for name in _PER_PROBLEM}
@@ -155,14 +189,14 @@ class Solution:
         return Solution(self.rows[span], **fields)
 
     def put(self, fold: int, c: int, k: int, solved: Solution) -> None:
-        """Store the solution of a batch's problem k, for one fold and C."""
+        """Store the solution of problem k, for one fold and one position in the Cs."""
         for name in _PER_VARIABLE:
             getattr(self, name)[fold, c, slice(*self.starts[k : k + 2])] = getattr(solved, name)
         for name in _PER_PROBLEM:
             getattr(self, name)[fold, c, k] = getattr(solved, name)
 
     def decision_values(self) -> np.ndarray:
-        """Return the decision function of a batch at each variable's row."""
+        """Return the decision function at each variable's row, in the shape of `kernel_sums`."""
         lengths = self.starts[1:] - self.starts[:-1]
         values = self.kernel_sums + self.bias.repeat(lengths, axis=-1)
         return values if (self.margin == 1).all() else values / self.margin.repeat(lengths, axis=-1)

@@ -12,13 +12,29 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from widemargin.solver.problem import Problem
+from widemargin.solver.problem import DualProblem
 from widemargin.solver.twins import starts_a_row
 
 # A subsample keeps this many rows of a rare class, enough to put several into each of five folds.
-LEAST_PER_CLASS = 40
+MIN_PER_CLASS = 40
+# Each subsample is this many times as large as the last. Where time grows with the square of the
+# rows, all the earlier ones together then add under a tenth to the work.
+GROWTH = 4
 
 _GOLDEN_RATIO = 0.6180339887498949
+
+
+def subsample_sizes(first: int, n_rows: int) -> list[int]:
+    """Return the sizes of growing subsamples: `first`, `GROWTH` times that, ..., and `n_rows`.
+
+    A subsample of half the rows or more costs nearly as much as all of them, so it is skipped. For
+    example, ``subsample_sizes(1000, 30_000)`` is ``[1000, 4000, 30_000]``.
+    """
+    sizes = []
+    while 2 * first < n_rows:
+        sizes.append(first)
+        first *= GROWTH
+    return [*sizes, n_rows]
 
 
 class Subsampler:
@@ -52,7 +68,7 @@ class Subsampler:
         return np.minimum(self.weights[taken] * _threshold(self.keys, len(taken)), 1)
 
 
-def class_strata(labels: np.ndarray, least: int = LEAST_PER_CLASS) -> list[tuple[np.ndarray, int]]:
+def class_strata(labels: np.ndarray, least: int = MIN_PER_CLASS) -> list[tuple[np.ndarray, int]]:
     """Return a stratum for each distinct label."""
     order = np.argsort(labels, kind="stable")
     starts = np.flatnonzero(labels[order[1:]] != labels[order[:-1]]) + 1
@@ -77,7 +93,7 @@ class ProblemSubsampler:
     """
 
     def __init__(
-        self, problem: Problem, random: int | np.random.Generator = 0, balanced: bool = True
+        self, problem: DualProblem, random: int | np.random.Generator = 0, balanced: bool = True
     ) -> None:
         self.problem = problem
         self._row_of_variable = starts_a_row(problem.rows).cumsum() - 1
@@ -99,7 +115,7 @@ class ProblemSubsampler:
         first_variables = self._row_of_variable.searchsorted(self._rows.take(size))
         return self.problem.rows[first_variables]
 
-    def take(self, size: int, reweighted: bool = True) -> Problem:
+    def take(self, size: int, reweighted: bool = True) -> DualProblem:
         """Return the problem on `size` rows, or the problem itself if `is_whole`.
 
         If `reweighted`, the bounds grow so that the rows taken stand for those left out.

@@ -67,7 +67,7 @@ class Stopping:
 
     def check_in_float64(self, kkt: KKT) -> KKT:
         """Recompute each gradient whose rounding error could hide a violation."""
-        if kkt.converged or self.budget.settings.watch.expired():
+        if kkt.converged or self.budget.settings.deadline.expired():
             return kkt
         variables, budget = self.variables, self.budget
         doubtful = _doubtful(variables, kkt)

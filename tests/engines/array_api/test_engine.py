@@ -20,8 +20,7 @@ from tests.engines.contract import (
     rows_for_any_kernel,
 )
 from widemargin.engines import ArrayData, DeviceRows, EngineHeuristics
-from widemargin.engines.array_api import precision
-from widemargin.engines.array_api.device import Device
+from widemargin.engines.array_api.device import Device, warn_of_reduced_precision
 
 DEVICE = Device(xp, xp.Device("device1"))
 SMALL_TILES = EngineHeuristics(device_tile_values=400)
@@ -97,7 +96,7 @@ def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
 
     monkeypatch.setattr(kind, "__matmul__", tf32)
     X, y, _ = problem(2200)
-    precision.warn_of_reduced_precision.cache_clear()
+    warn_of_reduced_precision.cache_clear()
     with pytest.warns(UserWarning, match="TF32") as warned:
         model = wm.SVC(C=3).fit(put(X), y)
     assert len(warned) == 1

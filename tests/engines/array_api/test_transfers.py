@@ -10,8 +10,7 @@ from benchmarks import gpu
 from tests import reference
 from tests.engines.contract import problem
 from widemargin.engines import ArrayData, DeviceRows
-from widemargin.engines.array_api.device import Device
-from widemargin.engines.array_api.opening import check_device
+from widemargin.engines.array_api.device import Device, check_device
 from widemargin.solver import Route
 
 

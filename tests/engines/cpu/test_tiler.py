@@ -15,7 +15,7 @@ from widemargin.engines.cpu import tiler as module
 from widemargin.engines.cpu.chunks import CHUNK_ROWS, INDEXED_ROWS, KeptCentres
 from widemargin.engines.cpu.tiler import STRIP_COLUMNS, Tiler
 from widemargin.engines.padding import LANES
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import thread_budget
 
 

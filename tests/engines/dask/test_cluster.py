@@ -24,7 +24,7 @@ from tests.engines.contract import (
     problem,
     rows_for_any_kernel,
 )
-from widemargin.engines import EngineHeuristics, together
+from widemargin.engines import EngineHeuristics, persist_together
 from widemargin.runtime import distributed_map
 
 distributed = pytest.importorskip("distributed")
@@ -149,7 +149,7 @@ def test_rows_keep_their_labels_through_a_shuffle_of_no_fixed_order():
     table = pd.DataFrame(X, columns=list("abcd")).assign(label=X[:, 0] > 0, key=np.arange(400) % 7)
     frame = dd.from_pandas(table, npartitions=4)
     frame = frame.map_partitions(_in_random_order, meta=table[:0])
-    left_behind = together(frame[list("abcd")], frame.label)[0]
+    left_behind = persist_together(frame[list("abcd")], frame.label)[0]
     distributed.wait(left_behind)
     model = wm.SVC().fit(frame[list("abcd")], frame.label)
     assert model.score(table[list("abcd")], table.label) > 0.95

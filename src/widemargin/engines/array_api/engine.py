@@ -17,9 +17,8 @@ from widemargin.compiled.gather import mirror
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
 from widemargin.engines.array_api.coefficients import DeviceCoefficients
-from widemargin.engines.array_api.device import DeviceRows
+from widemargin.engines.array_api.device import Canaries, DeviceRows
 from widemargin.engines.array_api.leaf import Features, Leaf
-from widemargin.engines.array_api.precision import Canaries
 from widemargin.engines.base import Engine, Indices, Matvec, as_sparse, one_output
 from widemargin.engines.cpu.rounding import FLOAT32_UNIT, FLOAT64_UNIT
 from widemargin.engines.heuristics import EngineHeuristics

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.engines.array_api.device import Device
-from widemargin.engines.array_api.precision import Canaries
+from widemargin.engines.array_api.device import Canaries, Device
 from widemargin.engines.cpu.rounding import SAFE_SCALE, SAFE_VALUE
 from widemargin.engines.shifts import column_medians, sample_of
 from widemargin.kernels import MetricKernel

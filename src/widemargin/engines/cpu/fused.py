@@ -28,7 +28,7 @@ from widemargin.engines.cpu.tiler import Tiler
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.padding import LANES, padded
 from widemargin.kernels import MetricKernel
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import scratch
 
 

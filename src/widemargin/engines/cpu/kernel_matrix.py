@@ -10,12 +10,12 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 
+from widemargin.arrays import canonical
 from widemargin.engines.cpu.composite import CompositeEngine, refuse_infinite
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS
 from widemargin.engines.padding import LANES
 from widemargin.kernels import Kernel
-from widemargin.kernels.columns import canonical
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import parallel_map
 
 # From this many features, BLAS gains more on the dot products than a second pass for the map loses.

@@ -22,7 +22,7 @@ from widemargin.engines.cpu.tracer import Program
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.padding import padded
 from widemargin.kernels import MetricKernel
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 
 # The error of a traced map is measured at these shares of the metric's range.
 _PROBES = np.r_[0, np.geomspace(1e-14, 1, 383), np.linspace(0, 1, 128)]

@@ -31,7 +31,7 @@ from widemargin.engines.cpu.layout import plan_layout
 from widemargin.engines.cpu.prepared import PreparedRows
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.engines.padding import LANES, padded, staggered
-from widemargin.kernels.maps import CompiledMap
+from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import scratch
 
 # Packing a row takes about as long as its values against this many others.

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from msgspec import field, structs
 
-from widemargin.estimators.libsvm_expansion import LibsvmExpansion, widened
+from widemargin.arrays import pad_columns
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.features.base import FeatureMap
 from widemargin.io.libsvm.ranges import Ranges, select_indices
 from widemargin.io.wrappers import Unwrapped
@@ -136,7 +137,7 @@ def _align_by_index(machine: Any, ranges: Ranges | None) -> tuple[MatrixSchema, 
     schema = MatrixSchema(int(indices[-1]) + 1 - first_index, is_dense, indices, first_index)
 
     def in_schema(rows: sp.csr_array) -> Matrix:
-        rows = widened(rows, schema.width)
+        rows = pad_columns(rows, schema.width)
         return rows.toarray() if is_dense else rows
 
     positions = indices - (0 if function.zero_based else 1)

@@ -23,7 +23,7 @@ from widemargin.io.consistency import (
 )
 from widemargin.kernels import Kernel
 from widemargin.records import Fit, Record
-from widemargin.rules import LARGEST_DEGREE
+from widemargin.rules import MAX_DEGREE
 
 # A feature map's monomials are listed on loading, so a file of a few bytes could fill memory.
 MOST_MONOMIALS = 10_000_000
@@ -218,7 +218,7 @@ class SeriesMapFit(Fit, tag="series_map"):
         super().restore(model)
         width = check_width(model)
         degrees = model.degrees_ = range(self.degrees_[0], self.degrees_[-1] + 1)
-        require(0 <= degrees.start < degrees.stop <= LARGEST_DEGREE + 1, "its degrees are wrong")
+        require(0 <= degrees.start < degrees.stop <= MAX_DEGREE + 1, "its degrees are wrong")
         require(isinstance(self.kernel_, type(model._series()[0])), "its kernel is not its map's")
         n_monomials = monomials.count(width, degrees)
         require(self.n_features_out_ == n_monomials, "its count of features is wrong")

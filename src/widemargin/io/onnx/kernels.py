@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from widemargin.io.onnx.graph import Tensor
 from widemargin.kernels import Chi2, Kernel, LengthScaled, MetricKernel, Periodic, Warped
-from widemargin.kernels.views import ViewedLeaf
+from widemargin.kernels.composite import TransformedLeaf
 from widemargin.kernels.warped import warp
 
 # A squared distance taken as ‖x‖² + ‖z‖² − 2 x·z is off by about 1e-16 ‖z‖². Up to this value of
@@ -46,7 +46,7 @@ def kernel_values(kernel: Any, X: Tensor, centres: Any) -> Tensor:
 def _leaf_values(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
     n_features = centres.shape[1]
     centres = leaf.embed(centres)
-    while isinstance(leaf, ViewedLeaf):
+    while isinstance(leaf, TransformedLeaf):
         if isinstance(leaf.view, LengthScaled):
             X = X / np.array(leaf.view.length_scale, np.float64)
         elif isinstance(leaf.view, Warped):

@@ -12,7 +12,7 @@ from widemargin.solver import cost_model
 from widemargin.solver.driver import solve
 from widemargin.solver.landmarks.loss import Variables
 from widemargin.solver.landmarks.stages import Task
-from widemargin.solver.problem import Problem, Settings, Solution, Status
+from widemargin.solver.problem import DualProblem, Settings, Solution, Status
 from widemargin.solver.sampling import ProblemSubsampler
 
 # The first subsample has this many rows for each landmark, where noisy data already shows too many
@@ -35,7 +35,7 @@ def solve_if_few_support_vectors(task: Task) -> Solution | None:
     settings = replace(task.settings, tol=task.settings.tol * task.unit)
     if subsampler.n_rows <= task.n_landmarks:
         return _solve_whole(task, settings, may_give_up=False)
-    settings = replace(settings, max_steps=math.inf, watch=settings.watch.silent())
+    settings = settings.silent(max_steps=math.inf)
     size = max(ROWS_PER_LANDMARK * task.n_landmarks, FEWEST_ROWS)
     while True:
         part = subsampler.take(size, reweighted=False)
@@ -70,7 +70,7 @@ def _has_few_support_vectors(solution: Solution, task: Task) -> bool:
     return finished and bool(np.count_nonzero(solution.coefficients) <= task.n_landmarks)
 
 
-def _relative_gap(problem: Problem, solution: Solution, unit: float) -> float:
+def _relative_gap(problem: DualProblem, solution: Solution, unit: float) -> float:
     residual = -problem.linear - solution.kernel_sums - solution.bias
     variables = Variables.of(problem, residual, solution.coefficients)
     with single_threaded_blas():

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from widemargin.solver.problem import Problem
+from widemargin.solver.problem import DualProblem
 
 # In the objective that `tol` refers to, a residual counts for at most this many units. Otherwise
 # one wild target would excuse any gap.
@@ -46,7 +46,9 @@ class Variables:
     in_hessian: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, residual: np.ndarray, b: np.ndarray | float = 0.0) -> Variables:
+    def of(
+        cls, problem: DualProblem, residual: np.ndarray, b: np.ndarray | float = 0.0
+    ) -> Variables:
         """Return variables with the coefficients `b`, each with its zone centred on its kink."""
         n = len(problem.rows)
         span = problem.upper - problem.lower

@@ -20,7 +20,7 @@ from widemargin.solver import cost_model
 from widemargin.solver.landmarks.basis import Basis
 from widemargin.solver.landmarks.hessian import Hessian
 from widemargin.solver.landmarks.loss import Variables
-from widemargin.solver.problem import Problem, Settings, Status
+from widemargin.solver.problem import DualProblem, Settings, Status
 
 # The first zone holds this many variables for each landmark, and so many more. A narrower zone
 # takes more steps, and a wider one slower steps. It is at least this share of the unit wide.
@@ -66,7 +66,7 @@ class Primal:
         self.status = Status.CONVERGED
         self.gap = 1.0  # No relative duality gap is larger.
 
-    def load(self, problem: Problem) -> None:
+    def load(self, problem: DualProblem) -> None:
         """Take up a problem from the present function. The basis may have grown."""
         size = len(self.basis)
         self.weights = np.append(self.weights, np.zeros(size - len(self.weights)))
@@ -231,7 +231,7 @@ class Primal:
         # The second half of the progress bar follows the gap's logarithm.
         done = math.log(max(gap, self.tol)) / math.log(min(self.tol, 0.5))
         note = f"{len(self.basis):,} landmarks, duality gap {gap:.2g}"
-        self.settings.watch.show(min(0.5 + done / 2, 0.99), note)
+        self.settings.progress.update(min(0.5 + done / 2, 0.99), note)
         return gap <= AIM * self.tol
 
     def _pass_cost(self, active: Variables) -> float:
@@ -241,6 +241,6 @@ class Primal:
         checkpoint()
         if self.steps >= self.settings.max_steps:
             return Status.MAX_ITER
-        if self.settings.watch.expired():
+        if self.settings.deadline.expired():
             return Status.MAX_TIME
         return Status.STALLED if self.steps >= self.last_step else None

@@ -11,7 +11,7 @@ from widemargin.solver.driver import solve
 from widemargin.solver.landmarks.exact_first import solve_if_few_support_vectors
 from widemargin.solver.landmarks.primal import Primal
 from widemargin.solver.landmarks.stages import Task, refit, solve_on_landmarks
-from widemargin.solver.problem import Problem, Settings, Solution
+from widemargin.solver.problem import DualProblem, Settings, Solution
 
 
 class LandmarkSolver:
@@ -20,11 +20,11 @@ class LandmarkSolver:
     Later calls, which pass that solution as `warm`, fit its folds in the same way.
     """
 
-    def __init__(self, make_task: Callable[[Problem, Settings], Task]) -> None:
+    def __init__(self, make_task: Callable[[DualProblem, Settings], Task]) -> None:
         self.make_task = make_task
         self.primal: Primal | None = None
 
-    def __call__(self, problem: Problem, settings: Settings, warm: Solution | None) -> Solution:
+    def __call__(self, problem: DualProblem, settings: Settings, warm: Solution | None) -> Solution:
         if warm is None:
             task = self.make_task(problem, settings)
             self.engine = task.engine
@@ -41,7 +41,7 @@ class LandmarkSolver:
         return replace(warm, kernel_sums=values, bias=0.0, status=fold.status)
 
 
-def _as_solution(primal: Primal, problem: Problem) -> Solution:
+def _as_solution(primal: Primal, problem: DualProblem) -> Solution:
     """Return a function of landmarks as coefficients of the problem's variables."""
     rows, basis = problem.rows, primal.basis
     variable_of_row = np.empty(rows.max() + 1, np.intp)

@@ -5,7 +5,7 @@ Early stages see a weighted subsample, which grows with them, so that few steps 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from widemargin.runtime import single_threaded_blas
 from widemargin.solver.landmarks.basis import Basis
 from widemargin.solver.landmarks.primal import Primal
 from widemargin.solver.landmarks.selection import choose_landmarks
-from widemargin.solver.problem import CUT_SHORT, Problem, Settings
+from widemargin.solver.problem import CUT_SHORT, DualProblem, Settings
 from widemargin.solver.sampling import ProblemSubsampler
 
 # At most this many landmarks, and this share of all, are drawn at random. The others are chosen.
@@ -40,7 +40,7 @@ class Task:
     """
 
     engine: Engine
-    problem: Problem
+    problem: DualProblem
     settings: Settings
     n_landmarks: int
     unit: float
@@ -60,7 +60,7 @@ def solve_on_landmarks(task: Task) -> Primal:
             have = len(primal.basis)
             if size <= have:
                 continue
-            task.settings.watch.show(have / sizes[-1] / 2, f"{have:,} landmarks")
+            task.settings.progress.update(have / sizes[-1] / 2, f"{have:,} landmarks")
             if not _approach(primal, subsampler, ROWS_PER_LANDMARK * min(size, 2 * have)):
                 return primal
             # After a stage that found few, the next may catch up, by at most two doublings.
@@ -83,10 +83,9 @@ def solve_on_basis(primal: Primal, subsampler: ProblemSubsampler) -> None:
     primal.converge()
 
 
-def refit(primal: Primal, problem: Problem) -> Primal:
+def refit(primal: Primal, problem: DualProblem) -> Primal:
     """Solve another problem on the same landmarks. Variables with both bounds 0 are held out."""
-    settings = replace(primal.settings, watch=primal.settings.watch.silent())
-    other = Primal(primal.basis, primal.unit, settings)
+    other = Primal(primal.basis, primal.unit, primal.settings.silent())
     other.weights = primal.weights
     with single_threaded_blas():
         other.load(problem.part(np.flatnonzero(problem.upper > problem.lower)))

@@ -8,8 +8,6 @@ dozen steps do at any C.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from widemargin.compiled.state import COEF, ERROR, NEG_GRAD, ROW_SCALE
@@ -20,7 +18,7 @@ from widemargin.solver.budget import Budget
 from widemargin.solver.landmarks.basis import JITTER, Basis
 from widemargin.solver.landmarks.primal import Primal
 from widemargin.solver.landmarks.stages import solve_on_basis
-from widemargin.solver.problem import Problem, Route
+from widemargin.solver.problem import DualProblem, Route
 from widemargin.solver.sampling import ProblemSubsampler
 from widemargin.solver.start import feasible
 
@@ -93,7 +91,7 @@ def start_if_low_rank(variables: ActiveSet, n_support: int) -> bool:
 
 
 def _solve(
-    problem: Problem, budget: Budget, highest_rank: int, least_pivot: float, gap: float
+    problem: DualProblem, budget: Budget, highest_rank: int, least_pivot: float, gap: float
 ) -> Primal | None:
     """Return the solved primal, or None if it does not suit the problem."""
     if problem.fill or not (problem.upper.any() and problem.lower.any()):
@@ -104,20 +102,19 @@ def _solve(
     basis = _spanning_basis(budget.engine, part.rows, highest_rank, least_pivot, random)
     if basis is None:
         return None
-    watch = budget.settings.watch.silent()
-    settings = replace(budget.settings, tol=gap, max_steps=_MOST_STEPS, watch=watch)
+    settings = budget.settings.silent(tol=gap, max_steps=_MOST_STEPS)
     primal = Primal(basis, _unit(part), settings)
     solve_on_basis(primal, ProblemSubsampler(part, random))
     budget.effort += primal.effort
     return primal if primal.gap <= _USEFUL_GAP else None
 
 
-def _unit(problem: Problem) -> float:
+def _unit(problem: DualProblem) -> float:
     """Return how much the function should vary: about 1 for classes, or the targets' spread."""
     return float(np.std(problem.linear)) or 1.0
 
 
-def _coefficients(primal: Primal, problem: Problem) -> np.ndarray:
+def _coefficients(primal: Primal, problem: DualProblem) -> np.ndarray:
     coefficients = np.zeros(len(problem.rows))
     coefficients[problem.upper > problem.lower] = primal.variables.coefficients()
     return coefficients

@@ -27,7 +27,7 @@ def overwrite_unweighted(data: Data, weights: np.ndarray | None, kernel: Any) ->
     return LocalData(data.take(rows))
 
 
-class TrainingSet:
+class WeightedRows:
     """Distinct weighted rows. Arrays are indexed by the caller's rows; a merged duplicate weighs 0.
 
     Attributes
@@ -46,7 +46,7 @@ class TrainingSet:
         self.weights = self.merge(self.unmerged_weights)
         self.rows = (self.weights > 0).nonzero()[0]
 
-    def part(self, rows: np.ndarray) -> TrainingSet:
+    def part(self, rows: np.ndarray) -> WeightedRows:
         """Return the training set of some of `self.rows`, with their duplicates."""
         part, chosen = copy.copy(self), np.zeros(len(self.targets), bool)
         chosen[rows] = True

@@ -1,4 +1,4 @@
-"""Column-wise operations on a CSR matrix or an array of any array-API namespace."""
+"""Helpers that treat NumPy arrays, sparse matrices and other array types alike."""
 
 from __future__ import annotations
 
@@ -9,7 +9,32 @@ import numpy as np
 import scipy.sparse as sp
 
 
+def to_dense(X: Any) -> Any:
+    """Return a sparse matrix as a NumPy array, and anything else as it is."""
+    return X.toarray() if sp.issparse(X) else X
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def pad_columns(matrix: Any, width: int) -> Any:
+    """Return a matrix with columns of zeros added, up to `width`."""
+    if matrix.shape[1] == width:
+        return matrix
+    matrix = sp.csr_array(matrix, dtype=np.float64)  # The padding then takes no memory.
+    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))
+
+
 def namespace(X: Any) -> Any:
+    """Return the array-API namespace of an array."""
     if hasattr(X, "__array_namespace__"):
         return X.__array_namespace__()
     from array_api_compat import array_namespace  # PyTorch does not name its own
@@ -33,7 +58,7 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def _widened(X: Any) -> Any:
+def _float64_if_numpy(X: Any) -> Any:
     """NumPy rows are computed on in float64. Elsewhere the engine has chosen the precision."""
     return X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X
 
@@ -43,7 +68,7 @@ def with_entries(X: Any, entries: np.ndarray) -> sp.csr_array:
     return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
 
 
-def choose(X: Any, columns: np.ndarray) -> Any:
+def take_columns(X: Any, columns: np.ndarray) -> Any:
     """Return X[:, columns]."""
     if sp.issparse(X):
         # SciPy's own indexing takes memory for every column, and hashed features have billions.
@@ -56,11 +81,11 @@ def choose(X: Any, columns: np.ndarray) -> Any:
     return xp.take(X, xp.asarray(columns, device=X.device), axis=1)
 
 
-def divide(X: Any, divisors: np.ndarray) -> Any:
+def divide_columns(X: Any, divisors: np.ndarray) -> Any:
     """Return X with each column divided by its own number, or all by one."""
     if sp.issparse(X):
         return with_entries(X, X.data / (divisors[X.indices] if divisors.ndim else divisors))
-    X = _widened(X)
+    X = _float64_if_numpy(X)
     return X / namespace(X).asarray(divisors, dtype=X.dtype, device=X.device)
 
 
@@ -69,7 +94,7 @@ def side_by_side(X: Any, function: Callable[[Any, Any], Sequence[Any]]) -> Any:
     if sp.issparse(X):
         return sp.hstack([with_entries(X, part) for part in function(X.data, np)], format="csr")
     xp = namespace(X)
-    return xp.concat(list(function(_widened(X), xp)), axis=1)
+    return xp.concat(list(function(_float64_if_numpy(X), xp)), axis=1)
 
 
 def has_negative(X: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The clock and the progress bar of one fit or search."""
+"""The time limit and the progress bar of a fit or a search."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 
 class _Clock:
-    """Seconds that stand still while code compiles, lest a first fit spend `max_time` on that."""
+    """A monotonic clock that is paused during compilation, so that `max_time` excludes it."""
 
     def __init__(self) -> None:
         self.lost, self.stopped_at = 0.0, math.inf
@@ -20,7 +20,7 @@ class _Clock:
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        """Calls may nest, but must not overlap in different threads."""
+        """Pause the clock. Calls may nest, but must not overlap in different threads."""
         outer, self.stopped_at = self.stopped_at, self()
         try:
             yield
@@ -32,36 +32,39 @@ class _Clock:
 clock = _Clock()
 
 
-class Watch:
-    """Tells whether time is up and, inside a `with` block, shows progress on standard error."""
+class Deadline:
+    """A time limit that ends `seconds` from now, or never if that is None."""
 
-    def __init__(self, max_time: float | None = None, label: str | None = None) -> None:
-        self.deadline = math.inf if max_time is None else clock() + max_time
+    def __init__(self, seconds: float | None = None) -> None:
+        self.end = math.inf if seconds is None else clock() + seconds
+
+    def expired(self) -> bool:
+        return clock() > self.end
+
+    def remaining(self) -> float:
+        """Return the seconds that are left: negative once expired, and infinite with no limit."""
+        return self.end - clock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deadline, (self.remaining(),)  # Another machine has another clock.
+
+
+class ProgressBar:
+    """A progress bar on standard error, shown inside a `with` block if it has a `label`."""
+
+    def __init__(self, label: str | None = None) -> None:
         self.label = label
         self._bar: Any = None
 
-    def expired(self) -> bool:
-        return clock() > self.deadline
-
-    def left(self) -> float:
-        return self.deadline - clock()
-
-    def silent(self) -> Watch:
-        """Return a watch with the same deadline and no bar, for one part of the work."""
-        part = Watch()
-        part.deadline = self.deadline
-        return part
-
-    def show(self, done: float, note: str = "") -> None:
-        """Report that the fraction `done` of the work is finished."""
+    def update(self, fraction: float, note: str = "") -> None:
+        """Report that a `fraction` of the work is finished."""
         if self._bar is not None:
-            self._bar.update(self._task, completed=done, note=note)
+            self._bar.update(self._task, completed=fraction, note=note)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Another machine has another clock, and no part in the bar.
-        return Watch, (self.left(),)
+        return ProgressBar, ()  # A copy on a worker shows nothing.
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> ProgressBar:
         if self.label is not None:
             from rich import console, progress
 
