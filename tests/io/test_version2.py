@@ -58,26 +58,19 @@ def logarithms():
     return model.fit(X, np.exp(TARGETS))
 
 
-def warped():
-    rows = np.random.default_rng(0).normal(size=(300, 2))
-    steps = (rows[:, 0] > 0.3) + 2.0 * (rows[:, 1] > -0.5)
-    search = wm.SVRCV(cv=3, kernel="auto", learn_scales=True).fit(rows, steps)
-    assert search.warp_rounds_ > 0
-    return search
-
-
 def years(a, b, number):
     """The new rows have later years than any training row, and so count as the last one."""
     return {"year": 2000 + number // 4, "size": b, "sold": "yes" if a + b > 0 else "no"}
 
 
-# For each kind, the function that fits it and the rows that it answers for.
+# For each kind, the function that fits it and the rows that it answers for. Searches do not learn
+# warps, so that file cannot be made again.
 KINDS = {name: (fit, NEW) for name, fit in test_version1.KINDS.items()} | {
     "learned-scales": (
         lambda: wm.SVCCV(cv=2, kernel="auto", learn_scales=True).fit(X, LABELS),
         NEW,
     ),
-    "warped": (warped, NEW[:, :2]),
+    "warped": (None, NEW[:, :2]),
     "years": on_table(years, split="random"),
     "large-column": (lambda: wm.SVR(kernel="linear").fit(X * [1, 1, 1, 1, 1e9], TARGETS), NEW),
     "transformed-target": (logarithms, NEW),

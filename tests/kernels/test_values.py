@@ -110,3 +110,13 @@ def test_tables_must_have_the_same_columns():
 def test_columns_are_chosen_among_billions():
     X = sp.csr_array(([3.0, 9, 4], [5, 6, 2**33], [0, 2, 3]), shape=(2, 2**34))
     assert_array_equal(k.Linear().on([2**33, 5, 5, 0])(X), [[18, 0], [0, 16]])
+
+
+def test_a_warp_s_tables_must_match_its_columns():
+    rows = np.zeros((2, 3))
+    with pytest.raises(ValueError, match="one more slope than knots"):
+        k.Warped(k.RBF(), [0], [[0.0]], [[1.0]])(rows)
+    with pytest.raises(ValueError, match="ascending"):
+        k.Warped(k.RBF(), [0], [[1.0, 0.0]], [[1.0, 2.0, 3.0]])(rows)
+    with pytest.raises(ValueError, match="'knots'"):
+        k.Warped(k.RBF(), [0], [[np.nan]], [[1.0, 1.0]])

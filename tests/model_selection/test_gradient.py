@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from scipy.optimize import minimize
 
 import widemargin as wm
-from widemargin.model_selection import gradient
+from widemargin.model_selection import scales
 from widemargin.model_selection.log_loss import CalibratedAccuracy, Contests, LogLoss
 
 RANDOM = np.random.default_rng(0)
@@ -31,7 +31,7 @@ def margins(decisions, y, n_classes):
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
 def test_the_gradient_is_that_of_finite_differences(monkeypatch, n_classes, container):
-    monkeypatch.setattr(gradient, "BATCH_VALUES", 5000)
+    monkeypatch.setattr(scales, "BATCH_VALUES", 5000)
     y = labels(n_classes) if n_classes else None
     model = wm.SVC(gamma=0.3) if n_classes else wm.SVR(gamma=0.3)
     function = model.fit(container(0.9 * X), VALUES if y is None else y).expansion_
@@ -42,7 +42,7 @@ def test_the_gradient_is_that_of_finite_differences(monkeypatch, n_classes, cont
 
     slopes = np.array([f(X + step) - f(X - step) for step in 1e-6 * np.eye(4)]) / 2e-6
     expected = np.sqrt(np.average(slopes**2, axis=1, weights=WEIGHTS))
-    found = gradient.rms_gradient(function, container(X), y, n_classes, WEIGHTS)
+    found = scales.rms_gradient(function, container(X), y, n_classes, WEIGHTS)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

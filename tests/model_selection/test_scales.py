@@ -1,5 +1,7 @@
 """Searches that learn a scale for each feature, and choose the kernel."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import Laplacian
-from widemargin.model_selection import scales, trials
-from widemargin.model_selection.scales import sampled_fold
+from widemargin.model_selection import trials
 from widemargin.runtime import Deadline, progress
 
 RANDOM = np.random.default_rng(0)
@@ -74,16 +75,16 @@ def test_no_score_comes_from_rows_that_set_the_scales():
     assert searcher(2).fit(wide, np.arange(150) % 2).best_score_ < 0.63
 
 
-def test_the_rounds_can_be_repeated_on_other_rows():
-    search = searcher(3).fit(X[TRAIN], targets(3)[TRAIN])
-    same, other = (
-        sampled_fold(wm.SVC(), X[rows], targets(3)[rows], None, 250).follow(
-            wm.SVC(), search.scale_rounds_
-        )
-        for rows in (TRAIN, slice(250, 500))
-    )
-    np.testing.assert_allclose(same, search.scales_)
-    assert other[:2].min() > 3 * other[2:].max()
+def test_the_kernel_can_be_learned_again_from_other_rows():
+    y = targets(3)
+    search = searcher(3, refit=False).fit(X[TRAIN], y[TRAIN])
+    learner = pickle.loads(pickle.dumps(search.kernel_learner_))
+    same, other = (learner.learn(X[rows], y[rows]) for rows in (TRAIN, slice(250, 500)))
+    np.testing.assert_allclose(same(X[:5]), search.best_kernel_(X[:5]))
+    assert 3 * max(other.length_scale[:2]) < min(other.length_scale[2:])
+    usable = np.arange(len(X)) < 250
+    spoiled = learner.learn(np.where(usable[:, None], X, 1e9), y, usable=usable)
+    np.testing.assert_allclose(spoiled.length_scale, same.length_scale)
 
 
 def test_scales_are_refused_where_all_features_matter_alike():
@@ -105,7 +106,7 @@ def test_sharp_thresholds_bring_in_the_laplacian_kernel():
     chosen, smooth = (
         searcher(0, kernel=kernel).fit(X[TRAIN, :5], steps[TRAIN]) for kernel in ("auto", "rbf")
     )
-    assert "Laplacian" in repr(chosen.best_kernel_.kernel)
+    assert "Laplacian" in repr(chosen.best_kernel_)
     assert chosen.score(X[TEST, :5], steps[TEST]) > smooth.score(X[TEST, :5], steps[TEST]) + 0.05
 
 
@@ -124,7 +125,7 @@ def test_preprocessing_may_give_each_fold_other_features():
 
 
 def test_large_data_learns_its_scales_on_a_subsample(monkeypatch):
-    monkeypatch.setattr(scales, "SCALE_ROWS", 250)
+    monkeypatch.setattr(trials, "SCALE_ROWS", 250)
     monkeypatch.setattr(trials, "VALIDATION_ROWS", 300)
     search = searcher(2).fit(X, targets(2))
     assert search.n_samples_searched_[0] < 400
@@ -164,6 +165,17 @@ def test_running_out_of_time_still_gives_a_model(monkeypatch, looks):
     with pytest.warns(ConvergenceWarning, match="max_time"):
         search.fit(X[TRAIN], targets(2)[TRAIN])
     assert search.score(X[TEST], targets(2)[TEST]) > 0.55
+
+
+def test_relevance_comes_from_a_model_even_with_no_time_at_all():
+    rows = X[TRAIN] * np.r_[1, np.full(11, 1.5)]
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        search = searcher(0, max_time=1e-9, refit=False).fit(rows, rows[:, 0])
+    assert search.relevance_[0] > 0.5
+
+
+def test_no_feature_is_relevant_to_a_constant_target():
+    assert not searcher(0, refit=False).fit(X[:60], np.ones(60)).relevance_.any()
 
 
 @pytest.mark.parametrize(

@@ -28,12 +28,11 @@ from widemargin.model_selection.grid import Candidate, Grid
 from widemargin.model_selection.inputs import Inputs
 from widemargin.model_selection.refit import refit
 from widemargin.model_selection.results import tabulate
-from widemargin.model_selection.scales import Fold
+from widemargin.model_selection.scales import KernelLearner, ScaleLearner
 from widemargin.model_selection.scoring import HostAnswers, Scoring
 from widemargin.model_selection.selection import Selection
 from widemargin.model_selection.space import Space
 from widemargin.model_selection.units import has_gamma
-from widemargin.model_selection.warps import adapted
 from widemargin.rules import InvalidParameterError
 from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure
 
@@ -102,7 +101,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
                 ProgressBar("Searching" if self.verbose else None) as progress,
             ):
                 inputs = Inputs(self, X, y, sample_weight, on_host(groups), self._is_automatic())
-                for name in ("best_estimator_", *SELECTION_ATTRIBUTES):
+                for name in ("best_estimator_", "kernel_learner_", *SELECTION_ATTRIBUTES):
                     self.__dict__.pop(name, None)
                 space = Space(self, inputs, search_deadline, progress)
                 model = self._select(space, X) if self._selects() else self._search(space)
@@ -167,14 +166,17 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         else:
             model = self._search(space)
         self.scale_rounds_ = stages[0].rounds if stages else []
-        whole = Fold(*space.inputs.whole(self, X, selection.trials.size))
+        template, size = selection.trials.template, selection.trials.size
+        whole = ScaleLearner(template, *space.inputs.whole(self, X, size))
         self.scales_, self.relevance_ = selection.final_scales(self.scale_rounds_, whole)
-        self.warp_rounds_ = stages[0].warp_rounds if stages else 0
+        self.warp_rounds_ = 0
         kernel = resolve_kernel(model, self.best_params_.get("gamma", 0.0))
-        scales = self.scales_ if self.scale_rounds_ else None
-        self.best_kernel_ = adapted(kernel, whole, model, scales, self.warp_rounds_)
-        if self.scale_rounds_ or self.warp_rounds_:
+        learner = KernelLearner(kernel, self.scale_rounds_, template, size)
+        self.best_kernel_ = learner.with_scales(self.scales_)
+        if self.scale_rounds_:
             model.set_params(kernel=self.best_kernel_)
+        if not self.refit:
+            self.kernel_learner_ = learner
         return model
 
     def _report(

@@ -73,8 +73,10 @@ class SVCCV(ClassifierMixin, BaseSearch):
         The parameters of the RBF model of each round that led to the scales. None stands for a
         first round that gave all features the same range.
     warp_rounds_ : int
-        How many rounds warped the features' ranges, which takes both `learn_scales` and
-        ``kernel="auto"``. Unless it is 0, `best_kernel_` is a `Warped` kernel.
+        0, unless the search was loaded from a file whose `best_kernel_` is a `Warped` kernel.
+    kernel_learner_ : KernelLearner
+        With ``refit=False``: its ``learn(X, y, sample_weight)`` returns the chosen kernel with the
+        scales that those training rows give. A model file does not hold it.
     """
 
     _estimator = SVC

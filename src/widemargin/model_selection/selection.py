@@ -4,8 +4,7 @@
 2. Learn scales from its gradient, tune it again on the scaled features, and repeat while that pays.
 3. On the best scales, tune the Laplacian kernel, which can follow sharp thresholds. Then try its
    sums with the RBF kernel, which do about as well as a mean of the two models.
-4. Warp the features for the best model so far, and repeat while that clearly pays.
-5. Take the simplest of all these whose score is within noise of the best.
+4. Take the simplest of all these whose score is within noise of the best.
 
 Each fold learns its own scales from its training rows, so no score comes from a row that set them.
 The final scales come from the same rounds on all the rows.
@@ -16,8 +15,9 @@ from __future__ import annotations
 import numpy as np
 
 from widemargin.kernels import RBF, Laplacian
+from widemargin.model_selection.grid import Candidate
 from widemargin.model_selection.pattern_search import Axis
-from widemargin.model_selection.scales import Fold, Round
+from widemargin.model_selection.scales import Round, ScaleLearner
 from widemargin.model_selection.space import Space
 from widemargin.model_selection.trials import Model, Trials, leader
 
@@ -34,9 +34,6 @@ LAPLACIAN_START = -2, 3
 # each one's C. These are the factors of the two Cs, and one by which the gammas move apart: an even
 # mixture, a smooth function with a trace of steps, and a broad trend with local detail.
 MIXTURES = (1 / 2, 1 / 2, 1), (1, 1 / 6, 1), (2, 1 / 8, 4)
-# Every later fit repeats each round of warping, so a round must gain this many standard errors.
-WARP_GAIN = 1.0
-MOST_WARP_ROUNDS = 3
 # In the end, a simpler model wins unless another is ahead by this many standard errors. On real
 # tables, twice as many lost accuracy and none gained no more.
 SIMPLER_WITHIN = 0.25
@@ -63,8 +60,6 @@ class Selection:
         rbf = self._learn_scales(plain) if search.learn_scales else plain
         if search.kernel == "auto":
             self._try_other_kernels(rbf)
-            if search.learn_scales:
-                self._learn_warps(leader(trials.models))
         elif kernel != "rbf" and rbf.rounds:
             trials.tune(kernel, rbf.scales, rbf.rounds)
         allowed = [m for m in trials.models if search.kernel == "auto" or m.kernel == kernel]
@@ -72,15 +67,19 @@ class Selection:
         chosen = next(model for model in allowed if not best.is_ahead(model, SIMPLER_WITHIN))
         return [chosen, *trials.on_more_rows(chosen)]
 
-    def final_scales(self, rounds: list[Round], whole: Fold) -> tuple[np.ndarray, np.ndarray]:
+    def final_scales(
+        self, rounds: list[Round], whole: ScaleLearner
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Repeat the rounds on all the rows; return the scales, and each feature's relevance."""
-        template = self.trials.template
-        scales = telling = whole.follow(template, rounds)
-        last = [m for m in self.trials.models if m.kernel == "rbf" and m.rounds == rounds]
-        if last and not any(rounds) and not self.space.deadline.expired():
-            # Validation refused the gradient's scales, but they still tell which features matter.
-            telling = whole.next_scales(template, last[0].best.parameters(), scales)
-        return scales, whole.shares(telling)
+        scales = whole.replay(rounds)
+        if any(rounds):
+            return scales, whole.relevance(scales)
+        # No gradient has set the scales, so the relevance takes one more fit, even if time is up.
+        tuned = [m.best for m in self.trials.models if m.kernel == "rbf" and m.rounds == rounds]
+        axes = self.trials.axes("rbf", [np.ones(self.trials.folds[0].X.shape[1])])
+        middle = Candidate(*(axis.first[len(axis.first) // 2] for axis in axes))
+        slopes = whole.slopes((tuned[0] if tuned else middle).parameters(), scales)
+        return scales, whole.relevance(slopes)
 
     def _learn_scales(self, plain: Model) -> Model:
         """Return the RBF model of the best round."""
@@ -88,7 +87,7 @@ class Selection:
         first = plain if plain.kernel == "rbf" else trials.tune("rbf", plain.scales, [])
         if first is None:
             return plain
-        if any(fold.has_dwarfed_features for fold in trials.folds):
+        if any(fold.has_negligible_features for fold in trials.folds):
             even = trials.tune("rbf", trials.next_scales(first, None), [None])
             first = even if even and even.is_ahead(first) else first
         tried = [first]
@@ -126,11 +125,3 @@ class Selection:
             kernel = share * RBF(gamma) + (1 - share) * Laplacian(sharp.gamma * spread)
             Cs = Axis([smooth_C + sharp_C]) if self.space.search.Cs is None else axes[1]
             trials.tune(kernel, scales, rounds, [Axis([gamma]), Cs, epsilons])
-
-    def _learn_warps(self, model: Model) -> None:
-        while model.warp_rounds < MOST_WARP_ROUNDS and not self.space.deadline.expired():
-            warped = self.trials.warp(model)
-            if warped is None or not warped.is_ahead(model, WARP_GAIN):
-                return
-            self.trials.models.append(warped)
-            model = warped

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from widemargin.estimators.parameters import resolve_kernel
-from widemargin.kernels import Warped
+from widemargin.arrays import divide_columns
+from widemargin.engines import LocalData
 from widemargin.model_selection.grid import Candidate, Grid
 from widemargin.model_selection.pattern_search import MOST_ROWS, Axis, QuickSearch
-from widemargin.model_selection.scales import Round, in_memory, scale_rows, scaled, training_fold
+from widemargin.model_selection.scales import Round, ScaleLearner
 from widemargin.model_selection.space import Space
 from widemargin.model_selection.study import Study
-from widemargin.model_selection.warps import next_warp, unwarped
 from widemargin.runtime import parallel_map
 
 # A model is ahead of another from this many standard errors of their difference.
@@ -32,6 +30,12 @@ TUNING_FOLDS = 5
 VALIDATION_ROWS = 4000
 # Each model takes this share of the progress bar, which leaves some for the larger subsample.
 BAR_SHARE = 0.1
+# Scales are learned from at most this many rows, since that takes many fits.
+SCALE_ROWS = 5000
+# Under a time limit, all the rounds on fewer rows do better than the first alone on many. A second
+# is enough for about this many, and the fewest still tell which features matter.
+ROWS_PER_SECOND = 700
+FEWEST_ROWS = 500
 
 
 @dataclass
@@ -40,7 +44,6 @@ class Model:
 
     `rounds` lists what led to the scales, and is empty if the features are as they were given.
     `tuning` has all the candidates, on some of the folds; `grid` has the best one on every fold.
-    `warps` has each fold's warp after `warp_rounds` rounds, if there were any.
     """
 
     kernel: Any
@@ -49,8 +52,6 @@ class Model:
     axes: list[Axis]
     tuning: Grid
     grid: Grid
-    warps: list[Warped] = field(default_factory=list)
-    warp_rounds: int = 0
 
     @property
     def best(self) -> Candidate:
@@ -71,11 +72,13 @@ class Trials:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.size = scale_rows(space.deadline.remaining())
+        self.size = int(
+            np.clip(ROWS_PER_SECOND * space.deadline.remaining(), FEWEST_ROWS, SCALE_ROWS)
+        )
         self.unscaled = [in_memory(study) for study in space.studies(self.size)]
         self.studies = _one_for_each_split(self.unscaled)
-        self.folds = [training_fold(study) for study in self.studies]
         self.template = space.search._template().set_params(tol=space.tol)
+        self.folds = [_learner(self.template, study) for study in self.studies]
         self.models: list[Model] = []
 
     def axes(self, kernel: Any, scales: list[np.ndarray]) -> list[Axis]:
@@ -89,7 +92,7 @@ class Trials:
             scales = last.scales[index]
             if self.space.deadline.expired():
                 return scales
-            return self.folds[index].next_scales(self.template, parameters, scales)
+            return self.folds[index].next_scales(parameters, scales)
 
         return parallel_map(learn, range(len(self.folds)))
 
@@ -110,7 +113,7 @@ class Trials:
             return None
         axes = axes or self.axes(kernel, scales)
         # Folds that have the same features are solved together.
-        studies = _scaled(self.studies, scales, []) if rounds else self.unscaled
+        studies = _scaled(self.studies, scales) if rounds else self.unscaled
         tuning = grid = self.space.grid(kernel, studies)
         n_folds = min(_enough(self.studies, TUNING_ROWS), TUNING_FOLDS)
         if n_folds < len(self.studies) and not all(axis.is_fixed for axis in axes):
@@ -134,40 +137,6 @@ class Trials:
         self.models.append(Model(kernel, scales, rounds, axes, tuning, grid))
         return self.models[-1]
 
-    def warp(self, last: Model) -> Model | None:
-        """Return the model after one more round of warping, with its parameters as they are.
-
-        Return None if it scores no better, or if the time ran out.
-        """
-        best = last.best
-        estimator = last.grid.configure(best)
-        kernel = resolve_kernel(estimator, best.gamma)
-
-        def learn(index: int) -> Warped:
-            fold, scales = self.folds[index], last.scales[index]
-            warp = last.warps[index] if last.warps else unwarped(fold, kernel, scales)
-            return (
-                warp if self.space.deadline.expired() else next_warp(fold, estimator, warp, scales)
-            )
-
-        grid = self.space.grid(last.kernel, self.studies)
-        warps: list[Warped] = []
-        scores = last.grid.scores[best][:0]
-        # Most tables gain nothing by a warp, and half of the folds are enough to show that.
-        for half in np.array_split(np.arange(len(self.folds)), min(2, len(self.folds))):
-            warps += parallel_map(learn, half.tolist())
-            studies = [scaled(self.studies[i], last.scales[i], warps[i]) for i in half]
-            part = self.space.grid(last.kernel, studies)
-            part.complete([best], (self._done(),) * 2)
-            if not part.scores:
-                return None
-            scores = np.concatenate([scores, part.scores[best]])
-            gains = scores - last.grid.scores[best][: len(scores)]
-            if not gains[:, 0, grid.metric].mean() > 0:
-                return None
-        grid.scores[best] = scores
-        return replace(last, grid=grid, warps=warps, warp_rounds=last.warp_rounds + 1)
-
     def on_more_rows(self, model: Model) -> list[Model]:
         """Refine the parameters on a larger subsample, if there is one. The scales stay."""
         if self.space.inputs.weighed.sum() < 2 * self.size or self.space.deadline.expired():
@@ -175,7 +144,7 @@ class Trials:
         studies = _one_for_each_split(self.space.studies(MOST_ROWS))
         kept = slice(-_enough(studies, VALIDATION_ROWS), None)
         studies = [in_memory(study) for study in studies[kept]]
-        studies = _scaled(studies, model.scales[kept], model.warps[kept])
+        studies = _scaled(studies, model.scales[kept])
         grid = self.space.grid(model.kernel, studies)
         axes = self.space.axes(model.kernel, studies[0])
         QuickSearch(grid, axes, 1 - BAR_SHARE, BAR_SHARE).refine(model.best)
@@ -212,5 +181,25 @@ def _one_for_each_split(studies: list[Study]) -> list[Study]:
     return [replace(study, splits=[split]) for study in studies for split in study.splits]
 
 
-def _scaled(studies: list[Study], scales: list[np.ndarray], warps: list[Warped]) -> list[Study]:
-    return [scaled(*each) for each in zip_longest(studies, scales, warps)]
+def _scaled(studies: list[Study], scales: list[np.ndarray]) -> list[Study]:
+    return [scaled(*each) for each in zip(studies, scales, strict=True)]
+
+
+def _learner(template: Any, study: Study) -> ScaleLearner:
+    ((train, _),) = study.splits
+    targets = study.targets[train]
+    y = targets if study.classes is None else study.classes[targets]
+    weights = None if study.weights is None else study.weights[train]
+    return ScaleLearner(template, study.data.take(train), y, weights)
+
+
+def in_memory(study: Study) -> Study:
+    """Return the study with its rows on this machine's CPU."""
+    if isinstance(study.data, LocalData):
+        return study
+    return study.part(np.arange(study.data.n_rows), False)
+
+
+def scaled(study: Study, scales: np.ndarray) -> Study:
+    """Return the study with each feature multiplied by its scale."""
+    return replace(study, data=LocalData(divide_columns(study.data.X, 1 / scales)), given=None)

@@ -1,17 +1,13 @@
 """Fitting the planned estimator: exactly, or on landmarks if that would take too long."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators import SVC, SVR, KernelWarning, LandmarkSVC, LandmarkSVR
-from widemargin.estimators.parameters import resolve_kernel
 from widemargin.messages import muted, option
-from widemargin.model_selection.scales import sampled_fold
-from widemargin.model_selection.warps import adapted
 from widemargin.recipe.placement import Place
 from widemargin.recipe.plan import TOLERANCE, OutOfFold, Plan
 from widemargin.recipe.problem import Problem
@@ -156,14 +152,10 @@ def _estimator(
     """The unfitted estimator. Its kernel has any scales that these rows give the features."""
     y = plan.targets(problem.y[rows])
     estimator = _unscaled(problem, plan, y)
-    if not (plan.scale_rounds or plan.warp_rounds):
+    if plan.kernel_learner is None:
         return estimator
-    exact = _unscaled(problem, replace(plan, landmarks=False), y)
-    weights = ~problem.is_outlier[rows] * (1.0 if weights is None else weights)
-    fold = sampled_fold(exact, features, y, weights, plan.scale_rows)
-    kernel = resolve_kernel(estimator, plan.parameters["gamma"])
-    scales = fold.follow(exact, plan.scale_rounds) if plan.scale_rounds else None
-    return estimator.set_params(kernel=adapted(kernel, fold, exact, scales, plan.warp_rounds))
+    kernel = plan.kernel_learner.learn(features, y, weights, ~problem.is_outlier[rows])
+    return estimator.set_params(kernel=kernel)
 
 
 def _unscaled(problem: Problem, plan: Plan, y: np.ndarray) -> Any:

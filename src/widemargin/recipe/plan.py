@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.model_selection.scales import SCALE_ROWS, Round
+from widemargin.model_selection import KernelLearner
 from widemargin.tables.scaling import Method
 
 # These are LIBSVM's defaults. They would swamp an unscaled target that varies little, so they are
@@ -51,10 +51,8 @@ class Plan:
         How the encoder scales numbers, and whether it keeps free text.
     kernel : str or Kernel
         A kernel object holds its own gamma, but not the scales of the features.
-    scale_rounds, warp_rounds
-        How each fit learns those scales, and a warp, from its own rows, as in `SVCCV`.
-    scale_rows : int
-        The most rows that it uses for that.
+    kernel_learner : KernelLearner or None
+        How each fit learns those scales from its own rows, if it does.
     scaling_scores, parameters, tuned, validation_score, relevance, landmarks
         As in `Summary`.
     search : SVCCV, SVRCV or None
@@ -71,9 +69,7 @@ class Plan:
     method: Method = "standard"
     use_text: bool = True
     kernel: Any = "rbf"
-    scale_rounds: list[Round] = field(default_factory=list)
-    warp_rounds: int = 0
-    scale_rows: int = SCALE_ROWS
+    kernel_learner: KernelLearner | None = None
     relevance: dict[str, float] = field(default_factory=dict)
     scaling_scores: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import RBF
-from widemargin.kernels.composite import TransformedKernel
-from widemargin.model_selection.scales import scale_rows
 from widemargin.recipe.plan import EPSILON, Plan
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.rule import balanced_costs
@@ -168,11 +166,8 @@ def _search(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) 
         plan.search = search
         plan.validation_score = headline_score(plan, problem, sample, search)
     if plan.search is not None and search.learn_scales:
-        plan.scale_rounds, plan.warp_rounds = search.scale_rounds_, search.warp_rounds_
-        plan.scale_rows = scale_rows(limit or np.inf)
-        kernel = search.best_kernel_
-        while isinstance(kernel, TransformedKernel):
-            kernel = kernel.kernel
+        plan.kernel_learner = search.kernel_learner_ if search.scale_rounds_ else None
+        kernel = search.kernel_learner_.kernel
         plan.kernel = "rbf" if isinstance(kernel, RBF) else kernel
         plan.relevance = _by_column(search.relevance_, encoder.sources(problem.schema))
     return search.best_params_

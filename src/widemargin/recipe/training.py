@@ -180,6 +180,6 @@ class _Fitter:
             scores=None,
             scored_on="",
             notes=problem.notes,
-            learned_scales=bool(plan.scale_rounds or plan.warp_rounds),
+            learned_scales=plan.kernel_learner is not None,
             relevance=plan.relevance,
         )
