@@ -31,7 +31,7 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize("kind", [wm.SVC, wm.NuSVC, wm.SVR, wm.NuSVR, wm.OneClassSVM])
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_matrix])
 def test_lists_the_largest_terms(data, kind, store, monkeypatch):
-    monkeypatch.setattr("widemargin.explain.terms.TILE_VALUES", 1)
+    monkeypatch.setattr("widemargin.explain.influential_rows.TILE_VALUES", 1)
     X, target = data
     y = target if "SVR" in kind.__name__ else np.where(target > 0, "high", "low")
     model = kind(gamma=0.4).fit(store(X), y)

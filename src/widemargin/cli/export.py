@@ -47,11 +47,13 @@ def export(
 
 
 def _export_onnx(model: Any, path: Path, check: Path | None) -> list[str]:
+    from widemargin.unwrap import unwrap
+
     rows: Any = None
     if check:
-        if not hasattr(model, "schema"):
+        if (table_model := unwrap(model).table_model) is None:
             raise ValueError("--check needs a model from widemargin train.")
-        rows = next(wm.io.read_batches(check, like=model)).rows
+        rows = next(wm.io.read_batches(check, like=table_model)).rows
         rows = rows[:CHECKED_ROWS]
     graph = wm.io.to_onnx(model, path, X=rows).graph
     return [
@@ -62,7 +64,10 @@ def _export_onnx(model: Any, path: Path, check: Path | None) -> list[str]:
 
 
 def _export_libsvm(model: Any, path: Path, ranges: Path | None) -> list[str]:
-    if hasattr(getattr(model, "best_estimator_", model), "expansion_"):  # It scales nothing.
+    from widemargin.unwrap import unwrap
+
+    found = unwrap(model)
+    if not (found.transformers or found.target_transformers):
         wm.io.write_libsvm_model(model, path)
         return [f"Wrote {path}. Use it as: svm-predict DATA {path} PREDICTIONS"]
     wm.io.write_libsvm_model(model, path, range_path=ranges)
@@ -71,7 +76,7 @@ def _export_libsvm(model: Any, path: Path, ranges: Path | None) -> list[str]:
         f"  svm-scale -r {ranges} DATA > SCALED",
         f"  svm-predict SCALED {path} PREDICTIONS",
     ]
-    if hasattr(model, "schema") and model.schema.columns:
-        numbered = (f"{index}:{name}" for index, name in enumerate(model.schema.number_names, 1))
+    if (table := found.table_transformer) and table.schema_.columns:
+        numbered = (f"{index}:{name}" for index, name in enumerate(table.schema_.number_names, 1))
         lines.append(f"The indices in DATA are {' '.join(numbered)}")
     return lines

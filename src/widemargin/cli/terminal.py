@@ -71,7 +71,7 @@ def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
         verdict = "normal" if reasons.prediction == 1 else "an alarm"
         verdict = f"{name} is predicted to be {reasons.prediction}" if pair else verdict
         _print(_text(f"Row {row:,}: {verdict}", "bold"))
-        above, below = (direction(model, pair, sign) for sign in (1, -1))
+        above, below = (direction(model.task, pair, sign) for sign in (1, -1))
         meaning = f"Positive values push {above}, and negative ones {below}."
         _print(_text(f"{meaning} The decision value is {wording.signed(reasons.decision)}."))
     _print(_text(f"A typical training row gets {number(reasons.typical)}."))
@@ -101,7 +101,7 @@ def _terms(model: PreparedModel, reasons: Reasons, pair: Any) -> Iterator[tuple[
         if total:
             rest = total - sum(one.contribution for one in listed)
             yield "  the others", "", "", wording.signed(rest)
-            side = direction(model, pair, sign) if model.task != "regression" else _SIDES[sign]
+            side = direction(model.task, pair, sign) if model.task != "regression" else _SIDES[sign]
             yield printable(f"All {side}", 40), "", "", wording.signed(total)
     yield "Intercept", "", "", wording.signed(reasons.intercept)
     yield "Sum", "", "", wording.signed(reasons.decision)

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.explain.committees import Committee, find_committee
-from widemargin.explain.players import Players, find_players
+from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
+from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
 from widemargin.explain.products import expand
-from widemargin.explain.rows import row_index
-from widemargin.explain.unwrapping import Contrast, Subject
+from widemargin.explain.rows import prepare_inputs, row_index
 from widemargin.runtime import thread_budget
+from widemargin.unwrap import Unwrapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,32 +93,10 @@ def shapley(
     UnsupportedKernelError
         If the kernel is neither linear, nor a product over features, nor a sum of such kernels.
     """
-    if committee := find_committee(model, X, classes):
-        return _of_committee(committee, X, background, groups)
-    subject = Subject(model)
-    expand(subject.expansion.kernel)  # raises before any work if there is no closed form
-    X, background = subject.tables(X, background)
-    features, others = subject.transform(X), subject.transform(background)
-    players = find_players(subject, X, background, features, groups)
-    with thread_budget(subject.machine.n_jobs):
-        contrast = subject.contrast(features, classes)
-        return Shapley(
-            values=shapley_values(subject, features, others, players, contrast),
-            base_values=subject.expansion(others).mean(axis=0)[contrast.outputs] * contrast.signs,
-            decision=subject.decisions(features, contrast),
-            feature_names=players.names,
-            data=players.data,
-            classes=contrast.classes,
-            index=row_index(X),
-        )
-
-
-def _of_committee(committee: Committee, X: Any, background: Any, groups: Any) -> Shapley:
-    """Return the weighted sum of the members' values."""
-    members = committee.members
-    parts = [
-        shapley(one.model, X, background, groups=groups, classes=one.classes) for one in members
-    ]
+    members, compared = find_members(model, X, classes)
+    parts = [_shapley_of_svm(one.model, X, background, groups, one.classes) for one in members]
+    if compared is None:
+        return parts[0]
     if any(part.feature_names != parts[0].feature_names for part in parts):
         raise ValueError("The members of this model make different features. Explain each alone.")
     weights = np.array([one.weights for one in members])
@@ -126,15 +104,35 @@ def _of_committee(committee: Committee, X: Any, background: Any, groups: Any) ->
         name: np.einsum("mr,mr...->r...", weights, [getattr(part, name) for part in parts])
         for name in ("values", "base_values", "decision")
     }
-    return replace(parts[0], classes=committee.classes, **sums)
+    return replace(parts[0], classes=compared, **sums)
+
+
+def _shapley_of_svm(
+    model: Unwrapped, X: Any, background: Any, groups: Any, classes: Any
+) -> Shapley:
+    expand(model.expansion.kernel)  # It raises before any work if there is no closed form.
+    model, (X, background) = prepare_inputs(model, X, background)
+    features, others = model.transform(X), model.transform(background)
+    grouping = find_feature_groups(model, X, background, features, groups)
+    with thread_budget(model.svm.n_jobs):
+        contrast = choose_contrast(model, features, classes)
+        return Shapley(
+            values=shapley_values(model, features, others, grouping, contrast),
+            base_values=model.expansion(others).mean(axis=0)[contrast.outputs] * contrast.signs,
+            decision=decision_values(model, features, contrast),
+            feature_names=grouping.names,
+            data=grouping.data,
+            classes=contrast.classes,
+            index=row_index(X),
+        )
 
 
 def shapley_values(
-    subject: Subject, features: Any, background: Any, players: Players, contrast: Contrast
+    model: Unwrapped, features: Any, background: Any, groups: FeatureGroups, contrast: Contrast
 ) -> np.ndarray:
-    """Return the values for rows that are already transformed, of shape (n_rows, n_players)."""
-    expansion = subject.expansion
-    values = np.zeros((features.shape[0], len(players.names)))
+    """Return the values for rows that are already transformed, of shape (n_rows, n_groups)."""
+    expansion = model.expansion
+    values = np.zeros((features.shape[0], len(groups.names)))
     matrix = expansion.coefficients
     for term in expand(expansion.kernel):
         for output in np.unique(contrast.outputs):
@@ -143,6 +141,6 @@ def shapley_values(
             if span.stop > span.start:
                 centres = expansion.centres[matrix.indices[span]]
                 values[rows] += term.shapley(
-                    centres, matrix.data[span], features[rows], background, players
+                    centres, matrix.data[span], features[rows], background, groups
                 )
     return values * contrast.signs[:, None]

@@ -13,16 +13,30 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from widemargin.explain.committees import Committee, find_committee
-from widemargin.explain.rows import row_index
-from widemargin.explain.terms import ABSENT, largest_terms
-from widemargin.explain.unwrapping import Subject
-from widemargin.kernels import Linear
-from widemargin.runtime import thread_budget
+from widemargin.arrays import count_rows, take_rows
+from widemargin.compiled.attribution import keep_largest
+from widemargin.engines import padded
+from widemargin.explain.contrasts import (
+    Contrast,
+    Member,
+    choose_contrast,
+    contrast_between,
+    decision_values,
+    find_members,
+    top_two,
+)
+from widemargin.explain.rows import prepare_inputs, row_index
+from widemargin.kernels import Kernel, Linear
+from widemargin.runtime import parallel_map, thread_budget
+from widemargin.unwrap import Unwrapped
 
+# A thread holds this many similarities at a time, so that they are read back from the cache.
+TILE_VALUES = 1 << 18
+# The position in an unused slot of `Influence.rows`.
+ABSENT = -1
 # These fields of an `Influence` have one item for each listed training row.
 _LISTS = ("rows", "labels", "similarities", "contributions")
-# These have one for each explained row.
+# These have one item for each explained row.
 _SUMS = ("rest", "totals", "intercept", "decision")
 
 
@@ -112,34 +126,34 @@ def influence(
     """
     if top is not None:
         check_scalar(top, "top", Integral, min_val=1)
-    committee = find_committee(model, X, classes)
-    found = _of_committee(committee, X, top) if committee else _of_machine(model, X, top, classes)
+    members, compared = find_members(model, X, classes)
+    parts = [_influence_of_svm(one.model, X, top, one.classes) for one in members]
+    found = parts[0] if compared is None else _weighted_sum(members, parts, compared)
     return _shortened(found, top, both_sides)
 
 
-def _of_machine(model: Any, X: Any, top: int | None, classes: Any) -> Influence:
-    """Return the `top` terms of each side, in no order."""
-    subject = Subject(model)
-    (X,) = subject.tables(X)
-    features = subject.transform(X)
-    expansion = subject.expansion
+def _influence_of_svm(model: Unwrapped, X: Any, top: int | None, classes: Any) -> Influence:
+    """Return the `top` terms of each sign, in no order."""
+    model, (X,) = prepare_inputs(model, X)
+    features = model.transform(X)
+    expansion = model.expansion
     matrix = expansion.coefficients
-    with thread_budget(subject.machine.n_jobs):
+    with thread_budget(model.svm.n_jobs):
         # Far from the origin a linear kernel's terms cancel, and only its weights keep the digits.
         linear = isinstance(expansion.kernel, Linear)
-        elect_from_terms = matrix.shape[1] > 1 and classes is None and not linear
-        given = None if elect_from_terms else subject.contrast(features, classes)
-        contrast, entries, similarities, totals = largest_terms(subject, features, given, top)
+        predict_from_terms = matrix.shape[1] > 1 and classes is None and not linear
+        given = None if predict_from_terms else choose_contrast(model, features, classes)
+        contrast, entries, similarities, totals = _largest_terms(model, features, given, top)
         intercept = expansion.intercept[contrast.outputs] * contrast.signs
         totals = _signed(totals, contrast.signs)
         decision = totals.sum(axis=1) + intercept
         if linear or not np.isfinite(decision.sum()):
-            decision = subject.decisions(features, contrast)
-    centres = matrix.indices[entries]
+            decision = decision_values(model, features, contrast)
+    centres, labels = matrix.indices[entries], model.support_targets
     contributions = matrix.data[entries] * similarities * contrast.signs[:, None]
     return Influence(
-        rows=np.where(entries == ABSENT, ABSENT, subject.support[centres]),
-        labels=None if subject.labels is None else subject.labels[centres],
+        rows=np.where(entries == ABSENT, ABSENT, model.support[centres]),
+        labels=None if labels is None else labels[centres],
         similarities=similarities,
         contributions=contributions,
         rest=decision - intercept - contributions.sum(axis=1),
@@ -151,43 +165,85 @@ def _of_machine(model: Any, X: Any, top: int | None, classes: Any) -> Influence:
     )
 
 
-def _of_committee(committee: Committee, X: Any, top: int | None) -> Influence:
-    """Return the members' terms side by side, each times its member's weight."""
-    parts: list[dict[str, Any]] = []
-    n_rows_before = 0
-    for member in committee.members:
-        inner = find_committee(member.model, X, member.classes)
-        if inner:
-            one = _of_committee(inner, X, top)
+def _largest_terms(
+    model: Unwrapped, X: Any, given: Contrast | None, top: int | None
+) -> tuple[Contrast, np.ndarray, np.ndarray, np.ndarray]:
+    """Find up to `top` terms of each sign for rows that are already transformed.
+
+    Unless the contrast is `given`, the classes are predicted from the same similarities, so that
+    the kernel is evaluated only once.
+
+    Returns
+    -------
+    contrast : Contrast
+    entries : ndarray of shape (n_rows, 2 * width)
+        Positions among the entries of the coefficient matrix, or `ABSENT`.
+    similarities : ndarray of shape (n_rows, 2 * width)
+    totals : ndarray of shape (n_rows, 2)
+        The sum of all the terms with positive coefficients, and of those with negative ones.
+    """
+    expansion = model.expansion
+    matrix = expansion.coefficients
+    n_rows, n_outputs = count_rows(X), matrix.shape[1]
+    # Each output's entries are regrouped as two runs: the positive ones, then the negative.
+    runs = 2 * np.repeat(np.arange(n_outputs), np.diff(matrix.indptr)) + (matrix.data < 0)
+    order = np.argsort(runs, kind="stable")
+    lengths = np.bincount(runs, minlength=2 * n_outputs)
+    centres = matrix.indices[order].astype(np.intp)
+    regrouped = np.r_[0, np.cumsum(lengths)].astype(np.intp), centres, matrix.data[order]
+    width = int(min(top or np.inf, lengths.max()))
+    entries = np.full((2, n_rows, width), ABSENT)
+    similarities = np.zeros((2, n_rows, width))
+    totals = np.zeros((2, n_rows))
+    top_classes = np.empty((n_rows, 2), np.intp)
+    size = padded(TILE_VALUES // max(matrix.shape[0], 1) + 1)
+
+    def search(start: int) -> None:
+        span = slice(start, start + size)
+        tile = expansion.similarities(take_rows(X, np.arange(*span.indices(n_rows)))).T
+        if given is None:
+            top_classes[span] = top_two(model, matrix.T @ tile + expansion.intercept[:, None])
+            outputs = contrast_between(model, top_classes[span]).outputs
         else:
-            one = _of_machine(member.model, X, top, member.classes)
-        listed = (one.rows != ABSENT) & (member.weights != 0)[:, None]
-        labels = one.labels
-        if member.labels:
-            labels = np.vectorize(member.labels.get, otypes=[object])(labels)
-        parts.append(
-            {
-                "rows": np.where(listed, one.rows + n_rows_before, ABSENT),
-                "labels": labels,
-                "similarities": one.similarities * listed,
-                "contributions": one.contributions * member.weights[:, None],
-                "rest": one.rest * member.weights,
-                "totals": _signed(one.totals, member.weights),
-                "intercept": one.intercept * member.weights,
-                "decision": one.decision * member.weights,
-            }
-        )
-        if not committee.saw_all_rows:
-            n_rows_before += _count_training_rows(member.model, X)
-    joined = {name: np.hstack([part[name] for part in parts]) for name in _LISTS}
-    summed = {name: np.sum([part[name] for part in parts], axis=0) for name in _SUMS}
-    return Influence(**joined, **summed, classes=committee.classes, index=row_index(X))
+            outputs = given.outputs[span]
+        each_row = np.arange(len(outputs))[:, None]
+        for side in range(2):
+            found = entries[side, span]
+            sizes = np.full(found.shape, -1.0)
+            keep_largest(tile, regrouped, 2 * outputs + side, totals[side, span], sizes, found)
+            similarities[side, span] = np.where(found == ABSENT, 0, tile[centres[found], each_row])
+            found[:] = np.where(found == ABSENT, ABSENT, order[found])
+
+    if width == 0:
+        given = given or choose_contrast(model, X)
+    else:
+        # The user's own kernel function may not be thread-safe.
+        n_threads = None if isinstance(expansion.kernel, Kernel | str) else 1
+        parallel_map(search, range(0, n_rows, size), n_threads)
+    contrast = given or contrast_between(model, top_classes)
+    return contrast, np.hstack(list(entries)), np.hstack(list(similarities)), totals.T
 
 
-def _count_training_rows(model: Any, X: Any) -> int:
-    if committee := find_committee(model, X, None):
-        return _count_training_rows(committee.members[0].model, X)
-    return Subject(model).machine.shape_fit_[0]
+def _weighted_sum(members: list[Member], parts: list[Influence], classes: np.ndarray) -> Influence:
+    """Return the members' terms side by side, each times its member's weight."""
+    scaled = [_scaled(part, one.weights) for one, part in zip(members, parts, strict=True)]
+    joined = {name: np.hstack([getattr(part, name) for part in scaled]) for name in _LISTS}
+    summed = {name: np.sum([getattr(part, name) for part in scaled], axis=0) for name in _SUMS}
+    return Influence(**joined, **summed, classes=classes, index=parts[0].index)
+
+
+def _scaled(found: Influence, weights: np.ndarray) -> Influence:
+    listed = (found.rows != ABSENT) & (weights != 0)[:, None]
+    return replace(
+        found,
+        rows=np.where(listed, found.rows, ABSENT),
+        similarities=found.similarities * listed,
+        contributions=found.contributions * weights[:, None],
+        rest=found.rest * weights,
+        totals=_signed(found.totals, weights),
+        intercept=found.intercept * weights,
+        decision=found.decision * weights,
+    )
 
 
 def _signed(totals: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.arrays import to_dense
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.tiles import DECAY, IDENTITY, POWER
 from widemargin.engines import LinearWeights
-from widemargin.explain.players import Players
+from widemargin.explain.feature_groups import FeatureGroups
 from widemargin.explain.quadrature import Decay
-from widemargin.explain.rows import dense
 from widemargin.kernels import Kernel, MetricKernel
 from widemargin.kernels.base import CompiledMap
 
@@ -44,23 +44,23 @@ class Term:
         return all(leaf.metric != "dot" and form.opcode == DECAY for leaf, form in self.leaves)
 
     def shapley(
-        self, centres: Any, coefficients: np.ndarray, X: Any, background: Any, players: Players
+        self, centres: Any, coefficients: np.ndarray, X: Any, background: Any, groups: FeatureGroups
     ) -> np.ndarray:
         """Return the values of Σ coefficients × term(centres, ·), of shape (n_rows, n_players)."""
         sources = [leaf.sources(X.shape[1]) for leaf, _ in self.leaves]
-        owners = players.owners[np.concatenate(sources)]
-        n_players = len(players.names)
+        owners = groups.group_of[np.concatenate(sources)]
+        n_players = len(groups.names)
         centres, X, background = (self._embed(rows) for rows in (centres, X, background))
         coefficients = self.weight * coefficients
         if self.is_linear:
             scalar_map = self.leaves[0][1]
             slope = 1.0 if scalar_map.opcode == IDENTITY else scalar_map.scale
-            weights = dense(
+            weights = to_dense(
                 LinearWeights(centres, sp.csc_array(slope * coefficients[:, None])).matrix()
             )
             entries = weights[0], (np.arange(len(owners)), owners)
             by_player = sp.csr_array(entries, (len(owners), n_players))
-            return dense(X @ by_player) - (background @ by_player).mean(axis=0)
+            return to_dense(X @ by_player) - (background @ by_player).mean(axis=0)
         widths = [len(columns) for columns in sources]
         metrics = np.repeat([CODES[leaf.metric] for leaf, _ in self.leaves], widths)
         rates = np.repeat([scalar_map.scale for _, scalar_map in self.leaves], widths)

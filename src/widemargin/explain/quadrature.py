@@ -15,10 +15,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import roots_legendre
 
+from widemargin.arrays import to_dense
 from widemargin.compiled.attribution import WORK, Buffers, Factors, Rules, add_shares
 from widemargin.compiled.metrics import SQEUCLIDEAN
 from widemargin.compiled.vectors import VECTOR_BYTES
-from widemargin.explain.rows import dense
 from widemargin.runtime import parallel_map, scratch
 
 # Where a shorter rule than the exact one is used, each Shapley value is within this of the truth.
@@ -71,7 +71,9 @@ class Decay:
             return out
         players, starts = np.unique(self.owners[columns], return_index=True)
         factors = Factors(np.r_[starts, len(columns)], self.metrics[columns], self.rates[columns])
-        X, background = dense(X[:, columns]), dense(background[:, columns])
+        X, background = (
+            np.ascontiguousarray(to_dense(rows[:, columns])) for rows in (X, background)
+        )
         differs = np.logical_or.reduceat(X[:, None] != background, starts, axis=2)
         rules = Rules(*_rules(int(differs.sum(axis=2).max())), tolerance)
         size = LANES * (TASK_FACTORS // (differs.size * LANES) + 1)
@@ -82,7 +84,9 @@ class Decay:
             if not used.all():
                 weights = weights * self._from_zero(block, ~used)
             spare = -len(weights) % LANES
-            panels = np.pad(dense(block[:, columns].T), [(0, 0), (0, spare)], "edge")
+            panels = np.ascontiguousarray(
+                np.pad(to_dense(block[:, columns].T), [(0, 0), (0, spare)], "edge")
+            )
             buffers = _buffers(len(X), len(players))
             weights = np.pad(weights, (0, spare))[None]
             add_shares(factors, rules, X, background, differs, panels, weights, buffers)

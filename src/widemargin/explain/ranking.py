@@ -7,22 +7,27 @@ from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.inspection import permutation_importance
 from sklearn.utils import check_scalar
 
 from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
-from widemargin.explain.committees import find_committee
-from widemargin.explain.players import Players, find_players
+from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
+from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
 from widemargin.explain.products import UnsupportedKernelError
-from widemargin.explain.rows import cross, is_table, sample_rows
-from widemargin.explain.unwrapping import Contrast, Subject
+from widemargin.explain.rows import (
+    is_table,
+    mix_columns,
+    prepare_inputs,
+    sample_rows,
+    unequal_columns,
+)
 from widemargin.runtime import thread_budget
+from widemargin.unwrap import Unwrapped
 
 # A mean over many rows needs fewer background rows than a single row's values do.
 BACKGROUND_ROWS = 25
-SHUFFLES = 5
+# Permutation importance shuffles each feature this many times.
+N_REPEATS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,69 +79,57 @@ def importance(
     Importance
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=2)
-    if committee := find_committee(model, X, None):
-        options = {"groups": groups, "max_rows": max_rows, "random_state": random_state}
-        parts = [importance(member.model, X, **options) for member in committee.members]
-        shares = [member.weights.mean() for member in committee.members]
-        return replace(parts[0], values=np.dot(shares, [part.values for part in parts]))
-    subject = Subject(model)
+    members, _ = find_members(model, X, None)
+    parts = [_importance_of_svm(one.model, X, groups, max_rows, random_state) for one in members]
+    weights = [one.weights.mean() for one in members]
+    return replace(parts[0], values=np.dot(weights, [part.values for part in parts]))
+
+
+def _importance_of_svm(
+    model: Unwrapped, X: Any, groups: Any, max_rows: int, random_state: Any
+) -> Importance:
     random = np.random.default_rng(random_state)
-    (X,) = subject.tables(X)
+    model, (X,) = prepare_inputs(model, X)
     if count_rows(X) < 2:
         raise ValueError("Importance compares rows with each other, so X needs two or more.")
     X = take_rows(X, sample_rows(count_rows(X), max_rows, random))
-    features = subject.transform(X)
-    if isinstance(subject.expansion.kernel, str) or not is_table(features):
+    features = model.transform(X)
+    if isinstance(model.expansion.kernel, str) or not is_table(features):
         raise ValueError(
             "This model sees no features, only a precomputed kernel or objects for its kernel "
             "function. widemargin.explain.influence explains it by training rows."
         )
-    players = find_players(subject, X, X, features, groups)
-    with thread_budget(subject.machine.n_jobs):
-        contrast = subject.contrast(features)
+    grouping = find_feature_groups(model, X, X, features, groups)
+    with thread_budget(model.svm.n_jobs):
+        contrast = choose_contrast(model, features)
         background = take_rows(features, sample_rows(count_rows(X), BACKGROUND_ROWS, random))
         try:
-            values = shapley_values(subject, features, background, players, contrast)
+            values = shapley_values(model, features, background, grouping, contrast)
         except UnsupportedKernelError:
-            changes = _shuffled(subject, features, players, contrast, random)
-            return Importance(changes, players.names, "permutation")
-    return Importance(np.abs(values).mean(axis=0), players.names, "shapley")
+            changes = _permutation_importance(model, features, grouping, contrast, random)
+            return Importance(changes, grouping.names, "permutation")
+    return Importance(np.abs(values).mean(axis=0), grouping.names, "shapley")
 
 
-def _shuffled(
-    subject: Subject,
+def _permutation_importance(
+    model: Unwrapped,
     features: Any,
-    players: Players,
+    grouping: FeatureGroups,
     contrast: Contrast,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Return each player's permutation importance.
+    """Return the mean absolute change of the decision value when each group is shuffled.
 
-    scikit-learn shuffles single dense columns, so it is given one column of row numbers for each
-    player, and the scorer gathers the features. That serves groups and sparse rows alike.
+    scikit-learn's `permutation_importance` takes neither groups of columns nor sparse rows.
     """
-    original = subject.decisions(features, contrast)
-    order = np.arange(count_rows(features))
-    if not sp.issparse(features):
-        varied = (np.asarray(features) != np.asarray(features)[:1]).any(axis=0)
-    else:
-        varied = np.ravel(abs(features).sum(axis=0)) > 0
-    active = np.unique(players.owners[varied])
-    out = np.zeros(len(players.names))
-
-    def closeness(_: Any, numbers: np.ndarray, __: Any) -> float:
-        moved = (numbers != order[:, None]).any(axis=0).argmax()
-        chosen = players.owners == active[moved]
-        shuffled = cross(features, take_rows(features, numbers[:, moved]), chosen)
-        return -float(np.abs(subject.decisions(shuffled, contrast) - original).mean())
-
-    if len(active):
-        out[active] = permutation_importance(
-            subject.machine,
-            np.tile(order[:, None], len(active)),
-            None,
-            scoring=closeness,
-            n_repeats=SHUFFLES,
-            random_state=int(random.integers(2**31)),
-        ).importances_mean
-    return out
+    original = decision_values(model, features, contrast)
+    orders = [random.permutation(len(original)) for _ in range(N_REPEATS)]
+    shuffled = [take_rows(features, order) for order in orders]
+    # Most features of sparse rows are zero throughout, and need no prediction.
+    varies = np.any([unequal_columns(features, other) for other in shuffled], axis=0)
+    changes = np.zeros(len(grouping.names))
+    for group in np.unique(grouping.group_of[varies]):
+        for other in shuffled:
+            mixed = mix_columns(features, other, grouping.group_of == group)
+            changes[group] += np.abs(decision_values(model, mixed, contrast) - original).mean()
+    return changes / N_REPEATS

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin.arrays import take_rows
 from widemargin.estimators.libsvm_expansion import reorder_pairs
-from widemargin.estimators.pairs import dual_coefficients, pair_positions
+from widemargin.estimators.pairs import dual_coefficients, first_class_sign, pair_positions
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
+from widemargin.unwrap import Unwrapped, unwrap
 
 KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
 # At this offset a sigmoid's probability rounds to 0 or 1.
@@ -32,28 +31,16 @@ def kernel_parameters(kernel: Any) -> dict[str, Any]:
     return {"kernel": kernel}
 
 
-def orientation(n_classes: int) -> float:
-    """Return the sign between LIBSVM's decision values and ours, which are scikit-learn's."""
-    return -1.0 if n_classes == 2 else 1.0
-
-
-def fitted_machine(model: Any) -> Any:
-    """Return the estimator that holds the fitted function, which must be all there is to it."""
-    machine = getattr(model, "best_estimator_", model)
-    if hasattr(machine, "expansion_"):
-        return machine
-    if hasattr(machine, "steps") or hasattr(machine, "encoder") or hasattr(machine, "regressor_"):
+def unwrap_plain(model: Any) -> Unwrapped:
+    """Unwrap a model that is no more than its decision function."""
+    found = unwrap(model)
+    if found.transformers or found.target_transformers:
         raise TypeError(
             "This model prepares its features or its target, so the estimator inside it is not the "
             "same model. widemargin.io.to_onnx exports all of it, and write_libsvm_model does "
             "when it is given a range_path."
         )
-    if isinstance(machine, BaseEstimator):
-        check_is_fitted(machine)
-    raise TypeError(
-        f"Expected a widemargin estimator, not a {type(model).__module__}.{type(model).__name__}. "
-        "widemargin.io.from_sklearn converts scikit-learn's SVMs."
-    )
+    return found
 
 
 @dataclass
@@ -81,19 +68,17 @@ class Dual:
     offsets: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, model: Any) -> Dual:
-        """Take the arrays of a fitted kernel machine."""
-        expansion = model.expansion_
-        n_classes = len(getattr(model, "classes_", ()))
+    def of(cls, model: Unwrapped) -> Dual:
+        """Take the arrays of a model's decision function."""
+        expansion, n_classes = model.expansion, len(model.label_order)
         centres, matrix = expansion.centres, expansion.coefficients
-        support, n_support = model.support_, model.n_support_
+        support, n_support = model.support, model.svm.n_support_
         if not n_classes:
             n_support = np.array([len(support)])
             return cls(centres, support, n_support, matrix.toarray().T, expansion.intercept.copy())
-        sign = orientation(n_classes)
+        sign = first_class_sign(n_classes)
         intercept = sign * expansion.intercept
-        slopes = model.probA_
-        offsets = model.probB_
+        slopes, offsets = model.sigmoids or (np.empty(0), np.empty(0))
         if (absent := np.isnan(slopes)).any():  # A class that had no weight surely loses.
             slopes = np.where(absent, 0.0, slopes)
             offsets = np.where(absent, -CERTAIN * np.sign(intercept), offsets)
@@ -102,7 +87,7 @@ class Dual:
 
     def function(self) -> tuple[sp.csc_array, np.ndarray]:
         """Return the coefficients and the intercept of the expansion."""
-        sign = orientation(len(self.n_support))
+        sign = first_class_sign(len(self.n_support))
         return sign * self._by_pair(), sign * self.intercept
 
     def reordered(self, order: np.ndarray) -> Dual:

@@ -19,10 +19,11 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from widemargin import estimators
 from widemargin.arrays import take_rows
 from widemargin.engines import PRECOMPUTED
+from widemargin.estimators.pairs import first_class_sign
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install
-from widemargin.io.dual import Dual, fitted_machine, kernel_parameters, orientation
+from widemargin.io.dual import Dual, kernel_parameters, unwrap_plain
 from widemargin.kernels import Kernel
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
@@ -57,12 +58,13 @@ def to_sklearn(model: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
         return _with_last(model, to_sklearn(model[-1]))
-    model = fitted_machine(model)
+    found = unwrap_plain(model)
+    model = found.svm
     nearest = "SVC" if is_classifier(model) else "SVR"  # These stand for a landmark model.
     name = next((n for n in NAMES if isinstance(model, getattr(estimators, n))), nearest)
     result = _twin(getattr(svm, name)(), model)
-    dual = deepcopy(Dual.of(model))
-    parameters = kernel_parameters(deepcopy(model.expansion_.kernel))
+    dual = deepcopy(Dual.of(found))
+    parameters = kernel_parameters(deepcopy(found.expansion.kernel))
     result._gamma = float(parameters.get("gamma", 0))
     if isinstance(model.kernel, str) and isinstance(model.gamma, str):
         parameters["gamma"] = model.gamma  # A new fit should work it out again.
@@ -98,7 +100,7 @@ def _set_arrays(result: Any, dual: Dual) -> None:
         centres = np.ascontiguousarray(centres)
     vars(result).setdefault("shape_fit_", centres.shape)
     vars(result).setdefault("fit_status_", 0)
-    sign = orientation(len(dual.n_support))
+    sign = first_class_sign(len(dual.n_support))
     result.support_vectors_ = centres
     result._dual_coef_, result._intercept_ = coefficients, dual.intercept
     result.dual_coef_ = sign * coefficients

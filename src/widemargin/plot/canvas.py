@@ -15,6 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from sklearn.utils import check_scalar
 
+from widemargin.explain.rows import prepare_inputs
+from widemargin.unwrap import Unwrapped, unwrap
+
 BLUE = "#0072B2"
 ORANGE = "#D55E00"
 INK = "#222222"
@@ -194,3 +197,26 @@ def crossings(x: np.ndarray, values: np.ndarray) -> np.ndarray:
 def check_position(position: Any, name: str, n_rows: int) -> int:
     """Return the position of a row, which may count from the end."""
     return int(check_scalar(position, name, Integral, min_val=-n_rows, max_val=n_rows - 1)) % n_rows
+
+
+def unwrap_for_plot(model: Any, X: Any) -> tuple[Unwrapped, Any]:
+    """Return the unwrapped model, and X in a form whose rows and columns can be selected."""
+    found, (X,) = prepare_inputs(unwrap(model), X)
+    if found.target_transformers:  # Its decision function is not in the units of y.
+        raise TypeError(
+            "This model's target is transformed by a curve, such as a logarithm. Draw its "
+            "regressor_ against the transformed target."
+        )
+    return found, X
+
+
+def known_targets(model: Unwrapped, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of the rows that have a target, and those targets as `predict` would."""
+    values = np.ravel(np.asarray(y))
+    if len(values) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(values)} values.")
+    if model.table_model:
+        return model.table_model.known_targets(y)
+    missing = [value is None or value != value for value in values.tolist()]
+    known = np.flatnonzero(np.logical_not(missing))
+    return known, values[known]

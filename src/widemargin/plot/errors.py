@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from sklearn.base import is_regressor
 from sklearn.metrics import confusion_matrix
 from sklearn.utils import check_scalar
 
-from widemargin.arrays import count_rows, take_rows
-from widemargin.explain.rows import dense, row_index, sample_rows
-from widemargin.explain.unwrapping import Subject
+from widemargin.arrays import count_rows, take_rows, to_dense
+from widemargin.explain.contrasts import decision_values
+from widemargin.explain.rows import row_index, sample_rows
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, Drawing, text
+from widemargin.unwrap import Unwrapped
 
 MOST_WRITTEN, MOST_NAMED = 12, 30  # classes whose counts, and whose names, still fit
 SMALLEST_SIDE = 7
@@ -50,25 +50,23 @@ def mistakes(
         With "matrix" (or "points"), "bars" (or "images"), and "rows": the positions of those shown.
     """
     check_scalar(top, "top", Integral, min_val=1)
-    subject = Subject(model)
-    subject.require_true_units()
-    (X,) = subject.tables(X)
-    labelled, truth = subject.truth(y, count_rows(X))
+    model, X = canvas.unwrap_for_plot(model, X)
+    labelled, truth = canvas.known_targets(model, y, count_rows(X))
     index = row_index(X)[labelled]
     X = take_rows(X, labelled)
-    predicted = np.asarray(model.predict(X))
+    predicted = model.predict(X)
     shape = _image_shape(X, image_shape)
-    if is_regressor(subject.machine):
+    if model.is_regression:
         wrong = np.arange(len(truth))
         sizes = np.abs(predicted - truth)
         measure = "absolute error"
     else:
-        known = [-1, 1] if subject.classes is None else subject.classes.tolist()
+        known = [-1, 1] if model.classes is None else model.classes.tolist()
         codes = {label: at for at, label in enumerate(dict.fromkeys(known + truth.tolist()))}
         if not set(truth.tolist()) & set(known):
             raise ValueError(f"None of the labels in y is one of the model's, {known}.")
         wrong = np.flatnonzero(predicted != truth)
-        sizes = _confidence(subject, X, wrong, predicted, truth)
+        sizes = _confidence(model, X, wrong, predicted, truth)
         measure = "decision value for the wrong class"
     order = np.argsort(-sizes, kind="stable")[:top]
     rows = wrong[order]
@@ -76,7 +74,7 @@ def mistakes(
     drawing = canvas.panels(ax, 2, size=(10.5, 4.6))
     left, right = drawing.axes
     artists = drawing.artists
-    if is_regressor(subject.machine):
+    if model.is_regression:
         style = {"s": canvas.marker_area(len(truth)), "color": BLUE, "linewidths": 0, "alpha": 0.6}
         artists["points"] = left.scatter(predicted, truth, rasterized=True, **style)
         left.axline((truth.mean(), truth.mean()), slope=1, color=INK, linewidth=0.8)
@@ -97,25 +95,24 @@ def mistakes(
         artists["bars"] = canvas.bars(right, lines, sizes[order], ORANGE)
         right.set_xlabel(measure)
     else:
-        images = dense(take_rows(X, rows)).reshape(-1, *shape)
+        images = np.asarray(to_dense(take_rows(X, rows)), float).reshape(-1, *shape)
         artists["images"] = _gallery(right, images, verdicts, names)
     return drawing
 
 
 def _confidence(
-    subject: Subject, X: Any, wrong: np.ndarray, predicted: np.ndarray, truth: np.ndarray
+    model: Unwrapped, X: Any, wrong: np.ndarray, predicted: np.ndarray, truth: np.ndarray
 ) -> np.ndarray:
     """Return by how much the predicted class beats the true one, or else the runner-up."""
     if len(wrong) == 0:
         return np.empty(0)
-    features = subject.transform(take_rows(X, wrong))
-    contrast = subject.contrast(features)
-    values = np.abs(subject.decisions(features, contrast))
-    known = [] if subject.classes is None else subject.classes.tolist()
+    features = model.transform(take_rows(X, wrong))
+    values = np.abs(decision_values(model, features))
+    known = [] if model.classes is None else model.classes.tolist()
     if len(seen := np.flatnonzero([label in known for label in truth[wrong].tolist()])):
         features = take_rows(features, seen)
         sides = list(zip(predicted[wrong[seen]], truth[wrong[seen]], strict=True))
-        values[seen] = subject.decisions(features, subject.contrast(features, sides))
+        values[seen] = decision_values(model, features, sides)
     return values
 
 
@@ -156,7 +153,7 @@ def _image_shape(X: Any, asked: Any) -> tuple[int, ...] | None:
     rows = take_rows(X, sample_rows(count_rows(X), 50, 0))
     if hasattr(rows, "columns") and np.asarray(rows).dtype.kind not in "biuf":
         return None
-    images = dense(rows).reshape(-1, side, side)
+    images = np.asarray(to_dense(rows), float).reshape(-1, side, side)
     near, far = (np.abs(images - np.roll(images, gap, axis=1)).mean() for gap in (1, side // 2))
     return (side, side) if near < SMOOTHNESS * far else None
 

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from sklearn.utils import check_scalar
 
 from widemargin.explain import Importance, Influence, Shapley
-from widemargin.explain.terms import ABSENT
+from widemargin.explain.influential_rows import ABSENT
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, SCALE, Drawing, text
 

@@ -9,16 +9,16 @@ import numpy as np
 import scipy.sparse as sp
 from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
-from sklearn.base import is_regressor
 from sklearn.utils import check_scalar
 
 from widemargin.arrays import count_rows, take_rows
 from widemargin.estimators import pairs
+from widemargin.explain.contrasts import decision_values
 from widemargin.explain.rows import is_table, row_index, sample_rows
-from widemargin.explain.unwrapping import Subject
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, BOUNDARY, GREY, MARGIN, SCALE, Drawing, text
 from widemargin.plot.slices import Slice
+from widemargin.unwrap import Unwrapped
 
 MOST_BOLD_LINES = 8  # across a curve: more would hide it
 RESOLUTIONS = 50, 200
@@ -69,37 +69,35 @@ def boundary(
     if resolution is not None:
         check_scalar(resolution, "resolution", Integral, min_val=2)
     check_scalar(max_points, "max_points", Integral, min_val=2)
-    subject = Subject(model)
-    subject.require_true_units()
-    (X,) = subject.tables(X)
-    if isinstance(subject.expansion.kernel, str) or not is_table(X):
+    model, X = canvas.unwrap_for_plot(model, X)
+    if isinstance(model.expansion.kernel, str) or not is_table(X):
         raise ValueError("A boundary needs X as a table of features, and no precomputed kernel.")
     if y is None:
         shown = sample_rows(count_rows(X), max_points, 0)
-        labels = np.asarray(model.predict(take_rows(X, shown)))
+        labels = model.predict(take_rows(X, shown))
     else:
-        labelled, truth = subject.truth(y, count_rows(X))
+        labelled, truth = canvas.known_targets(model, y, count_rows(X))
         sample = sample_rows(len(labelled), max_points, 0)
         shown, labels = labelled[sample], truth[sample]
     X_shown = take_rows(X, shown)
-    seen = subject.transform(X_shown)
+    seen = model.transform(X_shown)
     held = "typical values" if at is None else "one row's values"
     if isinstance(at, Integral):
         at = take_rows(X, np.array([canvas.check_position(at, "at", count_rows(X))]))
-    cut = Slice(subject, X_shown, features, at)
-    if at is None and cut.n_fixed and _misses_boundary(subject, cut):
-        nearest = np.abs(subject.decisions(seen, subject.contrast(seen))).argmin(keepdims=True)
-        cut = Slice(subject, X_shown, cut.names, take_rows(X_shown, nearest))
+    cut = Slice(model, X_shown, features, at)
+    if at is None and cut.n_fixed and _misses_boundary(model, cut):
+        nearest = np.abs(decision_values(model, seen)).argmin(keepdims=True)
+        cut = Slice(model, X_shown, cut.names, take_rows(X_shown, nearest))
         held = f"the closest call, row {text(row_index(X)[shown[nearest[0]]])}"
     if resolution is None:
-        affordable = (GRID_WORK / max(getattr(subject.expansion.centres, "size", 0), 1)) ** 0.5
+        affordable = (GRID_WORK / max(getattr(model.expansion.centres, "size", 0), 1)) ** 0.5
         resolution = int(np.clip(affordable, *RESOLUTIONS))
-    grid, fields = _survey(subject, cut, resolution)
+    grid, fields = _survey(model, cut, resolution)
 
     drawing = canvas.panels(ax)
-    draw = _regression if is_regressor(subject.machine) else _classes
-    points, handles = draw(drawing, subject, grid, fields, cut.points, labels)
-    if (ringed := _are_centres(seen, subject.expansion.dual_form()[0])).any():
+    draw = _regression if model.is_regression else _classes
+    points, handles = draw(drawing, model, grid, fields, cut.points, labels)
+    if (ringed := _are_centres(seen, model.expansion.dual_form()[0])).any():
         drawing.artists["support_vectors"] = canvas.ring(drawing.ax, points[ringed], len(points))
         handles.append(drawing.artists["support_vectors"])
     drawing.ax.set(xlabel=text(cut.names[0]), xlim=(grid[0].min(), grid[0].max()))
@@ -113,57 +111,57 @@ def boundary(
     return drawing
 
 
-def _survey(subject: Subject, cut: Slice, resolution: int) -> tuple[Any, np.ndarray]:
+def _survey(model: Unwrapped, cut: Slice, resolution: int) -> tuple[Any, np.ndarray]:
     """Return a grid over the slice, and each column of `_summarise` in the grid's shape."""
     steps = resolution * (CURVE_STEPS if len(cut.columns) == 1 else 1)
     grid = np.meshgrid(*(canvas.span(values, steps) for values in cut.points.T))
     outputs = cut.evaluate(
-        lambda rows: _summarise(subject, subject.transform(rows)),
+        lambda rows: _summarise(model, model.transform(rows)),
         np.column_stack([axis.ravel() for axis in grid]),
     )
     return grid, outputs.T.reshape(-1, *grid[0].shape)
 
 
-def _misses_boundary(subject: Subject, cut: Slice) -> bool:
+def _misses_boundary(model: Unwrapped, cut: Slice) -> bool:
     """Among many features, two alone seldom change a typical row's class."""
-    if is_regressor(subject.machine):
+    if model.is_regression:
         return False
-    first, *others = _survey(subject, cut, PROBE_RESOLUTION)[1]
+    first, *others = _survey(model, cut, PROBE_RESOLUTION)[1]
     return len(np.unique(first if others else first >= 0)) == 1
 
 
-def _summarise(subject: Subject, features: Any) -> np.ndarray:
+def _summarise(model: Unwrapped, features: Any) -> np.ndarray:
     """Return the one output; or with many classes the winner, and each class's least lead."""
-    if subject.classes is None or len(subject.classes) == 2:
-        return subject.expansion(features)
-    first, second = pairs.class_pairs(len(subject.classes))
+    if model.classes is None or len(model.classes) == 2:
+        return model.expansion(features)
+    first, second = pairs.class_pairs(len(model.classes))
     parts = []
-    for batch in subject.expansion.batches(features):
-        decisions = subject.expansion.evaluate(batch)[0]
+    for batch in model.expansion.batches(features):
+        decisions = model.expansion.evaluate(batch)[0]
         leads = [
             np.r_[decisions[first == code], -decisions[second == code]].min(axis=0)
-            for code in range(len(subject.classes))
+            for code in range(len(model.classes))
         ]
-        parts.append(np.column_stack([subject.leaders(decisions)[:, 0], *leads]))
+        parts.append(np.column_stack([model.winners(decisions), *leads]))
     return np.concatenate(parts)
 
 
 def _classes(
     drawing: Drawing,
-    subject: Subject,
+    model: Unwrapped,
     grid: Any,
     fields: np.ndarray,
     points: np.ndarray,
     labels: np.ndarray,
 ) -> tuple[np.ndarray, list[Any]]:
     ax, artists = drawing.ax, drawing.artists
-    classes = [-1, 1] if subject.classes is None else subject.classes.tolist()
+    classes = [-1, 1] if model.classes is None else model.classes.tolist()
     tints = [canvas.tint(code) for code in range(len(classes))]
     classes += [label for label in dict.fromkeys(labels.tolist()) if label not in classes]
     single = len(fields) == 1
     if single:
         winners, leads = fields[0] >= 0, fields
-        levels = [] if subject.classes is None else [-1.0, 1.0]
+        levels = [] if model.classes is None else [-1.0, 1.0]
     else:
         winners, leads = fields[0], fields[1:]
         levels = [1.0]
@@ -187,7 +185,7 @@ def _classes(
         artists["boundary"] = _verticals(ax, x, leads, [0.0], BOUNDARY)
         artists["margins"] = _verticals(ax, x, leads, levels, MARGIN)
     artists["points"] = canvas.scatter_classes(ax, points, labels, classes)
-    if subject.classes is None:
+    if model.classes is None:
         for handle, name in zip(artists["points"], ["outlier", "inlier"], strict=False):
             handle.set_label(name)
     keys = [Line2D([], [], label="margin", **MARGIN)] if artists["margins"] else []
@@ -214,7 +212,7 @@ def _verticals(ax: Any, x: np.ndarray, curves: Any, levels: list[float], style: 
 
 def _regression(
     drawing: Drawing,
-    subject: Subject,
+    model: Unwrapped,
     grid: Any,
     fields: np.ndarray,
     points: np.ndarray,
@@ -234,7 +232,7 @@ def _regression(
         return points, []
     artists["curve"] = ax.plot(grid[0], values, label="prediction", **BOUNDARY)[0]
     handles = [artists["curve"]]
-    if (width := _tube_width(subject)) is not None:
+    if (width := _tube_width(model)) is not None:
         edges = (values - width, values + width)
         label = f"tube, ±{width:.3g}"
         artists["tube"] = ax.fill_between(grid[0], *edges, color=canvas.tint(0, 0.25), label=label)
@@ -245,15 +243,15 @@ def _regression(
     return points, handles
 
 
-def _tube_width(subject: Subject) -> float | None:
+def _tube_width(model: Unwrapped) -> float | None:
     """ν-SVR fits its width, and its nearest support vectors lie on the tube's edge."""
-    if subject.epsilon is not None:
-        return subject.epsilon
-    targets = subject.labels
+    if hasattr(model.svm, "epsilon"):
+        return abs(model.target_scale) * model.svm.epsilon
+    targets = model.support_targets
     if targets is None or len(targets) == 0:
         return None
-    support_vectors = subject.expansion.dual_form()[0]
-    return float(np.abs(targets - subject.expansion(support_vectors)[:, 0]).min())
+    support_vectors = model.expansion.dual_form()[0]
+    return float(np.abs(targets - model.expansion(support_vectors)[:, 0]).min())
 
 
 def _are_centres(features: Any, centres: Any) -> np.ndarray:

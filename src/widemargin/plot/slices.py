@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.arrays import take_rows
+from widemargin.arrays import take_rows, to_dense
 from widemargin.explain import importance
-from widemargin.explain.players import column_names
-from widemargin.explain.rows import dense
-from widemargin.explain.unwrapping import Subject
+from widemargin.explain.feature_groups import column_names
 from widemargin.tables import Table, as_cells
+from widemargin.unwrap import Unwrapped
 
 RANKED_ROWS = 40  # enough to tell which two features matter most
 GRID_VALUES = 1 << 22  # in the rows that are made at one time
@@ -24,10 +23,10 @@ GRID_VALUES = 1 << 22  # in the rows that are made at one time
 class Slice:
     """One or two columns of X that vary, while the others stay at the values of one row."""
 
-    def __init__(self, subject: Subject, X: Any, features: Any, at: Any) -> None:
+    def __init__(self, model: Unwrapped, X: Any, features: Any, at: Any) -> None:
         self.X = X
-        self._names = column_names(subject, X)
-        self.columns = self._choose(subject) if features is None else self._find(features)
+        self._names = column_names(model, X)
+        self.columns = self._choose(model) if features is None else self._find(features)
         self.names = [self._names[column] for column in self.columns]
         self.points = np.column_stack([self._numbers(column) for column in self.columns])
         self.n_fixed = X.shape[1] - len(self.columns)
@@ -47,18 +46,18 @@ class Slice:
         chosen = sp.eye_array(rows.shape[1], format="csr")[self.columns]
         return rows - rows @ chosen.T @ chosen + sp.csr_array(points) @ chosen
 
-    def _choose(self, subject: Subject) -> list[int]:
+    def _choose(self, model: Unwrapped) -> list[int]:
         """Return the columns of numbers, or the two of them that matter most."""
         X = self.X
         usable = [at for at in range(X.shape[1]) if sp.issparse(X) or _is_number(_column(X, at))]
-        if subject.sources is not None:  # a prepared model passes over ids, and its own target
-            read = set(subject.sources)
+        if model.feature_sources is not None:  # A table model ignores ids and its target.
+            read = set(model.feature_sources)
             usable = [at for at in usable if self._names[at] in read] or usable
         if not usable:
             raise ValueError("X has no column of numbers to draw along.")
         if len(usable) <= 2:
             return usable
-        ranking = importance(subject.model, X, max_rows=RANKED_ROWS)
+        ranking = importance(model, X, max_rows=RANKED_ROWS)
         weights = dict(zip(ranking.feature_names, ranking.values, strict=True))
         ranked = sorted(usable, key=lambda at: -weights.get(self._names[at], 0))
         # A flag draws as two stripes of points, so quantities come first.
@@ -87,7 +86,7 @@ class Slice:
         if sp.issparse(X):
             medians = np.zeros((1, X.shape[1]))
             common = np.flatnonzero(_mostly_filled(X))
-            medians[0, common] = np.median(dense(X[:, common]), axis=0)
+            medians[0, common] = np.median(to_dense(X[:, common]), axis=0)
             return sp.csr_array(medians)
         row = take_rows(X, np.zeros(1, np.intp))
         columns = {at: _column(X, at) for at in range(X.shape[1])}
@@ -111,7 +110,7 @@ def _mostly_filled(X: Any) -> np.ndarray:
 
 def _column(X: Any, at: int) -> np.ndarray:
     if sp.issparse(X):
-        return dense(X[:, [at]])[:, 0]
+        return to_dense(X[:, [at]])[:, 0]
     return np.asarray(X[X.columns[at]] if hasattr(X, "columns") else X[:, at])
 
 

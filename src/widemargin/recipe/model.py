@@ -17,7 +17,7 @@ from widemargin.recipe.options import CommonOptions, Options
 from widemargin.recipe.parts import Parts
 from widemargin.recipe.problem import Problem
 from widemargin.recipe.reading import read_problem
-from widemargin.recipe.reasons import Reasons, find_reasons
+from widemargin.recipe.reasons import Explainer, Reasons, cell_reader
 from widemargin.recipe.scores import Predictions, Scores, Truth
 from widemargin.runtime import Deadline
 from widemargin.tables import (
@@ -153,7 +153,9 @@ class PreparedModel(BaseEstimator, CommonOptions):
         data = self.as_written(X)
         if not -data.shape[0] <= position < data.shape[0]:
             raise IndexError(f"There is no position {position:,} in {data.shape[0]:,} rows.")
-        return find_reasons(self, self.schema.read(data), position, top)
+        rows, chosen = self.schema.read(data), np.array([position])
+        cells = cell_reader(self.schema, rows, chosen)
+        return Explainer.of(self).explain_row(self.encoder.apply(rows[chosen]), cells, top)
 
     def reasons(self, X: Any, top: int = 3) -> Table:
         """Each row's prediction with its `top` leading columns, their values and directions."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.recipe.reasons import reason_columns
+from widemargin.recipe.reasons import Explainer, cell_reader
 from widemargin.tables import Matrix, Screen, Table, as_cells
 
 
@@ -31,7 +31,8 @@ def predict_batches(
         features = model.encoder.apply(rows)
         made = answers(model, features, interval)
         if reasons:
-            made |= reason_columns(model, rows, features, reasons)
+            cells = cell_reader(model.schema, rows, np.arange(len(rows)))
+            made |= Explainer.of(model).reason_columns(features, cells, reasons)
         made["note"] = screen.notes(rows)
         lines = batch.lines if is_from_a_file else n_rows + 1 + np.arange(len(rows))
         ids = {cells.name: cells for cells in model.schema.ids(data)} or {"line": lines}

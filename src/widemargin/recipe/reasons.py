@@ -1,28 +1,39 @@
-"""Predictions explained in the terms of the user's table: one row in full, or many in brief."""
+"""Predictions explained in terms of the user's table: one row in full, or many in brief.
 
-from dataclasses import dataclass
+`Explainer` needs only an unwrapped model, a few background rows and the terms of any text columns,
+so it serves a table model and any other model that the command is given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from widemargin.recipe.shares import (
-    Shares,
-    View,
-    background_like,
-    decisions,
-    find_shares,
-    is_a_column,
-    telling_words,
-)
-from widemargin.tables import Label, Matrix, Rows
+from widemargin import explain
+from widemargin.explain.contrasts import decision_values, predict_top_two
+from widemargin.explain.rows import mix_columns
+from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
+from widemargin.unwrap import Unwrapped, unwrap
 
-# A reason quotes this many characters of a cell.
-QUOTED_CHARACTERS = 60
+# A reason quotes at most this many characters of a cell, and this many words of a text.
+MAX_CHARACTERS = 60
+MAX_WORDS = 3
+# Without Shapley values each column costs a prediction of the background, so wide data has none.
+MAX_SWAPPED_COLUMNS = 1_000
+# Rows with a column swapped or a word left out are made in batches of this size.
+BATCH_ROWS = 6_000
 
 _DIRECTIONS = {
     "regression": ("raises the prediction", "lowers the prediction"),
     "anomaly": ("toward normal", "toward an alarm"),
 }
+
+# A function from a column's name and the positions of some rows to their cells, as text.
+CellReader = Callable[[str, np.ndarray], list[str]]
 
 
 @dataclass
@@ -36,10 +47,10 @@ class Neighbour:
 
 
 @dataclass
-class Share:
+class ColumnContribution:
     """A column, its value in the explained row, and what that adds to the decision value.
 
-    For a text or a sequence, `words` are those that push furthest in the same direction.
+    For a text or a sequence, `words` are the terms that contribute most in the same direction.
     """
 
     column: str
@@ -47,10 +58,18 @@ class Share:
     contribution: float
     words: list[str]
 
+    def describe(self) -> str:
+        """Return the column with its value, or with its leading words."""
+        if self.words:
+            return f"{self.column} has {', '.join(map(repr, self.words))}"
+        if len(self.value) > MAX_CHARACTERS:
+            return f"{self.column} = {self.value[: MAX_CHARACTERS - 1]}…"
+        return f"{self.column} = {self.value}" if self.value else f"{self.column} is missing"
+
 
 @dataclass
 class Reasons:
-    """Why one row gets its prediction.
+    """The explanation of one row's prediction.
 
     Attributes
     ----------
@@ -66,8 +85,8 @@ class Reasons:
         The largest terms for the prediction, and then the largest against it.
     total_for, total_against, intercept : float
         The sums of all the terms on either side, and the constant. They add up to `decision`.
-    columns : list of Share
-        The largest shares of ``decision - typical``.
+    columns : list of ColumnContribution
+        The largest contributions to ``decision - typical``.
     method : {"shapley", "swap"}
         Exact Shapley values, which add up to that difference; or, for kernels that have none, how
         much the decision value falls when the column alone is taken from the sample.
@@ -81,89 +100,209 @@ class Reasons:
     total_for: float
     total_against: float
     intercept: float
-    columns: list[Share]
+    columns: list[ColumnContribution]
     method: str
 
 
-def find_reasons(model: Any, rows: Rows, position: int, top: int) -> Reasons:
-    """Explain one of the rows that the model's schema read."""
-    from widemargin import explain  # Predicting should not wait for it.
+@dataclass
+class Contributions:
+    """What each column adds to the decision value of each of some rows.
 
-    positions = np.array([position])
-    features = model.encoder.apply(rows[positions])
-    shares = find_shares(model, features)
-    pair = None if shares.pairs is None else shares.pairs[0]
-    terms = explain.influence(View(model), features, top=top, classes=pair, both_sides=True)
-    neighbours = [
-        Neighbour(
-            int(training_row) + 1,
-            None if terms.labels is None else terms.labels[0, at].item(),
-            float(terms.similarities[0, at]),
-            float(terms.contributions[0, at]),
+    Attributes
+    ----------
+    columns : list of str
+    values : ndarray of shape (n_rows, n_columns)
+    pairs : ndarray of shape (n_rows, 2) or None
+        For a classifier, the predicted label, which positive values support, and the runner-up.
+    method : {"shapley", "swap"}
+        As in `Reasons`.
+    """
+
+    columns: list[str]
+    values: np.ndarray
+    pairs: np.ndarray | None
+    method: str
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """Attributes the predictions for rows of features to the columns that those came from.
+
+    Attributes
+    ----------
+    model : Unwrapped
+        Without transformers, and with its `feature_sources`.
+    background : ndarray or sparse matrix of shape (n_background, n_features)
+        The features of some typical rows, with which each row is compared.
+    terms : dict of list of str
+        For each column of text or sequences, the term behind each of its tf-idf features.
+    """
+
+    model: Unwrapped
+    background: Matrix
+    terms: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table_model: Any) -> Explainer:
+        """Return the explainer of a result of `widemargin.train`."""
+        model = unwrap(table_model)
+        vocabularies = model.table_transformer.encoder_.vocabularies
+        terms = {one.column: one.terms for one in vocabularies if one.is_text}
+        background = table_model.background.matrix(model.svm.n_features_in_)
+        return cls(model.with_transformers(), background, terms)
+
+    def explain_row(self, features: Matrix, cells: CellReader, top: int) -> Reasons:
+        """Explain a single row by its `top` columns and its `top` training rows."""
+        found = self.contributions(features)
+        pair = None if found.pairs is None else found.pairs[0]
+        terms = explain.influence(self.model, features, top=top, classes=pair, both_sides=True)
+        labels = None if terms.labels is None else terms.labels[0].tolist()
+        neighbours = [
+            Neighbour(
+                int(training_row) + 1,
+                None if labels is None else labels[at],
+                float(terms.similarities[0, at]),
+                float(terms.contributions[0, at]),
+            )
+            for at, training_row in enumerate(terms.rows[0])
+            if training_row >= 0
+        ]
+        return Reasons(
+            prediction=self.model.predict(features).item(),
+            against=None if pair is None else pair.tolist()[1],
+            decision=float(terms.decision[0]),
+            typical=float(
+                decision_values(self.model, self._background_like(features), pair).mean()
+            ),
+            neighbours=sorted(neighbours, key=lambda one: one.contribution < 0),
+            total_for=float(terms.totals[0, 0]),
+            total_against=float(terms.totals[0, 1]),
+            intercept=float(terms.intercept[0]),
+            columns=self.leading_columns(features, cells, found, top)[0],
+            method=found.method,
         )
-        for at, training_row in enumerate(terms.rows[0])
-        if training_row >= 0
-    ]
-    return Reasons(
-        prediction=View(model).predict(features).item(),
-        against=None if pair is None else pair[1].item(),
-        decision=float(terms.decision[0]),
-        typical=float(decisions(model, background_like(model, features), pair).mean()),
-        neighbours=sorted(neighbours, key=lambda one: one.contribution < 0),
-        total_for=float(terms.totals[0, 0]),
-        total_against=float(terms.totals[0, 1]),
-        intercept=float(terms.intercept[0]),
-        columns=leading_shares(model, rows, positions, features, shares, top)[0],
-        method=shares.method,
-    )
+
+    def reason_columns(
+        self, features: Matrix, cells: CellReader, top: int
+    ) -> dict[str, np.ndarray]:
+        """Return the columns `reason_1` to `reason_N`, each like "Income = 80 (toward bad)"."""
+        found = self.contributions(features)
+        task: Task = "regression" if self.model.is_regression else "anomaly"
+        texts = np.full((features.shape[0], min(top, len(found.columns))), None, object)
+        for row, leading in enumerate(self.leading_columns(features, cells, found, top)):
+            pair = None if found.pairs is None else found.pairs[row]
+            for at, one in enumerate(leading):
+                if one.contribution:
+                    texts[row, at] = f"{one.describe()} ({direction(task, pair, one.contribution)})"
+        return {f"reason_{at}": column for at, column in enumerate(texts.T, 1)}
+
+    def contributions(self, features: Matrix) -> Contributions:
+        """Attribute each row's decision value to the columns."""
+        model, background = self.model, self._background_like(features)
+        pairs = None if model.classes is None else model.classes[predict_top_two(model, features)]
+        try:
+            found = explain.shapley(model, features, background, classes=pairs)
+        except explain.UnsupportedKernelError:
+            return self._swap_each_column(features, background, pairs)
+        return Contributions(found.feature_names, found.values, pairs, "shapley")
+
+    def leading_columns(
+        self, features: Matrix, cells: CellReader, found: Contributions, top: int
+    ) -> list[list[ColumnContribution]]:
+        """Return each row's `top` largest contributions, largest first."""
+        order = np.argsort(-np.abs(found.values), axis=1, kind="stable")[:, :top]
+        leading: dict[tuple[int, int], ColumnContribution] = {}
+        for at in np.unique(order).tolist():
+            name = found.columns[at]
+            rows = np.flatnonzero((order == at).any(axis=1))
+            values = found.values[rows, at]
+            words: list[list[str]] = [[] for _ in rows]
+            if name in self.terms:
+                pairs = None if found.pairs is None else found.pairs[rows]
+                words = self.leading_words(features[rows], name, pairs, np.sign(values))
+            texts = cells(name, rows)
+            for place, row in enumerate(rows.tolist()):
+                value = float(values[place])
+                leading[row, at] = ColumnContribution(name, texts[place], value, words[place])
+        return [[leading[row, at] for at in of_row] for row, of_row in enumerate(order.tolist())]
+
+    def leading_words(
+        self, features: Matrix, column: str, pairs: np.ndarray | None, signs: np.ndarray
+    ) -> list[list[str]]:
+        """Return the words of each row's text that move its decision value most toward its sign.
+
+        A word's effect is the change when it is left out and the others are rescaled to length 1.
+        """
+        terms = self.terms[column]
+        start = self._sources.index(column)
+        stop = start + len(terms)
+        stored = sparse.csr_array(features)
+        words = stored[:, start:stop].tocoo()
+        before = decision_values(self.model, features, pairs)
+        effects = np.zeros(words.nnz)
+        for first in range(0, words.nnz, BATCH_ROWS):
+            span = slice(first, first + BATCH_ROWS)
+            rows = words.row[span]
+            without = stored[rows].tocoo()
+            in_text = (start <= without.col) & (without.col < stop)
+            lengths = np.sqrt((1 - words.data[span] ** 2).clip(min=1e-12))
+            without.data[in_text] /= lengths[without.row[in_text]]
+            without.data[without.col == start + words.col[span][without.row]] = 0
+            changed = without.tocsr() if sparse.issparse(features) else without.toarray()
+            after = decision_values(self.model, changed, None if pairs is None else pairs[rows])
+            effects[span] = signs[rows] * (before[rows] - after)
+        leading: list[list[str]] = [[] for _ in before]
+        for at in np.argsort(-effects, kind="stable")[: np.count_nonzero(effects > 0)]:
+            if len(of_row := leading[words.row[at]]) < MAX_WORDS:
+                of_row.append(terms[words.col[at]])
+        return leading
+
+    @property
+    def _sources(self) -> list[str]:
+        assert self.model.feature_sources is not None
+        return self.model.feature_sources
+
+    def _background_like(self, features: Matrix) -> Matrix:
+        background = sparse.csr_array(self.background)
+        return background if sparse.issparse(features) else background.toarray()
+
+    def _swap_each_column(
+        self, features: Matrix, background: Matrix, pairs: np.ndarray | None
+    ) -> Contributions:
+        """Measure how far each decision value falls when one column comes from the background."""
+        columns = list(dict.fromkeys(self._sources))
+        columns = columns if len(columns) <= MAX_SWAPPED_COLUMNS else []
+        sources = np.array(self._sources)
+        n_rows, n_background = features.shape[0], background.shape[0]
+        values = np.tile(decision_values(self.model, features, pairs)[:, None], len(columns))
+        size = BATCH_ROWS // n_background
+        for first in range(0, n_rows, size):
+            batch = np.arange(first, min(first + size, n_rows))
+            rows = np.repeat(batch, n_background)
+            own, others = features[rows], background[np.tile(np.arange(n_background), len(batch))]
+            for at, name in enumerate(columns):
+                swapped = mix_columns(own, others, sources == name)
+                after = decision_values(self.model, swapped, None if pairs is None else pairs[rows])
+                values[batch, at] -= after.reshape(len(batch), n_background).mean(axis=1)
+        return Contributions(columns, values, pairs, "swap")
 
 
-def reason_columns(model: Any, rows: Rows, features: Matrix, top: int) -> dict[str, np.ndarray]:
-    """The columns `reason_1` to `reason_N`, each like "Income = 80 (toward bad)"."""
-    shares = find_shares(model, features)
-    leading = leading_shares(model, rows, np.arange(len(rows)), features, shares, top)
-    said = np.full((len(rows), min(top, len(shares.columns))), None, object)
-    for row, of_row in enumerate(leading):
-        pair = None if shares.pairs is None else shares.pairs[row]
-        for at, share in enumerate(of_row):
-            if share.contribution:
-                said[row, at] = f"{describe(share)} ({direction(model, pair, share.contribution)})"
-    return {f"reason_{at}": column for at, column in enumerate(said.T, 1)}
+def cell_reader(schema: AnySchema, rows: Rows, positions: np.ndarray) -> CellReader:
+    """Return the reader of the rows at `positions`. A feature that is no column shows "?"."""
+
+    def read(name: str, chosen: np.ndarray) -> list[str]:
+        is_known = is_input_column(schema, name)
+        return schema.show(rows, name, positions[chosen]) if is_known else ["?"] * len(chosen)
+
+    return read
 
 
-def describe(share: Share) -> str:
-    """A column with its value, or with its telling words."""
-    if share.words:
-        return f"{share.column} has {', '.join(map(repr, share.words))}"
-    if len(share.value) > QUOTED_CHARACTERS:
-        return f"{share.column} = {share.value[: QUOTED_CHARACTERS - 1]}…"
-    return f"{share.column} = {share.value}" if share.value else f"{share.column} is missing"
+def is_input_column(schema: AnySchema, name: str) -> bool:
+    """Return whether a name is that of an input column, and not of a feature made from several."""
+    return name in schema.number_names or any(column.name == name for column in schema.columns)
 
 
-def direction(model: Any, pair: Any, contribution: float) -> str:
-    """Which way a contribution pushes, in words."""
+def direction(task: Task, pair: Any, contribution: float) -> str:
+    """Say which way a contribution moves the prediction."""
     side = int(contribution < 0)
-    return _DIRECTIONS[model.task][side] if pair is None else f"toward {pair[side]}"
-
-
-def leading_shares(
-    model: Any, rows: Rows, positions: np.ndarray, features: Matrix, shares: Shares, top: int
-) -> list[list[Share]]:
-    """The `top` largest shares of each of the rows at `positions`, which `features` are of."""
-    order = np.argsort(-np.abs(shares.values), axis=1, kind="stable")[:, :top]
-    texts = {one.column for one in model.encoder.vocabularies if one.is_text}
-    found: dict[tuple[int, int], Share] = {}
-    for at in np.unique(order).tolist():
-        name = shares.columns[at]
-        having = np.flatnonzero((order == at).any(axis=1))
-        sizes = shares.values[having, at]
-        cells = ["?"] * len(having)
-        if is_a_column(model, name):
-            cells = model.schema.show(rows, name, positions[having])
-        words: list[list[str]] = [[] for _ in having]
-        if name in texts:
-            pairs = None if shares.pairs is None else shares.pairs[having]
-            words = telling_words(model, features[having], name, pairs, np.sign(sizes))
-        for row, cell, size, told in zip(having.tolist(), cells, sizes, words, strict=True):
-            found[row, at] = Share(name, cell, float(size), told)
-    return [[found[row, at] for at in of_row] for row, of_row in enumerate(order.tolist())]
+    return _DIRECTIONS[task][side] if pair is None else f"toward {pair[side]}"

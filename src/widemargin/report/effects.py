@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from widemargin.recipe.shares import Shares, find_shares, is_a_column, telling_words
+from widemargin.recipe.reasons import Contributions, Explainer, is_input_column
 from widemargin.report.evidence import Evidence
 from widemargin.report.text import printable
 from widemargin.report.wording import class_name, number
@@ -31,7 +31,7 @@ class Effects:
 
     evidence: Evidence
     sample: np.ndarray
-    shares: Shares
+    shares: Contributions
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Effects":
@@ -39,7 +39,7 @@ class Effects:
         cost = max(model.summary.n_centres, 1) * min(len(set(model.feature_sources)), 200)
         size = int(np.clip(WORK / cost, FEWEST_ROWS, MOST_ROWS))
         sample = np.random.default_rng(0).permutation(len(evidence.trial.rows))[:size]
-        return cls(evidence, sample, find_shares(model, evidence.features[sample]))
+        return cls(evidence, sample, Explainer.of(model).contributions(evidence.features[sample]))
 
     @property
     def importance(self) -> dict[str, float]:
@@ -50,7 +50,7 @@ class Effects:
 
     def direction(self, column: str) -> str:
         """Say which of a column's values push toward what."""
-        if not is_a_column(self.evidence.model, column):
+        if not is_input_column(self.evidence.model.schema, column):
             return ""
         outcomes, pushes = self._pushes(column)
         clear = CLEAR_SHARE * np.abs(pushes).max(axis=1).mean()
@@ -89,7 +89,8 @@ class Effects:
         """Return the rows in which each word is among those that tell."""
         features = self.evidence.features[self.sample]
         signs = np.sign(self._shares_of(column))
-        told = telling_words(self.evidence.model, features, column, self.shares.pairs, signs)
+        explainer = Explainer.of(self.evidence.model)
+        told = explainer.leading_words(features, column, self.shares.pairs, signs)
         every = dict.fromkeys(word for words in told for word in words)
         return {repr(word): np.array([word in words for words in told]) for word in every}
 

@@ -80,7 +80,7 @@ def _gallery(
     view = on_numbers(model, rows)
     numbers = rows.numbers
     side = round(numbers.shape[1] ** 0.5)
-    if side**2 != numbers.shape[1] or not set(truth) & set(view.classes_):
+    if side**2 != numbers.shape[1] or not set(truth) & set(map(str, model.classes_)):
         return
     figure = Figure(NARROW, layout="constrained")
     ax = figure.subplots()

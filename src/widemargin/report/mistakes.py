@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from widemargin.recipe.reasons import describe, leading_shares
+from widemargin.recipe.reasons import Explainer, cell_reader, is_input_column
 from widemargin.recipe.scores import Scores
-from widemargin.recipe.shares import find_shares, is_a_column
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section
 from widemargin.report.text import printable
@@ -88,18 +87,20 @@ def _causes(evidence: Evidence, rows: np.ndarray) -> list[str]:
     """Name each row's leading columns that push toward the wrong answer, or toward the alarm."""
     trial, model = evidence.trial, evidence.model
     features = evidence.features[rows]
-    shares = find_shares(model, features)
+    explainer = Explainer.of(model)
+    shares = explainer.contributions(features)
     signs = {
         "classification": np.ones(len(rows)),
         "regression": np.sign(trial.predicted[rows] - trial.truth[rows]),
         "anomaly": -np.ones(len(rows)),
     }[model.task]
     shares.values = np.where(shares.values * signs[:, None] > 0, shares.values, 0)
-    leading = leading_shares(model, trial.rows, rows, features, shares, NAMED_COLUMNS)
+    cells = cell_reader(model.schema, trial.rows, rows)
+    leading = explainer.leading_columns(features, cells, shares, NAMED_COLUMNS)
     causes = []
     for row, of_row in zip(rows, leading, strict=True):
         for share in of_row:
-            if is_a_column(model, share.column):
+            if is_input_column(model.schema, share.column):
                 (share.value,) = evidence.cells(share.column, np.array([row]))
-        causes.append("; ".join(describe(share) for share in of_row if share.contribution))
+        causes.append("; ".join(share.describe() for share in of_row if share.contribution))
     return causes

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 from scipy import sparse
+from sklearn.preprocessing import FunctionTransformer
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.shares import View
 from widemargin.tables import Rows
+from widemargin.unwrap import Unwrapped, unwrap
 
 PLANE_ROWS = 1_000
 
 
-def on_numbers(model: PreparedModel, rows: Rows) -> View:
+def on_numbers(model: PreparedModel, rows: Rows) -> Unwrapped:
     """The model as a function of the unscaled numbers, with each category at its mode."""
     typical = {name: np.bincount(words.codes).argmax() for name, words in rows.words.items()}
 
@@ -29,7 +29,9 @@ def on_numbers(model: PreparedModel, rows: Rows) -> View:
     return _view(model, encode)
 
 
-def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[View, np.ndarray]:
+def on_best_plane(
+    model: PreparedModel, rows: Rows, truth: np.ndarray
+) -> tuple[Unwrapped, np.ndarray]:
     """The model on a plane through the mean of the features, and the rows' places on that plane.
 
     The plane holds the two directions in which the features vary most with the target. Two classes
@@ -50,7 +52,8 @@ def on_best_plane(model: PreparedModel, rows: Rows, truth: np.ndarray) -> tuple[
     return _view(model, lambda places: mean + places @ directions), points
 
 
-def _view(model: PreparedModel, encode: Callable[[Any], Any]) -> View:
+def _view(model: PreparedModel, encode: Callable[[Any], Any]) -> Unwrapped:
+    view = unwrap(model).with_transformers(FunctionTransformer(encode))
     # The labels become text, since the scored rows may have labels of another type.
-    target = structs.replace(model.target, classes=[str(label) for label in model.target.classes])
-    return View(model.with_parts(structs.replace(model.parts_, target=target)), encode)
+    classes = None if view.classes is None else view.classes.astype(str)
+    return replace(view, classes=classes, table_model=None)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import widemargin as wm
 from tests.io.problems import LANDMARKS, NAMES, problem
 from tests.kernels import catalogue
-from widemargin.io.onnx import machines
+from widemargin.io.onnx import svm
 
 METHODS = {"prediction": "predict", "probabilities": "predict_proba", "score": "decision_function"}
 # These kernels are tabulated, with branches that depend on the values.
@@ -116,7 +116,7 @@ def test_what_cannot_be_exported_is_named(model, name, tmp_path):
 
 
 def test_an_export_with_other_answers_is_refused(monkeypatch):
-    decisions = machines.decisions
-    monkeypatch.setattr(machines, "decisions", lambda *given: decisions(*given) + 1e-4)
+    decisions = svm.decisions
+    monkeypatch.setattr(svm, "decisions", lambda *given: decisions(*given) + 1e-4)
     with pytest.raises(ValueError, match="prediction differs from the model's on 100 of 100"):
         wm.io.to_onnx(wm.SVR().fit(*problem()[:2]))

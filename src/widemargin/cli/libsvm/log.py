@@ -12,6 +12,7 @@ import numpy as np
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR, pairs
 from widemargin.estimators.libsvm_expansion import reorder_pairs
 from widemargin.io.dual import Dual
+from widemargin.unwrap import unwrap
 
 # A coefficient within this share of its bound is at the bound.
 ROUNDING = 1e-9
@@ -20,7 +21,7 @@ ROUNDING = 1e-9
 def training_log(model: Any, X: Any, y: np.ndarray, order: np.ndarray) -> Iterator[str]:
     """Yield the log of a fitted model, whose classes are listed in this order."""
     outputs = reorder_pairs(order)[0] if len(order) else [0]
-    rhos = -Dual.of(model).reordered(order).intercept
+    rhos = -Dual.of(unwrap(model)).reordered(order).intercept
     steps = np.atleast_1d(model.n_iter_)
     squared_norms = _squared_norms(model, X)
     matrix = model.expansion_.coefficients

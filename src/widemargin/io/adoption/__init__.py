@@ -19,7 +19,6 @@ from widemargin.expansion import Expansion
 from widemargin.io.adoption.inputs import Step, adopt_inputs
 from widemargin.io.consistency import install
 from widemargin.io.libsvm.ranges import Ranges
-from widemargin.io.wrappers import Unwrapped, unwrap
 from widemargin.recipe import PreparedModel
 from widemargin.recipe.parts import Background, Parts
 from widemargin.recipe.rule import DecisionRule
@@ -32,6 +31,7 @@ from widemargin.tables import (
 )
 from widemargin.tables.numbers import NumberFormat
 from widemargin.tables.spelling import Spelling
+from widemargin.unwrap import Unwrapped, unwrap
 
 # So many support vectors are the background of an explanation.
 BACKGROUND_ROWS = 50
@@ -95,7 +95,7 @@ def adopt(estimator: Any, range_path: str | os.PathLike[str] | None = None) -> P
         support_rows=machine.support_,
         rule=DecisionRule([1.0] * n_classes, 1 if n_classes == 2 else None) if n_classes else None,
         profile=getattr(model.first, "profile_", None),
-        in_true_units=None if model.target_units() else model.in_true_units,
+        in_true_units=model.inverse_transform if model.target_transformers else None,
     )
     with_probabilities = hasattr(machine, "predict_proba")
     shell = wm.AutoSVC(probability=with_probabilities) if n_classes else wm.AutoSVR()
@@ -104,15 +104,15 @@ def adopt(estimator: Any, range_path: str | os.PathLike[str] | None = None) -> P
 
 def _target(model: Unwrapped, ranges: Ranges | None) -> Target:
     stretch = ranges and ranges.target
-    mean, scale = model.target_units() or (0.0, 1.0)
+    mean, scale = model.target_offset, model.target_scale
     if stretch:
         scale = (stretch.highest - stretch.lowest) / (stretch.upper - stretch.lower)
         mean = stretch.lowest - stretch.lower * scale
-    if is_regressor(model.machine):
+    if is_regressor(model.svm):
         # An explanation gives the machine's own value, which may be a logarithm, for example.
-        name = TARGET_NAME if model.target_units() else f"transformed {TARGET_NAME}"
+        name = f"transformed {TARGET_NAME}" if model.target_transformers else TARGET_NAME
         return Target(name, "regression", "", [], NumberFormat(), float(mean), float(scale))
-    classes = getattr(model.machine, "classes_", np.array([-1, 1]))
+    classes = getattr(model.svm, "classes_", np.array([-1, 1]))
     if stretch:
         classes = np.rint(mean + scale * classes).astype(int)
     spelling = Spelling.infer(as_cells(classes, TARGET_NAME))

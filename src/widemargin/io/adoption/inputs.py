@@ -14,7 +14,6 @@ from widemargin.arrays import pad_columns
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.features.base import FeatureMap
 from widemargin.io.libsvm.ranges import Ranges, select_indices
-from widemargin.io.wrappers import Unwrapped
 from widemargin.messages import warn
 from widemargin.tables import (
     AnySchema,
@@ -29,6 +28,7 @@ from widemargin.tables import (
 from widemargin.tables.libsvm import IndexedRows
 from widemargin.tables.numbers import NumberFormat
 from widemargin.tables.scaling import Scaling
+from widemargin.unwrap import Unwrapped
 
 Step = Callable[[Matrix], Matrix]
 
@@ -95,15 +95,15 @@ class AdoptedEncoder(Encoder):
 def adopt_inputs(model: Unwrapped, ranges: Ranges | None) -> tuple[AnySchema, AdoptedEncoder, Any]:
     """Return how a file's rows become features, and a machine that takes those as an array."""
     first, plain = model.first, model.for_arrays()
-    machine, later_steps = plain.machine, plain.steps
+    machine, later_steps = plain.svm, plain.transformers
     steps: list[Step] = []
     schema: AnySchema
     if reads_tables := isinstance(first, TableTransformer):
-        schema, later_steps = first.schema_, plain.steps[1:]
+        schema, later_steps = first.schema_, plain.transformers[1:]
     elif hasattr(first, "feature_names_in_"):
         names = first.feature_names_in_
         schema = Schema([Column(name, "number", format=NumberFormat()) for name in names])
-    elif isinstance(machine.expansion_, LibsvmExpansion) and not model.steps:
+    elif isinstance(machine.expansion_, LibsvmExpansion) and not model.transformers:
         schema, steps = _align_by_index(machine, ranges)
     else:
         centres = machine.expansion_.centres

@@ -12,8 +12,9 @@ import scipy.sparse as sp
 
 from widemargin.engines import PRECOMPUTED
 from widemargin.io.atomic import atomic_write
-from widemargin.io.dual import Dual, fitted_machine, kernel_parameters
+from widemargin.io.dual import Dual, kernel_parameters, unwrap_plain
 from widemargin.io.libsvm.reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
+from widemargin.unwrap import Unwrapped, unwrap
 
 # Rows are turned into text about this many values at a time, which bounds the memory.
 BATCH_VALUES = 100_000
@@ -40,19 +41,18 @@ def write_libsvm_model(
         pipeline with scalers, whose true labels and units then go into the model.
     """
     if range_path is None:
-        _write(fitted_machine(model), path, zero_based)
+        _write(unwrap_plain(model), path, zero_based)
         return
     from widemargin.io.libsvm.export import separate_scaling  # It loads the table layer.
 
-    machine, ranges = separate_scaling(model, zero_based)
+    scaled, ranges = separate_scaling(unwrap(model), zero_based)
     with atomic_write(range_path) as stream:  # Neither file appears unless both can be made.
         stream.write(ranges.text().encode())
-        _write(machine, path, None)
+        _write(scaled, path, None)
 
 
-def _write(model: Any, path: str | os.PathLike[str], zero_based: bool | None) -> None:
-    expansion = model.expansion_
-    order = getattr(expansion, "label_order", np.arange(len(getattr(model, "classes_", ()))))
+def _write(model: Unwrapped, path: str | os.PathLike[str], zero_based: bool | None) -> None:
+    expansion, order = model.expansion, model.label_order
     dual = Dual.of(model).reordered(order)
     header = _header(model, dual, order)
     if zero_based is None:
@@ -70,23 +70,23 @@ def _write(model: Any, path: str | os.PathLike[str], zero_based: bool | None) ->
             stream.write(f"{_spell(coefficients)} {row}\n".encode())
 
 
-def _header(model: Any, dual: Dual, order: np.ndarray) -> dict[str, Any]:
-    parameters = kernel_parameters(model.expansion_.kernel)
+def _header(model: Unwrapped, dual: Dual, order: np.ndarray) -> dict[str, Any]:
+    parameters = kernel_parameters(model.expansion.kernel)
     kernel = parameters.pop("kernel")
     if not isinstance(kernel, str):
         raise ValueError(f"LIBSVM has only the kernels {', '.join(KERNEL_TYPES)}, not {kernel!r}.")
-    if model.n_features_in_ >= 2**31:
+    if model.svm.n_features_in_ >= 2**31:
         raise ValueError("LIBSVM's feature indices must be below 2**31.")
     kernel_type = next(word for word, (name, _) in KERNEL_TYPES.items() if name == kernel)
     nearest = "c_svc" if len(order) else "epsilon_svr"  # These stand for a landmark model.
-    svm_type = next((word for word, kind in TYPES.items() if isinstance(model, kind)), nearest)
+    svm_type = next((word for word, kind in TYPES.items() if isinstance(model.svm, kind)), nearest)
     header = {"svm_type": svm_type, "kernel_type": kernel_type}
     header |= {name: parameters[name] for name in KERNEL_TYPES[kernel_type][1]}
     counts = {"nr_class": len(order) or 2, "total_sv": len(dual.support), "rho": -dual.intercept}
-    if not len(order):
-        noise = getattr(model.expansion_, "noise_model", ())
+    if model.classes is None:
+        noise = getattr(model.expansion, "noise_model", ())
         return header | counts | {NOISE_KEYWORDS[svm_type]: noise}
-    labels = model.classes_[order].tolist()
+    labels = model.classes[order].tolist()
     if not all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**31 for v in labels):
         raise ValueError(
             f"LIBSVM's labels are 32-bit integers, but this model's include {labels[:5]}. "

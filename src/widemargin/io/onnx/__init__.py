@@ -1,19 +1,17 @@
 """Models as ONNX graphs, which run without Python. docs/deploying.md describes their inputs.
 
-`graph` turns array code into nodes, and `kernels` and `machines` use it for the fitted function.
-`estimators` and `tables` make whole models, which `export` tries in onnxruntime.
+`graph` turns array code into nodes. `svm` uses it for the decision function, and `tables` and
+`words` for the preparation of a table. `export` joins them, and checks the result in onnxruntime.
 """
 
 from __future__ import annotations
 
-import json
 import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from sklearn.utils.validation import check_is_fitted
-
 from widemargin.io.atomic import atomic_write
+from widemargin.unwrap import unwrap
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -43,16 +41,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None, *, X: Any = 
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ImportError("Exporting to ONNX needs an extra: pip install 'widemargin[onnx]'.")
-    from widemargin.io.onnx.estimators import export_estimator
-    from widemargin.io.onnx.tables import export_table_model
-    from widemargin.recipe import PreparedModel
+    from widemargin.io.onnx.export import export
 
-    check_is_fitted(model)
-    exporter = export_table_model if isinstance(model, PreparedModel) else export_estimator
-    export = exporter(model, X)
-    classes = getattr(model, "classes_", None)
-    metadata = {} if classes is None else {"classes": json.dumps(classes.tolist())}
-    exported = export.checked_model(metadata)
+    exported = export(unwrap(model), X)
     if path is not None:
         with atomic_write(path) as stream:
             stream.write(exported.SerializeToString())

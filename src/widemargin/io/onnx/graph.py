@@ -16,7 +16,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 # A graph's file holds at most 2 GiB, which is the limit of Protocol Buffers.
-MOST_BYTES = 2 * 10**9
+MAX_BYTES = 2 * 10**9
 
 
 def _binary(operator: str, reflected: bool = False, **attributes: Any) -> Any:
@@ -108,7 +108,7 @@ class Graph:
             return value
         array = value if isinstance(value, np.ndarray) else np.array(value, np.float64)
         self._n_bytes += array.nbytes
-        if self._n_bytes > MOST_BYTES:
+        if self._n_bytes > MAX_BYTES:
             raise ValueError("This model is too large for an ONNX file, which holds 2 GB.")
         array = array.astype(object) if array.dtype.kind == "U" else array
         self.constants.append(numpy_helper.from_array(array, next(self._names)))

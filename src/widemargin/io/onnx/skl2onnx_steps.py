@@ -18,8 +18,9 @@ from skl2onnx.common.data_types import (
 )
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin.io.onnx.estimators import answers
+from widemargin.io.onnx.export import predict
 from widemargin.io.onnx.graph import Graph, Tensor
+from widemargin.unwrap import unwrap
 
 # The oldest set of operators that has all those in use.
 OLDEST_OPERATOR_SET = 16
@@ -79,7 +80,7 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _results(model: Any, X: Tensor, raw_scores: bool) -> list[Tensor]:
-    outputs = {name: output.tensor for name, output in answers(model, X).items()}
+    outputs = {name: output.tensor for name, output in predict(unwrap(model), X).items()}
     if not is_classifier(model):
         return [tensor.reshape(-1, 1) for tensor in outputs.values()]
     if "probabilities" in outputs and not raw_scores:

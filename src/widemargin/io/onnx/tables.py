@@ -1,4 +1,4 @@
-"""A whole table model in a graph, from the columns as a user has them to the answer."""
+"""A `TableTransformer` as an ONNX graph, and generated rows on which to check that graph."""
 
 from __future__ import annotations
 
@@ -7,41 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.io.onnx import machines, words
-from widemargin.io.onnx.export import Export, Output
+from widemargin.arrays import to_dense
+from widemargin.io.onnx import words
 from widemargin.io.onnx.graph import Graph, Tensor, declare
-from widemargin.io.onnx.trial_rows import table_feeds, trial_data
-from widemargin.recipe.parts import Parts
 from widemargin.tables.columns import Column
-from widemargin.tables.dates import CYCLE_DAYS
-from widemargin.tables.encoding import Encoder
-from widemargin.tables.matrices import MatrixSchema
+from widemargin.tables.dates import CYCLE_DAYS, SECONDS_A_DAY
+from widemargin.tables.encoding import Encoder, Vocabulary
+from widemargin.tables.inputs import as_data
+from widemargin.tables.libsvm import IndexedRows
+from widemargin.tables.matrices import AnySchema, MatrixSchema
 from widemargin.tables.schema import Schema
 from widemargin.tables.terms import SequenceFormat
 
+# The fraction of generated cells that are left empty.
+MISSING_FRACTION = 0.05
+# Generated numbers lie about this far from their medians, in the units of the scaled features.
+SPREAD = 0.5
+# Each generated text or sequence is made of this many known terms.
+TERMS_PER_TEXT = 12
 
-def export_table_model(model: Any, X: Any = None) -> Export:
-    """Return the graph of a model from `widemargin.train`, and the rows `X` to try it on."""
-    parts: Parts = model.parts_
-    schema, encoder, graph = parts.schema, parts.encoder, Graph()
+
+def transform(schema: AnySchema, encoder: Encoder, graph: Graph) -> tuple[list[Any], Tensor]:
+    """Return the declarations of the graph's inputs, and the features that are made from them."""
     if isinstance(schema, MatrixSchema):
         inputs = [declare("X", np.float64, ["rows", schema.n_columns])]
-        features = _number_features(encoder, _matrix_numbers(schema, Tensor(graph, "X")))
-    else:
-        columns = _needed_columns(schema, encoder)
-        inputs = [_declare_column(column) for column in columns]
-        features = _table_features(schema, encoder, columns, graph)
-    outputs = _answers(parts, features, model.has_probabilities)
-
-    data = trial_data(schema, encoder) if X is None else X
-    own = parts.assess(encoder.apply(schema.read(data)), probabilities=model.has_probabilities)
-    expected = {
-        "prediction": model.spell(own.values),
-        "probabilities": own.probabilities,
-        "score": own.scores,
-    }
-    feeds = table_feeds(schema, data, [value.name for value in inputs])
-    return Export(graph, inputs, outputs, feeds, expected)
+        return inputs, _number_features(encoder, _matrix_numbers(schema, Tensor(graph, "X")))
+    columns = _needed_columns(schema, encoder)
+    return list(map(_declare_column, columns)), _table_features(schema, encoder, columns, graph)
 
 
 def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
@@ -129,40 +121,75 @@ def _number_features(encoder: Encoder, numbers: Tensor) -> Tensor:
     return xp.hstack([scaled, is_missing.astype(np.float64).take(encoder.flagged)])
 
 
-def _answers(parts: Parts, features: Tensor, with_probabilities: bool) -> dict[str, Output]:
-    """Return the outputs, by the steps of `Parts.assess`."""
-    machine, target, rule = parts.estimator, parts.target, parts.rule
-    if target.task == "anomaly":
-        score = machines.log_sums(machine, features) - np.log(machine.offset_)
-        is_normal = (score >= 0).astype(np.int64)
-        return {"prediction": Output.labels([-1, 1], is_normal), "score": Output(score)}
-    values = machines.decisions(machine, features)
-    if rule is None:
-        return {"prediction": Output(target.mean + target.scale * values.take(0))}
+def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
+    """Return rows that lie where the training rows did, with gaps, new levels and spellings."""
+    random = np.random.default_rng(0)
+    if isinstance(schema, MatrixSchema):
+        numbers = _generate_numbers(encoder, n_rows, random)
+        # A sparse model's rows are far from any row that has every feature.
+        numbers *= schema.dense or random.random(numbers.shape) < 20 / schema.width
+        if schema.indices is None:
+            return numbers
+        matrix = np.zeros((n_rows, schema.n_columns))
+        matrix[:, schema.indices - schema.first_index] = numbers[:, :-1]
+        return matrix
 
-    xp, known = values.graph, machine.classes_
-    winners = machines.winners(machine, values)
-    outputs = {}
-    if with_probabilities or rule.most_probable:
-        chances = machines.probabilities(machine, values)
-        if rule.most_probable:
-            winners = chances.argmax()
-        elif len(known) > 2:
-            chances = _agreeing(chances, winners, rule.stakes[known])
-        outputs["probabilities"] = Output(chances @ np.eye(len(target.classes))[known])
-    if rule.positive is not None:
-        score = values.take(0) if rule.positive == 1 else -values.take(0)
-    else:
-        score = machines.closest_margins(values, winners, len(known))
-    label = Output.labels(target.classes, xp.look_up(known.astype(np.int64), winners))
-    return {"prediction": label, **outputs, "score": Output(score)}
+    numbers = _generate_numbers(encoder, n_rows, random)
+    numbers[random.random(numbers.shape) < MISSING_FRACTION] = np.nan
+    vocabularies = {vocabulary.column: vocabulary for vocabulary in encoder.vocabularies}
+    table, position = {}, 0
+    for column in schema.columns:
+        if column.kind == "number":
+            table[column.name] = numbers[:, position]
+        elif column.kind == "date":
+            has_time = column.parts[:1] == ["time"]
+            days = numbers[:, position] if has_time else random.uniform(0, 20_000, n_rows)
+            table[column.name] = (days * SECONDS_A_DAY).round().astype("datetime64[s]")
+        elif column.is_used:
+            table[column.name] = _generate_strings(
+                vocabularies.get(column.name), column.kind, n_rows, random
+            )
+        position += column.width
+    return table
 
 
-def _agreeing(chances: Tensor, winners: Tensor, stakes: np.ndarray) -> Tensor:
-    """Exchange each row's leader with its winner, as `DecisionRule.agreeing` does."""
-    xp, units = chances.graph, np.eye(len(stakes))
-    weighted = chances * stakes
-    exchange = xp.look_up(units, winners) - xp.look_up(units, weighted.argmax())
-    weighted = weighted - exchange * (weighted * exchange).sum(1, keepdims=True)
-    adjusted = weighted / stakes
-    return adjusted / adjusted.sum(1, keepdims=True)
+def as_feeds(schema: AnySchema, X: Any, names: list[str]) -> dict[str, np.ndarray]:
+    """Convert the user's rows to the graph's inputs, which have these names."""
+    if isinstance(schema, MatrixSchema):
+        data: Any = as_data(X)
+        if isinstance(data, IndexedRows):
+            data = data.to_matrix(n_features=schema.n_columns, zero_based=not schema.first_index)
+        return {"X": np.asarray(to_dense(data), np.float64)}
+    found = schema.find(X)
+    columns: dict[str, Any] = {column.name: column for column in schema.columns}
+    feeds = {}
+    for name in names:
+        if columns[name].kind in ("number", "date"):
+            values = columns[name].format.read(found[name]).astype(np.float64)
+        else:
+            values = np.array(["" if cell is None else str(cell) for cell in found[name]], object)
+        feeds[name] = values[:, None]
+    return feeds
+
+
+def _generate_numbers(encoder: Encoder, n_rows: int, random: np.random.Generator) -> np.ndarray:
+    scaling = encoder.scaling
+    steps = random.normal(0, SPREAD, (n_rows, len(encoder.fill))) / scaling.factor
+    if scaling.method == "log":
+        return scaling.knee * np.sinh(np.arcsinh(encoder.fill / scaling.knee) + steps)
+    return encoder.fill + steps
+
+
+def _generate_strings(
+    vocabulary: Vocabulary | None, kind: str, n_rows: int, random: np.random.Generator
+) -> np.ndarray:
+    terms = vocabulary.terms if vocabulary else []
+    shape = n_rows, TERMS_PER_TEXT
+    if kind == "sequence":
+        pieces = [term for term in terms if ":" not in term] or [""]
+        return np.array(["".join(row) for row in random.choice(pieces, shape)], object)
+    other_spellings = [f" {term.title()}" for term in terms if term.isascii()]
+    choices = np.array([*terms, *other_spellings, "", "N/A", "not seen before"], object)
+    if kind == "text":
+        return np.array([", ".join(row) for row in random.choice(choices, shape)], object)
+    return random.choice(choices, n_rows)
