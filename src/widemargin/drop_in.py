@@ -1,9 +1,8 @@
-"""Standing in for `sklearn.svm` in code that is not edited.
+"""Replace `sklearn.svm` in code that is not edited.
 
 The linear models here are scikit-learn's own, so that ``import widemargin as svm`` lacks nothing.
 """
 
-import inspect
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -11,6 +10,7 @@ from typing import Any
 
 from sklearn import svm
 from sklearn.svm import LinearSVC, LinearSVR, l1_min_c
+from sklearn.svm import _classes as originals  # No patch changes this module.
 
 from widemargin import estimators
 
@@ -20,8 +20,7 @@ REPLACED = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
 # These modules need the real classes: pickles find them in the first, and the others convert them.
 LEFT_ALONE = ("sklearn.svm._", "skl2onnx.", "widemargin.")
 
-# While the patch is on, these hold scikit-learn's classes and the modules that had imported them.
-_originals: dict[str, type] = {}
+# Each module that the patch has changed, with the name that it changed there.
 _patched: set[tuple[ModuleType, str]] = set()
 
 
@@ -32,19 +31,19 @@ def patch_sklearn() -> None:
     Estimators that exist already, and pickles of them, stay scikit-learn's.
     """
     for name in REPLACED:
-        original = _originals.setdefault(name, getattr(svm, name))
-        for module in _modules_with(name, original):
+        for module in _modules_with(name, getattr(originals, name)):
             setattr(module, name, getattr(estimators, name))
             _patched.add((module, name))
 
 
 def unpatch_sklearn() -> None:
-    """Undo `patch_sklearn`, also in the libraries that were imported while it was on."""
-    for name, original in _originals.items():
-        for module in _modules_with(name, getattr(estimators, name)):
-            if (module, name) in _patched or not _may_import_widemargin(module):
-                setattr(module, name, original)
-    _originals.clear()
+    """Restore scikit-learn's classes in `sklearn.svm`, and wherever `patch_sklearn` replaced them.
+
+    A module that imported a class while the patch was on keeps widemargin's.
+    """
+    for module, name in _patched | {(svm, name) for name in REPLACED}:
+        if getattr(module, name, None) is getattr(estimators, name):
+            setattr(module, name, getattr(originals, name))
     _patched.clear()
 
 
@@ -56,10 +55,3 @@ def _modules_with(name: str, value: Any) -> Iterator[ModuleType]:
             namespace = ModuleType.__getattribute__(module, "__dict__")
             if namespace.get(name) is value:
                 yield module
-
-
-def _may_import_widemargin(module: ModuleType) -> bool:
-    try:
-        return "widemargin" in inspect.getsource(module)
-    except (OSError, TypeError):  # An interactive session has no source.
-        return True

@@ -1,6 +1,8 @@
 """LIBSVM's three commands, against LIBSVM's own library."""
 
+import os
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +12,6 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from tests.io.problems import problem
 from tests.io.test_libsvm_model import libsvm_predict, serial_libsvm  # noqa: F401
 from widemargin.cli.libsvm import predict, scale, train
-from widemargin.io.libsvm import noise
 
 # Both solvers go far enough that their models differ by much less than a wrong flag would make.
 TIGHT = "-e 1e-7"
@@ -139,7 +140,7 @@ def test_probabilities_of_one_class(run):
     # Rows on the margin fall on either side by rounding, so both sets of marks use LIBSVM's values.
     decisions = libsvm_predict("theirs", svmutil.svm_read_problem("train")[1])[1][:, 0]
     marks = np.array(header("theirs")["prob_density_marks"], float)
-    np.testing.assert_allclose(noise.density_marks(decisions), marks, atol=1e-3)
+    np.testing.assert_allclose(train.density_marks(decisions), marks, atol=1e-3)
     run(train, "-s 2 -b 1 train")
     assert len(header("train.model")["prob_density_marks"]) == len(marks)
 
@@ -167,6 +168,53 @@ def test_leaving_one_out_gives_libsvms_score(options, run, folder):
 def test_a_fold_may_lack_a_weighted_class(run, folder):
     (folder / "train").write_text("".join(f"{n // 6} 1:{n + 9 * (n // 6)}\n" for n in range(13)))
     assert run(train, "-w2 3 -g 0.05 -v 3 train") == "Cross Validation Accuracy = 92.3077%\n"
+
+
+def test_the_weights_of_a_repeated_label_are_multiplied(run):
+    write_data()
+    libsvm_train(options := f"-w7 2 -w7 3 -w+7 0.5 -w2 0.1 -w2 2 {TIGHT}")
+    run(train, f"{options} train")
+    assert_same_model()
+
+
+def test_folds_without_a_model_give_a_warning_and_a_score(folder, capfd):
+    # Each point is in both classes, so no ν leaves a margin.
+    lines = [f"{label} 1:{n % 3}\n" for n in range(12) for label in (1, 1, -1)]
+    (folder / "train").write_text("".join(lines))
+    with warnings.catch_warnings(action="always"):
+        train.main(["-s", "1", "-t", "0", "-n", "0.3", "-v", "3", "train"])
+    printed = capfd.readouterr()
+    assert printed.out == "Cross Validation Accuracy = 66.6667%\n"
+    assert "scored by a constant prediction. The margin" in printed.err
+
+
+def test_one_row_of_a_precomputed_kernel(run, folder):
+    (folder / "train").write_text(
+        "1 0:1 1:4 2:0.5 3:0.5\n-1 0:2 1:0.5 2:4 3:1\n-1 0:3 1:0.5 2:1 3:4\n"
+    )
+    (folder / "test").write_text("1 0:1 1:4 2:0.5 3:0.5\n")
+    run(train, "-t 4 train")
+    assert run(predict, "test train.model out").startswith("Accuracy = 100%")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/stdout")
+def test_predictions_go_to_a_redirected_standard_output(run, folder):
+    write_data()
+    run(train, "train")
+    score = run(predict, "test train.model out")
+    assert run(predict, "test train.model /dev/stdout") == (folder / "out").read_text() + score
+
+
+def test_a_range_file_with_index_zero_gets_a_warning(run, folder):
+    (folder / "train").write_text("1 0:2 1:7\n-1 0:4 1:5\n")
+    assert run(scale, "train") == "1 0:-1 1:1 \n-1 0:1 1:-1 \n"
+    with pytest.raises(UserWarning, match="only with wm-svm-scale"):
+        run(scale, "-s ranges train")
+
+
+def test_constant_features_are_all_dropped(run, folder):
+    (folder / "train").write_text("1 1:7\n-1 1:7\n")
+    assert run(scale, "train") == "1 \n-1 \n"
 
 
 def test_scaling_and_restoring(run, folder):

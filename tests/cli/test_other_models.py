@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -161,6 +162,8 @@ EXPORTS = {
     "file": lambda: from_file(zero_based=False),
     "zero-based file": lambda: from_file(zero_based=True),
     "labels": lambda: wm.train(RAW, np.array([10, -3, 7, 2])[LABELS], probability=True, **FIXED),
+    "wrapped table model": lambda: make_pipeline(wm.AutoSVC(**FIXED)).fit(RAW, LABELS),
+    "table transformer": lambda: make_pipeline(wm.TableTransformer(), wm.SVC()).fit(RAW, LABELS),
     "lengths": lambda: make_pipeline(StandardScaler(), wm.SVC(kernel=LENGTH_SCALED)).fit(
         RAW, LABELS
     ),
@@ -188,6 +191,7 @@ def test_libsvm_gives_an_exports_true_labels_and_units(kind, run, folder):
         (lambda: wm.train(X, np.array(["no", "yes"])[LABELS // 2], **FIXED), "'no', 'yes'"),
         (lambda: wm.train({"a": X[:, 0], "c": list("pq" * 40)}, LABELS, **FIXED), "uses 'c'"),
         (lambda: wm.train(X, LABELS, **FIXED | {"scale": "log"}), "--scale standard"),
+        (lambda: wm.load(Path(__file__).parents[1] / "io/version2/years.wm"), "at the last value"),
         (lambda: make_pipeline(Normalizer(), wm.SVC()).fit(X, LABELS), "Normalizer"),
     ],
 )

@@ -38,3 +38,13 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):
 def test_a_missing_folder_is_reported_under_the_callers_name(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"out\.csv"), atomic_write(tmp_path / "no/out.csv"):
         pass
+
+
+@posix_only
+def test_a_file_that_a_shell_has_opened_is_written_in_place(tmp_path):
+    with open(tmp_path / "log", "ab", buffering=0) as log:
+        log.write(b"before ")
+        with atomic_write(f"/dev/fd/{log.fileno()}") as stream:
+            stream.write(b"new ")
+        log.write(b"after")
+    assert (tmp_path / "log").read_bytes() == b"before new after"

@@ -1,5 +1,6 @@
 import ctypes
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import widemargin as wm
 from tests.io.problems import LANDMARKS, NAMES, assert_same_answers, problem
+from widemargin.io.libsvm.ranges import unwrap_libsvm_model
 
 TYPES = {"SVC": 0, "NuSVC": 1, "OneClassSVM": 2, "SVR": 3, "NuSVR": 4}
 KERNELS = {"linear": 0, "poly": 1, "rbf": 2, "sigmoid": 3}
@@ -100,6 +102,42 @@ def test_labels_in_order_of_first_appearance(labels, path, tmp_path):
     for copy in (model, wm.load(tmp_path / "model.wm"), pickle.loads(pickle.dumps(model))):
         assert_agrees(copy, path, new, rows(new))
     assert_same_answers(wm.SVC(gamma=0.2, probability=True).fit(X, y), model.fit(X, y), new, 0, 1)
+
+
+def test_a_one_class_decision_of_zero_is_an_outlier_in_libsvm_and_an_inlier_here(path):
+    X, on_boundary = np.array([[1.0], [2.0]]), np.array([[1.0]])
+    train(path, [1, 1], rows(X), "-s 2 -t 0")
+    path.write_text(re.sub("rho .*", "rho 1", path.read_text()))
+    assert libsvm_predict(path, rows(on_boundary))[1][0, 0] == 0
+    imported = wm.io.read_libsvm_model(path)
+    converted = wm.io.to_sklearn(imported)
+    for model in (imported, converted, wm.io.from_sklearn(converted)):
+        assert model.predict([[1.0], [np.nextafter(1, 2)]]).tolist() == [-1, 1]
+    wm.io.write_libsvm_model(imported, path)
+    assert "rho 1.0\n" in path.read_text()
+
+    imported.expansion_.intercept[:] = -1
+    own = pickle.loads(pickle.dumps(imported))
+    wm.io.write_libsvm_model(own, path)
+    assert own.predict(on_boundary) == libsvm_predict(path, rows(on_boundary))[0] == 1
+
+
+@pytest.mark.parametrize("options", ["-s 0 -c 9", "-s 2", "-s 3", "-s 3 -t 0"])
+@pytest.mark.parametrize("with_ranges", [False, True])
+def test_the_transformer_aligns_and_scales_as_libsvm_does(options, with_ranges, path, tmp_path):
+    X, y, new = problem()
+    # These ranges take four features from (0, 4) to (-1, 1), and subtract 1 from the labels.
+    ranges = tmp_path / "range"
+    ranges.write_text("y\n-1 1\n0 2\nx\n-1 1\n1 0 4\n2 0 4\n3 0 4\n4 0 4\n")
+    train(path, y - 1, rows(X[:, :4]), options)
+    model = unwrap_libsvm_model(wm.io.read_libsvm_model(path), ranges if with_ranges else None)
+    expected = libsvm_predict(path, rows(new[:, :4] / 2 - 1 if with_ranges else new))[0]
+    expected += with_ranges and options != "-s 2"
+    dump_svmlight_file(new, np.zeros(len(new)), str(tmp_path / "test"), zero_based=False)
+    data = wm.io.read_data(tmp_path / "test")[0]
+    np.testing.assert_allclose(model.predict(data), expected, atol=1e-9)
+    shapley = wm.explain.shapley(model, data, data[np.arange(5)])
+    assert shapley.feature_names == [*(f"feature {n}" for n in range(1, 5)), "unseen features"]
 
 
 def test_a_decision_of_zero_goes_to_the_files_second_label(path):

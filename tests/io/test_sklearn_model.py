@@ -34,8 +34,12 @@ def test_answers_and_attributes(name, n_classes, kernel, storage, source, conver
     twin = convert(model.fit(storage(X), y))
     assert type(twin) is getattr(target, name)
     assert_same_answers(model, twin, storage(new[new.any(axis=1)]), **SLACK)
-    for key in ("support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_"):
+    for key in ("support_", "n_support_", "support_vectors_", "dual_coef_"):
         np.testing.assert_array_equal(dense(getattr(twin, key)), dense(getattr(model, key)))
+    intercept = model.intercept_
+    if name == "OneClassSVM":  # The two libraries put a decision of 0 on different sides.
+        intercept = np.nextafter(intercept, np.inf if source is wm else -np.inf)
+    np.testing.assert_array_equal(twin.intercept_, intercept)
     if kernel == "linear":
         np.testing.assert_allclose(dense(twin.coef_), dense(model.coef_), atol=1e-9)
     assert clone(twin).get_params()["gamma"] == "scale"

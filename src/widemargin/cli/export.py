@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import widemargin as wm
-from widemargin.cli.files import ModelFile, check_outputs
+from widemargin.cli.files import ModelFile, check_outputs, load_model
 from widemargin.report.text import printable
 
 # A graph holds a kernel value for each row and support vector at once, so rows are limited.
@@ -27,7 +27,6 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for ONNX runtimes or for LIBSVM."""
-    from widemargin.io.libsvm.reader import read_any_model
 
     if (onnx is None) == (libsvm is None):
         raise ValueError("Choose one format: --onnx OUT or --libsvm OUT.")
@@ -35,7 +34,7 @@ def export(
         raise ValueError("--check goes with --onnx.")
     ranges = libsvm and Path(f"{libsvm}.range")
     check_outputs([onnx, libsvm, ranges], [model, check])
-    fitted = read_any_model(model)
+    fitted = load_model(model)
     if not hasattr(fitted, "predict"):
         raise ValueError(f"{model} holds a {type(fitted).__name__} that does not predict.")
     if onnx:

@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+
+import widemargin as wm
 
 DataFile = Annotated[
     Path, Argument(metavar="FILE", help="A CSV, TSV, ARFF, Excel, Parquet or LIBSVM file.")
@@ -66,3 +68,10 @@ def blame(path: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def load_model(path: Path) -> Any:
+    """Read a model file of widemargin's or of LIBSVM's."""
+    with open(path, "rb") as stream:
+        is_libsvm = b"svm_type" in stream.read(16)
+    return wm.io.read_libsvm_model(path) if is_libsvm else wm.load(path)

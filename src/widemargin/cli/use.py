@@ -26,6 +26,7 @@ from widemargin.cli.files import (
     Sheet,
     blame,
     check_outputs,
+    load_model,
 )
 
 CheckInput = Annotated[
@@ -170,10 +171,9 @@ def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
 
 def _load(path: Path, ranges: Path | None) -> Any:
     """Read any model file as a model that takes a file's rows."""
-    from widemargin.io.libsvm.reader import read_any_model
     from widemargin.recipe import PreparedModel
 
-    fitted = read_any_model(path)
+    fitted = load_model(path)
     if isinstance(fitted, PreparedModel) and ranges is None:
         return fitted
     from widemargin.io.adoption import adopt

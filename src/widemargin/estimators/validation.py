@@ -50,6 +50,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     if is_function(kernel):
         return _check_for_function(estimator, X, reset)
     any_width = False
+    is_from_file = hasattr(X, "by_index")  # Its row numbers are at index 0, which is dropped.
     if not reset and isinstance(expansion := estimator.expansion_, LibsvmExpansion):
         X, any_width = expansion.columns(X), expansion.any_width
     precomputed = kernel == PRECOMPUTED
@@ -59,7 +60,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         plain = check(X, accept_sparse="csr", dtype=list(_FLOATS))
     X = canonical(plain)
-    if precomputed and (any_width or (reset and X.shape[0] != X.shape[1])):
+    if precomputed and not is_from_file and (any_width or (reset and X.shape[0] != X.shape[1])):
         _refuse_row_numbers(X)
     if precomputed and reset and X.shape[0] != X.shape[1]:
         shape = "x".join(map(str, X.shape))

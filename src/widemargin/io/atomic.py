@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,8 +13,8 @@ from typing import BinaryIO
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of `path` when the block ends without an error.
 
-    A file that is replaced keeps its permissions, and a link keeps pointing at it. A pipe or a
-    device cannot be replaced, so it is written to directly.
+    A file that is replaced keeps its permissions, and a link keeps pointing at it. A pipe, a device
+    or an open stream such as /dev/stdout cannot be replaced, so it is written to directly.
 
     Parameters
     ----------
@@ -23,6 +23,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """
     if Path(path).exists() and not Path(path).is_file():
         with open(path, "wb") as stream:
+            yield stream
+        return
+    if (descriptor := _descriptor_of(Path(path))) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
             yield stream
         return
     target = Path(path).resolve()
@@ -42,3 +46,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """Return the descriptor by which a shell has opened this file for the process to write."""
+    is_numbered = path.parent.name == "fd" and path.name.isdecimal()  # As in /dev/fd/3.
+    for descriptor in [int(path.name)] if is_numbered else [1, 2]:
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None

@@ -2,6 +2,9 @@
 
 Support vectors are grouped by class, and each has one coefficient for each other class. A pair's
 value is positive for its first class, with two classes too.
+
+At a decision value of exactly zero, LIBSVM's one-class model gives an outlier and ours an inlier.
+Moving the intercept to the next float turns either rule into the other, and is undone exactly.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_outlier_detector
 
 from widemargin.arrays import take_rows
 from widemargin.estimators.libsvm_expansion import reorder_pairs
@@ -75,7 +79,9 @@ class Dual:
         support, n_support = model.support, model.svm.n_support_
         if not n_classes:
             n_support = np.array([len(support)])
-            return cls(centres, support, n_support, matrix.toarray().T, expansion.intercept.copy())
+            intercept = expansion.intercept
+            intercept = intercept.copy() if model.is_regression else np.nextafter(intercept, np.inf)
+            return cls(centres, support, n_support, matrix.toarray().T, intercept)
         sign = first_class_sign(n_classes)
         intercept = sign * expansion.intercept
         slopes, offsets = model.sigmoids or (np.empty(0), np.empty(0))
@@ -85,8 +91,10 @@ class Dual:
         coefficients = sign * dual_coefficients(matrix, n_support)
         return cls(centres, support, n_support, coefficients, intercept, slopes, offsets)
 
-    def function(self) -> tuple[sp.csc_array, np.ndarray]:
-        """Return the coefficients and the intercept of the expansion."""
+    def function(self, model: Any) -> tuple[sp.csc_array, np.ndarray]:
+        """Return the coefficients and the intercept of the expansion for this estimator."""
+        if is_outlier_detector(model):
+            return self._by_pair(), np.nextafter(self.intercept, -np.inf)
         sign = first_class_sign(len(self.n_support))
         return sign * self._by_pair(), sign * self.intercept
 

@@ -149,7 +149,7 @@ def from_sklearn(estimator: Any) -> Any:
             )
         model.probA_, model.probB_ = dual.slopes, dual.offsets
         model.probability = bool(dual.slopes.size)
-    expansion = Expansion(resolve_kernel(model, model.gamma_), dual.centres, *dual.function())
+    expansion = Expansion(resolve_kernel(model, model.gamma_), dual.centres, *dual.function(model))
     install(model, expansion, dual.support, dual.n_support)
     return model
 

@@ -8,8 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 import widemargin as wm
 from widemargin.cli.errors import plain_errors
 from widemargin.cli.files import check_outputs
-from widemargin.cli.libsvm import shared
-from widemargin.io.libsvm.noise import inlier_probability
+from widemargin.cli.libsvm import Flags, parse_arguments, read_batches, regression_scores
 from widemargin.tables.libsvm import IndexedRows
 
 USAGE = """\
@@ -18,13 +17,15 @@ options:
 -b probability_estimates : 1 to write probabilities as well (default 0)
 -q : print nothing
 """
-FLAGS: shared.Flags = {"b": (int,), "q": ()}
+FLAGS: Flags = {"b": (int,), "q": ()}
+# A one-class probability stays this far from 0 and 1, as in LIBSVM.
+MIN_PROBABILITY = 0.001
 
 
 @plain_errors()
 def main(arguments: list[str] | None = None) -> None:
     """Write a prediction for each row of a data file, and print the score."""
-    flags, (path, model_path, output) = shared.parse(arguments, FLAGS, range(3, 4), USAGE)
+    flags, (path, model_path, output) = parse_arguments(arguments, FLAGS, range(3, 4), USAGE)
     check_outputs([output], [path, model_path])
     model = wm.io.read_libsvm_model(model_path)
     asked = bool(flags.get("b"))
@@ -35,7 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
     with wm.io.atomic_write(output) as stream:
         if with_probabilities:
             stream.write(f"{_heading(model)}\n".encode())
-        for rows, labels in shared.batches(path):
+        for rows, labels in read_batches(path):
             if with_probabilities:
                 predicted, probabilities = _predict_with_probabilities(model, rows)
                 formats = ["%.17g"] + ["%g"] * probabilities.shape[1]
@@ -53,7 +54,9 @@ def main(arguments: list[str] | None = None) -> None:
 def _predict_with_probabilities(model: Any, rows: IndexedRows) -> tuple[np.ndarray, np.ndarray]:
     """Return the labels, and the probabilities in the order of the model file's labels."""
     if not is_classifier(model):
-        normal = inlier_probability(model.decision_function(rows), model.expansion_.noise_model)
+        marks = model.expansion_.noise_model  # At each, the probability rises by a tenth.
+        passed = np.searchsorted(marks, model.decision_function(rows), side="right")
+        normal = np.clip(passed / len(marks), MIN_PROBABILITY, 1 - MIN_PROBABILITY)
         return model.predict(rows), np.column_stack([normal, 1 - normal])
     order = model.expansion_.label_order
     probabilities = model.predict_proba(rows)[:, order]
@@ -85,7 +88,7 @@ def _scores(model: Any, truth: np.ndarray, predicted: np.ndarray) -> list[str]:
     if np.isnan(truth).all():
         return [f"Predicted {len(truth)} rows, which have no labels to score."]
     if is_regressor(model):
-        error, correlation = shared.regression_scores(truth, predicted)
+        error, correlation = regression_scores(truth, predicted)
         return [
             f"Mean squared error = {error:g} (regression)",
             f"Squared correlation coefficient = {correlation:g} (regression)",

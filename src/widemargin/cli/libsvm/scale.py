@@ -10,10 +10,10 @@ import numpy as np
 
 from widemargin.cli.errors import plain_errors
 from widemargin.cli.files import check_outputs
-from widemargin.cli.libsvm import shared
+from widemargin.cli.libsvm import Flags, parse_arguments, read_file
 from widemargin.io.atomic import atomic_write
-from widemargin.io.libsvm.ranges import Ranges, Stretch
-from widemargin.io.libsvm.writer import spell_rows
+from widemargin.io.libsvm.ranges import RangeMap, Ranges
+from widemargin.io.libsvm.writer import format_rows
 from widemargin.messages import warn
 from widemargin.tables.libsvm import BATCH_LINES, IndexedRows
 
@@ -26,7 +26,7 @@ options:
 -s save_filename : write the ranges to this file
 -r restore_filename : scale by the ranges in this file
 """
-FLAGS: shared.Flags = {
+FLAGS: Flags = {
     "l": (float,),
     "u": (float,),
     "y": (float, float),
@@ -38,15 +38,20 @@ FLAGS: shared.Flags = {
 @plain_errors()
 def main(arguments: list[str] | None = None) -> None:
     """Print a data file with its features scaled."""
-    flags, (path,) = shared.parse(arguments, FLAGS, range(1, 2), USAGE)
+    flags, (path,) = parse_arguments(arguments, FLAGS, range(1, 2), USAGE)
     if "s" in flags and "r" in flags:
         raise ValueError("-s and -r cannot be used together.")
     check_outputs([flags.get("s")], [path])
-    rows, labels = shared.read(path)
+    rows, labels = read_file(path)
     ranges = _ranges(flags, rows, labels)
     if "s" in flags:
         with atomic_write(flags["s"]) as stream:
             stream.write(ranges.text().encode())
+        if 0 in ranges.indices:
+            warn(
+                "The file uses index 0, which LIBSVM's svm-scale does not scale like the others. "
+                f"Restore {flags['s']} only with wm-svm-scale, or number the features from 1."
+            )
     if ranges.target is not None:
         labels = ranges.target(labels)
 
@@ -55,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
         batch = np.arange(start, min(start + BATCH_LINES, len(rows)))
         scaled = ranges.scale(rows[batch]).by_index
         n_values += scaled.nnz
-        features = spell_rows(scaled, 0, "{:g}")
+        features = format_rows(scaled, 0, "{:g}")
         sys.stdout.writelines(map(_line, labels[batch].tolist(), features))
     if n_values > 2 * rows.by_index.nnz:
         warn(
@@ -81,7 +86,7 @@ def _ranges(flags: dict[str, Any], rows: IndexedRows, labels: np.ndarray) -> Ran
         if np.isnan(labels).any():
             raise ValueError("-y needs lines with labels.")
         lower, upper = flags["y"]
-        ranges = replace(ranges, target=Stretch(lower, upper, labels.min(), labels.max()))
+        ranges = replace(ranges, target=RangeMap(lower, upper, labels.min(), labels.max()))
     return ranges
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 from msgspec import field, structs
 
-from widemargin.arrays import pad_columns
+from widemargin.arrays import pad_columns, take_columns
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.features.base import FeatureMap
-from widemargin.io.libsvm.ranges import Ranges, select_indices
+from widemargin.io.libsvm.ranges import Ranges
 from widemargin.messages import warn
 from widemargin.tables import (
     AnySchema,
@@ -141,7 +141,7 @@ def _align_by_index(machine: Any, ranges: Ranges | None) -> tuple[MatrixSchema, 
         return rows.toarray() if is_dense else rows
 
     positions = indices - (0 if function.zero_based else 1)
-    centres = in_schema(select_indices(IndexedRows(centres), positions))
+    centres = in_schema(take_columns(centres, positions))
     machine.expansion_ = replace(function, centres=centres, any_width=False, zero_based=False)
     machine.n_features_in_ = schema.width
     if ranges is None:

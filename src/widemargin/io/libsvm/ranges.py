@@ -1,4 +1,4 @@
-"""The scaling of ``svm-scale``, and the range files in which it is kept.
+"""The input of a LIBSVM model: the range files of ``svm-scale``, and a transformer of data files.
 
 A value v of a feature that ranges from `lowest` to `highest` becomes
 
@@ -10,19 +10,22 @@ A feature that a row lacks is a zero, and is scaled as one. A feature without a 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.arrays import pad_columns, take_columns
 from widemargin.io.consistency import require
-from widemargin.tables.libsvm import IndexedRows
+from widemargin.tables import IndexedRows, Matrix, MatrixSchema
+from widemargin.unwrap import Unwrapped, unwrap
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RangeMap:
     """The linear map that takes `lowest` to `lower` and `highest` to `upper`.
 
     `lowest` and `highest` are numbers, or arrays with one for each feature.
@@ -46,31 +49,31 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Ranges:
-    """What a range file holds.
+    """The contents of a range file.
 
     Attributes
     ----------
     indices : ndarray of shape (n_features,)
         The features that are kept, in increasing order.
-    features : Stretch
+    features : RangeMap
         Their scaling.
-    target : Stretch or None
+    target : RangeMap or None
         The scaling of the labels, if they are scaled.
     """
 
     indices: np.ndarray
-    features: Stretch
-    target: Stretch | None = None
+    features: RangeMap
+    target: RangeMap | None = None
 
     @classmethod
     def fit(cls, rows: IndexedRows, lower: float, upper: float) -> Self:
         """Find the range of each feature that is not constant."""
         present = np.unique(rows.by_index.indices)
-        columns = select_indices(rows, present)
+        columns = take_columns(rows.by_index, present)
         lowest = columns.min(axis=0).toarray().ravel()
         highest = columns.max(axis=0).toarray().ravel()
         varies = lowest < highest
-        return cls(present[varies], Stretch(lower, upper, lowest[varies], highest[varies]))
+        return cls(present[varies], RangeMap(lower, upper, lowest[varies], highest[varies]))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -79,7 +82,7 @@ class Ranges:
         try:
             target = None
             if words[:1] == ["y"]:
-                target = Stretch(*_numbers(words[1:5], 4)[0])
+                target = RangeMap(*_numbers(words[1:5], 4)[0])
                 words = words[5:]
             require(words[:1] == ["x"], "it has no line 'x' where one belongs")
             lower, upper = _numbers(words[1:3], 2)[0]
@@ -90,7 +93,7 @@ class Ranges:
         except ValueError as error:
             raise ValueError(f"Cannot read {path} as a range file: {str(error)[:200]}.") from None
         varies = lowest != highest
-        features = Stretch(lower, upper, lowest[varies], highest[varies])
+        features = RangeMap(lower, upper, lowest[varies], highest[varies])
         return cls(indices[varies].astype(np.int64), features, target)
 
     def text(self) -> str:
@@ -104,7 +107,9 @@ class Ranges:
 
     def scale(self, rows: IndexedRows) -> IndexedRows:
         """Return the scaled rows."""
-        columns = select_indices(rows, self.indices)
+        if not len(self.indices):
+            return IndexedRows(sp.csr_array((len(rows), 1)))
+        columns = take_columns(rows.by_index, self.indices)
         # Only the features whose zeros move need a value in every row.
         moved = np.flatnonzero(self.features(0.0))
         filled = self.features(columns[:, moved].toarray(), moved)
@@ -119,12 +124,79 @@ class Ranges:
         return IndexedRows(scaled)
 
 
-def select_indices(rows: IndexedRows, indices: np.ndarray) -> sp.csr_array:
-    """Return the columns of these indices, without memory in proportion to the highest one."""
-    entries = rows.by_index.tocoo()
-    kept = np.isin(entries.col, indices)
-    places = entries.row[kept], np.searchsorted(indices, entries.col[kept])
-    return sp.csr_array((entries.data[kept], places), (len(rows), len(indices)))
+@dataclass(frozen=True)
+class LibsvmTransformer:
+    """Turns the rows of a data file, a matrix or a table into the features of a LIBSVM model.
+
+    There is a column for each index that the model or its ranges use, and a last one for the length
+    of a row's other features, which count in distances as they do in LIBSVM.
+
+    Attributes
+    ----------
+    schema : MatrixSchema
+        It aligns the rows with those columns, and names them.
+    ranges : Ranges or None
+        Their scaling, with the positions of the columns in place of the file's indices.
+    precomputed : bool
+        Whether the rows are a precomputed kernel, whose other columns do not count.
+    """
+
+    schema: MatrixSchema
+    ranges: Ranges | None = None
+    precomputed: bool = False
+
+    def transform(self, X: Any) -> Matrix:
+        """Return the aligned and scaled features, of shape (n_rows, n_features_out)."""
+        features = self.schema.read(X).numbers
+        if self.ranges is not None:
+            scaled = self.ranges.scale(IndexedRows(sp.csr_array(features))).by_index
+            features = self._stored(scaled)
+        return features[:, :-1] if self.precomputed else features
+
+    def get_feature_names_out(self, input_features: Any = None) -> list[str]:
+        """Return a name for each feature, such as "feature 7"."""
+        return self.schema.number_names[: -1 if self.precomputed else None]
+
+    def _stored(self, rows: sp.csr_array) -> Matrix:
+        rows = pad_columns(rows, self.schema.width)
+        return rows.toarray() if self.schema.dense else rows
+
+
+def unwrap_libsvm_model(model: Any, range_path: str | os.PathLike[str] | None = None) -> Unwrapped:
+    """Return a model from `read_libsvm_model` behind a `LibsvmTransformer`.
+
+    With a range file, it scales the rows as ``svm-scale -r`` does and undoes any scaling of the
+    labels. Its features have a fixed width, whatever indices the rows have.
+    """
+    expansion, svm = model.expansion_, copy(model)
+    ranges = None if range_path is None else Ranges.read(range_path)
+    if expansion.centres.ndim == 1:
+        if ranges is not None:
+            raise ValueError("A precomputed kernel has no features to scale.")
+        width = model.n_features_in_
+        schema = MatrixSchema(width, True, 1 + np.arange(width))
+        transformer = LibsvmTransformer(schema, precomputed=True)
+    else:
+        base = 0 if expansion.zero_based else 1
+        centres = sp.csr_array(expansion.centres)
+        used = [centres.indices + base, [1], [] if ranges is None else ranges.indices]
+        indices = np.unique(np.concatenate(used)).astype(np.int64)
+        first, is_dense = min(base, int(indices[0])), not sp.issparse(expansion.centres)
+        schema = MatrixSchema(int(indices[-1]) + 1 - first, is_dense, indices, first)
+        by_column = ranges and replace(ranges, indices=np.searchsorted(indices, ranges.indices))
+        transformer = LibsvmTransformer(schema, by_column)
+        centres = transformer._stored(take_columns(centres, indices - base))
+        expansion, svm.n_features_in_ = replace(expansion, centres=centres), schema.width
+    svm.expansion_ = replace(expansion, any_width=False, zero_based=False)
+    sources = transformer.get_feature_names_out()
+    found = replace(unwrap(svm), transformers=(transformer,), feature_sources=sources)
+    if ranges is None or (target := ranges.target) is None:
+        return found
+    scale = (target.highest - target.lowest) / (target.upper - target.lower)
+    offset = target.lowest - target.lower * scale
+    if found.classes is not None:
+        return replace(found, classes=np.rint(offset + scale * found.classes).astype(int))
+    return found.with_target_scaling(offset, scale) if found.is_regression else found
 
 
 def _numbers(words: list[str], per_line: int, at_least: int = 1) -> np.ndarray:

@@ -18,7 +18,7 @@ from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters, resolve_kernel
 from widemargin.io.consistency import install, require
 from widemargin.io.dual import Dual
-from widemargin.io.model_file import ModelFileError, load
+from widemargin.io.model_file import ModelFileError
 from widemargin.tables.libsvm import libsvm_batches, stack
 
 # Both tables are in the order of the numbers that -s and -t take.
@@ -43,8 +43,8 @@ KEYWORDS = {
     **dict.fromkeys(("gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"), np.float64),
 }
 NOISE_KEYWORDS = {"one_class": "prob_density_marks", "epsilon_svr": "probA", "nu_svr": "probA"}
-# Past this share of non-zeros, an array takes hardly more memory than a sparse matrix does.
-DENSE_SHARE = 0.5
+# Above this fraction of non-zeros, an array takes hardly more memory than a sparse matrix does.
+MAX_SPARSE_DENSITY = 0.5
 
 Header = dict[str, np.ndarray]
 
@@ -89,16 +89,9 @@ def read_libsvm_model(
     return model
 
 
-def read_any_model(path: str | os.PathLike[str]) -> Any:
-    """Read a model file of LIBSVM's or of widemargin's."""
-    with open(path, "rb") as stream:
-        is_libsvm = b"svm_type" in stream.read(16)
-    return read_libsvm_model(path) if is_libsvm else load(path)
-
-
 def dense_if_full(rows: sp.csr_array) -> Any:
     """Return the rows as an array, if they have too few zeros to gain by being sparse."""
-    return rows.toarray() if rows.nnz > DENSE_SHARE * rows.shape[0] * rows.shape[1] else rows
+    return rows.toarray() if rows.nnz > MAX_SPARSE_DENSITY * rows.shape[0] * rows.shape[1] else rows
 
 
 def _read_header(lines: Iterable[str]) -> tuple[Header, int]:
@@ -176,7 +169,8 @@ def _read_vectors(lines: Iterable[str], n_before: int, n_coefficients: int) -> t
                 line = " ".join(words[n_coefficients - 1 :]).rstrip() + "\n"
             yield line
 
-    # The first row stands in for the header: line numbers stay right, and no file is empty.
+    # Filler lines replace the header, so that an error gives the right line number. The first is a
+    # row, since the parser refuses an empty file.
     filler = ["0\n"] + ["\n"] * (n_before - 1)
     rows = stack([rows for rows, _ in libsvm_batches(chain(filler, as_data()))])
     return np.reshape(coefficients, (-1, n_coefficients)).T, rows.by_index[1:]
@@ -225,6 +219,6 @@ def _complete(model: Any, header: Header, dual: Dual, n_features: Any, zero_base
     kernel = resolve_kernel(model, model.gamma_)
     any_width = n_features is None
     expansion = LibsvmExpansion(
-        kernel, dual.centres, *dual.function(), any_width, zero_based, order, noise
+        kernel, dual.centres, *dual.function(model), any_width, zero_based, order, noise
     )
     install(model, expansion, dual.support, dual.n_support)
