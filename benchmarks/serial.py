@@ -23,15 +23,15 @@ import widemargin
 from benchmarks.measure import timed
 from benchmarks.workloads import GENERATED, PUBLIC, WORKLOADS, Split
 from widemargin.engines.cpu import fused, layout, tiler
-from widemargin.solver import kernel_cache, smo_rounds
+from widemargin.solver import gram, smo_rounds
 
 PARALLEL = [
     (tiler, "add_products"),
     (tiler, "write_submatrix"),
     (fused, "dot_rows"),
     (layout, "parallel_map"),
-    (kernel_cache, "multiply_rows"),
-    (kernel_cache, "extend_block"),
+    (gram, "multiply_rows"),
+    (gram, "extend_block"),
 ]
 SMO = [(smo_rounds, "smo")]
 # Fits are repeated for this many seconds, and the quickest counts.

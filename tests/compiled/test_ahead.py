@@ -54,7 +54,7 @@ def test_a_damaged_entry_counts_as_missing_and_is_replaced(tmp_path, monkeypatch
     monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "widemargin"])
     target = levels.Target("generic", "-none-of-the-levels")
     names = [loop.cache.name for loop, _ in ahead.closed_list()]
-    place = names.index("votes.tally")  # Any short loop would do.
+    place = names.index("pairs.tally")  # Any short loop would do.
     for _ in "missing", "damaged":
         assert place in ahead.missing(target)
         ahead._compile_in_new_process(target, [place], lambda: None)

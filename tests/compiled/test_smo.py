@@ -8,15 +8,14 @@ from tests.solver.problems import draw, each_grouping
 from widemargin.compiled.gram import pack, update_gradient
 from widemargin.compiled.smo import smo
 from widemargin.compiled.state import COEF, ERROR, NEG_GRAD
-from widemargin.solver import gram
-from widemargin.solver.start import feasible
+from widemargin.solver import gram, start
 
 NEVER = 10**9
 
 
 def run(case, momentum_interval, float64=True, max_steps=10**6):
     variables = case.at_zero(float32=False)
-    feasible.near_zero(variables)
+    start.near_zero(variables)
     block = gram.lazy_block(case.engine, variables.rows, float64)
     workspace, state = gram.workspace_for(block), variables.state
     pack(block)

@@ -9,7 +9,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import rbf_kernel
 
 from widemargin.features import LandmarkMap
-from widemargin.features.landmarks import METHODS, choose_landmarks
+from widemargin.features.landmark_map import METHODS, choose_landmarks
 from widemargin.kernels import RBF, Linear, Log, Power, Sigmoid
 
 X = np.random.default_rng(0).normal(size=(300, 4))

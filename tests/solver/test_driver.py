@@ -7,7 +7,10 @@ import pytest
 from scipy.optimize import minimize
 
 from tests.solver.problems import draw, each_grouping, settings
-from widemargin.solver import Route, Settings, Status, solve
+from widemargin.engines import LocalData
+from widemargin.estimators.formulations import c_svc
+from widemargin.kernels import Linear
+from widemargin.solver import Route, Settings, Status, solve, solve_hard_margin
 
 
 @each_grouping
@@ -81,3 +84,19 @@ def test_a_threshold_switches_a_route_and_both_ways_are_optimal(n_groups, route,
         solution = solve(case.engine, case.problem, chosen)
         assert (route in solution.routes) == (thresholds is on)
         assert case.violation(solution.coefficients) <= chosen.tol
+
+
+def solved(x, signs):
+    engine = LocalData(np.array(x)[:, None]).engine(Linear())
+    return solve_hard_margin(engine, c_svc(np.arange(len(x)), np.array(signs)), settings(tol=1e-6))
+
+
+@pytest.mark.parametrize("margin", [0.5, 1e-3])
+def test_c_grows_as_far_as_the_margin_needs(margin):
+    solution = solved([-1, -margin, margin, 1], [-1.0, -1, 1, 1])
+    expected = np.array([0, -1, 1, 0]) / (2 * margin**2)
+    np.testing.assert_allclose(solution.coefficients, expected, rtol=1e-5)
+
+
+def test_classes_that_overlap_have_no_solution():
+    assert solved([-1.0, 0, 1], [1.0, -1, 1]) is None

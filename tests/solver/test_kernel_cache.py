@@ -9,7 +9,7 @@ from tests.solver.problems import draw, each_grouping, settings
 from widemargin.kernels import RBF, Laplacian
 from widemargin.runtime import thread_budget
 from widemargin.solver import ProblemBatch, Route, heuristics, solve, solve_batch
-from widemargin.solver.kernel_cache import KernelCache
+from widemargin.solver.gram import KernelCache
 
 SMALL = {"working_set_size": 128, "whole_set_up_to": 128, "kernel_cache_from": 0}
 

@@ -7,15 +7,15 @@ import pytest
 
 from tests.solver.problems import draw, each_grouping
 from widemargin.compiled.state import COEF, NEG_GRAD
+from widemargin.solver import start
 from widemargin.solver.driver import Descent
 from widemargin.solver.newton import Newton
-from widemargin.solver.start import feasible
 from widemargin.solver.stopping import Goal
 
 
 def roughly_solved(case, violation):
     variables = case.at_zero(float32=False, newton_after=math.inf)
-    feasible.near_zero(variables)
+    start.near_zero(variables)
     Descent(variables.budget).minimise(variables, Goal(violation))
     return variables
 

@@ -10,9 +10,8 @@ from tests.reference import violation
 from tests.solver.problems import draw, each_grouping
 from widemargin.compiled.state import COEF, NEG_GRAD
 from widemargin.kernels import RBF, Linear, Log, Power
-from widemargin.solver import Route, heuristics, working_set
+from widemargin.solver import Route, heuristics, start, working_set
 from widemargin.solver.driver import Descent
-from widemargin.solver.start import feasible
 from widemargin.solver.stopping import Goal
 
 SMALL_SETS = {"working_set_size": 128, "whole_set_up_to": 128}
@@ -22,7 +21,7 @@ SMALL_SETS = {"working_set_size": 128, "whole_set_up_to": 128}
 def test_it_has_the_worst_violators_and_free_variables_of_the_last(n_groups):
     case = draw(1000, n_groups)
     variables = case.at_zero(**SMALL_SETS, shrinking_from=math.inf, neighbourhoods_from=math.inf)
-    feasible.near_zero(variables)
+    start.near_zero(variables)
     kkt = Descent(variables.budget).minimise(variables, Goal(0.5))
     carried = variables.free(variables.last_working_set)
     chosen, _ = working_set.select(variables, kkt)

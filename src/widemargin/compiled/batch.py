@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.gram import GramBlock, pack, update_gradient
-from widemargin.compiled.hints import keep_loops_as_written
+from widemargin.compiled.gram import GramBlock, Workspace, pack, update_gradient
 from widemargin.compiled.jit import Array1D, Array2D, Array3D, Real, inner, loop
 from widemargin.compiled.kkt import KKT, measure
 from widemargin.compiled.smo import smo
@@ -29,7 +28,7 @@ from widemargin.compiled.state import (
     make_feasible,
     rescale,
 )
-from widemargin.compiled.workspace import Workspace
+from widemargin.compiled.vectors import keep_loops_as_written
 
 # How the work on one problem ended. The first two are also the values of the solver's statuses.
 UNFINISHED, CONVERGED, TOO_COARSE = range(3)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled.hints import prefetch
 from widemargin.compiled.jit import Array1D, Array2D, inline, loop
+from widemargin.compiled.vectors import prefetch
 
 # Rounding may leave this share of a coefficient over, or take it from one that is at its bound.
 _ROUNDING = 1e-12

@@ -10,11 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.hints import keep_loops_as_written, prefetch
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array3D, Real, inline, inner
-from widemargin.compiled.transpose import STRIP, transpose
-from widemargin.compiled.vectors import CACHE_LINE, lanes_of, splat, store
+from widemargin.compiled.vectors import (
+    CACHE_LINE,
+    STRIP,
+    keep_loops_as_written,
+    lanes_of,
+    prefetch,
+    splat,
+    store,
+    transpose,
+)
 
 # Packing this many rows takes about as long as one row takes to arrive from memory.
 PREFETCHED_ROWS = 16

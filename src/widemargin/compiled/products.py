@@ -15,9 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.crew import Board, for_each, loop_body
-from widemargin.compiled.gather import mirror
-from widemargin.compiled.hints import keep_loops_as_written
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.packing import (
@@ -29,6 +26,7 @@ from widemargin.compiled.packing import (
     pack_rows,
     part,
 )
+from widemargin.compiled.parallel import Board, for_each, loop_body
 from widemargin.compiled.tiles import (
     RUN,
     TILE_HEIGHT,
@@ -37,7 +35,18 @@ from widemargin.compiled.tiles import (
     write_metric,
     write_rare_overlaps,
 )
-from widemargin.compiled.vectors import add_to, fma, lanes_of, load, splat, stack_buffer
+from widemargin.compiled.vectors import (
+    CACHE_LINE,
+    STRIP,
+    add_to,
+    fma,
+    keep_loops_as_written,
+    lanes_of,
+    load,
+    splat,
+    stack_buffer,
+    transpose,
+)
 
 # How a submatrix packs its centres: into a buffer for each thread; into one for each chunk, to be
 # kept for later calls; or not at all, since an earlier call kept them.
@@ -224,3 +233,36 @@ def multiply_stored(K: Array2D[Real], coefficients: Coefficients, out: Array2D[n
             for entry in range(indptr[output], indptr[output + 1]):
                 total += data[np.uintp(entry)] * K[i, np.uintp(indices[np.uintp(entry)])]
             out[output, i] = total
+
+
+# ---- Copies within and from a stored kernel matrix
+
+
+@loop()
+def gather(
+    matrix: Array2D[np.float64],
+    rows: Array1D[np.intp],
+    columns: Array1D[np.intp],
+    out: Array2D[Real],
+) -> None:
+    """Set ``out[i, j]`` to ``matrix[rows[i], columns[j]]``."""
+    for i in range(len(rows)):
+        row = np.uintp(rows[i])
+        for j in range(len(columns)):
+            out[i, j] = matrix[row, np.uintp(columns[j])]
+
+
+@loop()
+def mirror(matrix: Array2D[Real], rows: Array1D[np.intp], start: int, stop: int) -> None:
+    """Set ``matrix[start:stop, rows]`` to ``matrix[rows, start:stop].T``, for consecutive `rows`.
+
+    Their number must fill whole cache lines.
+    """
+    keep_loops_as_written()
+    whole_strips = start + (stop - start) // STRIP * STRIP
+    for i in range(0, len(rows), CACHE_LINE // matrix.itemsize):
+        for j in range(start, whole_strips, STRIP):
+            transpose(matrix, rows, i, j, matrix, j, rows[i])
+    for j in range(whole_strips, stop):
+        for row in rows:
+            matrix[j, row] = matrix[row, j]

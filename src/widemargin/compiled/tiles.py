@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from widemargin.compiled.elementary import scaled_exp2
-from widemargin.compiled.hints import keep_loops_as_written, prefetch
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import inline, inner
 from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, add_overlap, add_terms
@@ -27,10 +26,12 @@ from widemargin.compiled.vectors import (
     TILE_VECTORS,
     add_to,
     fma,
+    keep_loops_as_written,
     lanes_of,
     load,
     load_splat,
     maximum,
+    prefetch,
     splat,
     store,
 )

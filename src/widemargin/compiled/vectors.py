@@ -14,7 +14,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from widemargin.compiled.jit.internals import call_function, stack_matrix, vector_pointer
+from widemargin.compiled.jit.internals import (
+    call_function,
+    emit_prefetch,
+    item_pointer,
+    stack_matrix,
+    vector_pointer,
+)
 from widemargin.compiled.jit.levels import AVX2, LEVEL
 
 # A vector takes four registers: with fewer, a chain of dependent operations leaves the CPU idle.
@@ -206,3 +212,88 @@ def index_of_largest(_: Any, vector: Any, starts: Any) -> Any:
         return builder.fptosi(_largest(builder, winners), ir.IntType(64))
 
     return types.int64(vector, vector), lanewise(emit)
+
+
+# ---- Transposition of a small block in registers, which packs dense rows into panels
+
+STRIP = 4  # columns that are transposed at once
+
+
+@intrinsic
+def transpose(
+    _: Any, source: Any, rows: Any, first: Any, column: Any, target: Any, line: Any, lane: Any
+) -> Any:
+    """``target[line + j, lane + i] = source[rows[first + i], column + j]``.
+
+    j runs over a `STRIP`, and i over a cache line of `target`.
+    """
+    height = CACHE_LINE * 8 // source.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        matrix, indices, first, column, out, line, lane = arguments
+
+        def strip(i: int) -> Any:
+            position = builder.add(first, first.type(i))
+            row = item_pointer(context, builder, rows, indices, [position])
+            return emit_load(context, builder, source, (matrix, builder.load(row), column), STRIP)
+
+        def shuffle(a: Any, b: Any, picks: range) -> Any:
+            mask = ir.VectorType(ir.IntType(32), len(picks))([*picks])
+            return builder.shuffle_vector(a, b, mask)
+
+        parts = [strip(i) for i in range(height)]
+        while len(parts) > 2:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        for j in range(STRIP):
+            place = out, builder.add(line, line.type(j)), lane
+            address = address_of(context, builder, target, place, height)
+            builder.store(shuffle(parts[0], parts[1], range(j, STRIP * height, STRIP)), address, 4)
+
+    index = types.intp
+    return types.void(source, rows, index, index, target, index, index), emit
+
+
+# ---- Padding of the matrices that compiled code writes a whole vector at a time
+
+# The lanes of a vector in float32. Float64 has half as many, so a multiple of this serves both.
+LANES = VECTOR_BYTES // 4
+
+
+def padded(count: int) -> int:
+    """Round up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+def staggered(count: int) -> int:
+    """Return a padded width with a cache line more, so that rows do not share cache sets."""
+    return padded(count) + CACHE_LINE // 4
+
+
+# ---- Hints to the compiler and the CPU, which change no result
+
+
+@intrinsic
+def keep_loops_as_written(_: Any) -> Any:
+    """Stop LLVM from unrolling the calling function's loops, which are short and wide already.
+
+    Unrolled, a loop of ten turns mispredicts twice as often, and takes far longer to compile.
+    """
+
+    def emit(_: Any, builder: Any, *__: Any) -> None:
+        attributes = builder.function.attributes
+        attributes.add("optsize")
+        if "alwaysinline" not in attributes:
+            attributes.add("noinline")  # else its callers would unroll them
+
+    return types.void(), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring ``array.flat[index]`` into the cache. The index may be out of bounds."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        emit_prefetch(context, builder, array, *arguments)
+
+    return types.void(array, types.intp), emit

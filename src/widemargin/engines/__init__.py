@@ -4,6 +4,7 @@
 """
 
 from widemargin.compiled.products import Coefficients
+from widemargin.compiled.vectors import padded, staggered
 from widemargin.engines.array_api.data import ArrayData, array_data
 from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.base import Engine
@@ -17,7 +18,6 @@ from widemargin.engines.location import (
     on_host,
     persist_together,
 )
-from widemargin.engines.padding import padded, staggered
 
 __all__ = [
     "PRECOMPUTED",

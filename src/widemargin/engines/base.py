@@ -24,9 +24,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compiled.kernel_rows import RowSource
+from widemargin.compiled.gram import RowSource
 from widemargin.compiled.products import Coefficients
-from widemargin.engines.padding import padded
+from widemargin.compiled.vectors import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
 
 # The default product works on parts of half a megabyte: in cache, yet long enough to hide Python.

@@ -10,11 +10,10 @@ import numpy as np
 
 from widemargin.arrays import count_rows, take_rows
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.composite import CompositeEngine
+from widemargin.engines.cpu.composite import CompositeEngine, SumEngine
 from widemargin.engines.cpu.fused import FusedEngine, LinearEngine
 from widemargin.engines.cpu.precomputed import PRECOMPUTED, FunctionEngine, MatrixEngine
 from widemargin.engines.cpu.pruned import PrunedEngine
-from widemargin.engines.cpu.summed import SumEngine
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
 from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
 from widemargin.kernels.base import CompiledMap

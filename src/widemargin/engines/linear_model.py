@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.arrays import column_medians, sample_of
 from widemargin.engines.array_api.device import Device, DeviceRows
 from widemargin.engines.base import Engine
 from widemargin.engines.data import LocalData
-from widemargin.engines.shifts import column_medians, sample_of
 from widemargin.kernels import Linear
 
 # From this many outputs, the compiled tiles are faster than NumPy's own loop.

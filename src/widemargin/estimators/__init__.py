@@ -1,9 +1,8 @@
 """scikit-learn's contract, on top of the solver."""
 
-from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.diagnosis import KernelWarning
 from widemargin.estimators.landmarks import LandmarkSVC, LandmarkSVR
-from widemargin.estimators.nu_classifier import NuSVC
 from widemargin.estimators.one_class import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 

@@ -23,13 +23,13 @@ import numpy as np
 from widemargin.engines import Data, persist_together
 from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.fit import FitContext
+from widemargin.estimators.large_columns import restore_zero_sums
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.time_limit import SubsampleFallback
 from widemargin.estimators.validation import check_features, check_weights
 from widemargin.estimators.weighted_rows import WeightedRows, overwrite_unweighted
-from widemargin.estimators.zero_sum import restore_zero_sums
 from widemargin.kernels import Linear
 from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure
 from widemargin.solver import (

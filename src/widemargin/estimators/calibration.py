@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from widemargin.compiled.platt import fit_sigmoids
+from widemargin.compiled.pairs import fit_sigmoids
 from widemargin.estimators.pairs import class_members, first_class_sign
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.solver import CUT_SHORT, BatchSolution

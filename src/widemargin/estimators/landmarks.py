@@ -15,8 +15,7 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
 from widemargin.solver import DualProblem, Settings, Solver
-from widemargin.solver.landmarks.solver import LandmarkSolver
-from widemargin.solver.landmarks.stages import Task
+from widemargin.solver.landmarks import LandmarkSolver, Task
 
 # One problem holds this many float64 matrices of landmarks × landmarks at its peak.
 N_MATRICES = 7

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from widemargin.arrays import take_rows
-from widemargin.compiled.votes import tally
+from widemargin.compiled.pairs import tally
 from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
 

@@ -1,7 +1,14 @@
 """Kernels: scalar maps of a base metric, and their algebra."""
 
-from widemargin.kernels.base import Kernel, MetricKernel
-from widemargin.kernels.composite import LengthScaled, OnColumns, Product, Scaled, Sum
+from widemargin.kernels.base import (
+    Kernel,
+    LengthScaled,
+    MetricKernel,
+    OnColumns,
+    Product,
+    Scaled,
+    Sum,
+)
 from widemargin.kernels.distance import (
     RBF,
     Chi2,

@@ -14,8 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.arrays import namespace, take_columns, with_entries
-from widemargin.kernels.base import Kernel
-from widemargin.kernels.composite import KERNEL, POSITIONS, TransformedKernel, checked_positions
+from widemargin.kernels.base import KERNEL, POSITIONS, Kernel, TransformedKernel, checked_positions
 from widemargin.rules import Rule
 
 

@@ -4,11 +4,12 @@ from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.cluster import Broadcast, distributed_map
 from widemargin.runtime.progress import Deadline, ProgressBar, clock
 from widemargin.runtime.scratch import aligned, scratch
-from widemargin.runtime.tasks import LONGEST_TASK, spans
 from widemargin.runtime.threads import (
+    LONGEST_TASK,
     Standby,
     checkpoint,
     parallel_map,
+    spans,
     thread_budget,
     thread_count,
 )

@@ -3,14 +3,13 @@
 The solver sees neither labels nor data, only an engine that gives kernel values.
 """
 
+from widemargin.compiled.kkt import BY_MARGIN
 from widemargin.solver.batch import ProblemBatch, Solver, solve_batch
-from widemargin.solver.driver import solve
+from widemargin.solver.budget import needs_float64
+from widemargin.solver.driver import solve, solve_hard_margin
 from widemargin.solver.gram import problems_at_once
-from widemargin.solver.hard_margin import solve_hard_margin
 from widemargin.solver.pair_plan import PairPlan
-from widemargin.solver.precision import needs_float64
 from widemargin.solver.problem import (
-    BY_MARGIN,
     CUT_SHORT,
     BatchSolution,
     DualProblem,

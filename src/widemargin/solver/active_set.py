@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled import kkt as conditions
-from widemargin.compiled import subsets
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.state import (
     COEF,
@@ -20,12 +19,16 @@ from widemargin.compiled.state import (
     NEG_GRAD,
     ROW_SCALE,
     UPPER,
+    list_free,
+    list_moves,
+    put_back,
+    subtract_sums,
+    take,
 )
 from widemargin.solver import cost_model
 from widemargin.solver.budget import Budget
-from widemargin.solver.kernel_cache import KernelCache
-from widemargin.solver.problem import DualProblem, Solution, Status
-from widemargin.solver.twins import distinct_rows, starts_a_row
+from widemargin.solver.gram import KernelCache
+from widemargin.solver.problem import DualProblem, Solution, Status, distinct_rows, starts_a_row
 
 # A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
 _SHORTEST_PIECE = 2048
@@ -121,12 +124,12 @@ class ActiveSet:
     def free(self, among: np.ndarray) -> np.ndarray:
         """Return those of some variables that are strictly between their bounds."""
         found = np.empty_like(among)
-        return found[: subsets.list_free(self.state, among, found)]
+        return found[: list_free(self.state, among, found)]
 
     def subset(self, positions: np.ndarray) -> ActiveSet:
         """Return a copy of some variables."""
         state = np.empty((N_FIELDS, len(positions)))
-        subsets.take(self.state, positions, state)
+        take(self.state, positions, state)
         subset = ActiveSet(self.problem, self.budget, state, self.rows[positions])
         subset.positions = positions
         return subset
@@ -139,7 +142,7 @@ class ActiveSet:
         """
         changes = np.zeros(len(self)) if pending is None else pending
         others = np.empty(len(self) - len(subset) + 1, np.intp)
-        subsets.put_back(self.state, subset.positions, subset.state, changes, others)
+        put_back(self.state, subset.positions, subset.state, changes, others)
         self.has_moved = False
         self.update_gradient(self, changes, others[:-1])
         self.budget.effort += cost_model.merge(len(self))
@@ -184,7 +187,7 @@ class ActiveSet:
                 self.state[ERROR, positions] += error + self.engine.magnitude * size
                 return
             sums = product(centres[piece], weights[piece], budget.float64)
-            subsets.subtract_sums(self.state, positions, self.rows, sums, error)
+            subtract_sums(self.state, positions, self.rows, sums, error)
             error = 0.0
 
     def apply_changes(self, changes: np.ndarray) -> None:
@@ -205,7 +208,7 @@ class ActiveSet:
     def moves(self, changes: np.ndarray) -> Moves:
         """Return those of these variables' `changes` that are not 0."""
         centres, weights = np.empty(len(self), np.intp), np.empty(len(self))
-        count, size = subsets.list_moves(self.state, self.rows, changes, centres, weights)
+        count, size = list_moves(self.state, self.rows, changes, centres, weights)
         return Moves(centres[:count], weights[:count], size)
 
     def recompute_gradient(self, positions: np.ndarray, float64: bool) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from widemargin.compiled.kkt import BY_MARGIN
 from widemargin.engines import Engine
 from widemargin.runtime import checkpoint
-from widemargin.solver import cost_model, precision
+from widemargin.solver import cost_model
 from widemargin.solver.problem import DualProblem, Route, Settings, Status
 
 
@@ -18,7 +21,7 @@ class Budget:
         self.settings = settings
         self.heuristics = settings.heuristics
         self.allowance = cost_model.allowance(len(problem.rows))
-        self.float64 = precision.needs_float64(engine, problem, settings)
+        self.float64 = needs_float64(engine, problem, settings)
         self.float64_error_bound = engine.error_bound(True)
         self.error_bound = engine.error_bound(self.float64)  # in the current precision
         self.steps = 0
@@ -56,3 +59,58 @@ class Budget:
             done = math.log(first / violation) / math.log(first / self.settings.tol)
             note = f"violation {violation:.2g} in {n_active:,} variables"
             self.settings.progress.update(min(done, 0.99), note)
+
+
+# ---- The precision of kernel values (coefficients and gradients are always float64)
+#
+# float32 is twice as fast, and its rounding cannot make a result wrong, since the stopping rule
+# counts a bound on it. The choice is only about speed: a solve that float32 fails goes on in
+# float64.
+
+# A result that will be checked may use float32 while one coefficient's rounding is under this share
+# of the gradient's spread, since SMO then still finds its way.
+_SHARE_OF_SPREAD = 0.05
+# One that will not be checked needs that rounding under this share of the tolerance.
+_SHARE_OF_TOL = 0.1
+# In a tiny problem, the rounding of all its coefficients can be foreseen, as most are about 1 or at
+# their bound. It must be under this share of the tolerance.
+_TOTAL_SHARE_OF_TOL = 0.25
+# Gradients outside this range would underflow or overflow when SMO squares them in float32.
+_SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-8, 1e10
+
+
+def is_worth_checking(n_variables: float, settings: Settings) -> bool:
+    """Tell whether a float32 result in doubt is checked in float64, or else solved again in it."""
+    return n_variables >= settings.heuristics.float64_check_from
+
+
+def needs_float64(
+    engine: Engine,
+    problem: DualProblem,
+    settings: Settings,
+    n_Cs: int = 1,
+    pair_size: float | None = None,
+) -> bool:
+    """Tell whether to start in float64.
+
+    A compiled path of `n_Cs` values needs it, as the rounding of all its solves would add up. With
+    a `pair_size`, `problem` stands for many problems of about that size, which should pass without
+    a check: there are too many to check one by one.
+    """
+    if settings.polish or n_Cs > 1 or not (engine.has_float32 and settings.heuristics.float32):
+        return True
+    spread = np.abs(problem.linear).max(initial=0) or 1.0
+    if not _SMALLEST_SPREAD < spread < _LARGEST_SPREAD:
+        return True
+    row_scale = 1.0 if engine.row_scales is None else engine.row_scales[problem.rows].mean()
+    error_bound = engine.error_bound(False) * row_scale**2
+    bound = (problem.upper.sum() - problem.lower.sum()) / len(problem.rows)
+    size = pair_size or len(problem.rows)
+    tolerance = settings.tol * (1.0 if problem.unit == BY_MARGIN else problem.unit)
+
+    if not is_worth_checking(size, settings):
+        if not size * error_bound * min(bound, 1) < _TOTAL_SHARE_OF_TOL * tolerance:
+            return True
+    elif pair_size is None:
+        return not error_bound * bound < _SHARE_OF_SPREAD * spread
+    return not error_bound * bound < _SHARE_OF_TOL * tolerance

@@ -13,13 +13,12 @@ from widemargin.engines import Engine
 from widemargin.solver import shrinking
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
-from widemargin.solver.kernel_cache import KernelCache
+from widemargin.solver.gram import KernelCache
 from widemargin.solver.newton import Newton
-from widemargin.solver.polish import polish
-from widemargin.solver.problem import DualProblem, Settings, Solution, Status
+from widemargin.solver.problem import CUT_SHORT, DualProblem, Settings, Solution, Status
 from widemargin.solver.smo_rounds import SmoRounds
 from widemargin.solver.start import start
-from widemargin.solver.stopping import Goal, Stopping
+from widemargin.solver.stopping import Goal, Stopping, polish
 
 
 def solve(
@@ -80,3 +79,36 @@ class Descent:
             kkt = active.measure()
             budget.show_progress(kkt.violation, len(active))
         return kkt
+
+
+# ---- A hard margin: C is raised until no coefficient is at its bound
+
+# C starts here, in units of the largest kernel value's inverse, which suffices for a wide margin.
+_FIRST_C = 100
+# It grows by this factor, which keeps the solves few and each a good start for the next.
+_GROWTH = 30
+# Past this, float64 has no digit left for the margin.
+_LAST_C = 1e15
+
+
+def solve_hard_margin(
+    engine: Engine,
+    problem: DualProblem,
+    settings: Settings,
+    guess: np.ndarray | None = None,
+    warm: Solution | None = None,
+) -> Solution | None:
+    """`solve` with the non-zero bounds made infinite. Return None if there is no solution."""
+    magnitude = engine.magnitude or 1
+    C = _FIRST_C / magnitude
+    while True:
+        bounded = problem.scaled(C)
+        solution = solve(engine, bounded, settings, guess, warm)
+        limits = bounded.upper - bounded.lower
+        at_bound = (np.abs(solution.coefficients) >= limits) & (limits > 0)
+        if solution.status in CUT_SHORT or not at_bound.any():
+            return solution
+        if solution.status is not Status.CONVERGED or C * magnitude > _LAST_C:
+            return None
+        C *= _GROWTH
+        guess, warm = None, solution

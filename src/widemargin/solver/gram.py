@@ -5,14 +5,24 @@ Both lie in the calling thread's scratch buffers, so each is valid until that th
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from widemargin.compiled.gram import GramBlock
-from widemargin.compiled.kernel_rows import ROWS_AT_ONCE, no_source
-from widemargin.compiled.workspace import N_TABLE_ROWS, Workspace
+from widemargin.compiled.gram import (
+    N_TABLE_ROWS,
+    ROWS_AT_ONCE,
+    GramBlock,
+    Workspace,
+    extend_block,
+    multiply_rows,
+    no_source,
+)
+from widemargin.compiled.parallel import enlist
 from widemargin.engines import Engine, padded, staggered
 from widemargin.runtime import scratch
-from widemargin.solver.problem import Settings
+from widemargin.solver import cost_model
+from widemargin.solver.problem import DualProblem, Settings, distinct_rows
 
 
 def largest_block(settings: Settings) -> int:
@@ -82,3 +92,87 @@ def workspace_for(block: GramBlock) -> Workspace:
 def _values(size: int, float64: bool) -> np.ndarray:
     shape = size, staggered(size)
     return scratch("gram block", shape, np.float64 if float64 else np.float32)
+
+
+# ---- The kernel cache, for problems whose kernel values are costly
+#
+# Working sets compute each row's kernel against each support vector three or four times. Here a
+# variable's kernel row is computed once. LIBSVM fetches one row at a time, which leaves the CPU
+# waiting for memory and the other threads idle. So this cache grows by many rows at once, and the
+# variables whose rows it has are the working set. It evicts nothing: once it is full, it is given
+# up.
+
+
+class KernelCache:
+    """Kernel rows in float32, over the rows of a problem. Its folds and Cs can share it.
+
+    It takes half of `cache_size`, in the scratch memory of the thread that made it.
+
+    Attributes
+    ----------
+    variables : ndarray
+        Those whose rows it has, in the order in which they came.
+    is_given_up : bool
+        Whether the problem has turned out to need more rows than fit.
+    """
+
+    def __init__(self, engine: Engine, rows: np.ndarray, settings: Settings) -> None:
+        self.engine = engine
+        self.variables = rows[:0]
+        self.is_given_up = False
+        self._rows = rows
+        self._diagonal = engine.diagonal(rows)
+        centres, columns = distinct_rows(rows)  # twins share a column
+        self._n_columns = n = len(centres)
+        self._columns = np.arange(n)[columns]
+        self._write = engine.against(centres)
+        # Each cached variable has a row of n values, and one in the working set's Gram block.
+        capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), len(rows))
+        self._values = scratch("kernel cache", (capacity, staggered(n)), np.float32)
+        self._block = scratch("cached block", (capacity, staggered(capacity)), np.float32)
+
+    @classmethod
+    def for_problem(
+        cls, engine: Engine, problem: DualProblem, settings: Settings
+    ) -> KernelCache | None:
+        """Return a cache if the problem is large enough to need one, and its values are costly."""
+        heuristics, n = settings.heuristics, len(problem.rows)
+        if n <= heuristics.whole_set_up_to:
+            return None
+        cost = cost_model.kernel_value(engine, False)
+        suits = engine.has_float32 and not engine.remote and cost >= heuristics.kernel_cache_from
+        return cls(engine, problem.rows, settings) if suits else None
+
+    def fits(self, count: float) -> bool:
+        """Tell whether so many more rows fit."""
+        return len(self.variables) + count <= len(self._block)
+
+    def fits_or_gives_up(self, count: float) -> bool:
+        """Give the cache up unless so many more rows fit, and return whether it is still in use."""
+        self.is_given_up |= not self.fits(count)
+        return not self.is_given_up
+
+    def add(self, variables: np.ndarray) -> float:
+        """Compute the kernel rows of some uncached variables, and return the effort."""
+        if len(variables) == 0:
+            return 0.0
+        first = len(self.variables)
+        self._write(self._rows[variables], self._values[first:])
+        self.variables = np.concatenate([self.variables, variables])
+        board = enlist(2 * cost_model.COPY * len(variables) * len(self.variables))
+        extend_block(board, self._block, self._values, self._columns[self.variables], first)
+        return self.engine.cost(len(variables), self._n_columns, False)
+
+    def gram_block(self) -> GramBlock:
+        """Return the Gram block of the cached variables."""
+        slots = np.arange(len(self.variables) + 1)
+        diagonal, rows = self._diagonal[self.variables], self._rows[self.variables]
+        return GramBlock(self._block, slots, diagonal, rows, no_source(self._block.dtype))
+
+    def kernel_sums(self, weights: np.ndarray) -> np.ndarray:
+        """Return K[all variables, cached variables] @ weights."""
+        n, slots = self._n_columns, weights.nonzero()[0].astype(np.uint32)
+        sums = np.empty((1, padded(n)))
+        board = enlist(cost_model.READ * n * len(slots))
+        multiply_rows(board, self._values, slots, weights[slots], sums)
+        return sums[0, :n] if n == len(self._rows) else sums[0, self._columns]

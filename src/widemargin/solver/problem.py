@@ -16,21 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.kkt import BY_MARGIN
 from widemargin.runtime import Deadline, ProgressBar
 from widemargin.solver import heuristics
 from widemargin.solver.heuristics import Heuristics
-
-__all__ = [
-    "BY_MARGIN",
-    "CUT_SHORT",
-    "BatchSolution",
-    "DualProblem",
-    "Route",
-    "Settings",
-    "Solution",
-    "Status",
-]
 
 
 @dataclass
@@ -200,3 +188,33 @@ class BatchSolution:
         lengths = self.starts[1:] - self.starts[:-1]
         values = self.kernel_sums + self.bias.repeat(lengths, axis=-1)
         return values if (self.margin == 1).all() else values / self.margin.repeat(lengths, axis=-1)
+
+
+# ---- Twins: the two variables of one row in regression, which are adjacent in every array
+#
+# Kernel values belong to rows, so each is computed once for both twins.
+
+
+def starts_a_row(rows: np.ndarray) -> np.ndarray:
+    """Tell which variables are the first of their row, given each variable's row."""
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = rows[1:] != rows[:-1]
+    return is_first
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Return each row once, and an index that gives every variable its row's item."""
+    is_first = starts_a_row(rows)
+    if is_first.all():
+        return rows, slice(None)
+    return rows[is_first], is_first.cumsum() - 1
+
+
+def merge_twins(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add up the weights of a row's two variables, and drop the rows of weight 0."""
+    starts = np.flatnonzero(starts_a_row(rows))
+    if len(starts) < len(rows):
+        rows = rows[starts]
+        weights = np.add.reduceat(weights, starts)
+    kept = np.flatnonzero(weights)
+    return rows[kept], weights[kept]

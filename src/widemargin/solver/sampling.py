@@ -12,8 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from widemargin.solver.problem import DualProblem
-from widemargin.solver.twins import starts_a_row
+from widemargin.solver.problem import DualProblem, starts_a_row
 
 # A subsample keeps this many rows of a rare class, enough to put several into each of five folds.
 MIN_PER_CLASS = 40

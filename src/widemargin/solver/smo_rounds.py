@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from widemargin.compiled.batch import WHOLE_SET_AIM
-from widemargin.compiled.gram import GramBlock, pack, update_gradient
+from widemargin.compiled.gram import GramBlock, Workspace, pack, update_gradient
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.smo import smo
 from widemargin.compiled.state import COEF
-from widemargin.compiled.workspace import Workspace
 from widemargin.solver import cost_model, gram, working_set
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.budget import Budget
-from widemargin.solver.kernel_cache import KernelCache
+from widemargin.solver.gram import KernelCache
 from widemargin.solver.problem import Route
 
 # A round ends after this many steps for each variable, so that the driver can shrink or choose

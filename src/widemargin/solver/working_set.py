@@ -11,8 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compiled.kkt import KKT
-from widemargin.compiled.violators import N_KEYS, worst_violators
+from widemargin.compiled.kkt import KKT, N_KEYS, worst_violators
 from widemargin.runtime import scratch
 from widemargin.solver import gram
 from widemargin.solver.active_set import ActiveSet

@@ -7,14 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from tests.engines.contract import as_coefficients
-from widemargin.compiled import crew
+from widemargin.compiled import parallel
 from widemargin.compiled.tiles import TILE_HEIGHT
+from widemargin.compiled.vectors import LANES
 from widemargin.engines import EngineHeuristics, padded
 from widemargin.engines.base import one_output
 from widemargin.engines.cpu import tiler as module
-from widemargin.engines.cpu.chunks import CHUNK_ROWS, INDEXED_ROWS, KeptCentres
-from widemargin.engines.cpu.tiler import STRIP_COLUMNS, Tiler
-from widemargin.engines.padding import LANES
+from widemargin.engines.cpu.tiler import CHUNK_ROWS, INDEXED_ROWS, STRIP_COLUMNS, KeptCentres, Tiler
 from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import thread_budget
 
@@ -136,7 +135,7 @@ def test_calls_that_are_cut_for_ctrl_c_and_kept_centres_give_the_same_values(
     tiler, weights = tiler_for(X, mirrored_from=0), one_output(np.sin(rows))
     sides = tiler.training_rows, rows, tiler.training_rows, rows
     matrix, sums = submatrix(tiler, rows, rows), tiler.matmat(*sides, weights, True)
-    monkeypatch.setattr(crew, "LONGEST_TASK", 1e4)
+    monkeypatch.setattr(parallel, "LONGEST_TASK", 1e4)
     with thread_budget(n_jobs):
         assert_array_equal(submatrix(tiler, rows, rows), matrix)
         assert_array_equal(tiler.matmat(*sides, weights, True), sums)

@@ -14,19 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.crew import enlist
-from widemargin.compiled.kernel_rows import RowSource
-from widemargin.compiled.linear import dot_rows, sum_rows
+from widemargin.compiled.gram import RowSource
+from widemargin.compiled.hybrid import dot_rows, sum_rows
+from widemargin.compiled.parallel import enlist
 from widemargin.compiled.products import Coefficients, multiply_stored
 from widemargin.compiled.tiles import DECAY
+from widemargin.compiled.vectors import LANES, padded
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices
 from widemargin.engines.cpu import rounding
-from widemargin.engines.cpu.chunks import KeptCentres
-from widemargin.engines.cpu.prepared import PreparedRows
-from widemargin.engines.cpu.tiler import Tiler
+from widemargin.engines.cpu.layout import PreparedRows
+from widemargin.engines.cpu.tiler import KeptCentres, Tiler
 from widemargin.engines.heuristics import EngineHeuristics
-from widemargin.engines.padding import LANES, padded
 from widemargin.kernels import MetricKernel
 from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import scratch

@@ -11,9 +11,9 @@ from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 
 from widemargin.arrays import canonical
+from widemargin.compiled.vectors import LANES
 from widemargin.engines.cpu.composite import CompositeEngine, refuse_infinite
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS
-from widemargin.engines.padding import LANES
 from widemargin.kernels import Kernel
 from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import parallel_map

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.arrays import count_rows, take_rows
-from widemargin.compiled.gather import gather
+from widemargin.compiled.products import gather
+from widemargin.compiled.vectors import padded
 from widemargin.engines import costs
 from widemargin.engines.base import DEFAULT_ERROR, PART_CENTRES, PART_ROWS, Engine, Indices
-from widemargin.engines.padding import padded
 from widemargin.runtime import parallel_map, spans
 
 PRECOMPUTED = "precomputed"

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.arrays import sample_of
 from widemargin.engines.base import Indices, Matvec
 from widemargin.engines.cpu.fused import FusedEngine
 from widemargin.engines.heuristics import EngineHeuristics
-from widemargin.engines.shifts import sample_of
 from widemargin.kernels import RBF, MetricKernel
 
 # Smaller kernel values are dropped. The error bound allows for that much anyway.

@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from widemargin.compiled.tiles import DECAY, RUN, TILE_HEIGHT
-from widemargin.engines.cpu.prepared import PreparedRows
+from widemargin.engines.cpu.layout import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
 
 FLOAT32_UNIT = 2.0**-24

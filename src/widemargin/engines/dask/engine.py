@@ -12,17 +12,18 @@ from __future__ import annotations
 
 from functools import cache, partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
+import scipy.sparse as sp
 
+from widemargin.arrays import sample_step
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices, Matvec, one_output
-from widemargin.engines.dask import workers
-from widemargin.engines.dask.shards import Selection, Shards
+from widemargin.engines.dask.shards import Block, Selection, Shards, rows_in
 from widemargin.engines.data import LocalData
 from widemargin.engines.heuristics import EngineHeuristics
-from widemargin.engines.shifts import sample_step
 
 # The driver works alone on at most this many bytes of rows, and on at most this share of them.
 FETCHED_BYTES = 1 << 28
@@ -36,7 +37,7 @@ SAFETY = 2
 class FetchedRows:
     """Rows that the driver has fetched, their engine, and their copy on the cluster."""
 
-    def __init__(self, shards: Shards, factory: workers.EngineFactory, rows: Indices) -> None:
+    def __init__(self, shards: Shards, factory: EngineFactory, rows: Indices) -> None:
         selection = shards.select(rows)
         self.rows = selection.rows
         self.future = shards.fetch(selection)
@@ -68,10 +69,10 @@ class ClusterEngine(Engine):
         self.has_float32 = self._typical.has_float32
         if self._typical.rank < np.inf:  # The sample may lack some columns.
             self.rank = shards.shape[1]
-        self.factory = workers.EngineFactory(kernel, self.origin)
+        self.factory = EngineFactory(kernel, self.origin)
 
         everywhere = dict.fromkeys(range(len(shards.blocks)))
-        described = shards.map(partial(workers.describe, self.factory, sample), everywhere)
+        described = shards.map(partial(describe, self.factory, sample), everywhere)
         diagonals, root_bounds, bounds = zip(*described, strict=True)
         self._diagonal = np.concatenate(diagonals)
         self.magnitude, float32_error, float64_error = np.max(bounds, axis=0).tolist()
@@ -105,7 +106,7 @@ class ClusterEngine(Engine):
     def _submatrix_on_workers(self, few: np.ndarray, many: np.ndarray) -> np.ndarray:
         selection = self.shards.select(many)
         future, indices = self._publish(few)
-        task = partial(workers.submatrix, self.factory, indices)
+        task = partial(block_submatrix, self.factory, indices)
         return np.hstack(self.shards.map(task, selection.masks, future))[:, selection.order]
 
     def matmat(
@@ -120,7 +121,7 @@ class ClusterEngine(Engine):
             return np.zeros((len(selection.order), len(coefficients.indptr) - 1))
         future, indices = self._publish(centres)
         arguments = self.factory, indices, coefficients, self._allowed_error(float64)
-        task = partial(workers.product_for_own_rows, *arguments)
+        task = partial(product_for_own_rows, *arguments)
         return np.concatenate(self.shards.map(task, selection.masks, future))[selection.order]
 
     def matvec(
@@ -136,7 +137,7 @@ class ClusterEngine(Engine):
         cuts = np.searchsorted(selection.rows, self.shards.bounds)
         items = {b: (mask, merged[cuts[b] : cuts[b + 1]]) for b, mask in selection.masks.items()}
         arguments = self.factory, indices, self._allowed_error(float64)
-        task = partial(workers.product_over_own_centres, *arguments)
+        task = partial(product_over_own_centres, *arguments)
         return np.sum(self.shards.map(task, items, future), axis=0)
 
     def restrict(self, rows: Indices) -> Matvec:
@@ -200,3 +201,89 @@ class ClusterEngine(Engine):
             return fetched.future, fetched.find(rows)
         selection = self.shards.select(rows)
         return self.shards.fetch(selection), selection.order
+
+
+# ---- What runs on the workers of a cluster. Each block of rows has a CPU engine of its own.
+
+
+class EngineFactory:
+    """Builds the same engine on any rows, on the driver or on a worker."""
+
+    def __init__(self, kernel: Any, origin: tuple[np.ndarray, np.ndarray] | None) -> None:
+        self.kernel = kernel
+        self.origin = origin
+        self.token = uuid4().hex
+
+    def shifted(self, X: Any) -> Any:
+        """Move rows to the linear kernel's origin, on which all blocks must agree."""
+        if self.origin is None:
+            return X
+        columns, amounts = self.origin
+        if isinstance(X, np.ndarray):
+            return X - np.bincount(columns, amounts, X.shape[1])
+        n_rows = X.shape[0]
+        indptr = np.arange(n_rows + 1) * len(columns)
+        parts = np.tile(amounts, n_rows), np.tile(columns, n_rows), indptr
+        return X - sp.csr_array(parts, X.shape)
+
+    def build(self, X: Any) -> Engine:
+        return LocalData(self.shifted(X)).engine(self.kernel)
+
+    def of_block(self, block: Block) -> Engine:
+        """Return the block's engine, which is built once."""
+        engine = block.prepared.get(self.token)
+        if engine is None:
+            engine = self.build(block.X)
+            block.prepared = {self.token: engine}
+        return engine
+
+
+# Each of these is mapped over blocks. `published` are rows that every worker has copied, and
+# `indices` those among them that are meant. Float32 is used if its error is within `allowed`.
+
+
+def describe(factory: EngineFactory, sample: Any, block: Block, _: None) -> tuple[Any, ...]:
+    """Return the block's diagonal, the root of each row's bound, and three bounds for all rows."""
+    engine = factory.of_block(block)
+    against = engine.with_rows(factory.shifted(sample))
+    scales = np.ones(engine.n_rows) if engine.row_scales is None else engine.row_scales
+    bounds = engine.magnitude, against.error_bound(False), against.error_bound(True)
+    return engine.diagonal(engine.all_rows), scales * engine.magnitude**0.5, bounds
+
+
+def block_submatrix(
+    factory: EngineFactory, indices: np.ndarray, block: Block, mask: np.ndarray, published: Any
+) -> np.ndarray:
+    """Return K[published rows, the block's centres]."""
+    engine = factory.of_block(block).with_rows(factory.shifted(published[indices]))
+    return engine.submatrix(np.arange(len(indices)), rows_in(mask))
+
+
+def product_for_own_rows(
+    factory: EngineFactory,
+    indices: np.ndarray,
+    coefficients: Coefficients,
+    allowed: float,
+    block: Block,
+    mask: np.ndarray,
+    published: Any,
+) -> np.ndarray:
+    """Return K[the block's rows, published centres] @ coefficients."""
+    engine = factory.of_block(block).with_centres(factory.shifted(published[indices]))
+    float64 = not engine.error_bound(False) <= allowed
+    return engine.matmat(rows_in(mask), np.arange(len(indices)), coefficients, float64)
+
+
+def product_over_own_centres(
+    factory: EngineFactory,
+    indices: np.ndarray,
+    allowed: float,
+    block: Block,
+    item: tuple[np.ndarray, np.ndarray],
+    published: Any,
+) -> np.ndarray:
+    """Return K[published rows, the block's centres] @ their coefficients."""
+    mask, coefficients = item
+    engine = factory.of_block(block).with_rows(factory.shifted(published[indices]))
+    float64 = not engine.error_bound(False) <= allowed
+    return engine.matvec(np.arange(len(indices)), rows_in(mask), coefficients, float64)

@@ -17,7 +17,7 @@ from widemargin.arrays import to_dense
 from widemargin.estimators import pairs
 from widemargin.io.onnx.graph import Tensor
 from widemargin.kernels import Chi2, Kernel, LengthScaled, Linear, MetricKernel, Periodic, Warped
-from widemargin.kernels.composite import TransformedLeaf
+from widemargin.kernels.base import TransformedLeaf
 from widemargin.kernels.warped import warp
 from widemargin.unwrap import Unwrapped
 

@@ -4,9 +4,9 @@ from widemargin.engines import LocalData
 from widemargin.estimators.formulations import epsilon_svr
 from widemargin.kernels import RBF
 from widemargin.solver import Settings
-from widemargin.solver.landmarks.basis import Basis
-from widemargin.solver.landmarks.primal import Primal
-from widemargin.solver.landmarks.selection import choose_landmarks
+from widemargin.solver.basis import Basis
+from widemargin.solver.landmarks import choose_landmarks
+from widemargin.solver.primal import Primal
 
 
 def test_landmarks_go_where_the_function_is_wrong():

@@ -3,7 +3,14 @@ import pytest
 
 from widemargin.engines import LocalData
 from widemargin.kernels import RBF, Linear, Polynomial
-from widemargin.solver.landmarks.basis import Basis
+from widemargin.solver.basis import (
+    BLOCK_ROWS,
+    Basis,
+    add_gram,
+    cholesky,
+    lower_product,
+    solve_factored,
+)
 
 X = np.random.default_rng(0).normal(size=(700, 2))
 ROWS = np.arange(len(X))
@@ -39,3 +46,30 @@ def test_an_approximate_product_keeps_its_bound(kernel, n_candidates, twins):
     exact = kernel(X[rows]) @ b
     assert (np.abs(sums - exact) <= errors).all()
     assert n_candidates < len(X) or errors.max() < 1e-6 * np.abs(exact).max()
+
+
+SIZES = pytest.mark.parametrize("size", [1, BLOCK_ROWS, 2 * BLOCK_ROWS + 5])
+
+
+@SIZES
+def test_products_match_numpy(size):
+    random = np.random.default_rng(0)
+    lower, vectors = np.tril(random.normal(size=(size, size))), random.normal(size=(size, 7))
+    out, weights, total = np.empty((size, 7)), random.normal(size=7), lower.copy()
+    lower_product(lower, vectors, out)
+    np.testing.assert_allclose(out, lower @ vectors, atol=1e-11)
+    add_gram(total, vectors, weights)
+    expected = lower + vectors @ np.diag(weights) @ vectors.T
+    np.testing.assert_allclose(np.tril(total), np.tril(expected), atol=1e-11)
+
+
+@SIZES
+def test_a_system_is_solved_from_its_lower_triangle(size):
+    random = np.random.default_rng(0)
+    root, vector = random.normal(size=(size, size + 3)), random.normal(size=size)
+    matrix = root @ root.T
+    factor = np.tril(matrix)
+    assert cholesky(factor)
+    np.testing.assert_allclose(solve_factored(factor, vector), np.linalg.solve(matrix, vector))
+    matrix[-1, -1] = 0
+    assert not cholesky(matrix)

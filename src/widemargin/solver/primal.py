@@ -12,15 +12,17 @@ rests on counted work, never on a clock or on the number of threads.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from widemargin.runtime import checkpoint
 from widemargin.solver import cost_model
-from widemargin.solver.landmarks.basis import Basis
-from widemargin.solver.landmarks.hessian import Hessian
-from widemargin.solver.landmarks.loss import Variables
-from widemargin.solver.problem import DualProblem, Settings, Status
+from widemargin.solver.basis import Basis, add_gram, cholesky, solve_factored
+from widemargin.solver.problem import CUT_SHORT, DualProblem, Settings, Status, merge_twins
+from widemargin.solver.sampling import ProblemSubsampler, golden_keys, subsample_sizes
 
 # The first zone holds this many variables for each landmark, and so many more. A narrower zone
 # takes more steps, and a wider one slower steps. It is at least this share of the unit wide.
@@ -244,3 +246,236 @@ class Primal:
         if self.settings.deadline.expired():
             return Status.MAX_TIME
         return Status.STALLED if self.steps >= self.last_step else None
+
+
+# ---- The hinge or epsilon loss of a problem's variables, and its smoothed form
+#
+# With the residual r = −p − f(row), a variable's loss is  max { b r : lower ≤ b ≤ upper }. As in
+# the Huber loss, its kink is replaced by a parabola over a *width* of residuals: the *quadratic
+# zone*. Across the zone the coefficient b goes linearly from one bound to the other. Only the
+# variables in the zone have curvature.
+
+# In the objective that `tol` refers to, a residual counts for at most this many units. Otherwise
+# one wild target would excuse any gap.
+LARGEST_RESIDUAL = 10.0
+# The line search brackets its minimum from a little beyond Newton's step, growing by this factor.
+FIRST_LENGTH = 1.5
+LENGTH_GROWTH = 8
+LONGEST = 1e30
+
+
+@dataclass
+class Variables:
+    """A problem's variables. A *fraction* is a coefficient's way from its lower to its upper bound.
+
+    Attributes
+    ----------
+    span : upper − lower
+    multiplier : The fraction at a residual of 0: the multiplier of the augmented Lagrangian.
+    fraction : The fraction that the gradient holds now.
+    in_hessian : Whether the Hessian holds the variable now.
+    """
+
+    rows: np.ndarray
+    lower: np.ndarray
+    span: np.ndarray
+    residual: np.ndarray
+    multiplier: np.ndarray
+    fraction: np.ndarray
+    in_hessian: np.ndarray
+
+    @classmethod
+    def of(
+        cls, problem: DualProblem, residual: np.ndarray, b: np.ndarray | float = 0.0
+    ) -> Variables:
+        """Return variables with the coefficients `b`, each with its zone centred on its kink."""
+        n = len(problem.rows)
+        span = problem.upper - problem.lower
+        fraction = (b - problem.lower) / span
+        centred = np.full(n, 0.5)
+        return cls(
+            problem.rows, problem.lower, span, residual, centred, fraction, np.zeros(n, bool)
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def part(self, chosen: np.ndarray) -> Variables:
+        return Variables(*(values[chosen] for values in vars(self).values()))
+
+    def coefficients(self) -> np.ndarray:
+        return self.lower + self.span * self.fraction
+
+    def positions(self, width: float) -> np.ndarray:
+        """Return where each variable lies: its quadratic zone reaches from 0 to 1."""
+        return self.multiplier + self.residual / width
+
+    def near_zone(self, width: float, reach: np.ndarray) -> np.ndarray:
+        """Return the variables within `reach` of their zones, and those that the Hessian holds."""
+        distance = (np.abs(self.positions(width) - 0.5) - 0.5) * width
+        return np.flatnonzero((distance <= reach) | self.in_hessian)
+
+    def loss(self, unit: float) -> float:
+        """Return the true loss, with no residual beyond `LARGEST_RESIDUAL` units."""
+        residual = np.clip(self.residual, -LARGEST_RESIDUAL * unit, LARGEST_RESIDUAL * unit)
+        return float((self.lower + self.span * (residual > 0)) @ residual)
+
+    def complementarity(self) -> float:
+        """Return Σ (loss − b r), which is 0 when every coefficient suits its residual."""
+        return float(self.span @ (np.maximum(self.residual, 0) - self.fraction * self.residual))
+
+    def line_search(self, width: float, moves: np.ndarray, slope: float, curvature: float) -> float:
+        """Return the multiple of `moves`, added to f(rows), that minimises the smoothed objective.
+
+        `slope` is its derivative at the present fractions, and `curvature` is that of ½ ‖f‖².
+        """
+        line = _Line(
+            self.positions(width), self.fraction, self.span, moves, width, slope, curvature
+        )
+        longest = FIRST_LENGTH
+        while line.derivative(longest) < 0 and longest < LONGEST:
+            longest *= LENGTH_GROWTH
+        # The root finder needs only the variables whose fractions change within the bracket.
+        changing = (line.changes(0) != 0) | (line.changes(longest) != 0)
+        line = line.part(changing)
+        if not line.derivative(0) < 0 <= line.derivative(longest):
+            return 0.0
+        # SciPy keeps the function that it is given until garbage is collected, but not its `args`.
+        options = {"args": (line,), "xtol": 1e-300, "rtol": 1e-12, "disp": False}
+        return brentq(lambda length, line: line.derivative(length), 0, longest, **options)
+
+
+class _Line(NamedTuple):
+    """The smoothed objective along a step. Its arrays may have millions of items."""
+
+    positions: np.ndarray
+    fractions: np.ndarray
+    spans: np.ndarray
+    moves: np.ndarray
+    width: float
+    slope: float
+    curvature: float
+
+    def part(self, chosen: np.ndarray) -> _Line:
+        positions, fractions, spans, moves = (array[chosen] for array in self[:4])
+        return self._replace(positions=positions, fractions=fractions, spans=spans, moves=moves)
+
+    def changes(self, length: float) -> np.ndarray:
+        """Return how much each fraction has changed at this length."""
+        changes = self.moves * (-length / self.width)
+        changes += self.positions
+        np.clip(changes, 0, 1, out=changes)
+        changes -= self.fractions
+        return changes
+
+    def derivative(self, length: float) -> float:
+        changes = self.changes(length)
+        changes *= self.spans
+        return self.slope + length * self.curvature - self.moves @ changes
+
+
+# ---- The Hessian of the smoothed objective:  I + Σ (span / width) φ φ'  over the quadratic zone
+#
+# While the zone holds many variables, a sample stands for them, as in the subsampled Newton method
+# (Byrd, Chin, Neveitt and Nocedal, 2011).
+
+# The last step's Hessian has this share in the next. Without it, steps run far along directions
+# that a variable has just stopped holding, and are cut short when it returns to the zone.
+MEMORY = 0.3
+# The first sample has this many variables for each feature, and so many more.
+SAMPLED_PER_FEATURE = 6
+SAMPLED_EXTRA = 500
+# The sample grows by this factor with each step, so that the last steps are Newton's own.
+SAMPLE_GROWTH = 1.15
+# This share of the largest entry is added to the diagonal, to outweigh the updates' rounding. It
+# grows by the second factor until the Hessian is positive definite.
+RIDGE = 1e-13
+RIDGE_GROWTH = 100
+# The bias has no penalty, so with an empty zone it gets this share of one variable's curvature.
+BIAS_CURVATURE = 1e-6
+
+
+class Hessian:
+    """The lower triangle, kept up to date by the variables that enter or leave the zone."""
+
+    def __init__(self, basis: Basis, typical_span: float) -> None:
+        self.basis = basis
+        self.typical_span = typical_span
+        self.gram, self.blend, self.factor = np.zeros((3, len(basis), len(basis)))
+        self.memory = 0.0
+        self.sample_size = float(SAMPLED_PER_FEATURE * len(basis) + SAMPLED_EXTRA)
+
+    def update(self, variables: Variables, width: float) -> None:
+        sampled_share = self._update_gram(variables)
+        self.blend *= self.memory
+        scale = (1 - self.memory) / (width * sampled_share)
+        self.blend += np.multiply(self.gram, scale, out=self.factor)
+        self.memory = MEMORY
+        self._factorise(width)
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        return solve_factored(self.factor, vector)
+
+    def _update_gram(self, variables: Variables) -> float:
+        """Make `gram` the Σ span φ φ' of a sample of the zone. Return the sample's share."""
+        wanted = (variables.fraction > 0) & (variables.fraction < 1)
+        zone = np.flatnonzero(wanted)
+        share = min(self.sample_size / max(len(zone), 1), 1.0)
+        # A row always has the same key, so it stays in the sample from one step to the next.
+        wanted[zone] = golden_keys(variables.rows[zone]) < share
+        self.sample_size *= SAMPLE_GROWTH
+        changed = np.flatnonzero(wanted != variables.in_hessian)
+        if len(changed) > np.count_nonzero(wanted):  # Starting afresh is less work.
+            changed = np.flatnonzero(wanted)
+            self.gram[:] = 0
+        signs = np.where(wanted[changed], 1, -1)
+        rows, weights = merge_twins(variables.rows[changed], signs * variables.span[changed])
+        for batch, features in self.basis.features(rows):
+            add_gram(self.gram, features, weights[batch])
+        variables.in_hessian = wanted
+        return share
+
+    def _factorise(self, width: float) -> None:
+        diagonal = self.blend.diagonal()
+        ridge = np.full(len(diagonal), 1 + RIDGE * diagonal[1:].max(initial=0))
+        ridge[0] = RIDGE * abs(diagonal[0]) + BIAS_CURVATURE * self.typical_span / width
+        while np.isfinite(ridge).all():
+            self.factor[:] = self.blend
+            np.fill_diagonal(self.factor, diagonal + ridge)
+            if cholesky(self.factor):
+                return
+            ridge *= RIDGE_GROWTH
+        raise ValueError("The fit overflows in float64. Scale the features, or lower C.")
+
+
+# ---- Solving by way of growing subsamples, so that few steps pass over all rows
+
+# A stage's subsample has this many rows for each landmark. With fewer, they would fit its noise.
+ROWS_PER_LANDMARK = 64
+
+
+# A step on fewer rows than this costs little more than its Python.
+FEWEST_ROWS = 4000
+
+
+# A stage is solved to this share of its objective, since it only has to show what is lacking.
+STAGE_TOL = 3e-3
+
+
+def solve_on_basis(primal: Primal, subsampler: ProblemSubsampler) -> None:
+    """Solve on the landmarks that `primal` has, by way of growing subsamples."""
+    first = max(ROWS_PER_LANDMARK * len(primal.basis), FEWEST_ROWS)
+    for n_rows in subsample_sizes(first, subsampler.n_rows)[:-1]:
+        if not fit_subsample(primal, subsampler, n_rows):
+            return
+    problem = subsampler.problem
+    del subsampler  # Its keys would add to the peak of memory, which comes next.
+    primal.load(problem)
+    primal.converge()
+
+
+def fit_subsample(primal: Primal, subsampler: ProblemSubsampler, n_rows: int) -> bool:
+    """Fit a subsample roughly, and return whether the limits allow going on."""
+    primal.load(subsampler.take(max(n_rows, FEWEST_ROWS)))
+    primal.approach(STAGE_TOL)
+    return primal.status not in CUT_SHORT

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from widemargin.solver.twins import distinct_rows, merge_twins
+from widemargin.solver.problem import distinct_rows, merge_twins
 
 
 @pytest.mark.parametrize("given", [[], [4, 0, 7], [4, 4, 0, 7, 7]])

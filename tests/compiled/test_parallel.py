@@ -8,14 +8,15 @@ import numba
 import numpy as np
 import pytest
 
-from widemargin.compiled.atomics import add, read
-from widemargin.compiled.crew import (
+from widemargin.compiled.parallel import (
     ALONE,
     DISMISSED,
     N_SEATS,
+    add,
     enlist,
     for_each,
     loop_body,
+    read,
     short_loops,
 )
 from widemargin.runtime import LONGEST_TASK, parallel_map, thread_budget
