@@ -9,8 +9,8 @@ import widemargin as wm
 from widemargin.cli.files import ModelFile, check_outputs, load_model
 from widemargin.report.text import printable
 
-# A graph holds a kernel value for each row and support vector at once, so rows are limited.
-CHECKED_ROWS = 2_000
+# --check compares this many rows, which is enough to show a fault and takes seconds.
+MAX_CHECKED_ROWS = 2_000
 
 
 def export(
@@ -53,7 +53,7 @@ def _export_onnx(model: Any, path: Path, check: Path | None) -> list[str]:
         if (table_model := unwrap(model).table_model) is None:
             raise ValueError("--check needs a model from widemargin train.")
         rows = next(wm.io.read_batches(check, like=table_model)).rows
-        rows = rows[:CHECKED_ROWS]
+        rows = rows[:MAX_CHECKED_ROWS]
     graph = wm.io.to_onnx(model, path, X=rows).graph
     return [
         f"Wrote {path}, which gave the model's own answers in onnxruntime.",

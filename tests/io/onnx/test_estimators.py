@@ -33,6 +33,7 @@ def assert_exports(model, X):
             np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
         else:
             assert found.tolist() == expected.tolist()
+    assert not any(map(len, session.run(None, {"X": np.asarray(X)[:0]})))
 
 
 @pytest.mark.parametrize("name", NAMES + LANDMARKS)

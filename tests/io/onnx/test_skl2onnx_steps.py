@@ -27,7 +27,9 @@ def test_an_estimator_at_the_end_of_a_pipeline(estimator, labels, second_output,
     model = make_pipeline(PCA(4), estimator).fit(X, np.array(labels)[y])
     new = new.astype(dtype)
     exported = skl2onnx.to_onnx(model, new[:1])
-    found = onnxruntime.InferenceSession(exported.SerializeToString()).run(None, {"X": new})
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    assert not any(map(len, session.run(None, {"X": new[:0]})))
+    found = session.run(None, {"X": new})
     if second_output is None:
         np.testing.assert_allclose(found[0][:, 0], model.predict(new), atol=1e-5)
         return

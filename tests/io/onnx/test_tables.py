@@ -1,6 +1,7 @@
 """Exported table models, in onnxruntime, fed as a program without Python would feed them."""
 
 import json
+import unicodedata
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 import widemargin as wm
 from tests.io.problems import problem
 from tests.io.test_version1_tables import FOLDER, KINDS
+from widemargin.io.onnx import words
 
 FIXED = {"C": 4, "gamma": 0.2, "scale": "standard", "check_input": False}
 N_ROWS = 120
@@ -25,6 +27,7 @@ def run(model, table):
         values = np.array(table[name], object if "string" in kind else float)
         feeds[name] = values if name == "X" else values[:, None]
     names = [output.name for output in session.get_outputs()]
+    assert not any(map(len, session.run(None, {name: X[:0] for name, X in feeds.items()})))
     return dict(zip(names, session.run(None, feeds), strict=True))
 
 
@@ -88,8 +91,19 @@ def test_the_defaults():
             [" CAFE\u0301\xa0au  LAIT.", "M²", "m2", "It’s", "cafe"],
             {},
         ),
+        (
+            ["İstanbul", "İzmir", "Ankara", "ΟΔΟΣ", "Straße"],
+            ["I\u0307zmir", "Istanbul", "ＡＮＫＡＲＡ", "οδος", "οδοσ", "STRAẞE", "STRASSE"],
+            {},
+        ),
+        (
+            ["Acme™", "½ cup", "oﬃce", "Việt", "한국", "ガス"],
+            ["acmetm", "oﬀice", "ofﬁce", "Viê\u0323t", unicodedata.normalize("NFD", "한국"), "ｶﾞｽ"],
+            {},
+        ),
+        (["1", "2.5", "x"], ["１", "２．５０", "Ｘ．"], {}),
         (["yes", "no", ""], ["True", "0", "N", "#N/A", "unknown", "maybe"], {}),
-        (["NA", "EU", "APAC", ""], ["NA", "eu", "n/a", "NaN"], {}),
+        (["NA", "EU", "APAC", ""], ["NA", "eu", "n/a", "NaN", "Ｎ／Ａ"], {}),
         (["AA", "Aa", "aa"], ["Aa", "aA", "aa."], {}),
         (["0", "2.5", "-3", "0.25"], ["0.0", "2,50", "-03", ".25", "+2.500", "25"], {}),
         (["1.1", "1.10", "v2"], ["1.10", "1.1", "1.100", "V2"], {}),
@@ -122,6 +136,28 @@ def test_text():
     model = wm.train({"note": texts}, y, columns={"note": "text"}, **FIXED)
     assert_same_answers(model, {"note": ["ÉCOLE, Good-GOOD!", "Привет中文 w7", "", "n/a", "new"]})
     assert run(model, {"note": [""]})["prediction"] == pytest.approx(model.predict({"note": [""]}))
+
+
+def test_text_beyond_ascii():
+    random = np.random.default_rng(0)
+    terms = ["İzmir", "café", "final", "οδος", "σας", "привет", "한국", "ガス", "việt", "co2"]
+    texts = [" ".join(random.choice(terms, 3)) for _ in range(80)]
+    model = wm.train({"note": texts}, random.normal(size=80), columns={"note": "text"}, **FIXED)
+    later = [*terms, "ﬁnal", "ＣＡＦÉ!", "ΟΔΟΣ ΣΑΣ", "οδοσ", "пРИВЕТ", "ｶﾞｽ", "CO₂\nİZMIR", "cafè"]
+    later += [unicodedata.normalize("NFD", f"a long start, {term.upper()}") for term in terms]
+    assert_same_answers(model, {"note": later})
+
+
+@pytest.mark.parametrize("kind", ["category", "text"])
+def test_the_check_tries_every_level_and_term(kind, monkeypatch):
+    cells = [f"w{number}" for number in range(300)] + ["İzmir"]
+    y = np.random.default_rng(0).normal(size=len(cells)).repeat(2)
+    model = wm.train({"c": np.repeat(cells, 2)}, y, columns={"c": kind}, split="random", **FIXED)
+    wm.io.to_onnx(model)
+    monkeypatch.delitem(words._characters_by_folding(str.lower), "İ".lower())
+    monkeypatch.setattr(words, "_spellings", words._spellings.__wrapped__)
+    with pytest.raises(ValueError, match="not safe to use"):
+        wm.io.to_onnx(model)
 
 
 @pytest.mark.parametrize("lengths", [(15, 16), (9, 30)], ids=["aligned", "of any length"])

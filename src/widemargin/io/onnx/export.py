@@ -52,20 +52,19 @@ def export(model: Unwrapped, X: Any) -> onnx.ModelProto:
     graph, width = Graph(), model.first.n_features_in_
     n_rows = min(N_TEST_ROWS, MAX_TEST_VALUES // width + 2)
     if table := model.table_transformer:
-        inputs, features = tables.transform(table.schema_, table.encoder_, graph)
+        features = tables.transform(table.schema_, table.encoder_, graph)
         outputs = predict(model.with_transformers(*model.transformers[1:]), features)
         X = tables.generate_rows(table.schema_, table.encoder_, n_rows) if X is None else X
-        feeds = tables.as_feeds(table.schema_, X, [value.name for value in inputs])
+        feeds = tables.as_feeds(table.schema_, X, [value.name for value in graph.inputs])
     else:
         names = ", ".join(getattr(model.first, "feature_names_in_", ()))
-        inputs = [declare("X", np.float64, ["rows", width], names)]
-        outputs = predict(model, Tensor(graph, "X"))
+        outputs = predict(model, graph.add_input("X", np.float64, width, names))
         if X is None:
             model = model.for_arrays()
             X = _generate_rows(model, n_rows)
         feeds = {"X": np.asarray(to_dense(X), np.float64)}
     expected = _own_answers(model, X, list(outputs))
-    exported = _assemble(graph, inputs, outputs, expected)
+    exported = _assemble(graph, outputs, expected)
     if model.classes is not None:
         helper.set_model_props(exported, {"classes": json.dumps(_all_classes(model).tolist())})
     _check(exported, feeds, expected)
@@ -190,15 +189,16 @@ def _own_answers(model: Unwrapped, X: Any, names: list[str]) -> dict[str, np.nda
 
 
 def _assemble(
-    graph: Graph, inputs: list[Any], outputs: dict[str, Output], expected: dict[str, np.ndarray]
+    graph: Graph, outputs: dict[str, Output], expected: dict[str, np.ndarray]
 ) -> onnx.ModelProto:
-    nodes, declared = list(graph.nodes), []
+    nodes, inputs, declared = graph.nodes, graph.inputs, []
     taken = {value.name for value in inputs}
     for title, output in outputs.items():
         name = title
         while name in taken:  # A column may have the name of an output.
             name += "_"
-        nodes.append(helper.make_node("Identity", [output.tensor.name], [name]))
+        result = graph.unpad(output.tensor, Tensor(graph, inputs[0].name))
+        nodes.append(helper.make_node("Identity", [result.name], [name]))
         declared.append(declare(name, output.dtype, ["rows", *expected[title].shape[1:]]))
     domains = sorted({node.domain for node in nodes})
     return helper.make_model(
@@ -216,7 +216,13 @@ def _check(exported: onnx.ModelProto, feeds: dict[str, Any], expected: dict[str,
     session = onnxruntime.InferenceSession(
         exported.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    for name, found in zip(expected, session.run(None, feeds), strict=True):
+    # The graph holds a value for each row and centre, so it is given a batch at a time.
+    batches = [
+        session.run(None, {name: X[start : start + N_TEST_ROWS] for name, X in feeds.items()})
+        for start in range(0, len(expected["prediction"]), N_TEST_ROWS)
+    ]
+    for name, parts in zip(expected, zip(*batches, strict=True), strict=True):
+        found = np.concatenate(parts)
         if n_wrong := _count_differences(found, expected[name]):
             raise ValueError(
                 f"In onnxruntime the export's {name} differs from the model's on {n_wrong} "

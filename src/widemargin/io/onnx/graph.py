@@ -13,10 +13,12 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 # A graph's file holds at most 2 GiB, which is the limit of Protocol Buffers.
 MAX_BYTES = 2 * 10**9
+# `join_strings` joins up to this many strings in a row.
+MAX_STRINGS = 2**24 - 1
 
 
 def _binary(operator: str, reflected: bool = False, **attributes: Any) -> Any:
@@ -68,9 +70,9 @@ class Tensor:
     def take(self, positions: Any, axis: int = 1) -> Tensor:
         return self.graph.apply("Gather", self, np.asarray(positions, np.int64), axis=axis)
 
-    def columns(self, start: int, stop: int) -> Tensor:
-        """Return ``self[:, start:stop]``."""
-        return self.graph.apply("Slice", self, *np.array([[start], [stop], [1]], np.int64))
+    def columns(self, start: int, stop: int, step: int = 1) -> Tensor:
+        """Return ``self[:, start:stop:step]``."""
+        return self.graph.apply("Slice", self, *np.array([[start], [stop], [1], [step]], np.int64))
 
     def sum(self, axis: int, keepdims: bool = False) -> Tensor:
         return self.graph.apply("ReduceSum", self, np.array([axis], np.int64), keepdims=keepdims)
@@ -87,13 +89,30 @@ class Tensor:
 
 
 class Graph:
-    """Nodes in the order in which they run, and the constants that they use."""
+    """An ONNX graph under construction: its inputs, its constants, and its nodes in order."""
 
     def __init__(self, prefix: str = "widemargin") -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.inputs: list[ValueInfoProto] = []
         self._n_bytes = 0
         self._names: Iterator[str] = (f"{prefix}/{number}" for number in count())
+
+    def add_input(self, name: str, dtype: Any, width: int, meaning: str = "") -> Tensor:
+        """Declare an input of shape (rows, width), and return it with `pad_empty` applied."""
+        self.inputs.append(declare(name, dtype, ["rows", width], meaning))
+        return self.pad_empty(Tensor(self, name), dtype)
+
+    def pad_empty(self, X: Tensor, dtype: Any) -> Tensor:
+        """Give an empty batch one row, since several of onnxruntime's operators fail on none."""
+        n_rows, width = (self.apply("Shape", X, start=axis, end=axis + 1) for axis in (0, 1))
+        n_added = n_rows.equals(np.array([0])).astype(np.int64)
+        shape = self.apply("Concat", n_added, width, axis=0)
+        return self.apply("Concat", X, self.apply("Expand", np.zeros((), dtype), shape), axis=0)
+
+    def unpad(self, result: Tensor, X: Tensor) -> Tensor:
+        """Return as many rows of a result as the input X had before `pad_empty`."""
+        return self.apply("Slice", result, np.array([0]), self.apply("Shape", X, end=1))
 
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> Tensor:
         """Add a node with one output. Operands that are not tensors become constants."""
@@ -158,6 +177,18 @@ class Graph:
         body: GraphProto = helper.make_graph(self.nodes, row.name, inputs, outputs)
         self.nodes = outer_nodes
         return self.apply("Scan", matrix, body=body, num_scan_inputs=1)
+
+    def join_strings(self, matrix: Tensor) -> Tensor:
+        """Concatenate the strings in each row of a matrix, by joining neighbours again and again.
+
+        A Scan cannot do it, since onnxruntime's StringConcat appends to the buffers that it reuses.
+        """
+        empty = self.apply("Expand", np.array([[""]]), self.apply("Shape", matrix.take([0])))
+        for _ in range(MAX_STRINGS.bit_length()):
+            padded = self.hstack([matrix, empty])
+            even, odd = padded.columns(0, -1, 2), padded.columns(1, MAX_STRINGS, 2)
+            matrix = self.apply("StringConcat", even, odd)
+        return matrix.take(0)
 
 
 def element_type(dtype: Any) -> int:

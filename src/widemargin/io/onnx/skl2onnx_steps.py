@@ -58,11 +58,13 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
     if unknown := sorted(options.keys() - {"zipmap", "raw_scores"}):
         raise ValueError(f"widemargin's estimators have no option {unknown[0]!r} for skl2onnx.")
     graph = Graph(scope.get_unique_variable_name("widemargin"))
-    X = Tensor(graph, operator.inputs[0].full_name).astype(np.float64)
+    rows = Tensor(graph, operator.inputs[0].full_name)
+    X = graph.pad_empty(rows.astype(np.float64), np.float64)
     results = _results(operator.raw_operator, X, options.get("raw_scores", False))
     for variable, result in zip(operator.outputs, results, strict=True):
         is_text = isinstance(variable.type, StringTensorType)
         value = result if is_text else result.astype(guess_numpy_type(variable.type))
+        value = graph.unpad(value, rows)
         graph.nodes.append(helper.make_node("Identity", [value.name], [variable.full_name]))
 
     for constant in graph.constants:

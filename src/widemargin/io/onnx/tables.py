@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from typing import Any
 
 import numpy as np
 
 from widemargin.arrays import to_dense
 from widemargin.io.onnx import words
-from widemargin.io.onnx.graph import Graph, Tensor, declare
+from widemargin.io.onnx.graph import Graph, Tensor
 from widemargin.tables.columns import Column
 from widemargin.tables.dates import CYCLE_DAYS, SECONDS_A_DAY
-from widemargin.tables.encoding import Encoder, Vocabulary
+from widemargin.tables.encoding import Encoder
 from widemargin.tables.inputs import as_data
 from widemargin.tables.libsvm import IndexedRows
 from widemargin.tables.matrices import AnySchema, MatrixSchema
@@ -23,17 +24,17 @@ from widemargin.tables.terms import SequenceFormat
 MISSING_FRACTION = 0.05
 # Generated numbers lie about this far from their medians, in the units of the scaled features.
 SPREAD = 0.5
-# Each generated text or sequence is made of this many known terms.
-TERMS_PER_TEXT = 12
+# Each generated text or sequence is made of at least this many known terms.
+MIN_TERMS_PER_TEXT = 12
+_TO_FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~") + 1)}
 
 
-def transform(schema: AnySchema, encoder: Encoder, graph: Graph) -> tuple[list[Any], Tensor]:
-    """Return the declarations of the graph's inputs, and the features that are made from them."""
+def transform(schema: AnySchema, encoder: Encoder, graph: Graph) -> Tensor:
+    """Add the inputs to the graph, and return the features that are made from them."""
     if isinstance(schema, MatrixSchema):
-        inputs = [declare("X", np.float64, ["rows", schema.n_columns])]
-        return inputs, _number_features(encoder, _matrix_numbers(schema, Tensor(graph, "X")))
-    columns = _needed_columns(schema, encoder)
-    return list(map(_declare_column, columns)), _table_features(schema, encoder, columns, graph)
+        X = graph.add_input("X", np.float64, schema.n_columns)
+        return _number_features(encoder, _matrix_numbers(schema, X))
+    return _table_features(schema, encoder, _needed_columns(schema, encoder), graph)
 
 
 def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
@@ -42,16 +43,16 @@ def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
     return [column for column in schema.columns if column.name in sources]
 
 
-def _declare_column(column: Column) -> Any:
+def _add_column(column: Column, graph: Graph) -> Tensor:
     if column.kind == "category" or column.has_terms:
-        return declare(column.name, object, ["rows", 1], f"A {column.kind}, or '' if missing.")
+        return graph.add_input(column.name, str, 1, f"A {column.kind}, or '' if missing.")
     if column.kind == "date":
         meaning = "Days since 1970-01-01 00:00 UTC"
     elif column.unit == "%":
         meaning = "A fraction, with 0.1 for 10%"
     else:
         meaning = f"A number, in {column.unit}" if column.unit else "A number"
-    return declare(column.name, np.float64, ["rows", 1], f"{meaning}, or NaN if missing.")
+    return graph.add_input(column.name, np.float64, 1, f"{meaning}, or NaN if missing.")
 
 
 def _matrix_numbers(schema: MatrixSchema, X: Tensor) -> Tensor:
@@ -65,9 +66,10 @@ def _matrix_numbers(schema: MatrixSchema, X: Tensor) -> Tensor:
 
 
 def _table_features(schema: Schema, encoder: Encoder, columns: list[Column], xp: Graph) -> Tensor:
+    inputs = {column.name: _add_column(column, xp) for column in columns}
     numbers = []
     for column in columns:
-        cells = Tensor(xp, column.name)
+        cells = inputs[column.name]
         if column.kind == "number":
             numbers.append(_blanked(cells, schema.missing or []))
         elif column.kind == "date":
@@ -75,7 +77,7 @@ def _table_features(schema: Schema, encoder: Encoder, columns: list[Column], xp:
     blocks = [_number_features(encoder, xp.hstack(numbers))] if numbers else []
     formats: dict[str, Any] = {column.name: column.format for column in columns}
     for vocabulary in (each for each in encoder.vocabularies if each.width):
-        cells = Tensor(xp, vocabulary.column)
+        cells = inputs[vocabulary.column]
         form = formats[vocabulary.column]
         if isinstance(form, SequenceFormat):
             blocks.append(words.sequence_features(cells, vocabulary, form, schema.missing))
@@ -122,7 +124,10 @@ def _number_features(encoder: Encoder, numbers: Tensor) -> Tensor:
 
 
 def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
-    """Return rows that lie where the training rows did, with gaps, new levels and spellings."""
+    """Return at least `n_rows` rows like those of training, but with gaps and new levels.
+
+    Every level and every term occurs in them, in several spellings.
+    """
     random = np.random.default_rng(0)
     if isinstance(schema, MatrixSchema):
         numbers = _generate_numbers(encoder, n_rows, random)
@@ -134,9 +139,11 @@ def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
         matrix[:, schema.indices - schema.first_index] = numbers[:, :-1]
         return matrix
 
+    spellings = {one.column: _respell(one.terms) for one in encoder.vocabularies}
+    categories = [one.column for one in encoder.vocabularies if not one.is_text]
+    n_rows = max([n_rows, *(len(spellings[name]) for name in categories)])
     numbers = _generate_numbers(encoder, n_rows, random)
     numbers[random.random(numbers.shape) < MISSING_FRACTION] = np.nan
-    vocabularies = {vocabulary.column: vocabulary for vocabulary in encoder.vocabularies}
     table, position = {}, 0
     for column in schema.columns:
         if column.kind == "number":
@@ -147,7 +154,7 @@ def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
             table[column.name] = (days * SECONDS_A_DAY).round().astype("datetime64[s]")
         elif column.is_used:
             table[column.name] = _generate_strings(
-                vocabularies.get(column.name), column.kind, n_rows, random
+                spellings.get(column.name, [""]), column.kind, n_rows, random
             )
         position += column.width
     return table
@@ -180,16 +187,21 @@ def _generate_numbers(encoder: Encoder, n_rows: int, random: np.random.Generator
     return encoder.fill + steps
 
 
+def _respell(terms: list[str]) -> list[str]:
+    """Return the terms, also in capitals, decomposed and at full width, and some unknown cells."""
+    respelled = [unicodedata.normalize("NFD", f" {term.title()}") for term in terms]
+    capitals = [unicodedata.normalize("NFC", term.upper()) for term in terms]
+    wide = [term.translate(_TO_FULL_WIDTH) for term in terms if term[:1].isalnum()]
+    return [*terms, *respelled, *capitals, *wide, "", "N/A", "not seen before"]
+
+
 def _generate_strings(
-    vocabulary: Vocabulary | None, kind: str, n_rows: int, random: np.random.Generator
+    spellings: list[str], kind: str, n_rows: int, random: np.random.Generator
 ) -> np.ndarray:
-    terms = vocabulary.terms if vocabulary else []
-    shape = n_rows, TERMS_PER_TEXT
-    if kind == "sequence":
-        pieces = [term for term in terms if ":" not in term] or [""]
-        return np.array(["".join(row) for row in random.choice(pieces, shape)], object)
-    other_spellings = [f" {term.title()}" for term in terms if term.isascii()]
-    choices = np.array([*terms, *other_spellings, "", "N/A", "not seen before"], object)
-    if kind == "text":
-        return np.array([", ".join(row) for row in random.choice(choices, shape)], object)
-    return random.choice(choices, n_rows)
+    """Spread all the spellings over the rows: one each for a category, and several for a text."""
+    if kind == "sequence":  # Its terms such as "30:G" are positions, which any sequence has.
+        spellings = [piece.strip() for piece in spellings if piece.strip().isalpha()] or [""]
+    per_row = 1 if kind == "category" else max(MIN_TERMS_PER_TEXT, len(spellings) // n_rows + 1)
+    parts = np.resize(random.permutation(np.array(spellings, object)), (n_rows, per_row))
+    separator = ", " if kind == "text" else ""
+    return np.array([separator.join(row) for row in parts], object)

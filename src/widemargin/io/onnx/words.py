@@ -1,17 +1,19 @@
-"""Columns of categories, text and sequences in a graph.
+"""Columns of categories, text and sequences as an ONNX graph.
 
-ONNX cannot rewrite a string, so where Python brings a cell to its key, the graph holds a regular
-expression for each key, which matches the spellings of it. They are in the syntax of RE2.
+Python folds a cell before it looks it up: it applies Unicode's NFKC and changes the letter case.
+ONNX can do neither beyond ASCII, so the graph lists the spellings that fold to each character that
+the model knows. For a category they form one regular expression for each level, in the syntax of
+RE2. For a text they form a table, by which the graph rewrites the cell before it splits it.
 """
 
 from __future__ import annotations
 
 import re
-import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,21 @@ WORD = r"\p{Han}|(?:[^\P{L}\p{Han}]|[\pN\pM_\x{200c}\x{200d}]){2,}"
 # No term holds this character.
 PADDING = "\x01"
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
-_TO_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+# A run of ASCII that ends in a space, or else one character with the marks that combine with it.
+CHUNK = r"[\x00-\x7f]* |(?s:.)[\pM\x{1160}-\x{11ff}\x{ff9e}\x{ff9f}]*"
+# The spellings of a character with more combining marks than this are too many to list.
+MAX_MARKS = 3
+# So are those of a word with more sigmas than this.
+MAX_SIGMAS = 8
+# One character folds to at most this many, but for a few words in squares and Arabic phrases.
+MAX_LIGATURE = 4
+# A longer word is a code. Allowing for ⑪ in 1111… would make its pattern too large for RE2.
+MAX_LIGATURE_WORD = 24
+# Only characters below this one are folded. Those above, such as 𝐀, would triple each pattern.
+END_OF_FOLDING = 0x10000
+
+# One of str.lower and str.upper, or str to keep the case.
+Case = Callable[[str], str]
 
 
 def level_features(
@@ -51,12 +67,20 @@ def level_features(
 def word_features(cells: Tensor, vocabulary: Vocabulary, missing: list[str] | None) -> Tensor:
     """Return a text's weighted words, from its cells of shape (n_rows, 1)."""
     known = {
-        variant.translate(_TO_LOWER_ASCII): position
+        variant: position
         for position, term in enumerate(vocabulary.terms)
-        for variant in (term, term.capitalize(), term.upper())
-        if variant.lower() == term
+        for variant in _with_capital_sigmas(term)
     }
-    return _weighted(_tokens(cells, "LOWER", WORD), known, vocabulary, _is_blank(cells, missing))
+    words = _tokens(_folded(cells, vocabulary.terms, str.lower), WORD)
+    return _weighted(words, known, vocabulary, _is_blank(cells, missing))
+
+
+def _with_capital_sigmas(term: str) -> list[str]:
+    """The lower case of Σ depends on its place in a word, so `_folded` leaves it to the look-up."""
+    choices = [(letter, "Σ") if letter in "σς" else (letter,) for letter in term]
+    if sum(map(len, choices)) - len(term) > MAX_SIGMAS:
+        return [term]
+    return [variant for variant in map("".join, product(*choices)) if variant.lower() == term]
 
 
 def sequence_features(
@@ -69,7 +93,8 @@ def sequence_features(
         return reduce(partial(xp.apply, "StringConcat"), parts)
 
     # With the padding, even an empty sequence has a piece.
-    letters = _tokens(joined(cells, np.array(PADDING * length)), "UPPER", r"\S")
+    folded = _folded(cells, vocabulary.terms, str.upper)
+    letters = _tokens(joined(folded, np.array(PADDING * length)), r"\S")
     terms = [joined(*(letters.columns(start, start - length) for start in range(length)))]
     if form.aligned:
         ones = _look_up(letters, {PADDING: 1}, default=1)
@@ -79,15 +104,29 @@ def sequence_features(
     return _weighted(xp.hstack(terms), known, vocabulary, _is_blank(cells, missing))
 
 
-def _tokens(cells: Tensor, case: str, pattern: str) -> Tensor:
-    """Return each cell's matches of `pattern`, in rows that are padded to one length.
-
-    Only the C locale is on every machine, and it changes the case of ASCII alone.
-    """
+def _folded(cells: Tensor, terms: list[str], case: Case) -> Tensor:
+    """Return the cells as a vector, folded as far as the characters of these terms need."""
     xp = cells.graph
-    texts = xp.apply("StringNormalizer", cells.reshape(-1), case_change_action=case, locale="C")
-    options = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": PADDING}
-    return xp.apply("Tokenizer", texts, domain="com.microsoft", **options)
+    clusters = set(_clusters(" ".join(terms)))
+    letters = set("".join(clusters))
+    table = {form: cluster for cluster in clusters for form in _spellings(cluster, case)}
+    for folded, characters in _characters_by_folding(case).items():
+        if not letters.isdisjoint(folded):
+            table |= dict.fromkeys(characters, folded)
+    table = dict(sorted(table.items())) | {"Σ": "Σ"}
+    # Only the C locale is on every machine, and it changes the case of ASCII alone.
+    action = {"case_change_action": case.__name__.upper(), "locale": "C"}
+    texts = xp.apply("StringNormalizer", cells.reshape(-1), **action)
+    chunks = _tokens(xp.apply("StringConcat", texts, np.array(" ")), CHUNK, padding="")
+    positions = _look_up(chunks, {form: at for at, form in enumerate(table)}, default=-1)
+    replacements = xp.look_up(np.array(list(table.values())), positions)
+    return xp.join_strings(xp.where(positions >= np.array(0), replacements, chunks))
+
+
+def _tokens(texts: Tensor, pattern: str, padding: str = PADDING) -> Tensor:
+    """Return each text's matches of `pattern`, in rows that are padded to one length."""
+    options = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": padding}
+    return texts.graph.apply("Tokenizer", texts, domain="com.microsoft", **options)
 
 
 def _weighted(
@@ -121,7 +160,11 @@ def _matches(cells: Tensor, pattern: str) -> Tensor:
 
 
 def _means_missing(cells: Tensor) -> Tensor:
-    return _matches(cells, f"(?i){spellings.MISSING.pattern}|{spellings.VAGUE.pattern}")
+    def respell(match: re.Match[str]) -> str:  # An escape such as \w stays as it is.
+        return _text(match[1], str.lower) if match[1] else match[0]
+
+    pattern = f"{spellings.MISSING.pattern}|{spellings.VAGUE.pattern}"
+    return _matches(cells, re.sub(r"\\.|([a-z/])", respell, pattern))
 
 
 def _level_pattern(key: str, spelling: Spelling) -> str:
@@ -132,43 +175,89 @@ def _level_pattern(key: str, spelling: Spelling) -> str:
     if spelling.truth and key in spelling.truth:
         is_true = key == spelling.truth[1]
         synonyms = sorted(spellings.TRUE_WORDS if is_true else spellings.FALSE_WORDS)
+    case: Case = str if spelling.match_case else str.lower
     patterns = []
     for synonym in synonyms:
         number = None if spelling.match_digits else _DECIMAL.fullmatch(synonym)
-        full_stops = r"\.*" if re.match(r"\w", synonym[-1]) else ""
-        patterns.append((_number(*number.groups()) if number else _text(synonym)) + full_stops)
-    return ("" if spelling.match_case else "(?i)") + "|".join(patterns)
+        pattern = _number(*number.groups()) if number else _text(synonym, case)
+        patterns.append(pattern + (f"{_text('.')}*" if re.match(r"\w", synonym[-1]) else ""))
+    return "|".join(patterns)
 
 
 def _number(minus: str, whole: str, fraction: str | None) -> str:
-    """Match a number with any zeros before and after it."""
-    sign = minus or r"\+?"
+    """Match a number with any zeros before and after it, and a decimal point or comma."""
+    zero, point, comma, plus = map(_text, "0.,+")
+    start = f"{_text(minus) or plus + '?'}{zero}*"
     if fraction is None:
-        return rf"{sign}0*{whole}(?:\.0*|,00?)?"
-    with_comma = f"|,{fraction}0{{0,{2 - len(fraction)}}}" if len(fraction) <= 2 else ""
-    return rf"{sign}0*{whole.lstrip('0')}(?:\.{fraction}0*{with_comma})"
+        return f"{start}{_text(whole)}(?:{point}{zero}*|{comma}{zero}{{1,2}})?"
+    digits = _text(fraction)
+    with_comma = f"|{comma}{digits}{zero}{{0,{2 - len(fraction)}}}" if len(fraction) <= 2 else ""
+    return f"{start}{_text(whole.lstrip('0'))}(?:{point}{digits}{zero}*{with_comma})"
 
 
 def _any_of(texts: Iterable[str]) -> str:
     return "|".join(map(_text, texts))
 
 
-def _text(text: str) -> str:
-    """Match a text, with any spacing and in any of Unicode's ways to write each character."""
-    return f"{SPACE}+".join("".join(map(_character, word)) for word in text.split(" "))
+def _text(text: str, case: Case = str) -> str:
+    """Match whatever folds to this text, with any spacing."""
+    return f"{SPACE}+".join(_word(_clusters(word), case) for word in text.split(" "))
 
 
-def _character(character: str) -> str:
-    forms = {character, unicodedata.normalize("NFD", character), *_variants()[character]}
-    escaped = ["".join(rf"\x{{{ord(part):x}}}" for part in form) for form in sorted(forms)]
+def _word(clusters: list[str], case: Case) -> str:
+    """Match a word as its two halves, or around a character such as ﬁ that spans their border."""
+    if not 2 <= len(clusters) <= MAX_LIGATURE_WORD:
+        return "".join(_one_of(_spellings(cluster, case)) for cluster in clusters)
+    middle, table = len(clusters) // 2, _characters_by_folding(case)
+    options = [_word(clusters[:middle], case) + _word(clusters[middle:], case)]
+    for start in range(max(middle - MAX_LIGATURE + 1, 0), middle):
+        for stop in range(middle + 1, min(start + MAX_LIGATURE, len(clusters)) + 1):
+            if ligatures := table.get("".join(clusters[start:stop])):
+                before, after = _word(clusters[:start], case), _word(clusters[stop:], case)
+                options.append(before + _one_of(ligatures) + after)
+    return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
+
+
+def _one_of(forms: Iterable[str]) -> str:
+    escaped = [re.sub(r"[^\w\x80-\U0010ffff]", _escape, form) for form in sorted(forms)]
     return f"(?:{'|'.join(escaped)})"
 
 
+def _escape(match: re.Match[str]) -> str:
+    return rf"\x{ord(match[0]):02x}"
+
+
+def _clusters(text: str) -> list[str]:
+    """Split a text into characters, each with the combining marks that follow it."""
+    clusters: list[str] = []
+    for character in text:
+        is_mark = clusters and unicodedata.category(character)[0] == "M"
+        clusters.append(clusters.pop() + character if is_mark else character)
+    return clusters
+
+
 @cache
-def _variants() -> defaultdict[str, list[str]]:
-    """For each character, the others that a cell's text is cleaned to it from, as ² is to 2."""
-    variants = defaultdict(list, {"'": ["’"]})
-    for character in map(chr, range(0x80, 0x10000)):
-        if (plain := unicodedata.normalize("NFKC", character)) != character:
-            variants[plain].append(character)
-    return variants
+def _spellings(cluster: str, case: Case) -> frozenset[str]:
+    """Return what folds to a cluster: for é, also É, and e or Ｅ followed by an accent."""
+    table, parts = _characters_by_folding(case), unicodedata.normalize("NFD", cluster)
+    forms = {cluster, *table.get(cluster, ())}
+    for at in range(1, len(parts) if len(parts) <= MAX_MARKS + 1 else 0):
+        rest = unicodedata.normalize("NFC", parts[:at] + parts[at + 1 :])
+        marks = [parts[at], *table.get(parts[at], ())]
+        joined = map("".join, product(_spellings(rest, case), marks))
+        forms.update(form for form in joined if _fold(form, case) == cluster)
+    return frozenset(forms)
+
+
+@cache
+def _characters_by_folding(case: Case) -> dict[str, list[str]]:
+    """For each folded text, list the other characters that fold to it, as ² does to 2."""
+    table = defaultdict(list, {"ς": ["Σ"]} if case is str.lower else {})
+    for character in map(chr, range(END_OF_FOLDING)):
+        if (folded := _fold(character, case)) != character:
+            table[folded].append(character)
+    return dict(table)
+
+
+def _fold(text: str, case: Case) -> str:
+    return case(unicodedata.normalize("NFKC", text)).replace("’", "'")
