@@ -20,6 +20,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
+from widemargin.model_selection.log_loss import LogLoss
 
 CS, GAMMAS = [4.0, 0.25, 64.0], [0.02, 0.5]
 
@@ -209,3 +210,23 @@ def test_ties_go_to_the_smoother_model():
     search = wm.SVCCV([100, 10], [0.02, 0.01]).fit(X, y)
     assert (search.cv_results_["rank_test_score"] == 1).all()
     assert search.best_params_ == {"C": 10, "gamma": 0.01}
+
+
+@pytest.mark.parametrize("preprocess", [None, StandardScaler()])
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_out_of_fold_values_are_those_of_the_best_candidate(n_classes, preprocess):
+    X, y = data(200, n_classes)
+    search, model = (wm.SVCCV, wm.SVC) if n_classes else (wm.SVRCV, wm.SVR)
+    options = {"scoring": LogLoss() if n_classes > 2 else None, "preprocess": preprocess}
+    found = search(CS, GAMMAS, KFold(3), **options, refit=False, tol=1e-6).fit(X, y)
+    expected = []
+    for train, test in KFold(3).split(X):
+        rows = X if preprocess is None else StandardScaler().fit(X[train]).transform(X)
+        fitted = model(**found.best_params_, tol=1e-6).fit(rows[train], y[train])
+        expected.append(fitted.expansion_(rows[test]))
+    np.testing.assert_array_equal(found.out_of_fold_.rows, np.arange(200))
+    np.testing.assert_allclose(found.out_of_fold_.values, np.concatenate(expected), atol=1e-4)
+
+
+def test_accuracy_on_many_classes_leaves_no_out_of_fold_values():
+    assert wm.SVCCV(CS, GAMMAS, refit=False).fit(*data(200, 4)).out_of_fold_ is None

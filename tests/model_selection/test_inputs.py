@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import RBF, Linear, Polynomial
-from widemargin.model_selection import pattern_search
+from widemargin.model_selection import search as search_module
 
 X, LABELS = make_moons(400, noise=0.2, random_state=0)
 VALUES = np.sin(2 * X[:, 0]) + X[:, 1]
@@ -124,8 +124,8 @@ def test_fold_numbers_are_refused_with_the_remedy():
 
 
 def test_a_subsample_keeps_every_one_of_many_small_folds(monkeypatch):
-    monkeypatch.setattr(pattern_search, "FIRST_ROWS", 300)
-    monkeypatch.setattr(pattern_search, "SUBSAMPLE_ROWS", 50)
+    monkeypatch.setattr(search_module, "MAX_FIRST_ROWS", 300)
+    monkeypatch.setattr(search_module, "SUBSAMPLE_ROWS", 50)
     groups = np.r_[np.arange(380) % 21, 21 + np.arange(20)]
     search = wm.SVCCV(gammas=[2], cv=LeaveOneGroupOut()).fit(X, LABELS, groups=groups)
     assert np.isfinite(search.subsample_results_[0]["mean_test_score"]).all()

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
 from widemargin.kernels import Laplacian
-from widemargin.model_selection import trials
+from widemargin.model_selection import search as search_module
 from widemargin.runtime import Deadline, progress
 
 RANDOM = np.random.default_rng(0)
@@ -125,12 +125,21 @@ def test_preprocessing_may_give_each_fold_other_features():
 
 
 def test_large_data_learns_its_scales_on_a_subsample(monkeypatch):
-    monkeypatch.setattr(trials, "SCALE_ROWS", 250)
-    monkeypatch.setattr(trials, "VALIDATION_ROWS", 300)
+    monkeypatch.setattr(search_module, "MAX_FIRST_ROWS", 250)
+    monkeypatch.setattr(search_module, "REFINING_ROWS", 300)
     search = searcher(2).fit(X, targets(2))
     assert search.n_samples_searched_[0] < 400
     assert search.n_samples_searched_[1] == len(X)
     assert search.best_score_ > 0.9
+
+
+def test_out_of_fold_rows_of_a_subsample_index_the_whole_data(monkeypatch):
+    monkeypatch.setattr(search_module, "MAX_FIRST_ROWS", 700)
+    search = searcher(0, refit=False).fit(X, VALUES)
+    rows, values = search.out_of_fold_
+    assert len(rows) == search.n_samples_searched_[-1] < len(X)
+    r2 = 1 - np.mean((values[:, 0] - VALUES[rows]) ** 2) / VALUES[rows].var()
+    assert r2 == pytest.approx(search.best_score_, abs=0.01)
 
 
 def test_a_short_time_limit_compares_models_on_fewer_rows(monkeypatch):

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
-from widemargin.model_selection import pattern_search
+from widemargin.model_selection import search as search_module
 from widemargin.runtime import Deadline
 
 WIDE = {"Cs": 2.0 ** np.arange(-5, 14, 2), "gammas": 2.0 ** np.arange(-9, 8, 2)}
@@ -60,8 +60,8 @@ def test_other_kernels_need_no_grid(kernel):
 
 @pytest.mark.parametrize("precomputed", [False, True])
 def test_large_data_starts_on_a_subsample_that_keeps_rare_classes(monkeypatch, precomputed):
-    monkeypatch.setattr(pattern_search, "FIRST_ROWS", 300)
-    monkeypatch.setattr(pattern_search, "SUBSAMPLE_ROWS", 100)
+    monkeypatch.setattr(search_module, "MAX_FIRST_ROWS", 300)
+    monkeypatch.setattr(search_module, "SUBSAMPLE_ROWS", 100)
     X, y = make_moons(900, noise=0.1, random_state=0)
     X[:10], y[:10] = X[:10] / 10 + 3, 2
     X, kernel = (rbf_kernel(X, gamma=2), "precomputed") if precomputed else (X, "rbf")

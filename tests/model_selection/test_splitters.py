@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import OneHotEncoder
 
 import widemargin as wm
-from widemargin.model_selection import pattern_search
+from widemargin.model_selection import search as search_module
 from widemargin.model_selection.splitters import duplicate_groups, grouped_folds
 
 RANDOM = np.random.default_rng(0)
@@ -27,8 +27,8 @@ def test_the_score_holds_on_fresh_rows(search, y, container):
 
 
 def test_subsamples_keep_duplicates_together(monkeypatch):
-    monkeypatch.setattr(pattern_search, "FIRST_ROWS", 300)
-    monkeypatch.setattr(pattern_search, "SUBSAMPLE_ROWS", 250)
+    monkeypatch.setattr(search_module, "MAX_FIRST_ROWS", 300)
+    monkeypatch.setattr(search_module, "SUBSAMPLE_ROWS", 220)
     search = wm.SVCCV().fit(X[REPEATED], X[REPEATED, 1] * 1e6 % 1 > 0.5)
     assert search.subsample_results_[0]["mean_test_score"].max() < 0.65
 

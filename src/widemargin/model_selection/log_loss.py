@@ -1,8 +1,8 @@
 """A smooth score for a classifier: the log loss of its decision values, once they are calibrated.
 
 Accuracy moves in steps, and only with the few rows near the boundary, so a search that follows it
-mostly follows noise. The log loss hears from every row. With f the decision value of a row's own
-class i against a rival j, the calibration is Platt's (1999), with one slope for all pairs:
+mostly follows noise. Every row contributes to the log loss. With f the decision value of a row's
+own class i against a rival j, the calibration is Platt's (1999), with one slope for all pairs:
 
     log P(i) / P(j) = slope · f + shift[i] − shift[j].
 """
@@ -17,21 +17,21 @@ from scipy.special import expit
 
 from widemargin.estimators.pairs import pair_positions
 
-# Newton's method stops once it expects to gain less than this share of the loss.
+# Newton's method stops once it expects to gain less than this fraction of the loss.
 LOSS_TOLERANCE = 1e-6
-MOST_STEPS = 60
-# A trace of ridge gives the shifts one optimum, though only their differences count.
+MAX_STEPS = 60
+# A tiny ridge term gives the shifts one optimum, though only their differences count.
 RIDGE = 1e-9
 
 
 @dataclass(frozen=True)
 class LogLoss:
-    """As a search's `scoring`, minus the calibrated log loss.
+    """A scorer for a search: the negative log loss of the calibrated decision values.
 
     Attributes
     ----------
     may_shift : bool
-        Without shifts the boundary stays where the SVM put it, so the score judges its labels as
+        Without shifts the boundary stays where the SVM put it, so the score reflects its labels as
         well as its ranking. With them, the caller is expected to move the boundary afterwards.
     costs : dict, optional
         What weighs each class's rows in the score; by default, the search's `class_weight`.
@@ -40,25 +40,25 @@ class LogLoss:
     may_shift: bool = False
     costs: dict[Any, float] | None = None
 
-    def __call__(self, contests: Contests) -> float:
-        return -contests.fit(self.may_shift)[0] / contests.n_rows
+    def __call__(self, margins: PairwiseMargins) -> float:
+        return -margins.fit(self.may_shift)[0] / margins.n_rows
 
 
 class CalibratedAccuracy(LogLoss):
-    """The weighted share of rows whose own class, once calibrated, beats all of its rivals."""
+    """The weighted fraction of rows whose own class, once calibrated, beats all of its rivals."""
 
-    def __call__(self, contests: Contests) -> float:
-        _, slope, shifts = contests.fit(self.may_shift)
-        logits = contests.logits(slope, shifts)
+    def __call__(self, margins: PairwiseMargins) -> float:
+        _, slope, shifts = margins.fit(self.may_shift)
+        logits = margins.logits(slope, shifts)
         # A tie goes to the earlier class.
-        wins = np.where(contests.own < contests.rival, logits >= 0, logits > 0)
-        by_row = contests.n_rows, -1
-        weights = contests.weights.reshape(by_row)[:, 0]
-        return float(weights @ wins.reshape(by_row).all(axis=1) / contests.n_rows)
+        wins = np.where(margins.own < margins.rival, logits >= 0, logits > 0)
+        by_row = margins.n_rows, -1
+        weights = margins.weights.reshape(by_row)[:, 0]
+        return float(weights @ wins.reshape(by_row).all(axis=1) / margins.n_rows)
 
 
-class Contests:
-    """Each row's own class against each of its rivals.
+class PairwiseMargins:
+    """The decision values of each row's own class against each other class, and their calibration.
 
     `decisions` has shape (n_rows, n_pairs), and `y` holds positions among the classes. The weights
     are brought to a mean of 1.
@@ -74,13 +74,13 @@ class Contests:
         self.own = y[row]
         self.margins = margins_of(decisions, row, self.own, self.rival, n_classes)
         self.weights = weights[row] / weights.mean()
-        # Platt's targets stop short of 1, or classes that are apart would get an infinite slope.
+        # Platt's targets stop short of 1, or separable classes would get an infinite slope.
         self.targets = 1 - 1 / (np.bincount(self.own)[self.own] + 2)
 
     def fit(
         self, may_shift: bool, shifts: np.ndarray | None = None
     ) -> tuple[float, float, np.ndarray]:
-        """Return the least total loss, with its slope and shifts. The slope is never negative."""
+        """Return the minimum total loss, with its slope and shifts. The slope is never negative."""
         start = np.append(0.0, np.zeros(self.n_classes) if shifts is None else shifts)
         key = may_shift, start.tobytes()
         if key not in self._fits:
@@ -100,7 +100,7 @@ class Contests:
         """Minimise over the `free` ones of the slope and the shifts, halving steps that fail."""
         loss, logits = self._loss(point)
         step = None
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             if step is None:
                 gradient, hessian = self._derivatives(logits)
                 step = np.zeros(len(point))

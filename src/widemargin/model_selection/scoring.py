@@ -1,219 +1,237 @@
-"""Score one candidate on one fold, with any scorer that scikit-learn accepts.
+"""Score the models of some folds, with any scorer that scikit-learn accepts.
 
-Scorers want an estimator. They get a stand-in that answers from the decision values at hand, and
-fits the real model only if asked for anything else, such as probabilities. The usual metrics skip
-even that, because scikit-learn's input checks take longer than the solve itself.
+A scorer wants a fitted estimator. It gets a proxy that answers from the decision values at hand,
+and that fits the real model only if asked for anything else, such as probabilities. The common
+metrics skip even that and score all folds at once, because scikit-learn's input checks take longer
+than a small fit.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from widemargin.engines import on_host
 from widemargin.estimators import pairs
 from widemargin.estimators.validation import class_weights
-from widemargin.model_selection.log_loss import Contests, LogLoss
-from widemargin.rules import InvalidParameterError
+from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.fold_models import FoldModels
+from widemargin.model_selection.log_loss import LogLoss, PairwiseMargins
 
-# A metric takes the truth, the predictions and the weights.
-Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    return float((values * weights).sum() / weights.sum())
+# The decision values of all folds are kept if they are at most this many: 16 MB.
+MAX_KEPT_VALUES = 1 << 21
 
 
-def _balanced_accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
-    totals, right = np.bincount(truth, weights), np.bincount(truth, weights * (truth == predicted))
-    return float(np.mean(right[totals > 0] / totals[totals > 0]))
+class Predictions:
+    """What the folds' models at one C predict for their validation rows, or their training rows.
 
+    `estimator` is the unfitted estimator that the models stand for. Each result is computed when
+    it is first needed.
 
-def _r2(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
-    if len(truth) < 2:
-        return np.nan
-    error = _mean((truth - predicted) ** 2, weights)
-    variance = _mean((truth - _mean(truth, weights)) ** 2, weights)
-    return 1 - error / variance if variance else float(error == 0)
-
-
-_CLASSIFYING: dict[str | None, Metric] = {
-    "accuracy": lambda y, f, w: _mean(y == f, w),
-    "balanced_accuracy": _balanced_accuracy,
-}
-_REGRESSING: dict[str | None, Metric] = {
-    "r2": _r2,
-    "neg_mean_absolute_error": lambda y, f, w: -_mean(np.abs(y - f), w),
-    "neg_mean_squared_error": lambda y, f, w: -_mean((y - f) ** 2, w),
-    "neg_root_mean_squared_error": lambda y, f, w: -(_mean((y - f) ** 2, w) ** 0.5),
-}
-_CLASSIFYING[None], _REGRESSING[None] = _CLASSIFYING["accuracy"], _r2
-
-
-class Answers:
-    """What one candidate's model says of some rows. Each part is computed when first needed."""
+    Attributes
+    ----------
+    fold_rows : list of ndarray
+        The rows that each fold predicts.
+    rows, folds : ndarray
+        Those rows end to end, and the fold of each.
+    """
 
     def __init__(
-        self,
-        predicted: Callable[[], np.ndarray],
-        decisions: Callable[[], np.ndarray],
-        refit: Callable[[], Any],
+        self, models: FoldModels, c: int, dataset: Dataset, estimator: Any, training: bool = False
     ) -> None:
-        self._predicted, self._decisions, self._refit = predicted, decisions, refit
-        self._contests: dict[bytes, Contests] = {}
+        self.models = models
+        self.c = c
+        self.dataset = dataset
+        self.estimator = estimator
+        self.fold_rows = [train if training else test for train, test in dataset.splits]
+        self.rows = np.concatenate(self.fold_rows)
+        self.folds = np.arange(len(self.fold_rows)).repeat([len(rows) for rows in self.fold_rows])
+        self._decisions: dict[int, np.ndarray] = {}
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """Values, or positions among the classes."""
-        return self._predicted()
+        """The prediction for each of `rows`: a value, or a position among the classes."""
+        return self.models.predict(self.c, self.folds, self.rows)
+
+    def labels(self, fold: int) -> np.ndarray:
+        """Return what one fold's `predict` would."""
+        predicted = self.predicted[slice(*self.folds.searchsorted([fold, fold + 1]))]
+        return predicted if self.dataset.classes is None else self.dataset.classes[predicted]
+
+    def decision_values(self, fold: int) -> np.ndarray:
+        """Return one fold's outputs, of shape (n_outputs, n_rows)."""
+        if fold not in self._decisions:
+            values = self.models.decision_values(self.c, fold, self.fold_rows[fold])
+            if len(values) * self.dataset.n_rows > MAX_KEPT_VALUES:
+                self._decisions.clear()
+            self._decisions[fold] = values
+        return self._decisions[fold]
+
+    def decision_function(self, fold: int) -> np.ndarray:
+        """Return what one fold's `decision_function` would."""
+        values, classes = self.decision_values(fold), self.dataset.classes
+        if classes is None or len(classes) == 2:
+            return values[0]
+        return pairs.class_scores(values, len(classes))
+
+    def values_at_hand(self) -> np.ndarray | None:
+        """Return the outputs for `rows`, of shape (n_rows, n_outputs), if that costs no work."""
+        classes, folds = self.dataset.classes, range(len(self.fold_rows))
+        n_outputs = 1 if classes is None else len(classes) * (len(classes) - 1) // 2
+        is_known = n_outputs == 1 or len(self._decisions) == len(folds)
+        if not is_known or n_outputs * self.dataset.n_rows > MAX_KEPT_VALUES:
+            return None
+        return np.concatenate([self.decision_values(fold).T for fold in folds])
+
+
+class _ModelProxy:
+    """Stands for one fold's fitted model, in front of a scorer."""
+
+    def __init__(self, predictions: Predictions, fold: int) -> None:
+        self._predictions = predictions
+        self._fold = fold
+        dataset = predictions.dataset
+        self._train = dataset.splits[fold][0]
+        self._X = dataset.features(predictions.fold_rows[fold], self._train)
+        if dataset.classes is not None:
+            self.classes_ = dataset.classes
 
     @cached_property
-    def decisions(self) -> np.ndarray:
-        """Of shape (pairs, rows)."""
-        return self._decisions()
-
-    @cached_property
-    def model(self) -> Any:
-        return self._refit()
-
-    def contests(self, y: np.ndarray, weights: np.ndarray, n_classes: int) -> Contests | None:
-        """The decisions, ready to be calibrated once for all scores; None if no row has weight."""
-        key = weights.tobytes()
-        if weights.any() and key not in self._contests:
-            self._contests[key] = Contests(self.decisions.T, y, weights, n_classes)
-        return self._contests.get(key)
-
-
-class _StandIn:
-    def __init__(self, template: Any, answers: Answers, X: Any, classes: np.ndarray | None) -> None:
-        self._template, self._answers, self._X, self._classes = template, answers, X, classes
-        if classes is not None:
-            self.classes_ = classes
-            self.decision_function = self._decision_function
+    def _model(self) -> Any:
+        dataset, train = self._predictions.dataset, self._train
+        weights = {} if dataset.weights is None else {"sample_weight": dataset.weights[train]}
+        model = clone(self._predictions.estimator)
+        return model.fit(dataset.features(train, train), dataset.labels(train), **weights)
 
     def __sklearn_tags__(self) -> Any:
-        return self._template.__sklearn_tags__()
+        return self._predictions.estimator.__sklearn_tags__()
 
     def __getattr__(self, name: str) -> Any:
         if not name.endswith("_") or name.startswith("_"):
             # Asking for what no model has must fail before it costs a fit.
-            getattr(self._template, name)
-        return getattr(self._answers.model, name)
+            getattr(self._predictions.estimator, name)
+        return getattr(self._model, name)
 
     def predict(self, X: Any) -> np.ndarray:
-        if X is not self._X:
-            return self._answers.model.predict(X)
-        predicted = self._answers.predicted
-        return predicted if self._classes is None else self._classes[predicted]
-
-    def _decision_function(self, X: Any) -> np.ndarray:
-        if X is not self._X:
-            return self._answers.model.decision_function(X)
-        decisions, n_classes = self._answers.decisions, len(self.classes_)
-        return decisions[0] if n_classes == 2 else pairs.class_scores(decisions, n_classes)
-
-    # Scorers tell the methods apart by name.
-    _decision_function.__name__ = "decision_function"
+        return self._predictions.labels(self._fold) if X is self._X else self._model.predict(X)
 
 
-class HostAnswers:
-    """A model whose answers come back from a cluster or a device, since scorers need NumPy."""
+class _ClassifierProxy(_ModelProxy):
+    def decision_function(self, X: Any) -> np.ndarray:
+        if X is self._X:
+            return self._predictions.decision_function(self._fold)
+        return self._model.decision_function(X)
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
 
-    def __sklearn_tags__(self) -> Any:
-        return self._model.__sklearn_tags__()
+# A bulk metric scores every fold. It takes each row's target, prediction, weight and fold.
+BulkMetric = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._model, name)
-        if not name.startswith(("predict", "decision_function")) or not callable(found):
-            return found
-        return wraps(found)(lambda X: on_host(found(X)))
+
+def _means(values: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    return np.bincount(folds, values * weights) / np.bincount(folds, weights)
+
+
+def _balanced_accuracy(
+    y: np.ndarray, predicted: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    shape = folds[-1] + 1, y.max() + 1
+    totals, correct = (
+        np.bincount(folds * shape[1] + y, each, shape[0] * shape[1]).reshape(shape)
+        for each in (weights, weights * (y == predicted))
+    )
+    return (correct / np.where(totals > 0, totals, 1)).sum(axis=1) / (totals > 0).sum(axis=1)
+
+
+def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    errors = _means((y - predicted) ** 2, weights, folds)
+    y = y - y[folds.searchsorted(folds)]  # Equal targets then have a variance of exactly 0.
+    variances = _means((y - _means(y, weights, folds)[folds]) ** 2, weights, folds)
+    unexplained = np.divide(errors, variances, out=1.0 * (errors > 0), where=variances > 0)
+    return np.where(np.bincount(folds) > 1, 1 - unexplained, np.nan)
+
+
+_CLASSIFICATION_METRICS: dict[str | None, BulkMetric] = {
+    **dict.fromkeys((None, "accuracy"), lambda y, f, *rest: _means(y == f, *rest)),
+    "balanced_accuracy": _balanced_accuracy,
+}
+_REGRESSION_METRICS: dict[str | None, BulkMetric] = {
+    **dict.fromkeys((None, "r2"), _r2),
+    "neg_mean_absolute_error": lambda y, f, *rest: -_means(np.abs(y - f), *rest),
+    "neg_mean_squared_error": lambda y, f, *rest: -_means((y - f) ** 2, *rest),
+    "neg_root_mean_squared_error": lambda y, f, *rest: -np.sqrt(_means((y - f) ** 2, *rest)),
+}
 
 
 class Scoring:
-    """One or several named scorers, and the position of the one that decides.
+    """Named scorers for an estimator's folds.
 
-    `refit` is the search's, and `weighted` says whether there will be sample weights. With
-    `smooth`, a classifier's default score is only reported, and the log loss decides.
+    Parameters
+    ----------
+    scorers : dict
+        For each name: None, a metric's name, a scorer, or a `LogLoss`.
+    estimator : estimator
+    weighted : bool
+        Whether the data set's weights go to those scorers that take them, as in GridSearchCV.
     """
 
-    def __init__(
-        self, scoring: Any, template: Any, refit: Any, *, weighted: bool, smooth: bool
-    ) -> None:
-        if isinstance(scoring, list | tuple | set):
-            scoring = {
-                name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
-            }
-        several = isinstance(scoring, Mapping)
-        given = dict(scoring) if several else {"score": scoring}
-        if not given:
-            raise ValueError("scoring must name at least one metric.")
-        self.reported = self.decider = _refit_position(refit, list(given), several)
-        if not isinstance(refit, str) and "score" in given:
-            self.reported = list(given).index("score")
-        if smooth and scoring is None and is_classifier(template):
-            given["neg_calibrated_log_loss"] = LogLoss()
-            self.decider = 1
-        quick = _CLASSIFYING if is_classifier(template) else _REGRESSING
-        self.template = template
-        self.names = list(given)
-        self.scorers = {name: check_scoring(template, one) for name, one in given.items()}
-        self.weighted = {
-            name: weighted and (one is None or _takes_weights(self.scorers[name]))
-            for name, one in given.items()
-        }
-        self.quick = {
-            name: one for name, one in given.items() if not callable(one) and one in quick
-        }
+    def __init__(self, scorers: Mapping[str, Any], estimator: Any, weighted: bool = False) -> None:
+        bulk = _CLASSIFICATION_METRICS if is_classifier(estimator) else _REGRESSION_METRICS
+        self.names = list(scorers)
+        self.scorers = [check_scoring(estimator, each) for each in scorers.values()]
+        self._bulk = [None if callable(each) else bulk.get(each) for each in scorers.values()]
+        self._weighted = [
+            weighted and (given is None or _takes_weights(scorer))
+            for given, scorer in zip(scorers.values(), self.scorers, strict=True)
+        ]
 
-    def __call__(
-        self,
-        answers: Answers,
-        X: Callable[[], Any],
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        classes: np.ndarray | None,
-    ) -> list[float]:
-        """Return each metric. The targets of a classifier are positions among `classes`."""
-        scores = []
-        quick = _REGRESSING if classes is None else _CLASSIFYING
-        for name, scorer in self.scorers.items():
-            own_weights = weights if self.weighted[name] else None
-            counts = np.ones(len(targets)) if own_weights is None else own_weights
-            if isinstance(scorer, LogLoss) and classes is not None:
-                option = scorer.costs or self.template.class_weight
-                costs = class_weights(option, classes, targets, counts)
-                contests = answers.contests(targets, counts * costs[targets], len(classes))
-                scores.append(scorer(contests) if contests else np.nan)
-            elif name in self.quick:
-                scores.append(quick[self.quick[name]](targets, answers.predicted, counts))
-            else:
-                rows = X()
-                y = targets if classes is None else classes[targets]
-                extra = {} if own_weights is None else {"sample_weight": own_weights}
-                stand_in = _StandIn(self.template, answers, rows, classes)
-                scores.append(float(scorer(stand_in, rows, y, **extra)))
+    def __call__(self, predictions: Predictions) -> np.ndarray:
+        """Return the scores, of shape (n_folds, n_scorers)."""
+        dataset, rows = predictions.dataset, predictions.rows
+        scores = np.empty((len(predictions.fold_rows), len(self.names)))
+        for position, metric in enumerate(self._bulk):
+            if metric is not None:
+                weights = dataset.weights_of(rows) if self._weighted[position] else None
+                weights = np.ones(len(rows)) if weights is None else weights
+                y, predicted = dataset.targets[rows], predictions.predicted
+                scores[:, position] = metric(y, predicted, weights, predictions.folds)
+        if others := [position for position, metric in enumerate(self._bulk) if metric is None]:
+            for fold in range(len(scores)):
+                scores[fold, others] = self._score_fold(predictions, fold, others)
         return scores
 
-
-def _refit_position(refit: Any, names: list[str], several: bool) -> int:
-    """Return the position among `names` of the score that `refit` asks for."""
-    if isinstance(refit, bool | np.bool_) and not (several and refit):
-        return 0
-    if not isinstance(refit, str) or refit not in names:
-        allowed = f"False or one of {names}" if several else "True or False"
-        raise InvalidParameterError(f"The 'refit' parameter must be {allowed}. Got {refit!r}.")
-    return names.index(refit)
+    def _score_fold(self, predictions: Predictions, fold: int, positions: list[int]) -> list[float]:
+        dataset, rows = predictions.dataset, predictions.fold_rows[fold]
+        scores = []
+        # The scorers share one proxy, and so at most one fit, and their calibrations.
+        proxy = None
+        margins: dict[bytes, PairwiseMargins] = {}
+        for position in positions:
+            scorer = self.scorers[position]
+            weights = dataset.weights_of(rows) if self._weighted[position] else None
+            if isinstance(scorer, LogLoss) and dataset.classes is not None:
+                y, weights = (
+                    dataset.targets[rows],
+                    np.ones(len(rows)) if weights is None else weights,
+                )
+                costs = scorer.costs or predictions.estimator.class_weight
+                weights = weights * class_weights(costs, dataset.classes, y, weights)[y]
+                if weights.any() and (key := weights.tobytes()) not in margins:
+                    values = predictions.decision_values(fold).T
+                    margins[key] = PairwiseMargins(values, y, weights, len(dataset.classes))
+                scores.append(scorer(margins[key]) if weights.any() else np.nan)
+                continue
+            kind = _ModelProxy if dataset.classes is None else _ClassifierProxy
+            proxy = proxy or kind(predictions, fold)
+            extra = {} if weights is None else {"sample_weight": weights}
+            scores.append(float(scorer(proxy, proxy._X, dataset.labels(rows), **extra)))
+        return scores
 
 
 def _takes_weights(scorer: Any) -> bool:

@@ -1,123 +1,225 @@
-"""What a search may try with a given kernel, and how each try is set up and scored."""
+"""The values that a search may try for gamma, C and epsilon, in units that come from the data."""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
-from copy import copy
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, LocalData
-from widemargin.estimators.parameters import (
-    RULES,
-    check_parameter,
-    resolve_gamma,
-    resolve_kernel,
-)
-from widemargin.kernels import Kernel
-from widemargin.model_selection.grid import Candidate, Grid
-from widemargin.model_selection.inputs import Inputs
-from widemargin.model_selection.pattern_search import C_POWERS, EPSILON_POWERS, Axis, gamma_axis
-from widemargin.model_selection.study import Study
-from widemargin.model_selection.units import Units, has_gamma, with_gamma
-from widemargin.rules import POSITIVE, InvalidParameterError, Rule
-from widemargin.runtime import Deadline, ProgressBar
-from widemargin.solver import Settings
+from widemargin.estimators import large_columns
+from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
+from widemargin.kernels import Kernel, Linear, MetricKernel
+from widemargin.model_selection.datasets import Dataset
 
+# These are the first powers of two to try and then the limits of the search, in the data's units.
+# A larger C takes the most time, so it is tried only where the search moves that way.
+C_POWERS = (-1, 1, 3), (-11, 15)
+EPSILON_POWERS = (-3,), (-9, 0)
 # A larger grid is a mistake, and would take hours.
-MOST_CANDIDATES = 100_000
+MAX_CANDIDATES = 100_000
+# This many rows give a median distance well within the factor of 2 between candidates.
+SAMPLE_ROWS = 256
+# A gamma suits a distance if rows that far apart have this kernel value.
+TYPICAL_SIMILARITY = np.exp(-1)
+# These powers of two cover the gamma of any features that do not overflow.
+EXPONENTS = range(-200, 201)
 
 
-class Space:
-    """The parameters of an `SVCCV` or `SVRCV`, applied to its input."""
+@dataclass
+class Axis:
+    """The values that one parameter may take: only the `first`, or `unit` times powers of two."""
 
-    def __init__(
-        self, search: Any, inputs: Inputs, deadline: Deadline, progress: ProgressBar
-    ) -> None:
-        self.search = search
-        self.inputs = inputs
-        self.deadline = deadline
-        self.progress = progress
-        self.kernel = search._template().kernel
-        self.scoring = search._scoring(weighted=inputs.weights is not None)
-        # Where C follows the scale of the targets, so must `tol`: it might exceed them all.
-        shrinks = search.Cs is None and inputs.spread < 1
-        self.tol = float(search.tol) * (2.0 ** round(math.log2(inputs.spread)) if shrinks else 1)
+    first: Sequence[Any]
+    unit: float | None = None
+    limits: tuple[int, int] = (0, 0)
 
-    def studies(self, size: int) -> list[Study]:
-        """Return the studies on a subsample of about `size` rows, or on all of them."""
-        if size >= self.inputs.n_rows:
-            return self.inputs.studies
-        rows = self.inputs.subsample(size)
-        return [study.part(rows, self.kernel == PRECOMPUTED) for study in self.inputs.studies]
+    @classmethod
+    def around(cls, unit: float, first: Sequence[int], limits: tuple[int, int]) -> Axis:
+        """Return an axis whose unit is the power of two nearest to `unit`."""
+        unit = 2.0 ** round(math.log2(unit))
+        return cls([unit * 2.0**power for power in first], unit, limits)
 
-    def grid(self, kernel: Any, studies: Sequence[Study]) -> Grid:
-        """Return a grid with no scores yet."""
-        return Grid(
-            studies,
-            partial(_configured, self.search._template(), kernel, self.tol),
-            self.scoring,
-            self.scoring.decider,
-            self.search.return_train_score,
-            Settings(
-                self.tol,
-                self.search.cache_size * 2**20,
-                deadline=self.deadline,
-                progress=self.progress,
-            ),
-            portable=isinstance(studies[0].data, LocalData),
+    def at(self, power: int) -> Any:
+        """Return the unit times this power of two, or the first of the given values."""
+        return self.first[0] if self.unit is None else self.unit * 2.0**power
+
+    def near(self, value: Any, step: int) -> Sequence[Any]:
+        """Return `value` and its neighbours, which lie `step` powers of two away."""
+        if self.unit is None:
+            return self.first
+        power = round(math.log2(value / self.unit))
+        low, high = self.limits
+        return [self.unit * 2.0**p for p in (power - step, power, power + step) if low <= p <= high]
+
+
+class Axes(NamedTuple):
+    """The axis of each parameter of a `Candidate`. One that does not apply has only None."""
+
+    gamma: Axis
+    C: Axis
+    epsilon: Axis
+
+    @property
+    def is_one_point(self) -> bool:
+        return all(axis.unit is None and len(axis.first) == 1 for axis in self)
+
+
+@dataclass(frozen=True)
+class ParameterSpace:
+    """The values that the user gave, with None for each parameter that must be found.
+
+    Attributes
+    ----------
+    kernel : str, Kernel or callable
+        The kernel that `gammas` is meant for. Any other kernel finds its own.
+    gammas, Cs, epsilons : list or None
+    target_scale : float
+        The standard deviation of a regression's targets, and 1 for classes.
+    weight_scale : float
+        A factor that all the weights share, and which C must undo.
+    """
+
+    kernel: Any
+    gammas: Sequence[float] | None
+    Cs: Sequence[float] | None
+    epsilons: Sequence[float | None] | None
+    target_scale: float = 1.0
+    weight_scale: float = 1.0
+
+    def axes(self, estimator: Any, dataset: Dataset) -> Axes:
+        """Return the axes for the estimator's kernel, in the units that the data set suggests."""
+        units = _Units(dataset, resolve_kernel(estimator, 1.0))
+        if not has_gamma(estimator.kernel):
+            gamma = Axis([None])
+        elif self.gammas is None or estimator.kernel != self.kernel:
+            gamma = _gamma_axis(*units.gammas)
+        else:
+            gamma = Axis(self.gammas)
+        if self.Cs is None:
+            C = Axis.around(units.C() * self.target_scale / self.weight_scale, *C_POWERS)
+        else:
+            C = Axis(self.Cs)
+        if self.epsilons is None:
+            epsilon = Axis.around(self.target_scale, *EPSILON_POWERS)
+        else:
+            epsilon = Axis(self.epsilons)
+        if len(gamma.first) * len(C.first) * len(epsilon.first) > MAX_CANDIDATES:
+            raise ValueError(f"The grid has more than {MAX_CANDIDATES:,} candidates.")
+        return Axes(gamma, C, epsilon)
+
+
+def _gamma_axis(typical: float, nearest: float) -> Axis:
+    """Start from well below the gamma of typical distances up to just below that of neighbours.
+
+    A boundary much finer than the data's spread gives equal scores at all small gammas, so a
+    search that began there would not know which way to move.
+    """
+    top = min(round(math.log2(nearest / typical)), 20)
+    step = 2 if top < 10 else 4
+    return Axis.around(typical, (-3, -1, 1, *range(3, top, step)), (-15, top + 8))
+
+
+def gamma_names(kernel: Any) -> list[str]:
+    """Return the parameters of a kernel object that a search's gamma stands for."""
+    names = kernel.get_params() if isinstance(kernel, Kernel) else ()
+    # A leaf's view holds the leaf's siblings too, whose parameters are not its own.
+    return [name for name in names if name.rpartition("__")[2] == "gamma" and "view__" not in name]
+
+
+def has_gamma(kernel: Any) -> bool:
+    """Whether a kernel, given by name or as an object, has a gamma to search."""
+    return kernel in USES_GAMMA or bool(gamma_names(kernel))
+
+
+def with_gamma(kernel: Any, gamma: float) -> Any:
+    """Return a copy whose first gamma is `gamma`, and whose others keep their ratios to it."""
+    names, old = gamma_names(kernel), kernel.get_params()
+    first = old[names[0]]
+    return clone(kernel).set_params(
+        **{name: gamma * (old[name] / first if first else 1) for name in names}
+    )
+
+
+class _Units:
+    """The gamma and C that a sample of the rows suggests. A row of weight k counts as k rows."""
+
+    def __init__(self, dataset: Dataset, kernel: Any) -> None:
+        data, weights = dataset.data, dataset.weights
+        rows = np.arange(data.n_rows) if weights is None else np.flatnonzero(weights)
+        rows = rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_ROWS).astype(int))]
+        self.data, self.rows, self.kernel = data, rows, kernel
+        self.weights = np.ones(len(rows)) if weights is None else weights[rows]
+
+    @cached_property
+    def gammas(self) -> tuple[float, float]:
+        """The gammas that suit a typical pair of rows, and a row with its nearest one."""
+        leaf = next(leaf for leaf in self.kernel.leaves() if gamma_names(leaf))
+        features = leaf.embed(self.data.take(self.rows))
+        if leaf.metric == "dot" or not leaf.is_positive_definite:
+            gamma = 1 / self._mean_square(features, shift=leaf.metric != "dot")
+            return gamma, gamma
+        plain, rows = (
+            LocalData(features).engine(_BaseMetric(leaf.metric)),
+            np.arange(len(self.weights)),
+        )
+        distances = plain.submatrix(rows, rows)
+        apart = distances > 1e-12 * distances.max()
+        if not apart.any():
+            return 1.0, 1.0
+        typical = _median(distances[apart], np.outer(self.weights, self.weights)[apart])
+        nearest = _median(np.where(apart, distances, np.inf).min(axis=1), self.weights)
+        return _gamma_at(leaf, typical), _gamma_at(leaf, nearest)
+
+    def C(self) -> float:
+        """Return the C that makes up for the rows' variance in the kernel's feature space."""
+        kernel = self.kernel
+        if gamma_names(kernel):
+            if isinstance(kernel, MetricKernel):
+                return 1.0  # Its gamma brings its values near 1.
+            kernel = with_gamma(kernel, self.gammas[0])
+        X, rows = self.data.take(self.rows), np.arange(len(self.rows))
+        if isinstance(kernel, Linear):  # The small columns are those whose weights C must allow.
+            X = large_columns.shrink_large_columns(X)
+        engine = LocalData(X[:, self.rows] if kernel == PRECOMPUTED else X).engine(kernel, True)
+        K = engine.submatrix(rows, rows)
+        fractions = self.weights / self.weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):  # The fit will name an overflow.
+            variance = float(fractions @ (K.diagonal() - K @ fractions))
+        return 1 / variance if 1e-12 * np.abs(K).max() < variance < np.inf else 1.0
+
+    def _mean_square(self, X: Any, shift: bool) -> float:
+        engine = LocalData(X).engine(Linear(), shift)
+        return (
+            float(np.average(engine.diagonal(np.arange(engine.n_rows)), weights=self.weights))
+            or 1.0
         )
 
-    def axes(self, kernel: Any, study: Study) -> list[Axis]:
-        """Return the axes of gamma, C and minus epsilon, in the units that the study suggests."""
-        template = self.search._template().set_params(kernel=kernel)
-        template.n_features_in_ = self.inputs.n_features
-        units = Units(study.data, study.weights, resolve_kernel(template, 1.0))
-        if not has_gamma(kernel):
-            gammas = Axis([None])
-        elif self.search.gammas is None or kernel != self.kernel:
-            gammas = gamma_axis(*units.gammas)
-        else:
-            given = self._listed("gammas", RULES["gamma"])
-            named = (template.set_params(kernel="rbf", gamma=gamma) for gamma in given)
-            gammas = Axis([resolve_gamma(each, study.data, study.weights) for each in named])
-        if self.search.Cs is None:
-            unit = units.C() * self.inputs.spread / self.inputs.typical_weight()
-            Cs = Axis.around(unit, *C_POWERS)
-        else:
-            Cs = Axis([float(C) for C in self._listed("Cs", POSITIVE)])
-        axes = [gammas, Cs, self._epsilons(template)]
-        if math.prod(len(axis.first) for axis in axes) > MOST_CANDIDATES:
-            raise ValueError(f"The grid has more than {MOST_CANDIDATES:,} candidates.")
-        return axes
 
-    def _epsilons(self, template: Any) -> Axis:
-        if self.inputs.classes is not None:
-            return Axis([None])
-        if self.search.epsilons is not None:
-            return Axis([-float(value) for value in self._listed("epsilons", RULES["epsilon"])])
-        if not self.search._is_automatic():
-            return Axis([-template.epsilon])
-        return Axis.around(-self.inputs.spread, *EPSILON_POWERS)
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
-    def _listed(self, name: str, rule: Rule) -> list[Any]:
-        values = getattr(self.search, name)
-        values = list(values) if np.iterable(values) and not isinstance(values, str) else []
-        if not values:
-            raise InvalidParameterError(f"The {name!r} parameter must be None or a list of values.")
-        for value in values:
-            check_parameter(self.search, name, value, rule)
+
+def _gamma_at(leaf: Any, distance: float) -> float:
+    """Return the smallest power of two at which rows this far apart are dissimilar."""
+
+    def unrelated(power: int) -> bool:
+        return with_gamma(leaf, 2.0**power).map(np.array([distance]), np)[0] < TYPICAL_SIMILARITY
+
+    return 2.0 ** (EXPONENTS[0] + bisect(EXPONENTS, False, key=unrelated))
+
+
+class _BaseMetric(MetricKernel):
+    """A kernel whose values are those of the metric itself."""
+
+    def __init__(self, metric: str) -> None:
+        self.metric = metric
+
+    def map(self, values: Any, xp: Any) -> Any:
         return values
-
-
-def _configured(template: Any, kernel: Any, tol: float, candidate: Candidate) -> Any:
-    """Return an unfitted estimator with the kernel and the candidate's parameters."""
-    parameters: dict[str, Any] = {**candidate.parameters(), "kernel": kernel, "tol": tol}
-    if isinstance(kernel, Kernel) and "gamma" in parameters:
-        parameters["kernel"] = with_gamma(kernel, parameters.pop("gamma"))
-    estimator = copy(template)
-    vars(estimator).update(parameters)
-    return estimator

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.model_selection.log_loss import Contests
+from widemargin.model_selection.log_loss import PairwiseMargins
 
 # A model with no signal still gets a slope, over its values' spread, so that they keep their order.
 LEAST_SLOPE = 1e-3
@@ -52,7 +52,7 @@ def calibrate(
         Whether the boundary may leave the SVM's own.
     """
     n_classes = len(class_weights)
-    contests = Contests(decisions, y, weights, n_classes)
+    contests = PairwiseMargins(decisions, y, weights, n_classes)
     unshifted_loss, slope, biases = contests.fit(False, -np.log(class_weights))
     if may_shift:
         loss, shifted_slope, shifted = contests.fit(True)
