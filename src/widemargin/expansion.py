@@ -69,6 +69,22 @@ class Expansion:
     coefficients: sp.csc_array
     intercept: np.ndarray
 
+    @property
+    def accepts_any_width(self) -> bool:
+        """Whether rows may have more or fewer columns than the centres."""
+        return False
+
+    def columns(self, X: Any) -> Any:
+        """Return unchecked input with its columns where the centres have them."""
+        return X
+
+    def for_voting(self, X: Any) -> tuple[Expansion, Any, np.ndarray | None]:
+        """Return the expansion and the rows that a classifier votes with, and the classes' order.
+
+        A tied vote goes to the earlier class. The order is None if it is that of `classes_`.
+        """
+        return self, X, None
+
     def dual_form(self) -> tuple[Any, sp.csc_array]:
         """Return the support vectors and their dual coefficients."""
         return self.centres, self.coefficients

@@ -17,7 +17,7 @@ def run(case, momentum_interval, float64=True, max_steps=10**6):
     variables = case.at_zero(float32=False)
     start.near_zero(variables)
     block = gram.lazy_block(case.engine, variables.rows, float64)
-    workspace, state = gram.workspace_for(block), variables.state
+    workspace, state = gram.smo_buffers(block), variables.state
     pack(block)
     steps = smo(block, state, workspace, case.problem.n_groups, 1e-3, max_steps, momentum_interval)
     update_gradient(block, state, workspace, case.engine.error_bound(float64))

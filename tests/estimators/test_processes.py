@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -80,3 +81,20 @@ def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monke
     assert len(looks) < 50  # the whole fit looks at the clock hundreds of times
     np.testing.assert_array_equal(values(model, X[:400]), expected)
     np.testing.assert_array_equal(values(model.fit(X[:400], y[:400]), X[:400]), expected)
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVCCV])
+def test_the_kernel_cache_is_freed_when_the_fit_ends(kind):
+    X, y = problem(wm.SVC, 4000, 120)
+    model = (
+        wm.SVC(cache_size=2000)
+        if kind is wm.SVC
+        else kind([1], gammas=[0.01], cv=2, cache_size=240)
+    )
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak - held > 8 * len(X) ** 2 / 2, "the cache was allocated, and is gone"

@@ -1,5 +1,6 @@
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
@@ -13,7 +14,9 @@ from widemargin.runtime import (
     spans,
     thread_budget,
     thread_count,
+    workspace,
 )
+from widemargin.runtime.scratch import MAX_KEPT_BYTES
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
@@ -133,3 +136,18 @@ def test_scratch_is_aligned_reused_and_private_to_a_thread():
     assert not np.shares_memory(first, scratch("another test", (7,), np.float32))
     with ThreadPoolExecutor(1) as other:
         assert not np.shares_memory(first, other.submit(scratch, "test", (7,), float).result())
+
+
+def test_large_buffers_are_reused_within_a_workspace_and_freed_with_it():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def ask(_):
+        meeting.wait()
+        first, second = (scratch("test", (MAX_KEPT_BYTES + 1,), np.uint8) for _ in range(2))
+        assert np.shares_memory(first, second)
+        return weakref.ref(first.base)
+
+    with thread_budget(2), workspace():
+        buffers = parallel_map(ask, range(2))
+        assert not np.shares_memory(*(buffer() for buffer in buffers))
+    assert [buffer() for buffer in buffers] == [None, None]

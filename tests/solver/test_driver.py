@@ -99,4 +99,4 @@ def test_c_grows_as_far_as_the_margin_needs(margin):
 
 
 def test_classes_that_overlap_have_no_solution():
-    assert solved([-1.0, 0, 1], [1.0, -1, 1]) is None
+    assert solved([-1.0, 0, 1], [1.0, -1, 1]).status is Status.UNBOUNDED

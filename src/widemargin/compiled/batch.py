@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.compiled.gram import GramBlock, Workspace, pack, update_gradient
+from widemargin.compiled.gram import GramBlock, SmoBuffers, pack, update_gradient
 from widemargin.compiled.jit import Array1D, Array2D, Array3D, Real, inner, loop
 from widemargin.compiled.kkt import KKT, measure
 from widemargin.compiled.smo import smo
@@ -104,7 +104,7 @@ def solve_paths(
     limits: Limits,
     buffer: GramBlock,
     stored: ClassBlocks,
-    workspace: Workspace,
+    workspace: SmoBuffers,
     state_buffer: Array1D[np.float64],
     results: Results,
 ) -> tuple[int, bool]:
@@ -156,7 +156,7 @@ def _solve(
     problems: Problems,
     block: GramBlock,
     state: np.ndarray,
-    workspace: Workspace,
+    workspace: SmoBuffers,
     limits: Limits,
     polish: bool,
 ) -> tuple[int, KKT, int]:
@@ -194,7 +194,7 @@ def _start(
     c: int,
     block: GramBlock,
     state: np.ndarray,
-    workspace: Workspace,
+    workspace: SmoBuffers,
     limits: Limits,
 ) -> None:
     """Set the bounds of a fold and C, and a feasible start: from zero, or from the last C."""

@@ -23,7 +23,7 @@ from widemargin.compiled.vectors import (
     store,
 )
 
-# The rows of `Workspace.table`.
+# The rows of `SmoBuffers.table`.
 NEG_GRADS = 0  # relative to about the group's bias, so that float32 spends its digits on m − M
 LAST_NEG_GRADS = 1  # as they were at the last momentum step
 DIAGONAL = 2
@@ -35,7 +35,7 @@ N_TABLE_ROWS = 8
 EXCLUDED = -np.inf
 
 
-class Workspace(NamedTuple):
+class SmoBuffers(NamedTuple):
     table: Array2D[Real]  # in the precision of the Gram block
     changes: Array1D[np.float64]  # of the coefficients, since the state's gradient was updated
     velocity: Array1D[np.float64]  # of the coefficients, since the last momentum step
@@ -138,7 +138,7 @@ def compute_rows(block: GramBlock, variables: np.ndarray) -> None:
 
 @loop()
 def update_gradient(
-    block: GramBlock, state: Array2D[np.float64], workspace: Workspace, error_bound: float
+    block: GramBlock, state: Array2D[np.float64], workspace: SmoBuffers, error_bound: float
 ) -> None:
     """Apply the workspace's `changes` to the gradient, and to the bound on its error."""
     keep_loops_as_written()

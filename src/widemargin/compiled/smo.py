@@ -27,7 +27,7 @@ from widemargin.compiled.gram import (
     NEG_GRADS,
     UNCACHED,
     GramBlock,
-    Workspace,
+    SmoBuffers,
     compute_rows,
     set_coefficient,
 )
@@ -51,7 +51,7 @@ from widemargin.compiled.vectors import (
 def smo(
     block: GramBlock,
     state: Array2D[np.float64],
-    workspace: Workspace,
+    workspace: SmoBuffers,
     n_groups: int,
     target: float,
     max_steps: int,
@@ -145,7 +145,7 @@ def _select_j(block: GramBlock, table: np.ndarray, group: int, i: int, tau: floa
 
 @inline
 def _step(
-    block: GramBlock, state: np.ndarray, workspace: Workspace, i: int, j: int, tau: float
+    block: GramBlock, state: np.ndarray, workspace: SmoBuffers, i: int, j: int, tau: float
 ) -> float:
     """Move b_i up and b_j down to their joint minimum or to a bound, and return how far."""
     table, values = workspace.table, block.values
@@ -167,7 +167,7 @@ def _step(
 
 
 @inner
-def _fetch_row(block: GramBlock, workspace: Workspace, i: int, group: int, bias: float) -> None:
+def _fetch_row(block: GramBlock, workspace: SmoBuffers, i: int, group: int, bias: float) -> None:
     """Compute the kernel row of i and, at little extra cost, those of other bad violators."""
     keep_loops_as_written()
     table, wanted = workspace.table, workspace.wanted
@@ -191,7 +191,7 @@ def _fetch_row(block: GramBlock, workspace: Workspace, i: int, group: int, bias:
 
 
 @inner
-def _begin(block: GramBlock, state: np.ndarray, workspace: Workspace) -> None:
+def _begin(block: GramBlock, state: np.ndarray, workspace: SmoBuffers) -> None:
     """Fill the workspace from the state. Until the end, `changes` holds the first coefficients."""
     keep_loops_as_written()
     table = workspace.table
@@ -237,7 +237,7 @@ _MAX_BOUNDED = 0.7
 
 
 @inner
-def momentum_step(block: GramBlock, state: np.ndarray, workspace: Workspace, n_steps: int) -> int:
+def momentum_step(block: GramBlock, state: np.ndarray, workspace: SmoBuffers, n_steps: int) -> int:
     """Move on after `n_steps` steps of SMO, and return how many to take before the next move."""
     keep_loops_as_written()
     table, velocity = workspace.table, workspace.velocity
@@ -278,7 +278,7 @@ def momentum_step(block: GramBlock, state: np.ndarray, workspace: Workspace, n_s
 
 
 @inner
-def _pass_on_excess(block: GramBlock, state: np.ndarray, workspace: Workspace, i: int) -> None:
+def _pass_on_excess(block: GramBlock, state: np.ndarray, workspace: SmoBuffers, i: int) -> None:
     """Move what variable i has beyond its bound to another, as far as that one can take it."""
     keep_loops_as_written()
     table, values, slots = workspace.table, block.values, block.slots

@@ -8,6 +8,7 @@ from widemargin.compiled.vectors import padded, staggered
 from widemargin.engines.array_api.data import ArrayData, array_data
 from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.base import Engine
+from widemargin.engines.cpu.fused import tiler_of
 from widemargin.engines.cpu.precomputed import PRECOMPUTED, stored_bytes, stored_if_cheaper
 from widemargin.engines.data import Data, LocalData
 from widemargin.engines.heuristics import EngineHeuristics
@@ -38,4 +39,5 @@ __all__ = [
     "staggered",
     "stored_bytes",
     "stored_if_cheaper",
+    "tiler_of",
 ]

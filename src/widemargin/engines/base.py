@@ -11,7 +11,8 @@ the data. They are named by index arrays, so folds and class pairs copy nothing.
     with_rows       the engine for new rows against these centres, as in prediction
 
 A new engine needs only `_write` and `cost`. The rest has defaults built on those two, and an
-engine overrides what it can do faster.
+engine overrides what it can do faster. The solver's shortcuts through the CPU's compiled tiles are
+no part of this interface: see `cpu.fused.tiler_of`.
 """
 
 from __future__ import annotations
@@ -24,7 +25,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compiled.gram import RowSource
 from widemargin.compiled.products import Coefficients
 from widemargin.compiled.vectors import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
@@ -67,10 +67,8 @@ class Engine(ABC):
     remote : bool
         Whether the data is on a device or a cluster. Each call is then slow to start, and the
         engine cannot be sent to another process.
-    max_lazy_rows : int
-        The largest working set that `row_source` serves, or 0 if it serves none.
-    has_rare_features : bool
-        Whether the data is wide and sparse, as text is.
+    is_positive_definite : bool
+        Whether K is known to have no negative eigenvalue.
     """
 
     n_rows: int
@@ -82,8 +80,7 @@ class Engine(ABC):
     row_scales: np.ndarray | None = None
     thread_safe = True
     remote = False
-    max_lazy_rows = 0
-    has_rare_features = False
+    is_positive_definite = False
     _original: Engine | None = None
 
     def _prepare(self, X: Any) -> Any:
@@ -165,23 +162,8 @@ class Engine(ABC):
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)
 
-    def against(self, centres: Indices) -> Callable[[Indices, np.ndarray], object]:
-        """Return `submatrix` for centres that will be asked for many times, in one precision.
-
-        The result takes the rows and `out`, and is valid until this thread calls `against` again.
-        Like `diagonal`, it is not for an engine that `with_rows` or `with_centres` made.
-        """
-        return lambda rows, out: self.submatrix(rows, centres, out)
-
     def prefetch(self, rows: Indices, centres: Indices) -> None:  # noqa: B027
         """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
-
-    def row_source(self, rows: Indices, size: int, float64: bool) -> RowSource:
-        """Let compiled code make the kernel rows of a working set of any `size` of the `rows`.
-
-        The result is valid until this thread next calls an engine.
-        """
-        raise NotImplementedError
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
         """Return for each row the first with equal features and label, or None to merge nothing."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.arrays import column_medians, sample_of
+from widemargin.arrays import column_medians, sample_of, to_dense
 from widemargin.engines.array_api.device import Device, DeviceRows
 from widemargin.engines.base import Engine
 from widemargin.engines.data import LocalData
@@ -66,7 +66,7 @@ class LinearWeights:
         if isinstance(X, np.ndarray) and isinstance(self.values, np.ndarray):
             return self._dense_product(X)
         product = X @ self.values.T
-        return (product.toarray() if sp.issparse(product) else product).T
+        return to_dense(product).T
 
     @cached_property
     def _by_column(self) -> np.ndarray | None:

@@ -11,14 +11,14 @@ import numpy as np
 from widemargin.estimators import diagnosis, formulations
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.calibration import Folds
-from widemargin.estimators.fit import FitContext
+from widemargin.estimators.fit import FitContext, FitResult
 from widemargin.estimators.formulations import PairBatches
 from widemargin.estimators.machine import PairwiseClassifier
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.pairs import class_members, class_pairs
 from widemargin.estimators.validation import check_labels, class_weights
 from widemargin.runtime import distributed_map
-from widemargin.solver import CUT_SHORT, DualProblem, problems_at_once, solve_batch
+from widemargin.solver import CUT_SHORT, DualProblem, problems_at_once
 
 # On fewer rows, the driver spends so much of its time in Python that threads would slow it down.
 _THREADS_FROM = 500
@@ -58,8 +58,8 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         # A class with no weight has no rows here. Its pairs are not solved: it loses them all.
         has_both = n_first * n_second > 0
         folds = None
-        if self.probability not in (False, "deprecated"):
-            folds = Folds(fit.training, self.class_weight_, self.random_state)
+        if self._is_calibrated():
+            folds = Folds(fit.training, self.class_weight_, fit.random_state)
         weights = fit.training.weights[None] if folds is None else folds.weights
         batches = PairBatches(self._problem, members, has_both.nonzero()[0], weights, self._Cs())
         solved = self._solve_batches(fit, batches, folds)
@@ -67,44 +67,39 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         order = batches.tasks
         if not has_both.all():
             absent = (~has_both).nonzero()[0]
-            winners = Outputs.constants(np.sign(n_first - n_second)[absent].astype(float))
-            solved.append((winners, np.full((len(absent), 2), np.nan)))
+            solved.append(Outputs.constants(np.sign(n_first - n_second)[absent].astype(float)))
             order = [*order, absent]
-        parts, sigmoids = zip(*solved, strict=True)
-        pair_indices = np.concatenate(order)
-        self.probA_, self.probB_ = np.empty((2, 0))
-        if folds is not None:
-            self.probA_, self.probB_ = np.concatenate(sigmoids)[pair_indices.argsort()].T.copy()
-        return Outputs.joined(parts, pair_indices)
+        return Outputs.joined(solved, np.concatenate(order))
 
     def _solve_batches(
         self, fit: FitContext, batches: PairBatches, folds: Folds | None
-    ) -> list[tuple[Outputs, np.ndarray | None]]:
-        """Return the outputs and sigmoids of each task, which may run on any thread or worker."""
+    ) -> list[Outputs]:
+        """Return the outputs of each task, which may run on any thread or worker."""
         n_pairs = len(batches.pair_indices)
         settings, progress = fit.settings, fit.settings.progress
         largest_pair = sum(sorted(map(len, batches.members))[-2:])
         at_once = self._pairs_at_once(fit, largest_pair) if largest_pair >= _THREADS_FROM else 1
-        is_custom = self._custom_solver(fit, 0) is not None
         # A single pair gives the threads to its folds. Several take them, and the progress bar.
-        folds_at_once = at_once if n_pairs == 1 and not is_custom else 1
+        folds_at_once = at_once if n_pairs == 1 else 1
         if n_pairs > 1:
             settings = settings.silent()
-            if not is_custom:
+            # Landmarks, warm starts and hard margins skip the compiled loop, so a task is one pair.
+            if self._is_dual and fit.previous is None and batches.Cs[0] < np.inf:
                 at_once = batches.plan_tasks(fit.engine, settings)
 
-        def run(task: np.ndarray) -> tuple[Outputs, np.ndarray | None]:
-            batch = batches.batch(task)
+        def run(task: np.ndarray) -> Outputs:
+            batch, first_pair = batches.batch(task), int(task[0])
+            batch.guess = fit.guess(first_pair, batch.problems.rows)
             batch.calibrating = folds is not None
             batch.folds_at_once = folds_at_once
-            solver = self._custom_solver(fit, int(task[0]))  # If there is one, a task is one pair.
-            solution = solve_batch(fit.engine, batch, settings, solver)
+            solution = self._solve_batch(fit, batch, settings, first_pair)
             outputs = Outputs.of(solution, self._cap())
             self._check_outputs(fit, outputs, task)
             if folds is None:
-                return outputs, None
-            outputs.statuses[:] = folds.statuses(solution)
-            return outputs, folds.sigmoids(solution)
+                return outputs
+            return outputs._replace(
+                statuses=folds.statuses(solution), sigmoids=folds.sigmoids(solution)
+            )
 
         if len(batches.tasks) == 1:
             return [run(batches.tasks[0])]
@@ -116,6 +111,14 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         return distributed_map(
             run, batches.tasks, at_once, portable=not fit.engine.remote, progress=show
         )
+
+    def _store(self, fit: FitContext, result: FitResult) -> None:
+        super()._store(fit, result)
+        sigmoids = result.outputs.sigmoids if self._is_calibrated() else np.empty((0, 2))
+        self.probA_, self.probB_ = sigmoids.T.copy()
+
+    def _is_calibrated(self) -> bool:
+        return self.probability not in (False, "deprecated")
 
     def _pairs_at_once(self, fit: FitContext, n_rows: int) -> int:
         """Return how many problems of so many rows fit the cache side by side."""

@@ -15,8 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin.engines import Data, Engine
 from widemargin.estimators.large_columns import typical_spread
 from widemargin.estimators.outputs import Outputs
+from widemargin.estimators.pairs import predict_classes
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.weighted_rows import WeightedRows
+from widemargin.expansion import Expansion
 from widemargin.kernels import RBF, Kernel, Polynomial, Sigmoid
 from widemargin.messages import warn
 from widemargin.solver import Status
@@ -216,10 +218,12 @@ def _collapsed(estimator: Any, data: Data, training: WeightedRows) -> bool:
         constant_error = np.cov(targets, aweights=weights, ddof=0) ** 0.5
     else:
         return False
-    return training_error(estimator, data, training) > COLLAPSED * constant_error
+    return (
+        training_error(estimator, estimator.expansion_, data, training) > COLLAPSED * constant_error
+    )
 
 
-def training_error(model: Any, data: Data, training: WeightedRows) -> float:
+def training_error(model: Any, expansion: Expansion, data: Data, training: WeightedRows) -> float:
     """Estimate the share of wrong labels, or the root mean square error, on the training rows.
 
     For a one-class model, it is how far the share of rejected rows is from `nu`.
@@ -233,10 +237,11 @@ def training_error(model: Any, data: Data, training: WeightedRows) -> float:
     weights = training.weights[rows] / subsampler.probabilities(rows)
     X, targets = data.take(rows), training.targets[rows]
     if is_classifier(model):
-        return float(np.average(model._label(X) != model.classes_[targets], weights=weights))
+        predicted = predict_classes(expansion, X, len(model.classes_))
+        return float(np.average(predicted != targets, weights=weights))
     if is_regressor(model):
-        return float(np.average((model._values(X) - targets) ** 2, weights=weights) ** 0.5)
-    return float(abs(np.average(model._label(X) < 0, weights=weights) - model.nu))
+        return float(np.average((expansion(X)[:, 0] - targets) ** 2, weights=weights) ** 0.5)
+    return float(abs(np.average(~expansion.not_negative(X), weights=weights) - model.nu))
 
 
 def _warn_if_targets_are_unscaled(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:

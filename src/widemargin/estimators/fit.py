@@ -1,8 +1,8 @@
-"""One call of `fit`: what its problems have in common, and the function that they add up to."""
+"""One call of `fit`: its checked input, and the model that it finds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,12 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.expansion import Expansion
 from widemargin.kernels import Kernel
-from widemargin.runtime import Deadline
-from widemargin.solver import DualProblem, Settings
+from widemargin.solver import Settings, Status
 
 
 @dataclass
 class FitContext:
-    """The checked input of one fit, and how to solve it. A small one's settings ask for polish."""
+    """The checked input of one fit, and how to solve it. A small fit is also polished."""
 
     data: Data
     kernel: Any
@@ -27,23 +26,21 @@ class FitContext:
     training: WeightedRows
     settings: Settings
     previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
+    random_state: Any = None
+    seed: int = 0  # drawn from `random_state`, by the estimators whose solver needs one
 
     def __post_init__(self) -> None:
         self.settings.polish = len(self.training.rows) <= self.settings.heuristics.polished_rows
 
-    def with_training(self, training: WeightedRows, deadline: Deadline) -> FitContext:
-        """Return the same fit on other rows of the data, and with another deadline."""
-        return replace(self, training=training, settings=self.settings.silent(deadline=deadline))
-
-    def guess(self, output: int, problem: DualProblem) -> np.ndarray | None:
-        """Return the previous coefficients of one output, for the variables of `problem`."""
+    def guess(self, output: int, rows: np.ndarray) -> np.ndarray | None:
+        """Return the previous coefficients of one output, for variables with these `rows`."""
         if self.previous is None or output >= self.previous[1].shape[1]:
             return None
         support, matrix = self.previous
         span = slice(*matrix.indptr[output : output + 2])
-        rows, n_rows = support[matrix.indices[span]], self.engine.n_rows
-        by_row = np.bincount(rows, matrix.data[span], n_rows)[:n_rows]
-        return self.training.merge(by_row)[problem.rows]
+        n_rows = self.engine.n_rows
+        by_row = np.bincount(support[matrix.indices[span]], matrix.data[span], n_rows)[:n_rows]
+        return self.training.merge(by_row)[rows]
 
     def expansion(self, outputs: Outputs, support: np.ndarray) -> Expansion:
         """Return the outputs as one function, whose centres are the data rows `support`."""
@@ -65,3 +62,17 @@ class FitContext:
             origin = sp.csr_array((amounts, shifted, [0, len(shifted)]), (1, centres.shape[1]))
             expansion.intercept[:] -= expansion.weights(origin)[:, 0]
         return expansion
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A model that has been found, but not yet stored in the estimator's attributes."""
+
+    outputs: Outputs  # as they were solved, with duplicate rows still merged
+    expansion: Expansion
+    support: np.ndarray
+    n_support: np.ndarray
+
+    @property
+    def converged(self) -> bool:
+        return set(self.outputs.statuses.tolist()) == {Status.CONVERGED}

@@ -120,4 +120,6 @@ class PairBatches:
         signs = np.array([sign, -sign] * len(task)).repeat(sizes)
         starts = np.array([0, *accumulate(sizes)][::2])
         problems = self.formulation(np.concatenate(parts), signs)
-        return ProblemBatch(problems, starts, self.fold_weights, self.Cs, self.plan, pairs)
+        return ProblemBatch(
+            problems, starts, self.fold_weights, self.Cs, plan=self.plan, pairs=pairs
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from widemargin.estimators.fit import FitContext
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
 from widemargin.estimators.regressors import _BaseSVR
-from widemargin.solver import DualProblem, Settings, Solver
-from widemargin.solver.landmarks import LandmarkSolver, Task
+from widemargin.solver import BatchSolution, DualProblem, ProblemBatch, Settings
+from widemargin.solver.landmarks import solve_on_landmarks
 
 # One problem holds this many float64 matrices of landmarks × landmarks at its peak.
 N_MATRICES = 7
@@ -30,22 +31,15 @@ class _LandmarkSVM(BaseSVM):
     def _solve(self, fit: FitContext) -> Outputs:
         check_parameter(self, "C", self.C, POSITIVE)
         # One seed serves all class pairs, since they are fitted in no fixed order.
-        self._seed = int(check_random_state(self.random_state).randint(2**31))
-        try:
-            return super()._solve(fit)  # type: ignore[safe-super]
-        finally:
-            del self._seed
+        seed = int(check_random_state(fit.random_state).randint(2**31))
+        return super()._solve(replace(fit, seed=seed))  # type: ignore[safe-super]
 
-    def _custom_solver(self, fit: FitContext, output: int) -> Solver:
-        def make_task(problem: DualProblem, settings: Settings) -> Task:
-            random = np.random.default_rng([self._seed, output])
-            guess = fit.guess(output, problem)
-            n_landmarks = int(self.n_landmarks)
-            return Task(
-                fit.engine, problem, settings, n_landmarks, self._typical_value(fit), random, guess
-            )
-
-        return LandmarkSolver(make_task)
+    def _solve_batch(
+        self, fit: FitContext, batch: ProblemBatch, settings: Settings, output: int
+    ) -> BatchSolution:
+        random = np.random.default_rng([fit.seed, output])
+        n_landmarks, unit = int(self.n_landmarks), self._typical_value(fit)
+        return solve_on_landmarks(fit.engine, batch, settings, n_landmarks, unit, random)
 
     def _typical_value(self, fit: FitContext) -> float:
         """Return the usual size of the function's values, whatever a few wild targets are."""

@@ -11,26 +11,22 @@ that spread, and the weights for x are T Σ bᵢ zᵢ.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import null_space
 
+from widemargin.arrays import to_dense
 from widemargin.engines import Data, Engine, LocalData
+from widemargin.estimators.fit import FitContext, FitResult
 from widemargin.estimators.outputs import Outputs
-from widemargin.expansion import RescaledExpansion
+from widemargin.expansion import Expansion, RescaledExpansion
 from widemargin.kernels import Linear
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler
-
-if TYPE_CHECKING:
-    from widemargin.estimators.base import BaseSVM
-    from widemargin.estimators.fit import FitContext
-
-
-import math
 
 # A rescaled column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it
 # gets BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.
@@ -56,12 +52,8 @@ MOST_ROTATED = 64
 COLLINEAR = 1e-3
 # T takes memory by its width, so wider sparse rows are left as they are.
 MOST_COLUMNS = 2**24
-# Up to this many free coefficients are moved for `dual_coef_`: those whose distance from their
-# bounds is at least this share of the largest such distance.
-MOST_MOVED = 300
-LEAST_TO_BOUND = 1e-3
-# In those moves, an error in a rescaled column counts this many times one in another column.
-PRIORITY = 1e4
+# Least squares can weigh one column this many times another, and still resolve both.
+MAX_IMPORTANCE = 1e8
 
 
 @dataclass(frozen=True)
@@ -87,22 +79,32 @@ class Rescaling:
         return np.ascontiguousarray(product)
 
 
-def fit_linear(model: BaseSVM, fit: FitContext) -> Outputs:
-    """Fit `model`, on rescaled columns if it needs them. Σ|b| is first bounded, then measured."""
-    unit = model._decision_scale(fit.training)
-    total = getattr(model, "C", np.inf) * fit.training.weights.sum()
+def fit_linear(
+    fit: FitContext,
+    train: Callable[[FitContext], FitResult],
+    C: float,
+    unit: float,
+    is_dual: bool,
+    has_nu: bool,
+) -> FitResult:
+    """Return ``train(fit)``, computed on rescaled columns if it needs them.
+
+    The rescaling depends on Σ|b|, which is first bounded by way of `C`. If the coefficients are the
+    dual's, it is then measured, and the fit is repeated if it turns out far smaller. `unit` is how
+    much the decision values should vary. With `has_nu`, the coefficients of each sign have a sum of
+    their own.
+    """
+    total = C * fit.training.weights.sum()
     while rescaling := _rescaling(fit.data, fit.engine, total, unit, fit.settings.tol):
         data = LocalData(rescaling.apply(fit.data.X))
-        rescaled = replace(fit, data=data, engine=data.engine(fit.kernel, shift=True))
-        outputs = model._solve_and_store(rescaled)
-        measured = float(abs(model.expansion_.coefficients).sum(axis=0).max())
+        result = train(replace(fit, data=data, engine=data.engine(fit.kernel, shift=True)))
+        measured = float(abs(result.expansion.coefficients).sum(axis=0).max())
         if measured == 0:  # The function is a constant, on any columns.
-            return outputs
-        if model.fit_status_ or not model._is_dual or measured > total / OVERESTIMATE:
-            _restore_columns(model, fit, rescaling, outputs.caps)
-            return outputs
+            return result
+        if not (result.converged and is_dual) or measured > total / OVERESTIMATE:
+            return replace(result, expansion=_on_original_columns(result, fit, rescaling, has_nu))
         total = measured
-    return model._solve_and_store(fit)
+    return train(fit)
 
 
 def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -> Engine:
@@ -158,7 +160,7 @@ def _rescaling(
     columns, spreads = columns[large], spreads[large]
     axes = sp.eye_array(len(columns))
     if 1 < len(columns) <= MOST_ROTATED:
-        block = _dense(sample[:, columns])
+        block = to_dense(sample[:, columns]).astype(np.float64)
         block -= block.mean(axis=0)
         if np.linalg.eigvalsh(np.corrcoef(block.T))[0] < COLLINEAR:
             axes = np.linalg.svd(np.linalg.qr(block, mode="r"))[2].T
@@ -175,7 +177,7 @@ def _column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
         columns, places = np.unique(X.indices, return_inverse=True)
         X = sp.csr_array((X.data, places, X.indptr), (X.shape[0], len(columns))).tocsc()
     parts = (X[:, at : at + SAMPLE_ROWS] for at in range(0, len(columns) or 1, SAMPLE_ROWS))
-    spreads = np.concatenate([_spreads(_dense(part)) for part in parts])
+    spreads = np.concatenate([_spreads(to_dense(part).astype(np.float64)) for part in parts])
     return columns[spreads > 0], spreads[spreads > 0]
 
 
@@ -194,72 +196,43 @@ def _typical(spreads: np.ndarray) -> float:
     return float(np.sort(spreads)[(len(spreads) - 1) // 4])
 
 
-def _dense(X: Any) -> np.ndarray:
-    return np.array(X.toarray() if sp.issparse(X) else X, np.float64)
-
-
-def _restore_columns(
-    model: BaseSVM, fit: FitContext, rescaling: Rescaling, caps: np.ndarray
-) -> None:
+def _on_original_columns(
+    result: FitResult, fit: FitContext, rescaling: Rescaling, has_nu: bool
+) -> Expansion:
     """Turn a model of the rescaled rows z = x T into one of the rows x, with the centres z T'."""
-    rescaled = model.expansion_
-    rows = fit.data.take(model.support_).astype(np.float64)
+    rescaled = result.expansion
+    rows = fit.data.take(result.support).astype(np.float64)
     centres = rescaling.apply(rescaled.centres, transposed=True)
     function = replace(rescaled, centres=centres)
     # A column's offset magnifies the rounding of its weight, which the intercept makes up for.
     intercept = rescaled.intercept + (rescaled(rescaled.centres) - function(rows)).mean(axis=0)
 
-    # With Σ b x = w, the dual coefficients of the rows x have Σ b z = w T.
-    changes = rescaling.apply(function.weights.matrix()) - rescaled.weights.matrix()
-    changes = _dense(changes[:, rescaling.columns])
-    # An error in a column costs the decision values by the square of how much that was shrunk.
-    squared_factors = rescaling.matrix[:, rescaling.columns].power(2).sum(axis=0)
-    priorities = PRIORITY * np.minimum(squared_factors.max() / squared_factors, PRIORITY)
+    # `dual_coef_` must give Σ b x = w, that is Σ b z = w T. That differs from the solved Σ b z only
+    # in the rescaled columns, and a tiny change of the free coefficients makes up the difference.
+    # An error in a column costs the decision values by the square of how much it was shrunk.
+    importance = np.minimum(1 / rescaling.matrix.power(2).sum(axis=0), MAX_IMPORTANCE)
+    missing = rescaling.apply(function.weights.matrix()) - rescaled.weights.matrix()
     dual = rescaled.coefficients.copy()
-    for output, cap in enumerate(caps):
+    for output, cap in enumerate(result.outputs.caps):
         span = slice(*dual.indptr[output : output + 2])
-        members = dual.indices[span]
-        bounds = cap * fit.training.unmerged_weights[model.support_[members]]
-        by_sign = hasattr(model, "nu")
-        parts = rescaled.centres[members], rescaling.columns, priorities, changes[output]
-        dual.data[span] = _moved(dual.data[span], bounds, by_sign, *parts)
-    expansion = RescaledExpansion(
-        rescaled.kernel, centres, rescaled.coefficients, intercept, rows, dual
-    )
-    model._install(expansion, model.support_, model.n_support_)
+        members, b = dual.indices[span], dual.data[span]
+        free, room = _free(b, cap * fit.training.unmerged_weights[result.support[members]])
+        Z = rescaled.centres[members[free]]
+        used = np.union1d(Z.nonzero()[1], rescaling.columns)
+        effects = to_dense(Z[:, used]) * importance[used]
+        goal = to_dense(missing[[output]][:, used])[0] * importance[used]
+        changes = _changes_within_groups(effects, goal, has_nu & (b[free] > 0))
+        if (np.abs(changes) < room).all():
+            b[free] += changes
+    return RescaledExpansion(rescaled.kernel, centres, rescaled.coefficients, intercept, rows, dual)
 
 
-def _moved(
-    b: np.ndarray,
-    bounds: np.ndarray,
-    by_sign: bool,
-    Z: Any,
-    columns: np.ndarray,
-    priorities: np.ndarray,
-    changes: np.ndarray,
-) -> np.ndarray:
-    """Move the free b so that Σ b z gains `changes` in some columns, and least in the others.
-
-    The sum of b stays as it is and, if `by_sign`, so does that of each sign.
-    """
-    to_bound = np.minimum(np.abs(b), bounds - np.abs(b))
-    free = np.flatnonzero(to_bound > LEAST_TO_BOUND * to_bound.max(initial=0))[:MOST_MOVED]
-    groups = np.array([np.ones(len(free)), np.sign(b[free]) * by_sign])
-    if len(free) <= 1 + by_sign:
-        return b
-    Z = Z[free]
-    used = np.unique(Z.indices) if sp.issparse(Z) else np.arange(Z.shape[1])
-    system = np.hstack(
-        [priorities * _dense(Z[:, columns]), _dense(Z[:, np.setdiff1d(used, columns)])]
-    )
-    goal = np.zeros(system.shape[1])
-    goal[: len(columns)] = priorities * changes
+def _changes_within_groups(effects: np.ndarray, goal: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Solve ``changes @ effects = goal`` by least squares, with a sum of 0 in each group."""
+    same = groups[:, None] == groups
+    centring = np.eye(len(groups)) - same / same.sum(axis=0)
     with single_threaded_blas():
-        directions = null_space(groups)
-        moves = directions @ np.linalg.lstsq((system - system[0]).T @ directions, goal)[0]
-    moved = b.copy()
-    moved[free] += moves
-    return moved if (np.abs(moves) < to_bound[free]).all() else b
+        return centring @ np.linalg.lstsq(effects.T @ centring, goal)[0]
 
 
 # ---- Making a linear model independent of the origin that it was solved about
@@ -277,6 +250,8 @@ MOST_ADJUSTED = 100
 RIDGE = 1e-10
 # A coefficient counts as free if it is this share of the largest one away from its bounds.
 FREE_DISTANCE = 1e-9
+# It is changed only if that distance is also this fraction of the largest such distance.
+MIN_ROOM = 1e-3
 
 
 def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> None:
@@ -291,14 +266,21 @@ def restore_zero_sums(outputs: Outputs, engine: Engine, weights: np.ndarray) -> 
 
 
 def _restore(engine: Engine, rows: np.ndarray, coefficients: np.ndarray, caps: np.ndarray) -> None:
-    sizes = np.abs(coefficients)
-    to_bound = np.minimum(sizes, caps - sizes)
-    free = np.flatnonzero(to_bound > FREE_DISTANCE * sizes.max(initial=0))[:MOST_ADJUSTED]
+    free, room = _free(coefficients, caps)
     if len(free) == 0:
         return
     K = engine.submatrix(rows[free], rows[free])
     with single_threaded_blas():
         shares = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
     changes = -math.fsum(coefficients) * shares / shares.sum()
-    if (np.abs(changes) < to_bound[free]).all():
+    if (np.abs(changes) < room).all():
         coefficients[free] += changes
+
+
+def _free(coefficients: np.ndarray, caps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of some free coefficients, and the distance of each to its bounds."""
+    sizes = np.abs(coefficients)
+    room = np.minimum(sizes, caps - sizes)
+    needed = max(FREE_DISTANCE * sizes.max(initial=0), MIN_ROOM * room.max(initial=0))
+    free = np.flatnonzero(room > needed)[:MOST_ADJUSTED]
+    return free, room[free]

@@ -43,6 +43,10 @@ class LibsvmExpansion(Expansion):
     label_order: np.ndarray
     noise_model: np.ndarray
 
+    @property
+    def accepts_any_width(self) -> bool:
+        return self.any_width
+
     def columns(self, X: Any) -> Any:
         """Return the rows of a LIBSVM data file as a matrix in the model's base; other X as is."""
         matrix: Any = getattr(X, "by_index", None)  # The rows that `wm.io.read_data` gives.
@@ -91,10 +95,8 @@ class LibsvmExpansion(Expansion):
         expansion, X = self._matched(X, None)
         return expansion.similarities(X)
 
-    def winners(self, X: Any) -> np.ndarray:
-        """Return each row's class, by a vote among the labels in the file's order."""
-        order = self.label_order
-        return order[pairs.predict_classes(*self._matched(X, order), len(order))]
+    def for_voting(self, X: Any) -> tuple[Expansion, Any, np.ndarray | None]:
+        return *self._matched(X, self.label_order), self.label_order
 
     def _matched(self, X: Any, order: np.ndarray | None) -> tuple[Expansion, Any]:
         """Return a plain expansion and X, the narrower of them padded with zeros."""

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import PRECOMPUTED, on_host, persist_together
 from widemargin.estimators import pairs
-from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.onnx_hooks import OnnxHooks
 from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
@@ -173,9 +172,9 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
     def _label(self, X: Any) -> np.ndarray:
         if self.break_ties and len(self.classes_) > 2:
             return self.classes_[self._decide(X).argmax(axis=1)]
-        if isinstance(self.expansion_, LibsvmExpansion):
-            return self.classes_[self.expansion_.winners(X)]
-        return self.classes_[pairs.predict_classes(self.expansion_, X, len(self.classes_))]
+        expansion, X, order = self.expansion_.for_voting(X)
+        classes = self.classes_ if order is None else self.classes_[order]
+        return classes[pairs.predict_classes(expansion, X, len(classes))]
 
     def _probabilities(self, X: Any) -> np.ndarray:
         present = np.zeros(len(self.classes_), bool)

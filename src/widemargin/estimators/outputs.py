@@ -26,6 +26,7 @@ class Outputs(NamedTuple):
     violations: np.ndarray
     steps: np.ndarray
     statuses: np.ndarray
+    sigmoids: np.ndarray  # Platt's A and B, or NaN where they were not fitted
     routes: frozenset[Route]
 
     @classmethod
@@ -56,6 +57,7 @@ class Outputs(NamedTuple):
             violations=solution.violation[0, 0].copy(),
             steps=solution.steps[0, 0],
             statuses=solution.status[0, 0].copy(),
+            sigmoids=np.full((len(counts), 2), np.nan),
             routes=solution.routes,
         )
 
@@ -65,7 +67,7 @@ class Outputs(NamedTuple):
         none, counts, zeros = np.empty(0, np.intp), np.zeros(len(values), np.intp), 0.0 * values
         statuses = np.full(len(values), Status.CONVERGED)
         each = counts, counts, zeros, zeros, values, zeros, zeros, counts, statuses
-        return cls(none, np.empty(0), *each, frozenset())
+        return cls(none, np.empty(0), *each, np.full((len(values), 2), np.nan), frozenset())
 
     @classmethod
     def joined(cls, parts: Sequence[Outputs], indices: np.ndarray) -> Outputs:

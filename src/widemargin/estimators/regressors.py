@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.estimators import formulations
 from widemargin.estimators.base import BaseSVM
-from widemargin.estimators.fit import FitContext
+from widemargin.estimators.fit import FitContext, FitResult
 from widemargin.estimators.machine import KernelRegressor
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import POSITIVE, check_parameter
@@ -37,8 +37,8 @@ class _BaseSVR(KernelRegressor, BaseSVM):
         outputs.intercepts[0] += offset
         return outputs
 
-    def _store(self, fit: FitContext, outputs: Outputs) -> None:
-        super()._store(fit, outputs)
+    def _store(self, fit: FitContext, result: FitResult) -> None:
+        super()._store(fit, result)
         self.support_targets_ = fit.training.targets[self.support_]
 
     def _decision_scale(self, training: WeightedRows) -> float:

@@ -27,7 +27,6 @@ from widemargin.engines import (
     is_on_device,
     on_host,
 )
-from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import is_function
 
 # Above this weight, the sums and squares of the coefficients could overflow.
@@ -51,8 +50,8 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         return _check_for_function(estimator, X, reset)
     any_width = False
     is_from_file = hasattr(X, "by_index")  # Its row numbers are at index 0, which is dropped.
-    if not reset and isinstance(expansion := estimator.expansion_, LibsvmExpansion):
-        X, any_width = expansion.columns(X), expansion.any_width
+    if not reset:
+        X, any_width = estimator.expansion_.columns(X), estimator.expansion_.accepts_any_width
     precomputed = kernel == PRECOMPUTED
     if precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")

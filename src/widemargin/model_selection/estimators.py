@@ -65,7 +65,7 @@ from widemargin.model_selection.search import (
 from widemargin.model_selection.space import ParameterSpace, has_gamma
 from widemargin.model_selection.splitters import Split, folds_without_duplicates, make_splits
 from widemargin.rules import POSITIVE, InvalidParameterError, Rule
-from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure
+from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure, workspace
 from widemargin.solver import Settings
 from widemargin.solver.sampling import Subsampler
 
@@ -139,7 +139,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         with undone_on_failure(self):
             for name in OPTIONAL_ATTRIBUTES:
                 self.__dict__.pop(name, None)
-            with thread_budget(self.n_jobs), progress:
+            with thread_budget(self.n_jobs), workspace(), progress:
                 dataset = self._check_input(X, y, sample_weight)
                 sampler = Subsampler(dataset.weighted_rows, check_random_state(self.random_state))
                 folds = self._make_folds(dataset, on_host(groups), sampler)

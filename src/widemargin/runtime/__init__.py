@@ -3,7 +3,7 @@
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.cluster import Broadcast, distributed_map
 from widemargin.runtime.progress import Deadline, ProgressBar, clock
-from widemargin.runtime.scratch import aligned, scratch
+from widemargin.runtime.scratch import aligned, scratch, workspace
 from widemargin.runtime.threads import (
     LONGEST_TASK,
     Standby,
@@ -32,4 +32,5 @@ __all__ = [
     "thread_budget",
     "thread_count",
     "undone_on_failure",
+    "workspace",
 ]

@@ -1,26 +1,53 @@
-"""Per-thread buffers that outlive a call.
+"""Scratch buffers that are reused from one call to the next.
 
 First touching fresh memory is slower than computing the kernel values that go into it, so each
-thread keeps its few named buffers from one call, and one fit, to the next.
+thread reuses its few named buffers. It keeps the small ones for good. Large ones, such as a kernel
+cache, belong to the enclosing `workspace` and are freed with it.
 """
+
+from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+# A buffer of up to this many bytes is small. That covers the Gram block of any float32 working set,
+# which a fit of a few milliseconds could not afford to allocate.
+MAX_KEPT_BYTES = 20 << 20
 # Buffers start on a cache line, since a vector load that straddles two costs double.
 _CACHE_LINE = 64
 
 
-class _Buffers(threading.local):
+class _SmallBuffers(threading.local):
     def __init__(self) -> None:
         self.raw: dict[str, np.ndarray] = {}
         self.views: dict[str, np.ndarray] = {}  # the last of each, which is often asked for again
 
 
-_buffers = _Buffers()
+_small = _SmallBuffers()
+# The large buffers, by thread and name. `parallel_map` passes this variable on to its workers.
+_large: ContextVar[dict[tuple[int, str], np.ndarray]] = ContextVar("workspace")
+
+
+@contextmanager
+def workspace() -> Iterator[None]:
+    """Reuse large buffers within a `with` block, and free them at its end.
+
+    Outside any such block, each request for a large buffer allocates a new one.
+    """
+    buffers: dict[tuple[int, str], np.ndarray] = {}
+    token = _large.set(buffers)
+    try:
+        yield
+    finally:
+        _large.reset(token)
+        buffers.clear()  # An idle worker may still hold a copy of the context.
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -31,12 +58,19 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Return an aligned, uninitialised array, valid until this thread asks for `name` again."""
-    view = _buffers.views.get(name)
+    view = _small.views.get(name)
     if view is not None and view.shape == shape and view.dtype == dtype:
         return view
-    raw = _buffers.raw.get(name)
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if raw is None or len(raw) < size:
-        raw = _buffers.raw[name] = aligned((size + size // 4,), np.uint8)
-    view = _buffers.views[name] = np.ndarray(shape, dtype, raw)
+    if size > MAX_KEPT_BYTES:
+        raw = _at_least(size, _large.get({}), (threading.get_ident(), name))
+        return np.ndarray(shape, dtype, raw)
+    view = _small.views[name] = np.ndarray(shape, dtype, _at_least(size, _small.raw, name))
     return view
+
+
+def _at_least(size: int, buffers: dict[Any, np.ndarray], key: Any) -> np.ndarray:
+    """Return the buffer under `key`. One that is too short is replaced, with room to grow."""
+    if key not in buffers or len(buffers[key]) < size:
+        buffers[key] = aligned((size + size // 4,), np.uint8)
+    return buffers[key]

@@ -4,7 +4,7 @@ The solver sees neither labels nor data, only an engine that gives kernel values
 """
 
 from widemargin.compiled.kkt import BY_MARGIN
-from widemargin.solver.batch import ProblemBatch, Solver, solve_batch
+from widemargin.solver.batch import ProblemBatch, solve_batch
 from widemargin.solver.budget import needs_float64
 from widemargin.solver.driver import solve, solve_hard_margin
 from widemargin.solver.gram import problems_at_once
@@ -29,7 +29,6 @@ __all__ = [
     "Route",
     "Settings",
     "Solution",
-    "Solver",
     "Status",
     "needs_float64",
     "problems_at_once",

@@ -1,7 +1,7 @@
 """Solve a family of problems: class pairs, the folds of each, and the Cs of a search.
 
 A small problem takes less time than the driver spends in Python, so a batch has two phases. One
-compiled loop (`batch_loop.py`) runs SMO on all the small problems. The driver then gets those
+compiled loop runs SMO on all the small problems. The driver then gets those
 that it left unfinished, as far as they got, and all the large ones.
 """
 
@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,15 +21,12 @@ from widemargin.engines import Engine
 from widemargin.runtime import checkpoint, parallel_map
 from widemargin.solver import cost_model, gram
 from widemargin.solver.budget import is_worth_checking, needs_float64
-from widemargin.solver.driver import solve
+from widemargin.solver.driver import solve, solve_hard_margin
 from widemargin.solver.gram import KernelCache
 from widemargin.solver.pair_plan import NO_CLASS_BLOCKS, PairPlan, largest_small
 from widemargin.solver.problem import BatchSolution, DualProblem, Route, Settings, Solution, Status
 from widemargin.solver.start import scattered
 from widemargin.solver.stopping import AIM, POLISHED_TOL
-
-# What may stand in for the driver. Its last argument is a warm solution, if there is one.
-Solver = Callable[[DualProblem, Settings, Solution | None], Solution]
 
 
 @dataclass
@@ -47,7 +42,10 @@ class ProblemBatch:
     fold_weights : ndarray of shape (n_folds, n_data_rows)
         What each fold multiplies the bounds by. A weight of 0 holds a row out.
     Cs : ndarray
-        Ascending multiples of the bounds. Each starts from the solution at the one before.
+        Ascending multiples of the bounds. Each starts from the solution at the one before. A single
+        infinite C asks for a hard margin.
+    guess : ndarray, optional
+        For a warm start, each variable's coefficient in an earlier fit.
     plan, pairs : optional
         If the problems are pairs of classes: their plan, and the two classes of each.
     calibrating : bool
@@ -60,14 +58,16 @@ class ProblemBatch:
     starts: np.ndarray
     fold_weights: np.ndarray
     Cs: np.ndarray
+    guess: np.ndarray | None = None
     plan: PairPlan | None = None
-    pairs: Any = None
+    pairs: np.ndarray | None = None
     calibrating: bool = False
     folds_at_once: int = 1
 
     def __post_init__(self) -> None:
         self.n_problems = len(self.starts) - 1
         self.longest = max((self.starts[1:] - self.starts[:-1]).tolist())
+        self.is_hard_margin = self.Cs[0] == math.inf
 
     @classmethod
     def of(cls, problem: DualProblem, fold_weights: np.ndarray, Cs: np.ndarray) -> ProblemBatch:
@@ -81,34 +81,36 @@ class ProblemBatch:
     def problem(self, k: int, fold: int, c: int) -> DualProblem:
         """Return problem k for one fold and one position in `Cs`."""
         part = self.problems.part(self.span(k))
-        return part.scaled(self.Cs[c] * self.fold_weights[fold, part.rows])
+        C = 1.0 if self.is_hard_margin else self.Cs[c]  # `solve_hard_margin` finds its own
+        return part.scaled(C * self.fold_weights[fold, part.rows])
 
 
-def solve_batch(
-    engine: Engine, batch: ProblemBatch, settings: Settings, solver: Solver | None = None
-) -> BatchSolution:
-    """Solve every problem for every fold and C. A `solver` replaces both phases.
+def solve_batch(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolution:
+    """Solve every problem for every fold and C.
 
     Once one C takes more than the settings' `max_effort`, it and all higher ones are given up.
     """
     n_folds, n_Cs = len(batch.fold_weights), len(batch.Cs)
     solution = BatchSolution.unfinished(batch.problems.rows, batch.starts, n_folds, n_Cs)
     n_begun = 0
-    if solver is None and batch.longest <= largest_small(settings):
+    if (
+        batch.guess is None
+        and not batch.is_hard_margin
+        and batch.longest <= largest_small(settings)
+    ):
         n_begun = run_compiled_loop(engine, batch, settings, solution)
     if np.count_nonzero(solution.status) < solution.status.size:  # UNFINISHED is 0
-        _OneByOne(engine, batch, settings, solver, solution, n_begun).finish()
+        _OneByOne(engine, batch, settings, solution, n_begun).finish()
     return solution
 
 
 @dataclass
 class _OneByOne:
-    """The second phase, which gives each unfinished problem to the driver or to `solver`."""
+    """The second phase, which gives each unfinished problem to the driver."""
 
     engine: Engine
     batch: ProblemBatch
     settings: Settings
-    solver: Solver | None
     solution: BatchSolution
     n_begun: int  # the paths that the compiled loop has been through
     too_costly: float = math.inf  # the position of the first C that ran out of effort
@@ -117,12 +119,10 @@ class _OneByOne:
         """Solve problem by problem. The first fold goes first, since the others start from it."""
         batch, solution = self.batch, self.solution
         for k in np.flatnonzero((solution.status == Status.UNFINISHED).any(axis=(0, 1))).tolist():
-            cache = None
-            if self.solver is None:
-                problem = batch.problems.part(batch.span(k))
-                cache = KernelCache.for_problem(self.engine, problem, self.settings)
+            problem = batch.problems.part(batch.span(k))
+            cache = KernelCache.for_problem(self.engine, problem, self.settings)
             paths = [self._finish_path(k, cache, 0)]
-            if len(batch.fold_weights) > 1:
+            if len(batch.fold_weights) > 1 and solution.status[0, 0, k] != Status.UNBOUNDED:
                 if cache and (cache.is_given_up or len(cache.variables) == 0):
                     cache = None
                 # Folds that share a cache go in turn, as what each finds there changes its steps.
@@ -142,6 +142,7 @@ class _OneByOne:
         batch, settings, solution = self.batch, self.settings, self.solution
         if fold and batch.calibrating:
             settings = settings.silent(polish=False)
+        solver = solve_hard_margin if batch.is_hard_margin else solve
         effort, routes = 0.0, set[Route]()
         warm = None
         for c in np.flatnonzero(solution.status[fold, :, k] == Status.UNFINISHED).tolist():
@@ -151,11 +152,8 @@ class _OneByOne:
                 warm = solution.get(0, 0, k)
             if c >= self.too_costly or (settings.deadline.expired() and self._may_skip(k, warm)):
                 break
-            problem = batch.problem(k, fold, c)
-            if self.solver is None:
-                warm = solve(self.engine, problem, settings, warm=warm, cache=cache)
-            else:
-                warm = self.solver(problem, settings, warm)
+            guess = batch.guess[batch.span(k)] if batch.guess is not None and warm is None else None
+            warm = solver(self.engine, batch.problem(k, fold, c), settings, guess, warm, cache)
             solution.put(fold, c, k, warm)
             effort += warm.effort
             routes |= warm.routes
@@ -165,7 +163,7 @@ class _OneByOne:
 
     def _may_skip(self, k: int, warm: Solution | None) -> bool:
         """Tell whether a path may be left as it is when time is up. A model must be feasible."""
-        if warm is None and (self.batch.problems.fill or self.solver is not None):
+        if warm is None and (self.batch.problems.fill or self.batch.guess is not None):
             return False
         if warm is None:  # it stays at zero, where the gradient is the linear term
             linear = self.batch.problems.linear[self.batch.span(k)]
@@ -199,7 +197,7 @@ def run_compiled_loop(
         checkpoint()
         if buffers is None:
             block, stored = _gram_blocks(engine, batch, float64)
-            buffers = block, stored, gram.workspace_for(block), state
+            buffers = block, stored, gram.smo_buffers(block), state
             if len(stored.pairs):
                 routes.add(Route.CLASS_BLOCKS)
         limits = _limits(engine, batch, settings, float64)
@@ -240,7 +238,7 @@ def _problems(engine: Engine, batch: ProblemBatch) -> Problems:
 def _gram_blocks(
     engine: Engine, batch: ProblemBatch, float64: bool
 ) -> tuple[GramBlock, ClassBlocks]:
-    if batch.plan is None or batch.n_problems == 1:
+    if batch.plan is None or batch.pairs is None or batch.n_problems == 1:
         return gram.lazy_block(engine, batch.problems.rows, float64), NO_CLASS_BLOCKS[float64]
     return batch.plan.gram_blocks(batch.pairs, batch.longest, float64)
 

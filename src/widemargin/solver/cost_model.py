@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.engines import Engine
+from widemargin.engines import Engine, tiler_of
 
 # The Python around one round of SMO takes this long.
 ROUND = 40e3
@@ -49,7 +49,8 @@ def kernel_value(engine: Engine, float64: bool) -> float:
 
 def kernel_rows_needed(engine: Engine, sizes: np.ndarray) -> np.ndarray:
     """Guess how many rows of their Gram blocks small problems use. Wide sparse ones use all."""
-    return sizes if engine.has_rare_features else np.minimum(sizes, 60 + sizes / 8)
+    tiler = tiler_of(engine)
+    return sizes if tiler and tiler.layout.n_rare else np.minimum(sizes, 60 + sizes / 8)
 
 
 def small_problems(engine: Engine, sizes: np.ndarray, float64: bool, polish: bool) -> np.ndarray:

@@ -6,6 +6,8 @@ SMO solves one working set at a time, as in SVMlight (Joachims, 1999) and Thunde
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from widemargin.compiled.kkt import KKT
@@ -97,18 +99,19 @@ def solve_hard_margin(
     settings: Settings,
     guess: np.ndarray | None = None,
     warm: Solution | None = None,
-) -> Solution | None:
-    """`solve` with the non-zero bounds made infinite. Return None if there is no solution."""
+    cache: KernelCache | None = None,
+) -> Solution:
+    """`solve` with the non-zero bounds made infinite. The status is UNBOUNDED if that fails."""
     magnitude = engine.magnitude or 1
     C = _FIRST_C / magnitude
     while True:
         bounded = problem.scaled(C)
-        solution = solve(engine, bounded, settings, guess, warm)
+        solution = solve(engine, bounded, settings, guess, warm, cache)
         limits = bounded.upper - bounded.lower
         at_bound = (np.abs(solution.coefficients) >= limits) & (limits > 0)
         if solution.status in CUT_SHORT or not at_bound.any():
             return solution
         if solution.status is not Status.CONVERGED or C * magnitude > _LAST_C:
-            return None
+            return replace(solution, status=Status.UNBOUNDED)
         C *= _GROWTH
         guess, warm = None, solution

@@ -13,13 +13,14 @@ from widemargin.compiled.gram import (
     N_TABLE_ROWS,
     ROWS_AT_ONCE,
     GramBlock,
-    Workspace,
+    SmoBuffers,
     extend_block,
     multiply_rows,
     no_source,
 )
 from widemargin.compiled.parallel import enlist
-from widemargin.engines import Engine, padded, staggered
+from widemargin.engines import Engine, padded, staggered, tiler_of
+from widemargin.engines.cpu.tiler import Tiler
 from widemargin.runtime import scratch
 from widemargin.solver import cost_model
 from widemargin.solver.problem import DualProblem, Settings, distinct_rows
@@ -51,34 +52,42 @@ def complete_block(engine: Engine, rows: np.ndarray, float64: bool) -> GramBlock
     return GramBlock(values, np.arange(len(rows) + 1), diagonal, rows, no_source(values.dtype))
 
 
+def lazy_tiler(engine: Engine, size: int) -> Tiler | None:
+    """Return the tiles with which SMO can compute the kernel rows of `size` variables, if any."""
+    tiler = tiler_of(engine)
+    return tiler if tiler and size <= tiler.max_lazy_rows else None
+
+
 def lazy_block(engine: Engine, rows: np.ndarray, float64: bool) -> GramBlock:
     """Return K[rows, rows] with no kernel rows yet, for SMO to compute as it goes.
 
     If the engine cannot do that, the block is complete.
     """
-    if len(rows) > engine.max_lazy_rows:
+    if (tiler := lazy_tiler(engine, len(rows))) is None:
         return complete_block(engine, rows, float64)
     slots = np.full(len(rows) + 1, -1)
     slots[-1] = 0
-    source = engine.row_source(rows, len(rows), float64)
+    source = tiler.row_source(rows, len(rows), float64)
     values = _values(len(rows), float64)
     return GramBlock(values, slots, engine.diagonal(rows), rows, source)
 
 
-def block_buffer(engine: Engine, rows: np.ndarray | None, size: int, float64: bool) -> GramBlock:
-    """Return a buffer for the lazy block of any `size` of the `rows`, or else for a copy."""
+def block_buffer(tiler: Tiler | None, size: int, float64: bool) -> GramBlock:
+    """Return a buffer for the lazy block of any `size` rows or, with no `tiler`, for a copy."""
     values = _values(size, float64)
-    if rows is None:
+    if tiler is None:
         values[:] = 0
-    source = no_source(values.dtype) if rows is None else engine.row_source(rows, size, float64)
+        source = no_source(values.dtype)
+    else:
+        source = tiler.row_source(np.arange(len(tiler.training_rows)), size, float64)
     return GramBlock(values, np.empty(size + 1, np.intp), np.empty(0), np.empty(0, np.intp), source)
 
 
-def workspace_for(block: GramBlock) -> Workspace:
+def smo_buffers(block: GramBlock) -> SmoBuffers:
     """Return SMO's buffers for a block of this size and precision."""
     size = len(block.slots) - 1
     exact = scratch("smo moves", (4, padded(size)), np.float64)
-    return Workspace(
+    return SmoBuffers(
         table=scratch("smo table", (N_TABLE_ROWS, staggered(size)), block.values.dtype),
         changes=exact[0, :size],
         velocity=exact[1],
@@ -125,7 +134,12 @@ class KernelCache:
         centres, columns = distinct_rows(rows)  # twins share a column
         self._n_columns = n = len(centres)
         self._columns = np.arange(n)[columns]
-        self._write = engine.against(centres)
+        tiler = tiler_of(engine)
+        self._write = (
+            tiler.against(centres)
+            if tiler
+            else lambda rows, out: engine.submatrix(rows, centres, out)
+        )
         # Each cached variable has a row of n values, and one in the working set's Gram block.
         capacity = min(int((math.sqrt(n * n + settings.cache_bytes / 2) - n) / 2), len(rows))
         self._values = scratch("kernel cache", (capacity, staggered(n)), np.float32)

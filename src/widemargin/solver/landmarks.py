@@ -10,7 +10,6 @@ with reduced classifier complexity" (2006): landmarks are added greedily, betwee
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +18,7 @@ from widemargin.engines import Engine
 from widemargin.runtime import checkpoint, single_threaded_blas
 from widemargin.solver import cost_model
 from widemargin.solver.basis import Basis
+from widemargin.solver.batch import ProblemBatch
 from widemargin.solver.driver import solve
 from widemargin.solver.primal import (
     ROWS_PER_LANDMARK,
@@ -27,35 +27,57 @@ from widemargin.solver.primal import (
     fit_subsample,
     solve_on_basis,
 )
-from widemargin.solver.problem import DualProblem, Settings, Solution, Status
-from widemargin.solver.sampling import ProblemSubsampler, Subsampler
+from widemargin.solver.problem import BatchSolution, DualProblem, Settings, Solution, Status
+from widemargin.solver.sampling import ProblemSubsampler, Subsampler, subsample_sizes
 
 
-class LandmarkSolver:
-    """Fits one output: exactly if that needs few enough support vectors, else on landmarks.
+def solve_on_landmarks(
+    engine: Engine,
+    batch: ProblemBatch,
+    settings: Settings,
+    n_landmarks: int,
+    unit: float,
+    random: np.random.Generator,
+) -> BatchSolution:
+    """`solve_batch` for one problem and one C, with at most `n_landmarks` support vectors.
 
-    Later calls, which pass that solution as `warm`, fit its folds in the same way.
+    The fit is exact if that needs few enough support vectors. The folds after the first are solved
+    in the same way as the first, and on its landmarks.
     """
+    problem = batch.problem(0, 0, 0)
+    task = LandmarkTask(engine, problem, settings, n_landmarks, unit, random, batch.guess)
+    primal = None
+    if (model := solve_if_few_support_vectors(task)) is None:
+        primal = grow_landmarks(task)
+        model = _as_solution(primal, problem)
 
-    def __init__(self, make_task: Callable[[DualProblem, Settings], Task]) -> None:
-        self.make_task = make_task
-        self.primal: Primal | None = None
+    n_folds = len(batch.fold_weights)
+    solution = BatchSolution.unfinished(problem.rows, batch.starts, n_folds, 1)
+    solution.put(0, 0, 0, model)
+    solution.effort, solution.routes = model.effort, model.routes
+    for fold in range(1, n_folds):
+        problem = batch.problem(0, fold, 0)
+        if settings.deadline.expired():
+            solution.status[fold] = Status.MAX_TIME
+        elif primal is None:
+            solved = solve(engine, problem, settings.silent(polish=False), warm=model)
+            solution.put(fold, 0, 0, solved)
+        else:
+            solution.put(fold, 0, 0, _solve_fold(primal, problem, model))
+    return solution
 
-    def __call__(self, problem: DualProblem, settings: Settings, warm: Solution | None) -> Solution:
-        if warm is None:
-            task = self.make_task(problem, settings)
-            self.engine = task.engine
-            if (solution := solve_if_few_support_vectors(task)) is not None:
-                return solution
-            self.primal = solve_on_landmarks(task)
-            return _as_solution(self.primal, problem)
-        if self.primal is None:
-            return solve(self.engine, problem, settings, warm=warm)
-        if not (problem.lower.any() and problem.upper.any()):  # The fold lacks a class.
-            return warm
-        fold = refit(self.primal, problem)
-        values = fold.basis.values(problem.rows, fold.weights)
-        return replace(warm, kernel_sums=values, bias=0.0, status=fold.status)
+
+def _solve_fold(primal: Primal, problem: DualProblem, model: Solution) -> Solution:
+    """Return `model` with the decision values of one fold, solved on the same landmarks."""
+    if not (problem.lower.any() and problem.upper.any()):  # The fold lacks a class.
+        return model
+    fold = Primal(primal.basis, primal.unit, primal.settings.silent())
+    fold.weights = primal.weights
+    with single_threaded_blas():
+        fold.load(problem.part(np.flatnonzero(problem.upper > problem.lower)))
+        fold.converge()
+    values = fold.basis.values(problem.rows, fold.weights)
+    return replace(model, kernel_sums=values, bias=0.0, status=fold.status)
 
 
 def _as_solution(primal: Primal, problem: DualProblem) -> Solution:
@@ -77,17 +99,16 @@ def _as_solution(primal: Primal, problem: DualProblem) -> Solution:
 # ---- Trying an exact fit first: if its support vectors are few, they are the best landmarks
 
 # The first subsample has this many rows for each landmark, where noisy data already shows too many
-# support vectors. It has at least the second number, and each later one grows by the third.
+# support vectors. It has at least the second number.
 EXACT_ROWS_PER_LANDMARK = 4
 MIN_EXACT_ROWS = 200
-GROWTH = 4
 # The exact solver's tolerance is cut by this factor until the duality gap is met, but not below
 # the second share of it, which float64 cannot resolve.
 TIGHTENING = 10
 FINEST = 1e-9
 
 
-def solve_if_few_support_vectors(task: Task) -> Solution | None:
+def solve_if_few_support_vectors(task: LandmarkTask) -> Solution | None:
     """Return the exact solution, or None as soon as a subsample has too many support vectors.
 
     The solution's `violation` is its relative duality gap, as for a fit on landmarks.
@@ -97,19 +118,18 @@ def solve_if_few_support_vectors(task: Task) -> Solution | None:
     if subsampler.n_rows <= task.n_landmarks:
         return _solve_whole(task, settings, may_give_up=False)
     settings = settings.silent(max_steps=math.inf)
-    size = max(EXACT_ROWS_PER_LANDMARK * task.n_landmarks, MIN_EXACT_ROWS)
-    while True:
+    first = max(EXACT_ROWS_PER_LANDMARK * task.n_landmarks, MIN_EXACT_ROWS)
+    for size in subsample_sizes(first, subsampler.n_rows):
         part = subsampler.take(size, reweighted=False)
         # An exact fit is given up once it has cost as much as a fit on landmarks would.
         settings.max_effort = cost_model.landmark_fit(task.engine, len(part.rows), task.n_landmarks)
-        if part is task.problem:
-            return _solve_whole(task, settings, may_give_up=True)
-        if not _has_few_support_vectors(solve(task.engine, part, settings), task):
+        is_subsample = part is not task.problem
+        if is_subsample and not _has_few_support_vectors(solve(task.engine, part, settings), task):
             return None
-        size *= GROWTH
+    return _solve_whole(task, settings, may_give_up=True)
 
 
-def _solve_whole(task: Task, settings: Settings, may_give_up: bool) -> Solution | None:
+def _solve_whole(task: LandmarkTask, settings: Settings, may_give_up: bool) -> Solution | None:
     """Tighten the exact solver's tolerance until the duality gap is within the task's."""
     tol = task.settings.tol
     solution = solve(task.engine, task.problem, settings, task.guess)
@@ -126,7 +146,7 @@ def _solve_whole(task: Task, settings: Settings, may_give_up: bool) -> Solution 
     return None
 
 
-def _has_few_support_vectors(solution: Solution, task: Task) -> bool:
+def _has_few_support_vectors(solution: Solution, task: LandmarkTask) -> bool:
     finished = solution.status is Status.CONVERGED
     return finished and bool(np.count_nonzero(solution.coefficients) <= task.n_landmarks)
 
@@ -153,7 +173,7 @@ MOST_NEW = 1000
 
 
 @dataclass(frozen=True)
-class Task:
+class LandmarkTask:
     """A problem whose coefficients sum to 0, to be solved on at most `n_landmarks` of its rows.
 
     `unit` is that of `Primal`, and `guess` holds each variable's coefficient in an earlier fit.
@@ -168,7 +188,7 @@ class Task:
     guess: np.ndarray | None = None
 
 
-def solve_on_landmarks(task: Task) -> Primal:
+def grow_landmarks(task: LandmarkTask) -> Primal:
     """Solve a task. If the rows of its guess are few enough, they are the first landmarks."""
     subsampler = ProblemSubsampler(task.problem, task.random)
     first, *sizes = _stage_sizes(min(task.n_landmarks, subsampler.n_rows))
@@ -190,16 +210,6 @@ def solve_on_landmarks(task: Task) -> Primal:
     return primal
 
 
-def refit(primal: Primal, problem: DualProblem) -> Primal:
-    """Solve another problem on the same landmarks. Variables with both bounds 0 are held out."""
-    other = Primal(primal.basis, primal.unit, primal.settings.silent())
-    other.weights = primal.weights
-    with single_threaded_blas():
-        other.load(problem.part(np.flatnonzero(problem.upper > problem.lower)))
-        other.converge()
-    return other
-
-
 def _stage_sizes(n_landmarks: int) -> list[int]:
     sizes = [n_landmarks]
     while sizes[-1] > max(min(FIRST_LANDMARKS, FIRST_SHARE * n_landmarks), 2):
@@ -207,7 +217,7 @@ def _stage_sizes(n_landmarks: int) -> list[int]:
     return sizes[::-1]
 
 
-def _resume(task: Task) -> Primal | None:
+def _resume(task: LandmarkTask) -> Primal | None:
     if task.guess is None:
         return None
     used = task.guess != 0

@@ -15,7 +15,7 @@ import numpy as np
 
 from widemargin.compiled.batch import ClassBlocks
 from widemargin.compiled.gram import GramBlock
-from widemargin.engines import Engine, padded, staggered
+from widemargin.engines import Engine, padded, staggered, tiler_of
 from widemargin.runtime import parallel_map, scratch
 from widemargin.solver import cost_model, gram
 from widemargin.solver.problem import Settings
@@ -88,7 +88,7 @@ class PairPlan:
     def _label_tasks(self, pairs: np.ndarray, sizes: np.ndarray, settings: Settings) -> np.ndarray:
         """Decide whether to store class blocks, and return the task of each small pair."""
         engine = self.engine
-        lazy = sizes.max() <= engine.max_lazy_rows
+        lazy = gram.lazy_tiler(engine, sizes.max()) is not None
         saved = cost_model.saved_by_class_blocks(engine, sizes, self.float64)
         overhead = settings.heuristics.class_blocks_from * len(self.members)
         pays = len(pairs) >= _FEWEST_SHARING and saved > overhead
@@ -124,7 +124,7 @@ class PairPlan:
     ) -> tuple[GramBlock, ClassBlocks]:
         """Return the buffer for a task's Gram blocks, and what they may be copied from."""
         if not self.stores_blocks:
-            buffer = gram.block_buffer(self.engine, self.engine.all_rows, longest, float64)
+            buffer = gram.block_buffer(tiler_of(self.engine), longest, float64)
             return buffer, NO_CLASS_BLOCKS[float64]
         within, places = self._within_blocks(float64)
         places = places.copy()
@@ -135,7 +135,7 @@ class PairPlan:
             sides.append(np.concatenate([self.members[each] for each in classes]))
         between = scratch("strip", (len(sides[0]), staggered(len(sides[1]))), within.dtype)
         self.engine.submatrix(sides[0], sides[1], between)
-        buffer = gram.block_buffer(self.engine, None, longest, float64)
+        buffer = gram.block_buffer(None, longest, float64)
         return buffer, ClassBlocks(within, between, places, pairs)
 
     def _within_blocks(self, float64: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -84,6 +84,7 @@ class Status(IntEnum):
     MAX_EFFORT = 4
     ROUNDING = 5  # float64 cannot resolve the tolerance
     STALLED = 6  # far more work was done than any solvable problem has needed
+    UNBOUNDED = 7  # C is infinite, and no function makes no errors
 
 
 # These statuses come from a limit that the caller set.

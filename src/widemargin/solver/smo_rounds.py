@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from widemargin.compiled.batch import WHOLE_SET_AIM
-from widemargin.compiled.gram import GramBlock, Workspace, pack, update_gradient
+from widemargin.compiled.gram import GramBlock, SmoBuffers, pack, update_gradient
 from widemargin.compiled.kkt import KKT
 from widemargin.compiled.smo import smo
 from widemargin.compiled.state import COEF
@@ -108,14 +108,14 @@ class SmoRounds:
 
     def _run(
         self, block: GramBlock, chosen: ActiveSet, target: float, max_effort: float
-    ) -> tuple[int, Workspace]:
+    ) -> tuple[int, SmoBuffers]:
         """Run the compiled SMO, and count its work."""
         budget = self.budget
         step_cost = cost_model.smo_step(len(chosen), budget.float64)
         affordable = min(max_effort, cost_model.LONGEST_CALL) / step_cost
         max_steps = max(min(_STEPS_PER_VARIABLE * len(chosen), affordable), _FEWEST_STEPS)
         max_steps = int(min(max_steps, budget.settings.max_steps - budget.steps))
-        workspace = gram.workspace_for(block)
+        workspace = gram.smo_buffers(block)
         n_cached = block.n_computed
         if n_cached < len(chosen):
             pack(block)

@@ -272,7 +272,7 @@ def start_if_low_rank(variables: ActiveSet, n_support: int) -> bool:
     heuristics = budget.heuristics
     if n_support < heuristics.low_rank_start_from or budget.engine.rank < np.inf:
         return False
-    if not _is_positive_definite(budget.engine):
+    if not budget.engine.is_positive_definite:  # The bound on the error holds only then.
         return False
     highest_rank = min(n_support // heuristics.support_per_rank, _HIGHEST_RANK)
     total = n_support * float(np.mean(problem.upper - problem.lower))
@@ -360,9 +360,3 @@ def _neglected(primal: Primal) -> float:
     rows, b = primal.variables.rows, primal.variables.coefficients()
     within = primal.feature_sums[1:]
     return float(b @ primal.basis.kernel_sums(rows, rows, b) - within @ within)
-
-
-def _is_positive_definite(engine: Engine) -> bool:
-    """The bound on the gradient's error holds only then, and only a kernel object can say so."""
-    kernel = getattr(engine, "kernel", None)
-    return not engine.remote and getattr(kernel, "is_positive_definite", False)

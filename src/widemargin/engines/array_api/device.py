@@ -13,8 +13,8 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
-import scipy.sparse as sp
 
+from widemargin.arrays import to_dense
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS
 from widemargin.messages import warn
 
@@ -48,7 +48,7 @@ class Device:
 
     def put(self, values: Any) -> Any:
         """Copy a NumPy array or a sparse matrix to the device."""
-        values = values.toarray() if sp.issparse(values) else np.require(values, None, ["C", "W"])
+        values = np.require(to_dense(values), None, ["C", "W"])
         return self.xp.asarray(values, device=self.name)
 
     def get(self, array: Any) -> np.ndarray:

@@ -52,6 +52,7 @@ class CompositeEngine(TiledEngine):
     def __init__(self, X: Any, kernel: Kernel, heuristics: EngineHeuristics) -> None:
         self.kernel = kernel
         self.heuristics = heuristics
+        self.is_positive_definite = kernel.is_positive_definite
         self.n_rows = X.shape[0]
         self.leaves = [Leaf(leaf, X, heuristics) for leaf in kernel.leaves()]
         self.row_data = self.centre_data = [leaf.training_rows for leaf in self.leaves]

@@ -7,14 +7,12 @@ from memory.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.gram import RowSource
 from widemargin.compiled.hybrid import dot_rows, sum_rows
 from widemargin.compiled.parallel import enlist
 from widemargin.compiled.products import Coefficients, multiply_stored
@@ -24,7 +22,7 @@ from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices
 from widemargin.engines.cpu import rounding
 from widemargin.engines.cpu.layout import PreparedRows
-from widemargin.engines.cpu.tiler import KeptCentres, Tiler
+from widemargin.engines.cpu.tiler import Tiler
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import MetricKernel
 from widemargin.kernels.base import CompiledMap
@@ -70,6 +68,7 @@ class FusedEngine(TiledEngine):
     ) -> None:
         self.kernel = kernel
         self.heuristics = heuristics
+        self.is_positive_definite = kernel.is_positive_definite
         self.n_rows = X.shape[0]
         scalar_map = kernel.compiled_map() or CompiledMap()
         shift = shift or kernel.shiftable
@@ -77,8 +76,6 @@ class FusedEngine(TiledEngine):
             kernel.embed(X), kernel.metric, scalar_map, shift, kernel.steepness, heuristics
         )
         self.row_data = self.centre_data = tiler.training_rows
-        self.max_lazy_rows = tiler.max_lazy_rows
-        self.has_rare_features = tiler.layout.n_rare > 0
         if kernel.metric == "dot" and 0 < self.magnitude < math.inf:
             self.row_scales = scalar_map.row_scales(tiler.training_rows.squared_lengths)
 
@@ -127,13 +124,6 @@ class FusedEngine(TiledEngine):
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
         return n_rows * n_centres * self.tiler.cost(float64)
 
-    def against(self, centres: Indices) -> Callable[[Indices, np.ndarray], object]:
-        kept = KeptCentres(self.tiler.layout, self.centre_data, centres, borrowed=True)
-        return partial(self.tiler.write_against, kept, self.row_data)
-
-    def row_source(self, rows: Indices, size: int, float64: bool) -> RowSource:
-        return self.tiler.row_source(rows, size, float64)
-
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
         return self.tiler.training_rows.find_duplicates(labels)
 
@@ -147,6 +137,14 @@ class FusedEngine(TiledEngine):
             return np.broadcast_to(self.tiler.map.apply(np.zeros(1)), self.n_rows)
         with np.errstate(over="ignore", invalid="ignore"):
             return self.tiler.map.apply(self.tiler.training_rows.squared_lengths)
+
+
+def tiler_of(engine: Engine) -> Tiler | None:
+    """Return the compiled tiles that compute all of an engine's values, if there are such.
+
+    With them, SMO computes kernel rows as it needs them, and a kernel cache packs the data once.
+    """
+    return engine.tiler if isinstance(engine, FusedEngine) else None
 
 
 class LinearEngine(FusedEngine):

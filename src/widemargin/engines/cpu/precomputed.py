@@ -7,9 +7,8 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from widemargin.arrays import count_rows, take_rows
+from widemargin.arrays import count_rows, take_rows, to_dense
 from widemargin.compiled.products import gather
 from widemargin.compiled.vectors import padded
 from widemargin.engines import costs
@@ -77,7 +76,7 @@ class FunctionEngine(Engine):
 
     def _call(self, rows: Indices, centres: Indices) -> np.ndarray:
         result = self.function(take_rows(self.row_data, rows), take_rows(self.centre_data, centres))
-        values = np.asarray(result.toarray() if sp.issparse(result) else result, np.float64)
+        values = np.asarray(to_dense(result), np.float64)
         if values.shape != (len(rows), len(centres)):
             raise ValueError(
                 f"The kernel function returned shape {values.shape} for {len(rows)} and "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ class Tiler:
         X in that layout.
     expanded : bool
         Whether a squared distance is taken as ‖x‖² + ‖z‖² − 2 x·z in the dense columns too.
+    max_lazy_rows : int
+        The largest working set that `row_source` serves.
     """
 
     def __init__(
@@ -88,6 +91,14 @@ class Tiler:
         n_postings = self.training_rows.most_rare_entries(rows, size) if self.layout.n_rare else 0
         packed = buffers(self.layout, size, n_postings, float64)
         return RowSource(self.training_rows.matrix(float64, self.expanded), self.params, packed)
+
+    def against(self, centres: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
+        """Return a function that writes K[rows, centres] into `out`, and packs `centres` once.
+
+        It takes `rows` and `out`, and is valid until this thread calls `against` again.
+        """
+        kept = KeptCentres(self.layout, self.training_rows, centres, borrowed=True)
+        return partial(self.write_against, kept, self.training_rows)
 
     def matmat(
         self,
