@@ -5,11 +5,13 @@ import datetime
 import gzip
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
 from widemargin.tables import Table
-from widemargin.tables.files import parquet, text
+from widemargin.tables.files import reading, text
 from widemargin.tables.files.reading import read_batches, read_data
 
 HEADER = ["name", "dose", "age", "cured"]
@@ -54,6 +56,10 @@ SAVED_OTHER_WAYS = {
     "comments as wide as a row": "# a, b, c, d\n# e, f, g, h\n" + csv_text(),
     "header as a comment": "# Trial 7\n# " + csv_text(),
     "units": csv_text([HEADER, ["", "mg", "years", ""], *ROWS]),
+    "a rule": csv_text([HEADER, ["----"] * 4, *ROWS]),
+    "Orange's types and roles": csv_text([HEADER, [*"sccd"], ["meta", "", "", "class"], *ROWS]),
+    "Orange's roles cut short": csv_text([HEADER, [*"sccd"], ["meta"], *ROWS]),
+    "repeated group names": "Who,Treatment,Treatment,Result\n" + csv_text(),
     "no units": csv_text([HEADER, ["", "-", "-", "-"], *ROWS]),
 }
 
@@ -94,8 +100,10 @@ def test_two_stray_quotes_never_swallow_the_rows_between_them(tmp_path):
 
 @pytest.mark.parametrize("word", ["Total", "Mean:"])
 def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
+    (tmp_path / "t.csv").write_text(csv_text() + f"{word},84,270,\n")
     with pytest.warns(UserWarning, match="Line 14 holds totals"):
-        assert read(tmp_path, csv_text() + f"{word},84,270,\n").rows() == CELLS
+        X, y = read_data(tmp_path / "t.csv")
+    assert X.with_columns([y]).rows() == CELLS
 
 
 @pytest.mark.parametrize(
@@ -112,6 +120,23 @@ def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
         ("x\n1.5\n", ["x"], 1),
         ("1,2,3,a\n5,3,8,b\n1,2,2,a\n", ["column1", "column2", "column3", "column4"], 3),
         ("#,x,y\n1,2.5,a\n2,0.5,b\n", ["#", "x", "y"], 2),
+        ("n.d.,3,4,a\n5,3,8,b\n1,2,2,a\n", ["column1", "column2", "column3", "column4"], 3),
+        ("ham,Call me\nspam,Win now\nham,See you\n", ["column1", "column2"], 3),
+        ("2024-01-01,rain\n2024-01-02,sun\n2024-01-03,fog\n", ["column1", "column2"], 3),
+        ("male,age\nmale,30\nfemale,41\nmale,52\n", ["male", "age"], 3),
+        ("a,b,y\nrefused,withheld,u\n1,2,u\n3,4,v\n", ["a", "b", "y"], 3),
+        ("a,y\nfirst note,rare\n" + "".join(f"note {i},u\n" for i in range(99)), ["a", "y"], 100),
+        (",x,y\n,yes,yes\nu,no,yes\nu,no,no\n", ["unnamed 1", "x", "y"], 3),
+        (",,x,y\nu,p,yes,yes\nu,q,no,yes\nv,p,no,no\n", ["unnamed 1", "unnamed 2", "x", "y"], 3),
+        ("a,,y\nu,yes,yes\nu,no,yes\nv,no,no\n", ["a", "unnamed 2", "y"], 3),
+        (";;; About\n;;; it\n\nx,y\n\nA,1,2\nA,3,4\nB,5,7\n", ["unnamed 1", "x", "y"], 3),
+        ("9,125;11,0545;12,984;y\n0,5;0,2;0,3;a\n", ["9,125", "11,0545", "12,984", "y"], 1),
+        ("90,70,65,40,31,y\n" + "1,3,2,5,4,a\n" * 30, ["90", "70", "65", "40", "31", "y"], 30),
+        (
+            ",Before,,After,\nid,x,y,x,y\n1,2,3,4,5\n2,5,4,3,1\n",
+            ["id", "Before x", "Before y", "After x", "After y"],
+            2,
+        ),
         ("# x y\n1.5 2.5\n0.5 3.5\n2.5 1.5\n", ["x", "y"], 3),
     ],
 )
@@ -133,6 +158,7 @@ def test_the_header_can_be_denied(tmp_path):
         (csv_text() + "x,1,2,yes,9\n", "Line 14 has 5 cells"),
         (csv_text() + "x,1\n", "Line 14 has 2 cells"),
         (csv_text() + '"x,1,2,yes\ny,1,2,no\n', "Line 14 has a quotation mark"),
+        ('"a,b,y"\n"1,2,""u"""\n"3,4,""v"""\n', "one quoted cell with ','.*Text to Columns"),
         ("a,b\ncafé,1\n".encode("cp1252"), "encoding="),
         ("a,b\nx,1\n".encode("utf-16"), "encoding="),
     ],
@@ -177,7 +203,7 @@ def test_a_workbook_with_notes_a_title_and_a_margin(tmp_path):
 def test_batches_are_bounded_and_in_order(tmp_path, monkeypatch, name):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 300)
     monkeypatch.setattr(text, "BLOCK_LINES", 1)
-    monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
+    monkeypatch.setattr(reading, "BATCH_CELLS", 1)
     table, path = pl.DataFrame({"x": range(250), "y": ["a", "b"] * 125}), tmp_path / name
     table.write_csv(path) if name.endswith("csv") else table.write_parquet(path)
     assert max(len(batch.rows) for batch in read_batches(path)) <= 100
@@ -195,3 +221,58 @@ def test_the_target_is_found_by_name_or_a_near_name_is_offered(tmp_path):
 def test_arff_with_tabs(tmp_path):
     content = "@relation r\n@attribute x real\n@attribute y {a,b}\n@data\n%\n1.5\ta\n2\tb\n"
     assert read(tmp_path, content, "t.arff").rows() == [("1.5", "a"), ("2", "b")]
+
+
+def test_a_survey_with_a_second_row_of_options(tmp_path):
+    answers = [f"{at},{'Yes' if at % 2 else 'No'},{'Cat' * (at % 3 > 0)},Dog\n" for at in range(40)]
+    header = "Respondent,Do you cycle?,Pets,\n,Response,Cat,Dog\n"
+    table = read(tmp_path, header + "".join(answers))
+    assert table.columns == ["Respondent", "Do you cycle?", "Pets Cat", "Pets Dog"]
+    assert len(table) == 40
+    assert read(tmp_path, header + answers[1], like=table).rows() == [("1", "Yes", "Cat", "Dog")]
+
+
+def test_a_second_header_row_above_categories_is_left_out_of_later_files_too(tmp_path):
+    header = "id,cycles,swims\n,Response,Response\n"
+    answers = [f"{at},{'Yes' if at % 2 else 'No'},No\n" for at in range(40)]
+    with pytest.warns(UserWarning, match="Line 2 is taken as part of the header"):
+        table = read(tmp_path, header + "".join(answers))
+    assert len(table) == 40
+    assert read(tmp_path, header + answers[1], like=table).rows() == [("1", "Yes", "No")]
+
+
+def test_a_merged_cell_has_its_value_in_each_of_its_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("B2:D2", "A title")
+        sheet.write_row("B3", ["site", "left", "right"])
+        sheet.merge_range("B4:B5", "north")
+        sheet.write_row("C4", [1, 2])
+        sheet.merge_range("C5:D5", 3)
+        sheet.write_row("B6", ["south", 4, 5])
+    X, y = read_data(tmp_path / "t.xlsx")
+    assert X.rows() == [("north", 1), ("north", 3), ("south", 4)]
+    assert y.to_list() == [2, 3, 5]
+
+
+@pytest.mark.parametrize("results", [[0, 0], ["", ""], [0, 4]])
+def test_formulas_must_have_been_computed(tmp_path, results):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["x", "twice"])
+        sheet.write_column("A2", [0, 2])
+        for row, result in enumerate(results, 2):
+            sheet.write_formula(f"B{row}", f"=2*A{row}", None, result)
+    if any(results):
+        assert read_data(tmp_path / "t.xlsx")[1].to_list() == results
+    else:
+        with pytest.raises(ValueError, match="Cell B2 has a formula that was never computed"):
+            read_data(tmp_path / "t.xlsx")
+
+
+def test_the_timestamps_of_spark(tmp_path):
+    last_day = datetime.datetime(9999, 12, 31)
+    table = pa.table({"until": pa.array([last_day], pa.timestamp("us"))})
+    path = tmp_path / "t.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_data(path)[1].to_list() == [last_day]

@@ -55,43 +55,6 @@ def test_a_single_column_keeps_its_commas_and_empty_lines(tmp_path):
     assert table["note"].to_list() == ["fine, thanks", None, "late, again"]
 
 
-def closing(label, values):
-    return f"{label},{values[0]},{values[1]}\n"
-
-
-SUMS = NUMBERS.sum(axis=0)
-MEANS = NUMBERS.mean(axis=0).round(2)
-
-
-@pytest.mark.parametrize(
-    "tail",
-    [
-        closing("", SUMS),
-        closing("Итого", SUMS),
-        closing("Moyenne", MEANS),
-        closing("", [SUMS[0], ""]),
-        ",,\n" + closing("Sum", SUMS) + closing("Mean", MEANS) + "Printed today,,\n",
-        closing("Min", NUMBERS.min(axis=0)) + closing("Summe", SUMS),
-        closing("Schnitt", [MEANS[0], ""]),
-        closing("Suma", SUMS) + "A footnote,,\n" * 9,
-        closing("Total", SUMS // 2),
-    ],
-)
-def test_totals_are_known_by_their_values(tmp_path, blocks, tail):
-    with pytest.warns(UserWarning, match="holds totals"):
-        assert len(read(tmp_path, "house,area,age\n" + BODY + tail)) == 30
-
-
-@pytest.mark.parametrize("tail", [closing("average", MEANS.round()), closing("H30", [9000, 3])])
-def test_a_last_row_that_is_merely_typical_or_large_stays(tmp_path, tail):
-    assert len(read(tmp_path, "house,area,age\n" + BODY + tail)) == 31
-
-
-def test_a_firm_called_total_stays(tmp_path):
-    rows = "".join(f"F{at},oil,{area}\n" for at, (area, _) in enumerate(NUMBERS))
-    assert len(read(tmp_path, "firm,sector,size\n" + rows + "Total,oil,150\n")) == 31
-
-
 def test_stray_quotes_in_a_tsv_swallow_nothing(tmp_path, blocks):
     cells = [f"plain {at}" for at in range(40)]
     cells[3], cells[25], cells[31] = '"opens here', 'a 12"', '"Hi" she said'

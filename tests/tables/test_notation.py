@@ -11,6 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from widemargin.tables import Notation, Schema, TableTransformer, Target, as_cells, as_data
+from widemargin.tables.dates import DateFormat
+from widemargin.tables.names import find_columns
+from widemargin.tables.numbers import NumberFormat
 
 AMOUNTS = list(range(15, 1500, 45))
 
@@ -206,3 +209,52 @@ def test_a_forked_child_reads_files_and_frames(tmp_path):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_date_in_the_other_order_is_unreadable_unless_the_user_gives_that_order():
+    day_first, iso = ["25/03/2023", "01/04/2023"], ["2023-03-25", "2023-04-01"]
+    assert read(day_first, ["03/10/2023"]).tolist() == [days(2023, 10, 3)]
+    assert read(day_first, ["10/25/2023"], day_first=False).tolist() == [days(2023, 10, 25)]
+    assert read(iso, ["10/25/2023", "25/10/2023"]).tolist() == [days(2023, 10, 25)] * 2
+    for training, cell in [(day_first, "10/25/2023"), (iso, "03/10/2023")]:
+        form = DateFormat.infer(as_cells(training, "x"))
+        assert np.isinf(form.read(as_cells([cell, "25/10/2023"], "x"))).tolist() == [True, False]
+
+
+def test_years_of_two_digits_alone_are_in_a_fixed_century():
+    assert read(["25/03/98", "25/03/24"], ["25/03/98"]).tolist() == [days(1998, 3, 25)]
+    assert read(["25/03/31", "25/03/36"], ["25/03/31"]).tolist() == [days(2031, 3, 25)]
+    assert read(["25/03/41", "25/03/66"], ["25/03/41"]).tolist() == [days(1941, 3, 25)]
+
+
+def test_a_whole_reading_is_preferred_where_training_had_whole_numbers():
+    assert read([1, 7, 55, 30_000], ["1,250", "12.500"]).tolist() == [1250, 12_500]
+
+
+def test_a_bare_number_that_could_be_a_percentage_or_a_fraction_is_unreadable():
+    form = NumberFormat.infer(as_cells(["0.1%", "1%", "3%", "8%", "90%"], "x"), None)
+    assert_allclose(form.read(as_cells([0.02, 12, 0.3], "x")), [0.02, 0.12, np.inf])
+
+
+def test_a_stray_percent_sign_changes_no_other_cell():
+    cells = ["0.5", "45%", *map(str, range(5, 90, 5))]
+    assert read(cells, cells).tolist() == [0.5, 45, *range(5, 90, 5)]
+
+
+@pytest.mark.parametrize("container", [list, pd.Series, pl.Series])
+def test_codes_with_underscores_are_not_numbers(container):
+    codes = ["12_1", "1_21", "3_4"] * 5
+    assert read(container(codes), container(codes)) == codes
+
+
+def test_versions_that_are_equal_as_numbers_are_different_classes():
+    target = Target.infer(as_cells(["3.1", "3.10", "3.2", "3.5", "3", "3.0"] * 5, "y"))
+    assert target.classes == ["3", "3.1", "3.10", "3.2", "3.5"]
+    later = as_cells(["3.0", "3.1", "3.10", 3.2, "3.50"], "y")
+    assert target.read(later)[0].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_name_that_is_a_number_is_matched_by_its_value():
+    assert find_columns(["900.0", "1.2", "12"], ["12.00", "1,2", "900"]) == ["900", "1,2", "12.00"]
+    with pytest.raises(ValueError, match=r"no column '90\.0'"):
+        find_columns(["90.0"], ["900"])

@@ -19,7 +19,7 @@ Mark = Literal[".", ","]
 Result = TypeVar("Result")
 
 # Up to this many cells, a dictionary finds the distinct ones sooner than sorting does.
-FEW_CELLS = 32
+MAX_UNSORTED_CELLS = 32
 # These are what programs write for a missing number or date. `spelling` knows many more.
 USUAL_GAPS = ("NA", "N/A", "#N/A", "NULL", "null", "?", "\\N")
 
@@ -144,10 +144,8 @@ class Cells:
     @property
     def is_plain(self) -> bool:
         """Whether each cell is one plain value, rather than a list, a mapping or bytes."""
-        if self._is_arrow or self.dtype_kind != "O":
-            return True
         nested = (list, tuple, set, dict, bytes, np.ndarray)
-        return not any(issubclass(kind, nested) for kind in set(map(type, self.data)))
+        return not any(issubclass(kind, nested) for kind in self._object_types())
 
     @property
     def holds_booleans(self) -> bool:
@@ -163,12 +161,17 @@ class Cells:
         if self._is_arrow:
             encoded = self.data.dictionary_encode(null_encoding="encode")
             return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        if self.dtype_kind != "O" and len(self) > FEW_CELLS:
+        if self.dtype_kind != "O" and len(self) > MAX_UNSORTED_CELLS:
             values, codes = np.unique(self.data, return_inverse=True)
             return values.tolist(), codes
         if not self.is_plain:
             raise ValueError(f"Column {self.name!r} has cells that are not plain values.")
-        return factorise(self.data.tolist())
+        cells = self.data.tolist()
+        if len(self._object_types() - {str, type(None)}) <= 1:
+            return factorise(cells)
+        # True and 1 are equal in Python, but their texts differ.
+        typed, codes = factorise([(type(cell), cell) for cell in cells])
+        return [cell for _, cell in typed], codes
 
     def parsed(self, parse: Callable[[Any], Result]) -> list[Result]:
         """Return what `parse` makes of each distinct cell. It runs once for a column."""
@@ -188,9 +191,12 @@ class Cells:
         if self._is_arrow:
             return _cast(self.data, "float64")
         try:
-            return self.data.astype(np.float64, copy=False)
+            values = self.data.astype(np.float64, copy=False)
         except (ValueError, TypeError, OverflowError):
             return None
+        # Python also accepts the code "12_1", and the digits of other scripts. Arrow does not.
+        text = self._joined_text()
+        return values if text.isascii() and "_" not in text else None
 
     @cached_property
     def comma_floats(self) -> np.ndarray | None:
@@ -214,9 +220,7 @@ class Cells:
             import pyarrow.compute as pc
 
             return bool(pc.any(pc.match_substring(self.data, character)).as_py())
-        if self.dtype_kind != "O":
-            return False
-        return any(isinstance(cell, str) and character in cell for cell in self.data)
+        return character in self._joined_text()
 
     def among(self, texts: Collection[str]) -> np.ndarray:
         """Return whether each cell is one of `texts`, where "" stands for an empty cell."""
@@ -255,6 +259,16 @@ class Cells:
     @property
     def _is_arrow(self) -> bool:
         return not isinstance(self.data, np.ndarray)
+
+    def _object_types(self) -> set[type]:
+        """Return the types of the cells if they are Python objects, and else nothing."""
+        return set() if self._is_arrow or self.dtype_kind != "O" else set(map(type, self.data))
+
+    def _joined_text(self) -> str:
+        """Return all the strings of a NumPy column as one."""
+        if self.data.dtype.kind != "O":
+            return ""
+        return "".join([cell for cell in self.data.tolist() if isinstance(cell, str)])
 
 
 def _cast(texts: Any, kind: str) -> np.ndarray | None:

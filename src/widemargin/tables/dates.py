@@ -1,7 +1,7 @@
 """Dates, however they were written, as days since 1970 in UTC, and the features that they give.
 
 A cell's text is parsed once, into its fields. What those leave open, the order of day and month
-and the century, a `DateFormat` holds as training settled it.
+and the century, a `DateFormat` holds as training found it.
 """
 
 import math
@@ -24,6 +24,9 @@ SECONDS_A_DAY = 86_400
 # A spreadsheet that loses a date's format shows its days since 1899-12-30, and this is 1970-01-01.
 SERIAL_OF_EPOCH = 25_569
 _ORDINAL_OF_EPOCH = date(1970, 1, 1).toordinal()
+# Where training has only years of two digits, the middle of their range is taken to be at most
+# this year. It is fixed, so that a file gives the same model whenever it is read.
+MAX_MIDDLE_YEAR = 2039
 
 # Each month is named in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = (
@@ -77,7 +80,7 @@ _SHAPES = [
     re.compile(_TIME, re.I | re.A),
     re.compile(rf"[a-z]{{3}} {_MONTH} {_DAY} {_TIME} {_YEAR}", re.I | re.A),  # As in C's ctime.
 ]
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:[\d:.]+)?(Z|[-+][\d:]+)?)?")
 _SERIAL = re.compile(r"[1-7][0-9]{4}([.,][0-9]+)?")  # These are the years 1927 to 2119.
 
 
@@ -93,6 +96,10 @@ class Stamp(NamedTuple):
     day: int
     seconds: float = 0.0
     either_way: bool = False
+
+    @property
+    def has_two_readings(self) -> bool:
+        return self.either_way and self.day != self.month and max(self.day, self.month) <= 12
 
 
 def parse_stamp(cell: Any) -> Stamp | None:
@@ -129,7 +136,8 @@ class DateFormat(Record, tag="date"):
     Attributes
     ----------
     day_first : bool or None
-        Whether 03/04/2024 is in April, or None if training had no such dates.
+        Whether 03/04/2024 is in April. A date that is valid only in the other order is unreadable.
+        None if training did not show the order, and then a date with two readings is unreadable.
     first_year : int
         A year of two digits is one of the hundred years that start with this one.
     placeholders : list of str
@@ -143,9 +151,10 @@ class DateFormat(Record, tag="date"):
     @classmethod
     def infer(cls, cells: Cells, placeholders: list[str] | None = None) -> "DateFormat":
         """Learn a column's format."""
-        form = cls(None, date.today().year - 50, placeholders or [])
+        form = cls(None, MAX_MIDDLE_YEAR - 99, placeholders or [])
         if cells.times is None:
-            form.day_first = form._order(cells)
+            given = cells.notation.day_first
+            form.day_first = _shown_order(cells) if given is None else given
             stamps = filter(None, cells.parsed(parse_stamp))
             if short := {stamp.year for stamp in stamps if stamp.year < 100}:
                 _check_year_is_last(cells, short)
@@ -162,33 +171,19 @@ class DateFormat(Record, tag="date"):
         """Return the cells as days: NaN where missing, and infinite where they are no date."""
         if cells.times is not None:
             return (cells.times - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-        day_first = self._order(cells)
+        given = cells.notation.day_first
+        day_first = self.day_first if given is None else given
         pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
         days = [self._days(stamp, day_first) if stamp else self._gap(cell) for cell, stamp in pairs]
         return cells.spread(days, float)
 
-    def _order(self, cells: Cells) -> bool | None:
-        """Return whether the day comes first: by the user, by the cells, or as in training."""
-        if cells.notation.day_first is not None:
-            return cells.notation.day_first
-        pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
-        numeric = [(cell, stamp) for cell, stamp in pairs if stamp and stamp.either_way]
-        proved = {stamp.day > 12 for _, stamp in numeric if max(stamp.day, stamp.month) > 12}
-        if len(proved) == 1:
-            return proved.pop()
-        unclear = [cell for cell, s in numeric if s.day != s.month and max(s.day, s.month) <= 12]
-        if unclear and self.day_first is None:
-            raise ValueError(
-                f"Column {cells.name!r} holds {unclear[0]!r}, and its dates do not settle which "
-                f"number is the day. Pass {option('day_first', True)} or "
-                f"{option('day_first', False)}."
-            )
-        return self.day_first
-
     def _days(self, stamp: Stamp, day_first: bool | None) -> float:
         year, month, day = stamp[:3]
-        if stamp.either_way and day <= 12 and (month > 12 or not day_first):
-            month, day = day, month
+        if stamp.either_way:
+            if day_first is None and stamp.has_two_readings:
+                return UNREADABLE
+            if not (day > 12 if day_first is None else day_first):
+                month, day = day, month
         if year < 100:
             year = self.first_year + (year - self.first_year) % 100
         try:
@@ -255,6 +250,22 @@ def _seconds(fields: dict[str, str]) -> float | None:
     return 60 * minutes + float(fields.get("second", "0").replace(",", "."))
 
 
+def _shown_order(cells: Cells) -> bool | None:
+    """Return whether the day comes first. Raises ValueError if that matters and is not shown."""
+    stamps = cells.parsed(parse_stamp)
+    shown = {s.day > 12 for s in stamps if s and s.either_way and max(s.day, s.month) > 12}
+    if len(shown) == 1:
+        return shown.pop()
+    for cell, stamp in zip(cells.distinct[0], stamps, strict=True):
+        if stamp and stamp.has_two_readings:
+            raise ValueError(
+                f"Column {cells.name!r} holds {cell!r}, and its dates do not settle which "
+                f"number is the day. Pass {option('day_first', True)} or "
+                f"{option('day_first', False)}."
+            )
+    return None
+
+
 def _check_year_is_last(cells: Cells, short: set[int]) -> None:
     """Refuse dates like 24-03-17, whose last numbers fill a month and whose first are few."""
     firsts = {stamp.day for stamp in cells.parsed(parse_stamp) if stamp and stamp.either_way}
@@ -268,13 +279,8 @@ def _check_year_is_last(cells: Cells, short: set[int]) -> None:
 
 
 def _first_of_short_years(short: set[int]) -> int:
-    """Return the year that starts the shortest run of years with these last two digits.
-
-    The run is put in the latest century in which at least half of it is past.
-    """
-    this_year = date.today().year
-    years = np.sort([this_year - (this_year - year) % 100 for year in short])
+    """Return the year that starts the shortest run of years with these last two digits."""
+    years = np.sort(list(short))
     gaps = np.diff(years, prepend=years[-1] - 100)
-    first = int(years[gaps.argmax()])
-    length = 100 - int(gaps.max())
-    return first if first + length // 2 <= this_year else first - 100
+    latest = MAX_MIDDLE_YEAR - (100 - int(gaps.max())) // 2
+    return latest - (latest - int(years[gaps.argmax()])) % 100

@@ -10,6 +10,8 @@ from typing import Any
 # Gene expression tables, the widest that people bring, have about 60,000 columns.
 MAX_COLUMNS = 65_536
 
+_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?")
+
 
 def unnamed(count: int) -> list[str]:
     """Return the names given to columns that have none."""
@@ -17,7 +19,13 @@ def unnamed(count: int) -> list[str]:
 
 
 def fold(name: str) -> str:
-    """Return the name without what matching overlooks: case, spaces, underscores and dots."""
+    """Return the name without what matching overlooks: case, spaces, underscores and dots.
+
+    A name that is a number is matched by its value: 900.0 is 900, and 1.2 is not 12.
+    """
+    if _NUMBER.fullmatch(name):
+        whole, _, decimals = name.replace(",", ".").partition(".")
+        return f"{whole}.{decimals.rstrip('0')}"
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

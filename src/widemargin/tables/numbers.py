@@ -1,13 +1,15 @@
 """Numbers, however they were written: 1.234,5 and $1,200 and (30) and 45% and 3 kg and 51:12.
 
-A cell's text is parsed once, into its value under either decimal mark. Most cells have only one
-value. For the others, such as 1,125, a `NumberFormat` holds what training settled.
+A cell's text is parsed into its value under either decimal mark, and its unit. Most cells have only
+one value. For the others, such as 1,125, a `NumberFormat` holds what training found, so a cell's
+value never depends on the other cells of its batch.
 """
 
 import math
 import re
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,6 @@ from widemargin.messages import option
 from widemargin.records import Record
 from widemargin.tables.cells import Cells, Mark, as_text
 from widemargin.tables.spelling import FALSE_WORDS, TRUE_WORDS, is_missing
-from widemargin.tables.units import parse_compound, ratio, unshortened
 
 # What a reader of numbers or dates gives for a cell that is neither a value nor missing.
 UNREADABLE = math.inf
@@ -24,8 +25,12 @@ UNREADABLE = math.inf
 CLOCK = ":"
 # A column's first cells nearly always show its decimal mark, which saves parsing the rest.
 FIRST_CELLS = 50
-# A reading fits a column if it is within this factor of the sizes that training had.
-SIZE_MARGIN = 3
+# The two readings of 1,125 differ by a factor of 1,000. One is plausible if it is within this
+# factor of the training range.
+RANGE_MARGIN = 3
+# Where both 0.5 and 0.5% are in the training range, one must be this many times nearer to the
+# median than the other. Otherwise the cell is unreadable.
+MIN_PERCENT_CONTRAST = 10
 
 _CURRENCIES = "$¢£¤¥֏฿៛\u20a0-\u20c0"
 _CURRENCY_WORDS = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|(?:kr|Rs|Rp|Fr|SEK|NOK|DKK|PLN|CNY)[. ]"
@@ -45,6 +50,32 @@ _DIGITS = {
 _PLAIN_DIGITS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 _DURATION = re.compile(r"[0-9]+(:[0-5][0-9]){1,2}([.,][0-9]+)?")
+
+_PREFIXES = {"": 1.0, "k": 1e3, "c": 1e-2, "m": 1e-3, "μ": 1e-6}
+_TIMES: dict[str, float] = {"sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_TIMES |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86_400, "day": 86_400, "week": 604_800}
+# Counts and money are shortened in these ways, as in 950, 1.2K and $3M.
+_MAGNITUDES = [
+    {sign: 1.0, sign + "k": 1e3, sign + "K": 1e3, sign + "M": 1e6} for sign in ("", "$", "€", "£")
+]
+_METRIC = {
+    base: {prefix + base: size for prefix, size in _PREFIXES.items()}
+    for base in ("m", "l", "L", "W", "Wh", "Hz", "g", "s")
+}
+_METRIC["g"]["t"] = 1e6
+_METRIC["s"] |= _TIMES
+# Each measure gives the sizes of its units, and starts with the one of size 1.
+_MEASURES: list[dict[str, float]] = [
+    *_METRIC.values(),
+    {"month": 1, "mo": 1, "year": 12, "yr": 12},
+    {"in": 1, '"': 1, "ft": 12, "'": 12},
+    {"oz": 1, "lb": 16, "st": 224},
+    {"kB": 1, "KB": 1, "MB": 1e3, "GB": 1e6, "TB": 1e9},
+    *_MAGNITUDES,
+]
+_PART = re.compile(r"""([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]{1,7}|['"]),? ?""")
+# This is how Python and pandas print a duration of days.
+_DAYS = re.compile(r"([0-9]{1,9}) days?,? ([0-9]{1,2}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
 
 class Numeral(NamedTuple):
@@ -68,7 +99,7 @@ def parse_numeral(cell: Any) -> Numeral | None:
     """Return what a cell can mean as a number, or None if it is not one."""
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
-    if isinstance(cell, int | float | Decimal | np.number):
+    if isinstance(cell, int | float | Decimal | np.number | np.bool_):
         return None if cell != cell else Numeral(float(cell), float(cell))
     text = as_text(cell).translate(_PLAIN_SIGNS)
     if _DURATION.fullmatch(text):
@@ -77,7 +108,7 @@ def parse_numeral(cell: Any) -> Numeral | None:
         return Numeral(total, total, CLOCK)
     parts = _NUMBER.fullmatch(text)
     if not parts:
-        compound = parse_compound(text)
+        compound = _parse_compound(text)
         return None if compound is None else Numeral(compound[0], *compound)
     if (parts["open"] == "(") != (parts["close"] == ")"):
         return None
@@ -144,6 +175,9 @@ class NumberFormat(Record, tag="number"):
         mark = cells.notation.decimal or shown_mark(cells) or table_mark or _unshown_mark(cells)
         form = cls(mark, "" if are_bare_numbers(cells) else _main_unit(cells), placeholders or [])
         values = form.read(cells)
+        if not are_bare_numbers(cells):  # These cells are read by the sizes, so cannot set them.
+            unsure = [bool(n and form._differs_in_percent(n)) for n in cells.parsed(parse_numeral)]
+            values = values[~cells.spread(unsure, bool)]
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
         if len(sizes):
             form.sizes = (float(sizes.min()), float(np.median(sizes)), float(sizes.max()))
@@ -153,66 +187,73 @@ class NumberFormat(Record, tag="number"):
 
     def read(self, cells: Cells) -> np.ndarray:
         """Return the cells as floats: NaN where missing, and infinite where they are no number."""
-        if self.unit != "%" and (plain := self._read_plain(cells)) is not None:
-            return plain
-        numerals = cells.parsed(parse_numeral)
-        mark = self._mark(cells)
-        values = np.array([numeral.value(mark) if numeral else math.nan for numeral in numerals])
-        units = np.array([numeral.unit if numeral else "" for numeral in numerals], object)
-        for unit in set(units):
-            values[units == unit] = self._converted(values[units == unit], unit)
-        for at in np.flatnonzero(np.isnan(values)):
-            values[at] = self._word_value(as_text(cells.distinct[0][at]))
-        return cells.spread(values)
-
-    def _read_plain(self, cells: Cells) -> np.ndarray | None:
-        """Return the numbers if a program wrote them all with the known mark, as is usual."""
         mark = cells.notation.decimal or self.decimal
-        if cells.floats is not None and (mark == "." or not cells.contains(".")):
-            return cells.floats
-        return cells.comma_floats if mark == "," else None
+        if self.unit != "%":  # Numbers as programs write them need no parsing here.
+            if cells.floats is not None and (mark == "." or not cells.contains(".")):
+                return cells.floats
+            if mark == "," and cells.comma_floats is not None:
+                return cells.comma_floats
+        values = [
+            self._number(numeral, cells.notation.decimal) if numeral else self._word(as_text(cell))
+            for cell, numeral in zip(cells.distinct[0], cells.parsed(parse_numeral), strict=True)
+        ]
+        return cells.spread(values, float)
 
-    def _mark(self, cells: Cells) -> Mark:
-        """Return the mark for the cells that have two readings."""
-        numerals = filter(None, cells.parsed(parse_numeral))
-        twofold = [numeral[:2] for numeral in numerals if numeral.has_two_readings]
-        if not twofold:
-            return "."
-        if known := cells.notation.decimal or shown_mark(cells):
-            return known
-        if self.decimal == "." or self.sizes is None:
+    def _number(self, numeral: Numeral, given_mark: Mark | None) -> float:
+        """Return a number in the column's own unit."""
+        if self._differs_in_percent(numeral):
+            value = numeral.value(given_mark or self.decimal or ".")
+            return self._percentage_or_fraction(value, numeral.unit)
+        if numeral.unit in ("", self.unit) or (
+            not self.unit and re.fullmatch(_CURRENCY, numeral.unit)
+        ):
+            factor: float | None = 1.0
+        else:
+            factor = _unit_ratio(numeral.unit, self.unit)
+        if factor is None:
+            return UNREADABLE
+        divisor = 100 if numeral.unit == "%" else 1
+        mark = given_mark or self._mark(numeral, factor / divisor)
+        return numeral.value(mark) * factor / divisor
+
+    def _mark(self, numeral: Numeral, factor: float) -> Mark:
+        """Return a cell's decimal mark, which is that of training unless its size rules that out.
+
+        Programs write points in every country, so a point can be the mark where training had
+        commas. Where training had only whole numbers, either can.
+        """
+        if self.decimal == "." or self.sizes is None or not numeral.has_two_readings:
             return self.decimal or "."
-        with_point, with_comma = map(self._misfit, np.transpose(twofold))
-        if self.decimal is None:
-            return "." if with_point <= with_comma else ","
-        # Programs write points whatever the custom is, but then no cell fits with a comma.
-        return "." if (with_point[0], with_comma[0]) == (0, len(twofold)) else ","
+        point, comma = numeral[:2]
+        point_misfit = self._misfit(point * factor, RANGE_MARGIN)
+        comma_misfit = self._misfit(comma * factor, RANGE_MARGIN)
+        if self.decimal == ",":
+            return "." if abs(point) < abs(comma) and point_misfit == 1 < comma_misfit else ","
+        return "." if (point_misfit, point % 1 > 0) <= (comma_misfit, comma % 1 > 0) else ","
 
-    def _converted(self, values: np.ndarray, unit: str) -> np.ndarray:
-        """Return values that were written in `unit` in the column's own terms."""
-        if {unit, self.unit} == {"", "%"}:
-            # One side lacks the sign, so 10% may be written 10 or 0.1. The sizes tell which.
-            if self.sizes is None:
-                fits_better = unit == "%" or np.nanmax(np.abs(values), initial=0) > 1
-            else:
-                fits_better = self._misfit(values / 100) <= self._misfit(values)
-            return values / 100 if fits_better else values
-        if unit in ("", self.unit):
-            return values / 100 if unit == "%" else values
-        if not self.unit and re.fullmatch(_CURRENCY, unit):
-            return values
-        factor = ratio(unit, self.unit)
-        return np.full(len(values), UNREADABLE) if factor is None else values * factor
+    def _differs_in_percent(self, numeral: Numeral) -> bool:
+        """Return whether one of the cell and the column has a percent sign, and one no unit."""
+        return numeral.unit != self.unit and numeral.unit + self.unit == "%"
 
-    def _misfit(self, values: np.ndarray) -> tuple[int, float]:
-        """Return how many values are unlike the training sizes, and how far all are from them."""
+    def _percentage_or_fraction(self, value: float, unit: str) -> float:
+        """Without its sign, 10% may be written 10 or 0.1. The training sizes tell which it is."""
+        if self.sizes is None or not 0 < abs(value) < math.inf:
+            return value / 100 if unit == "%" or abs(value) > 1 else value
+        readings = (value / 100, value)
+        if max(map(self._misfit, readings)) > 1:
+            return min(readings, key=self._misfit)
+        distances = [abs(math.log(abs(reading) / self.sizes[1])) for reading in readings]
+        if abs(distances[0] - distances[1]) < math.log(MIN_PERCENT_CONTRAST):
+            return UNREADABLE
+        return readings[distances[1] < distances[0]]
+
+    def _misfit(self, value: float, margin: float = 1) -> float:
+        """Return the factor by which a value is outside the training sizes, or 1 if it is not."""
         assert self.sizes is not None
-        least, median, greatest = self.sizes
-        sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-        outside = (sizes < least / SIZE_MARGIN) | (sizes > greatest * SIZE_MARGIN)
-        return int(outside.sum()), float(np.abs(np.log(sizes / median)).sum())
+        size = abs(value) or math.ulp(0)
+        return max(1, self.sizes[0] / margin / size, size / margin / self.sizes[2])
 
-    def _word_value(self, text: str) -> float:
+    def _word(self, text: str) -> float:
         if is_missing(text) or text in self.placeholders:
             return math.nan
         is_zero_or_one = self.sizes == (1, 1, 1)
@@ -222,12 +263,13 @@ class NumberFormat(Record, tag="number"):
 
 
 def _main_unit(cells: Cells) -> str:
-    """Return the unit that most of the numbers carry. A percent sign on any counts for all."""
+    """Return the commonest unit, or the unabbreviated one for a mix such as $950 and $1.2K."""
     units = [numeral.unit for numeral in cells.parsed(parse_numeral) if numeral]
     names, counts = np.unique(units or [""], return_counts=True)
-    if (sign := unshortened(names.tolist())) is not None:
-        return sign
-    return "%" if names.tolist() == ["", "%"] else str(names[counts.argmax()])
+    for sizes in _MAGNITUDES:
+        if len(names) > 1 and set(names) <= set(sizes):
+            return next(iter(sizes))
+    return str(names[counts.argmax()])
 
 
 def _unshown_mark(cells: Cells) -> Mark | None:
@@ -248,3 +290,41 @@ def _unshown_mark(cells: Cells) -> Mark | None:
         f"decimals or thousands. Give the decimal mark: {option('decimal', '.')} or "
         f"{option('decimal', ',')}."
     )
+
+
+@lru_cache
+def _unit_ratio(unit: str, to: str) -> float | None:
+    """Return how many of `to` make one `unit`, or None if they measure different things."""
+    if _plain_unit(unit) == _plain_unit(to):
+        return 1.0
+    sizes = _unit_sizes([unit, to])
+    return None if sizes is None else sizes[1][0] / sizes[1][1]
+
+
+def _parse_compound(text: str) -> tuple[float, str] | None:
+    """Return the value and the unit of a quantity in several units, such as 5 ft 8 in."""
+    if days := _DAYS.fullmatch(text):
+        text = "{}d{}h{}m{}s".format(*days.groups())
+    if not text[:1].isdigit() or _PART.sub("", text, count=4):
+        return None
+    numbers, units = zip(*_PART.findall(text), strict=True)
+    found = _unit_sizes(list(units))
+    if found is None or found[1] != sorted(set(found[1]), reverse=True):
+        return None
+    base, sizes = found
+    return sum(float(number) * size for number, size in zip(numbers, sizes, strict=True)), base
+
+
+def _unit_sizes(units: list[str]) -> tuple[str, list[float]] | None:
+    """Return the base unit of the measure that has all these units, and their sizes in it."""
+    for measure in _MEASURES:
+        names = [unit if unit in measure else _plain_unit(unit) for unit in units]
+        if all(name in measure for name in names):
+            return next(iter(measure)), [measure[name] for name in names]
+    return None
+
+
+def _plain_unit(unit: str) -> str:
+    """Return a unit without a plural or capitals. An M is mega, so it keeps its case."""
+    unit = unit if unit.startswith("M") or len(unit) == 1 else unit.lower()
+    return unit.removesuffix("s") if len(unit) > 2 else unit

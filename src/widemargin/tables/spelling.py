@@ -1,7 +1,9 @@
 """Which spellings mean the same category or class, and which mean that a value is missing."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +14,9 @@ TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1"})
 FALSE_WORDS = frozenset({"false", "f", "no", "n", "0"})
 
 MISSING = re.compile(
-    r"(|na|n/a|n\.a|nan|nat|null|<na>|\\n|\?+|#(n/a|div/0|value|ref|name|num|null)[!?]?)\.?", re.I
+    r"(|na|n/a|n\.a|[-+]?nan(\(\w*\))?|nat|null|<na>|\\n|\?+"
+    r"|#(n/a|div/0|value|ref|name|num|null)[!?]?)\.?",
+    re.I,
 )
 # These can be classes or categories ("+" against "-"), but anywhere else they are missing.
 VAGUE = re.compile(r"(none|nil|missing|unknown|[-–—.]+)\.?", re.I)
@@ -43,9 +47,9 @@ class Spelling(Record, tag="spelling"):
     match_case : bool
         Whether letter case tells values apart, as in the genotypes AA, Aa and aa.
     match_digits : bool
-        Whether the digits of equal numbers tell values apart, as in the versions 1.1 and 1.10.
+        Whether every spelling of a number is a value of its own.
     literal : list of str
-        Words such as "NA" that usually mean missing, but are values here.
+        Texts that are values as they stand: "NA" among regions, or the version 3.10 beside 3.1.
     truth : tuple of (str, str) or None
         For a column of two truth values, the keys of false and true. Their synonyms get them too.
     """
@@ -63,19 +67,23 @@ class Spelling(Record, tag="spelling"):
         labels = texts - doubtful
         if cells.notation.missing is None:
             doubtful = {text for text in doubtful if _is_shaped_like(text, labels)}
-        spelling = cls(_case_matters(labels), _digits_matter(labels), sorted(doubtful))
+        spelling = cls(_case_matters(labels), literal=sorted(doubtful | numbers_as_codes(labels)))
         keys = set(map(spelling.key, texts)) - {""}
         if keys <= TRUE_WORDS | FALSE_WORDS and keys & TRUE_WORDS and keys & FALSE_WORDS:
             spelling.truth = (max(keys & FALSE_WORDS), max(keys & TRUE_WORDS))
         return spelling
 
+    @cached_property
+    def _literal_set(self) -> frozenset[str]:
+        return frozenset(self.literal)
+
     def key(self, text: str) -> str:
         """Return the one spelling of the value that a cell's text stands for."""
-        if MISSING.fullmatch(text) and text not in self.literal:
+        if MISSING.fullmatch(text) and text not in self._literal_set:
             return ""
         key = text if self.match_case else text.lower()
         key = _FULL_STOP.sub("", key).replace("’", "'")
-        if not self.match_digits:
+        if not (self.match_digits or text in self._literal_set):
             key = _plain_number(key) or key
         if self.truth and (key in TRUE_WORDS or key in FALSE_WORDS):
             return self.truth[key in TRUE_WORDS]
@@ -111,11 +119,21 @@ def _case_matters(labels: Collection[str]) -> bool:
     return len(folded) < len(labels) and folded not in ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
-def _digits_matter(labels: Collection[str]) -> bool:
-    """Return whether equal numbers are spelled in two ways among labels that are not numbers.
+def numbers_as_codes(labels: Collection[str]) -> set[str]:
+    """Return the labels that equal another as numbers, but are different values.
 
-    A program that turns 2 into 2.0 does not make it another label.
+    Such are 3.10 beside 3.1, and 007 beside 7 where other labels are not numbers. A program that
+    turns 2 into 2.0, or 2.5 into 2,5, does not make it another label.
     """
-    spellings = {label.removesuffix(".0").lstrip("+") for label in labels if not is_vague(label)}
-    numbers = [number for number in map(_plain_number, spellings) if number]
-    return len(set(numbers)) < len(numbers) < len(spellings)
+    numbers = {label: _plain_number(label) for label in labels if not is_vague(label)}
+    has_words = None in numbers.values()
+    spellings = defaultdict(set)
+    for label, number in numbers.items():
+        if number and (has_words or "." in number) and "," not in label:
+            spellings[number].add(label)
+    codes = set()
+    for number, found in spellings.items():
+        usual = {number, f"+{number}", f"{number}.0", number.replace("0.", ".", 1)}
+        if len(found) > 1:
+            codes |= found - usual
+    return codes

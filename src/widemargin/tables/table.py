@@ -22,7 +22,7 @@ class Table:
     columns : list of str
         Their names.
     units : list of str
-        The row of units that stood under the header of its file, if there was one.
+        The cells of any further rows of its file's header, such as units.
     """
 
     def __init__(self, cells: Iterable[Cells], units: Sequence[str] = ()) -> None:

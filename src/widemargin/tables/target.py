@@ -10,7 +10,7 @@ from widemargin.records import Record
 from widemargin.tables.cells import Cells, Mark, as_text
 from widemargin.tables.names import listed, quoted
 from widemargin.tables.numbers import NumberFormat, parse_numeral, shown_mark
-from widemargin.tables.spelling import Spelling, is_missing
+from widemargin.tables.spelling import Spelling, is_missing, numbers_as_codes
 
 Task = Literal["classification", "regression", "anomaly"]
 Label = str | bool | int | float
@@ -18,11 +18,11 @@ Label = str | bool | int | float
 # Whole numbers are classes up to the first count. Up to the second they are classes if they are
 # consecutive and about equally common, as the codes of letters or topics are and counts are not.
 FEW_CLASSES = 12
-MANY_CLASSES = 200
+MAX_CODED_CLASSES = 200
 # Every pair of classes has a model: 500 classes make 124,750 of them.
 MAX_CLASSES = 500
-# With this share of numbers, the other cells of a target are typing mistakes.
-NEARLY_ALL = 0.9
+# With this fraction of numbers, the other cells of a target are typing mistakes.
+MIN_NUMERIC_FRACTION = 0.9
 
 _FORMATS = {"classification": Spelling, "regression": NumberFormat}
 
@@ -137,8 +137,10 @@ def _guess_task(y: Cells, mark: Mark | None) -> tuple[Task, str]:
     levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     n_filled = np.count_nonzero(~np.isnan(values))
     units = set() if y.floats is not None else {n.unit for n in y.parsed(parse_numeral) if n}
-    mostly_numbers = len(levels) > FEW_CLASSES and counts.sum() >= NEARLY_ALL * n_filled
+    mostly_numbers = len(levels) > FEW_CLASSES and counts.sum() >= MIN_NUMERIC_FRACTION * n_filled
     if len(levels) == 0 or ((counts.sum() < n_filled or len(units) > 1) and not mostly_numbers):
+        return "classification", "its values are labels"
+    if len(levels) <= FEW_CLASSES and numbers_as_codes(set(y.parsed(as_text)) - {""}):
         return "classification", "its values are labels"
     if len(levels) <= 2:
         return "classification", "it has two values"
@@ -147,7 +149,7 @@ def _guess_task(y: Cells, mark: Mark | None) -> tuple[Task, str]:
     if len(levels) <= FEW_CLASSES and counts.mean() >= 2:
         return "classification", f"it has only {len(levels)} values, all whole numbers"
     codes = levels[0] in (0, 1) and np.ptp(levels) == len(levels) - 1 and counts.min() >= 5
-    if codes and len(levels) <= MANY_CLASSES and counts.min() >= np.median(counts) / 5:
+    if codes and len(levels) <= MAX_CODED_CLASSES and counts.min() >= np.median(counts) / 5:
         return "classification", f"its values are {len(levels)} consecutive codes, each common"
     return "regression", f"it has {len(levels):,} different numbers"
 

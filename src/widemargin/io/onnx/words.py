@@ -56,6 +56,10 @@ def level_features(
     is_blanked = _matches(cells, _any_of(missing or [""]))
     keys = [key for key in vocabulary.terms if key]
     found = {key: _matches(cells, _level_pattern(key, spelling)) & ~is_blanked for key in keys}
+    if spelling.literal:  # The version 3.10 is no spelling of 3.1.
+        is_literal = _matches(cells, _any_of(spelling.literal))
+        literal_keys = set(map(spelling.key, spelling.literal))
+        found |= {key: found[key] & ~is_literal for key in keys if key not in literal_keys}
     is_known = xp.any(found.values()) if found else is_blanked & ~is_blanked
     found[""] = is_blanked | (_means_missing(cells) & ~is_known)
     features = [found[key] for key in vocabulary.terms]

@@ -1,149 +1,245 @@
-"""Knowing a closing row of totals or means by its values, whatever it is called."""
+"""The totals, subtotals and means of a training table, which would be learned as if they were data.
+
+A row is a total if at least half of its numbers are the sums of the rows right above it, and one
+of those is over twice the largest term. So the sum of two rows is never a total by itself, and nor
+is the last step of a doubling series.
+"""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
+from widemargin.messages import warn
 from widemargin.tables.cells import Cells, as_text
 from widemargin.tables.numbers import NumberFormat, parse_numeral, shown_mark
+from widemargin.tables.spelling import is_missing
 from widemargin.tables.table import Table
 
-# Totals are looked for among this many of the last rows, since notes may follow them, ...
-CLOSING_ROWS = 30
-# ... and among this many of those that have numbers, since means and extremes may too.
-SUMMARY_ROWS = 8
-# Under fewer rows than this, a row can be their sum by chance.
-FEWEST_ROWS = 5
-# A total is of the exact values, so it can differ by this share from the sum of the rounded ones.
-ROUNDING = 1e-3
-# A row is taken for means only if a row of data would match them so well less often than this.
-BY_CHANCE = 1e-4
+# A wide table is tested on this many of its numeric columns.
+MAX_TESTED_COLUMNS = 16
+# A closing summary has at most this many rows of numbers, under at least so many rows of data.
+MAX_SUMMARY_ROWS = 8
+MIN_DATA_ROWS = 5
+# So many totals of higher levels can follow a subtotal, such as a country's and the grand total.
+MAX_HIGHER_TOTALS = 2
+# A total is of the exact values, so it can differ by this fraction from the sum of rounded ones.
+SUM_TOLERANCE = 1e-3
+# Means and subtotals count only if data would match as well with less than these probabilities.
+MAX_CHANCE_OF_MEANS = 1e-4
+MAX_CHANCE_OF_SUBTOTALS = 1e-6
 # No mean is written with more decimals than this.
 MAX_DECIMALS = 9
 
 _TOTAL = re.compile(r"(grand )?totals?:?", re.I)
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """The number of some rows, and the sum, count and range of each of their numeric columns."""
-
-    n_rows: int
-    total: np.ndarray
-    count: np.ndarray
-    least: np.ndarray
-    greatest: np.ndarray
-
-    @classmethod
-    def empty(cls, width: int) -> "_Sums":
-        zeros = np.zeros(width)
-        return cls(0, zeros, zeros, zeros + np.inf, zeros - np.inf)
-
-    def plus(self, numbers: np.ndarray) -> "_Sums":
-        return _Sums(
-            self.n_rows + len(numbers),
-            self.total + np.nansum(numbers, axis=0),
-            self.count + np.count_nonzero(~np.isnan(numbers), axis=0),
-            np.minimum(self.least, np.fmin.reduce(numbers, axis=0, initial=np.inf)),
-            np.maximum(self.greatest, np.fmax.reduce(numbers, axis=0, initial=-np.inf)),
-        )
-
-    def are_totalled_by(self, row: np.ndarray, margin: np.ndarray) -> bool:
-        """Return whether half of a row's numbers are sums or means, and one is plainly a sum."""
-        is_sum = np.abs(row - self.total) <= margin + ROUNDING * np.abs(row)
-        is_sum &= np.abs(row) > 2 * np.maximum(-self.least, self.greatest)
-        is_sum &= self.count >= FEWEST_ROWS
-        n_matched = np.count_nonzero(is_sum | self._matches(row, margin))
-        return bool(is_sum.any() and 2 * n_matched >= np.count_nonzero(~np.isnan(row)))
-
-    def are_averaged_by(self, row: np.ndarray, margin: np.ndarray) -> bool:
-        """Return whether all of a row's numbers are means, which is too much for chance."""
-        filled = ~np.isnan(row)
-        if len(row) < 2 or self.misfit(row, margin):
-            return False
-        # Most of a column's values lie within about a quarter of its range.
-        as_near = 8 * margin / np.maximum(self.greatest - self.least, 8 * margin)
-        # A gap where the rows above have none is a sign too. One such sign counts, not each.
-        as_empty = (self.n_rows - self.count + 1) / (self.n_rows + 1)
-        return bool(as_near[filled].prod() * as_empty[~filled].min(initial=1) < BY_CHANCE)
-
-    def misfit(self, row: np.ndarray, margin: np.ndarray) -> int:
-        """Return how many of a row's numbers are neither a sum nor a mean, to the last digit."""
-        return int((~self._matches(row, margin) & ~np.isnan(row)).sum())
-
-    def _matches(self, row: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        mean = self.total / np.maximum(self.count, 1)
-        distance = np.minimum(np.abs(row - self.total), np.abs(row - mean))
-        return (distance <= margin) & (self.count >= FEWEST_ROWS)
+def without_totals(table: Table) -> Table:
+    """Return the table without its totals and closing notes, and warn of any that it had."""
+    numbers, texts = _numbers_and_texts(table)
+    with_numbers = np.flatnonzero(~np.isnan(numbers).all(axis=1))
+    rows = with_numbers
+    with np.errstate(all="ignore"):  # Sums that overflow match nothing.
+        while len(rows) > MIN_DATA_ROWS:  # Each round finds one level of totals.
+            found = _closing_summary(numbers[rows], rows, texts) or _subtotals(numbers[rows])
+            if not found:
+                break
+            rows = np.delete(rows, found)
+    totals = np.setdiff1d(with_numbers, rows, assume_unique=True)
+    if len(totals) and totals[-1] == with_numbers[-1]:
+        end = rows[-1] + 1
+    else:
+        end = len(table)
+        while end > 1 and _is_note(table, end - 1):
+            end -= 1
+    assert table.lines is not None
+    if len(totals):
+        more = f", and so do {len(totals) - 1:,} more lines" if len(totals) > 1 else ""
+        warn(f"Line {table.lines[totals[0]]} holds totals{more}. Totals are left out.")
+    if len(notes := np.setdiff1d(np.arange(end, len(table)), totals)):
+        warn(f"Line {table.lines[notes[0]]} starts a note under the table, which is left out.")
+    if end == len(table) and not len(totals):
+        return table
+    return table[np.setdiff1d(np.arange(end), totals, assume_unique=True)]
 
 
-class Totals:
-    """Adds up a table's columns batch by batch, to know their totals when it meets them."""
+def _numbers_and_texts(table: Table) -> tuple[np.ndarray, list[Cells]]:
+    """Return some numeric columns as a matrix, with NaN for other cells, and the other columns."""
+    numeric, texts = [], []
+    step = 1 + len(table.cells) // (4 * MAX_TESTED_COLUMNS)
+    for cells in dict.fromkeys([*table.cells[::step], table.cells[-1]]):
+        if not cells.is_plain:
+            continue
+        first = [text for text in cells[:50].parsed(as_text) if not is_missing(text)]
+        numerals = list(filter(None, map(parse_numeral, first)))
+        if 2 * len(numerals) > len(first):
+            numeric.append((cells, NumberFormat(shown_mark(cells[:50]), numerals[0].unit)))
+        else:
+            texts.append(cells)
+    numeric = numeric[:: 1 + len(numeric) // (MAX_TESTED_COLUMNS + 1)]
+    columns = [form.read(cells) for cells, form in numeric]
+    numbers = np.reshape(columns, (len(columns), len(table))).T
+    return np.where(np.isinf(numbers), np.nan, numbers), texts
 
-    def __init__(self) -> None:
-        self._forms: dict[str, NumberFormat] = {}
-        self._sums: _Sums | None = None
 
-    def add(self, table: Table) -> None:
-        """Count in a batch that has no closing rows."""
-        self._sums = self._start(table).plus(self._numbers(table))
+def _is_note(table: Table, row: int) -> bool:
+    """Return whether a row has several words in its first cell, and nothing in the others."""
+    first, *others = table.cells
+    is_alone = len(others) > 1 and not any(cells.text(row) for cells in others)
+    return is_alone and any(map(str.isalpha, first.text(row).partition(" ")[2]))
 
-    def find(self, table: Table, candidates: np.ndarray) -> int | None:
-        """Return the first of some rows of the last batch with which a summary of the rest starts.
 
-        Other figures, such as minima, may stand between the data and their totals.
-        """
-        if not len(candidates) or (self._sums is None and candidates[-1] < FEWEST_ROWS):
-            return None
-        sums = self._start(table)
-        numbers = self._numbers(table)
-        rows = candidates[~np.isnan(numbers[candidates]).all(axis=1)][-SUMMARY_ROWS:].tolist()
-        above: dict[int, _Sums] = {}
-        for previous, row in zip([0, *rows], rows, strict=False):
-            above[row] = sums = sums.plus(numbers[previous:row])
-            margin = _rounding_margin(numbers[row])
-            if sums.are_averaged_by(numbers[row], margin):
-                return row
-            ends = [at for at in reversed(above) if above[at].are_totalled_by(numbers[row], margin)]
-            if ends:
-                misfits = [above[at].misfit(numbers[row], margin) for at in ends]
-                return ends[np.argmin(misfits)]
-        return next((row for row in rows if self._is_called_total(table, row)), None)
+def _closing_summary(numbers: np.ndarray, rows: np.ndarray, texts: list[Cells]) -> list[int]:
+    """Return the positions of a closing total or mean, and of the other statistics beside it.
 
-    def _is_called_total(self, table: Table, row: int) -> bool:
-        """A total of filtered rows shows only by its label. A firm called Total has more text."""
-        labels, *others = table.cells
-        label = as_text(labels[row])
-        if not _TOTAL.fullmatch(label) or labels[:row].among({label}).any():
-            return False
-        texts = (cells.text(row) for cells in others if cells.name not in self._forms)
-        return not any(text.strip("-–—") and text != label for text in texts)
+    `rows` has the position of each row of `numbers` in the columns of `texts`.
+    """
+    # Rows such as the minima may stand between the data and their total, so the data may end at
+    # any of the last rows. These are the sums and means above each of them.
+    first = max(len(numbers) - MAX_SUMMARY_ROWS, MIN_DATA_ROWS)
+    sums = np.nancumsum([np.nansum(numbers[:first], axis=0), *numbers[first:-1]], axis=0)
+    is_filled = ~np.isnan(numbers)
+    means = sums / np.cumsum([is_filled[:first].sum(axis=0), *is_filled[first:-1]], axis=0)
+    for last, row in enumerate(numbers[first:], first):
+        margin = _rounding_margin(row)
+        errors = np.nansum(np.minimum(np.abs(row - sums), np.abs(row - means)) / margin, axis=1)
+        for at in np.argsort(errors[: last - first + 1]):
+            data, closing = numbers[: first + at], range(first + at, len(numbers))
+            is_sum, is_mean = _is_sum(row, margin, sums[at]), np.abs(row - means[at]) <= margin
+            is_summary = False
+            if is_sum.any() and _is_half(is_sum | is_mean, row):
+                is_summary = _is_large(row, data)[is_sum].any()
+            if not is_summary and is_mean[is_filled[last]].all():
+                is_unlikely = _chance_of_means(row, margin, data) < MAX_CHANCE_OF_MEANS
+                is_summary = is_unlikely and not _has_a_level(texts, rows[last])
+            if is_summary and all(_is_statistic(numbers[other], data) for other in closing):
+                return list(closing)
+    # The total of a filtered or shortened table is the sum of more rows than are there.
+    labels = (cells.text(rows[-1]) for cells in texts)
+    if any(map(_TOTAL.fullmatch, labels)) and _is_half(_is_large(row, numbers[:-1]), row):
+        return [len(numbers) - 1]
+    return []
 
-    def _start(self, table: Table) -> _Sums:
-        if self._sums is not None:
-            return self._sums
-        self._forms = {cells.name: form for cells in table.cells if (form := _rough_format(cells))}
-        return _Sums.empty(len(self._forms))
 
-    def _numbers(self, table: Table) -> np.ndarray:
-        columns = [form.read(table[name]) for name, form in self._forms.items()]
-        numbers = np.reshape(columns, (len(columns), len(table))).T
-        return np.where(np.isinf(numbers), np.nan, numbers)
+def _chance_of_means(row: np.ndarray, margin: np.ndarray, data: np.ndarray) -> float:
+    """Return the probability that a row of data is as near to the means as this one is."""
+    if len(row) < 2:  # A lone number may have been filled in with the mean.
+        return 1
+    filled = ~np.isnan(row)
+    least, greatest = np.fmin.reduce(data), np.fmax.reduce(data)
+    # Most of a column's values lie within about a quarter of its range.
+    chances = 8 * margin / np.maximum(greatest - least, 8 * margin)
+    chances = np.maximum(chances, np.mean(np.abs(data - row) <= margin, axis=0))
+    # The centre point of a symmetric design is its mean, and is data.
+    chances[np.abs(row - (least + greatest) / 2) <= margin] = 1
+    # A gap where the rows above have none is evidence too. One such gap counts, not each.
+    gaps = (np.isnan(data).sum(axis=0) + 1) / (len(data) + 1)
+    return float(chances[filled].prod() * gaps[~filled].min(initial=1))
+
+
+def _has_a_level(texts: list[Cells], row: int) -> bool:
+    """Return whether a row has a class or a category that some, but not all, earlier rows have."""
+    filled = (cells for cells in texts if not is_missing(cells.text(row)))
+    return any(0 < cells[:row].among({cells.text(row)}).sum() < row for cells in filled)
+
+
+def _is_statistic(row: np.ndarray, data: np.ndarray) -> bool:
+    """Return whether half of a row's numbers are statistics that spreadsheets offer."""
+    filled = np.ma.masked_invalid(data)
+    statistics = [filled.sum(0), filled.mean(0), filled.min(0), filled.max(0), filled.count(0)]
+    statistics += [np.ma.median(filled, 0), filled.std(0), filled.std(0, ddof=1)]
+    matches = _is_sum(row, _rounding_margin(row), np.ma.stack(statistics).filled(np.nan))
+    return bool(_is_half(np.asarray(matches.any(axis=0)), row))
+
+
+def _subtotals(numbers: np.ndarray) -> list[int]:
+    """Return the positions of the rows that total the rows since the previous such row."""
+    values = np.nan_to_num(numbers)
+    sums = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
+    starts, ends = _candidate_groups(values)
+    totals = numbers[ends]
+    margins, errors = _rounding_margin(totals), np.abs(totals - (sums[ends] - sums[starts]))
+    is_sum = _is_sum(totals, margins, sums[ends] - sums[starts])
+    kept = np.flatnonzero(_is_half(is_sum, totals))
+    if not len(kept):
+        return []
+    bounds = np.column_stack([starts[kept], ends[kept]]).ravel()
+    largest = np.maximum.reduceat(np.abs(values), bounds)[::2]
+    is_plain = is_sum[kept] & (np.abs(totals[kept]) > 2 * largest)
+    chances = np.ones(len(ends))
+    closeness = 2 * np.maximum(margins, errors)[kept] / np.abs(totals[kept])
+    chances[kept] = np.where(is_plain, closeness, 1).prod(axis=1)
+
+    groups: list[int] = []  # They are chosen from the bottom up, and do not overlap.
+    for at in np.lexsort([chances, -ends]).tolist():
+        if chances[at] < 1 and (not groups or ends[at] < starts[groups[-1]]):
+            groups.append(at)
+    # Real subtotals divide a table, so most groups start right after another one.
+    adjacent = np.array(groups, int)[np.isin(starts[groups], [0, *(ends[groups] + 1)])]
+    if not groups or 2 * len(adjacent) < len(groups):
+        return []
+    summed = is_sum[adjacent].mean(axis=0) > 0.5
+    # A design that repeats the doses 1, 2, 3, 4 and 10 is one coincidence, not many.
+    different = np.unique(totals[adjacent][:, summed], axis=0, return_index=True)[1]
+    covers_little = 4 * (ends - starts)[groups].sum() < len(numbers)
+    if covers_little or chances[adjacent[different]].prod() > MAX_CHANCE_OF_SUBTOTALS:
+        return []
+
+    found = ends[groups].tolist()
+    gaps = zip([0, *(ends[groups[::-1]] + 1)], [*starts[groups[::-1]], len(numbers)], strict=True)
+    for start, stop in gaps:
+        found += [start + at for at in _small_subtotals(values[start:stop, summed])]
+    return found
+
+
+def _small_subtotals(values: np.ndarray) -> list[int]:
+    """Return the subtotals between two proven groups, of groups too small or uneven to prove any.
+
+    They must account for all the rows, but for the totals of higher levels.
+    """
+    found, start = [], 0
+    while len(rest := values[start:]) > 1:
+        is_sum = _is_sum(rest[1:], _rounding_margin(rest[1:]), rest[:-1].cumsum(axis=0))
+        matches = np.flatnonzero(is_sum.all(axis=1) & rest[1:].any(axis=1))
+        if not len(matches):
+            break
+        found.append(start + 1 + int(matches[-1]))
+        start = found[-1] + 1
+    return found if len(values) - start <= MAX_HIGHER_TOTALS else []
+
+
+def _candidate_groups(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of rows, where a number of the second is near the sum from the first on."""
+    starts, ends = [], []
+    for column in np.abs(values.T):
+        previous = np.maximum(np.maximum(column[:-3], column[1:-2]), column[2:-1])
+        large = 3 + np.flatnonzero(column[3:] > 2 * previous)
+        sums = np.concatenate([[0], column.cumsum()])
+        tolerance = _rounding_margin(column[large]) + SUM_TOLERANCE * column[large]
+        wanted = sums[large] - column[large]
+        first = np.searchsorted((sums[:-1] + sums[1:]) / 2, wanted)  # It is the nearest.
+        is_near = (np.abs(sums[first] - wanted) <= tolerance) & (first + 3 <= large)
+        starts.append(first[is_near])
+        ends.append(large[is_near])
+    return np.concatenate(starts), np.concatenate(ends)
+
+
+def _is_sum(row: np.ndarray, margin: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    return np.abs(row - sums) <= margin + SUM_TOLERANCE * np.abs(row)
+
+
+def _is_large(row: np.ndarray, data: np.ndarray) -> np.ndarray:
+    return np.abs(row) > 2 * np.fmax.reduce(np.abs(data))
+
+
+def _is_half(matches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return whether at least half of each row's numbers match."""
+    return 2 * matches.sum(axis=-1) >= (~np.isnan(rows)).sum(axis=-1)
 
 
 def _rounding_margin(values: np.ndarray) -> np.ndarray:
     """Return how far each value can be from the number that it was rounded from."""
-    decimals = np.full(len(values), MAX_DECIMALS)
+    decimals = np.full(values.shape, MAX_DECIMALS)
     fractions = values % 1  # A huge value would overflow when it is rounded.
     for count in reversed(range(MAX_DECIMALS)):
         decimals[np.abs(fractions.round(count) - fractions) <= np.spacing(np.abs(values))] = count
     return 0.51 * 10.0**-decimals + 1e-9 * np.abs(values)
-
-
-def _rough_format(cells: Cells) -> NumberFormat | None:
-    """Return a format good enough to add up a column, or None if it does not hold numbers."""
-    if cells.floats is not None:
-        return NumberFormat(".")
-    numerals = list(filter(None, cells[:20].parsed(parse_numeral)))
-    return NumberFormat(shown_mark(cells), numerals[0].unit) if numerals else None
