@@ -33,6 +33,10 @@ THE_REST = "the rest"
 PROBES = np.array([0.0, 1.0, -3.0, 0.3, 7.0])
 
 
+class UnsupportedModelError(TypeError, ValueError):
+    """A model does not hold what is needed. As a ValueError, a command reports it plainly."""
+
+
 @dataclass(frozen=True, eq=False)
 class Unwrapped:
     """A fitted model with one SVM, as the steps by which it predicts.
@@ -195,7 +199,7 @@ def unwrap(model: Any) -> Unwrapped:
     """Take apart a fitted model that holds one SVM. An `Unwrapped` is returned as it is."""
     found = unwrap_any(model)
     if isinstance(found, Ensemble):
-        raise TypeError(
+        raise UnsupportedModelError(
             f"This {type(model).__name__} is an ensemble, and only a single SVM can be used here. "
             "Pass one of its fitted members."
         )
@@ -218,7 +222,7 @@ def unwrap_any(model: Any) -> Unwrapped | Ensemble:
     if hasattr(model, "calibrated_classifiers_"):
         return _unwrap_calibrated(model)
     if hasattr(model, "estimators_") and _has_several_outputs(model):
-        raise TypeError(
+        raise UnsupportedModelError(
             f"This {type(model).__name__} has a model for each of several targets or labels. Pass "
             "one of its estimators_."
         )
@@ -232,7 +236,7 @@ def unwrap_any(model: Any) -> Unwrapped | Ensemble:
         return Unwrapped((), model, model.expansion_, classes, model.support_, sigmoids)
     if isinstance(model, BaseEstimator):
         check_is_fitted(model)
-    raise TypeError(
+    raise UnsupportedModelError(
         "Expected a widemargin estimator, alone, in a refitted search or at the end of a Pipeline, "
         f"not a {type(model).__module__}.{type(model).__name__}. widemargin.io.from_sklearn "
         "converts scikit-learn's SVMs."

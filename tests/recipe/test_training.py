@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
 from widemargin.io.model_file import objects
-from widemargin.io.model_file.values import decode, encode
+from widemargin.io.model_file.archive import decode, encode
 from widemargin.recipe import search, training
 
 FIXED = {"C": 4.0, "gamma": 0.2, "scale": "standard"}

@@ -49,7 +49,7 @@ def check_width(model: Any) -> int:
 def install(model: KernelMachine, expansion: Any, support: Any, n_support: Any) -> None:
     """Give `model` its fitted function, if that agrees with the attributes that it has already."""
     require(isinstance(expansion, Expansion), "its fitted function is missing")
-    n_classes = _check_classes(model) if isinstance(model, PairwiseClassifier) else 0
+    n_classes = check_classes(model) if isinstance(model, PairwiseClassifier) else 0
     n_outputs = n_classes * (n_classes - 1) // 2 or 1
     n_centres = _check_centres(expansion, model)
     check_array("intercept", expansion.intercept, "f", (n_outputs,))
@@ -103,7 +103,8 @@ def _check_numbers(name: str, matrix: Any) -> None:
         require(matrix.has_canonical_format, f"the indices of its {name} are out of order")
 
 
-def _check_classes(model: Any) -> int:
+def check_classes(model: Any) -> int:
+    """Return the number of classes, which must be sorted and distinct."""
     classes: Any = getattr(model, "classes_", None)
     require(type(classes) is np.ndarray and classes.ndim == 1, "its classes are missing")
     require(len(classes) > 1, "it has fewer than two classes")

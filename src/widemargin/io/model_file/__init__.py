@@ -1,7 +1,7 @@
 """Saving and loading models, in the format that docs/model-format.md describes.
 
-`archive` is the container, and `values` turns Python's values into JSON and arrays. `objects` and
-`fits` are the structures that the JSON holds. `version1` makes those from the earlier format.
+`archive` stores Python's values as JSON and arrays. `objects` and `fits` are the records that the
+JSON holds, and `version1` converts those of the first format.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from widemargin.io.model_file.archive import (
     VERSION,
     Arrays,
     ModelFileError,
+    decode,
+    encode,
     read_archive,
     write_archive,
 )
-from widemargin.io.model_file.values import decode, encode
 
 __all__ = ["ModelFileError", "load", "save"]
 
@@ -33,7 +34,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ----------
     model : estimator
         One of widemargin's estimators, alone or in a pipeline after its feature maps and
-        scikit-learn's scalers, or the result of `widemargin.train`.
+        scikit-learn's scalers, or the result of `widemargin.train`. It may be inside a
+        `TransformedTargetRegressor`, a `OneVsRestClassifier` or a `MultiOutputRegressor`.
     path : str or path-like
 
     Raises

@@ -3,11 +3,12 @@
 A field's name in Python is the estimator's attribute, and `name=` is its name in the file.
 """
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
 from msgspec import UNSET, UnsetType, field
+from sklearn.preprocessing import LabelBinarizer
 
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import RULES, check_parameter
@@ -16,6 +17,7 @@ from widemargin.features import monomials
 from widemargin.io.consistency import (
     SCALERS,
     check_array,
+    check_classes,
     check_rows,
     check_width,
     install,
@@ -24,11 +26,13 @@ from widemargin.io.consistency import (
 from widemargin.kernels import Kernel
 from widemargin.records import Fit, Record
 from widemargin.rules import MAX_DEGREE
+from widemargin.unwrap import unwrap
 
 # A feature map's monomials are listed on loading, so a file of a few bytes could fill memory.
-MOST_MONOMIALS = 10_000_000
+MAX_MONOMIALS = 10_000_000
 
 OptionalArray = np.ndarray | UnsetType
+_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 
 
 def optional(name: str) -> Any:
@@ -153,6 +157,87 @@ class TargetFit(Fit, tag="transformed_target"):
     feature_names_in_: OptionalArray = optional("feature_names")
 
 
+class MultiOutputFit(Fit, tag="multi_output"):
+    """scikit-learn's MultiOutputRegressor."""
+
+    estimators_: list[Any] = field(name="estimators")
+    n_features_in_: int = field(name="n_features")
+    feature_names_in_: OptionalArray = optional("feature_names")
+
+    def restore(self, model: Any) -> None:
+        super().restore(model)
+        require(self.estimators_, "it has no estimators")
+        for member in self.estimators_:
+            require(unwrap(member).is_regression, "one of its estimators is not a regressor")
+            _check_same_input(member, model)
+
+
+class OneVsRestFit(Fit, tag="one_vs_rest"):
+    """scikit-learn's OneVsRestClassifier.
+
+    For a label that every training row had, or none, it fits no estimator but a constant of a
+    private class. The file holds that as 1 or 0.
+    """
+
+    estimators_: list[Any] = field(name="estimators")
+    classes_: np.ndarray = field(name="classes")
+    target_type: Literal["binary", "multiclass", "multilabel-indicator"]
+    sparse_target: bool
+    n_features_in_: int = field(name="n_features")
+    feature_names_in_: OptionalArray = optional("feature_names")
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        return cls(
+            [int(one.y_[0]) if _is_constant(one) else one for one in model.estimators_],
+            model.classes_,
+            model.label_binarizer_.y_type_,
+            model.label_binarizer_.sparse_input_,
+            model.n_features_in_,
+            getattr(model, "feature_names_in_", UNSET),
+        )
+
+    def restore(self, model: Any) -> None:
+        from sklearn.multiclass import _ConstantPredictor
+
+        super().restore(model)
+        del model.target_type, model.sparse_target
+        n_classes, is_binary = check_classes(model), self.target_type == "binary"
+        require(
+            n_classes == 2 if is_binary else n_classes > 2 or self.target_type != "multiclass",
+            "its type of target is not that of its classes",
+        )
+        n_members = 1 if is_binary else n_classes
+        require(len(self.estimators_) == n_members, "it does not have one estimator for each class")
+        binarizer = model.label_binarizer_ = LabelBinarizer(sparse_output=True)
+        binarizer.classes_, binarizer.y_type_ = self.classes_, self.target_type
+        binarizer.sparse_input_ = self.sparse_target
+        inputs = {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)}
+        for at, member in enumerate(self.estimators_):
+            if type(member) is int and member in (0, 1):
+                model.estimators_[at] = _ConstantPredictor()
+                vars(model.estimators_[at]).update(inputs, y_=np.array([member]))
+            else:
+                classes = unwrap(member).classes
+                is_two_sided = classes is not None and classes.tolist() == [0, 1]
+                require(is_two_sided, "one of its estimators is not a classifier of 0 and 1")
+                _check_same_input(member, model)
+
+
+def fitted_members(model: Any) -> list[Any]:
+    """Return the estimators that a model has fitted, one for each class or target."""
+    return [one for one in getattr(model, "estimators_", ()) if not _is_constant(one)]
+
+
+def _is_constant(member: Any) -> bool:
+    return type(member).__name__ == "_ConstantPredictor"
+
+
+def _check_same_input(member: Any, model: Any) -> None:
+    width = getattr(member, "n_features_in_", None)
+    require(width == check_width(model), "its estimators take different numbers of features")
+
+
 class FunctionFit(Fit, tag="function"):
     """scikit-learn's FunctionTransformer, which learns only the shape of its input."""
 
@@ -223,6 +308,6 @@ class SeriesMapFit(Fit, tag="series_map"):
         n_monomials = monomials.count(width, degrees)
         require(self.n_features_out_ == n_monomials, "its count of features is wrong")
         require(
-            monomials.count(width, range(degrees.stop)) <= MOST_MONOMIALS,
-            f"its feature map has over {MOST_MONOMIALS:,} monomials, the most that a file may have",
+            monomials.count(width, range(degrees.stop)) <= MAX_MONOMIALS,
+            f"its feature map has over {MAX_MONOMIALS:,} monomials, the most that a file may have",
         )

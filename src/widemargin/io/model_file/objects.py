@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin import features, kernels
 from widemargin.io.consistency import SCALERS, require
 from widemargin.io.model_file import fits
-from widemargin.io.model_file.values import Build, encode
+from widemargin.io.model_file.archive import Build, encode
 from widemargin.records import Fit, Record
 
 MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LandmarkSVC", "LandmarkSVR")
@@ -36,6 +36,8 @@ CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(SCALERS, ("sklearn.preprocessing", fits.ScalerFit)),
     "FunctionTransformer": ("sklearn.preprocessing", fits.FunctionFit),
     "TransformedTargetRegressor": ("sklearn.compose", fits.TargetFit),
+    "OneVsRestClassifier": ("sklearn.multiclass", fits.OneVsRestFit),
+    "MultiOutputRegressor": ("sklearn.multioutput", fits.MultiOutputFit),
     "Pipeline": ("sklearn.pipeline", None),
 }
 # These parameters may be any object, and have no part in predicting.
@@ -67,7 +69,7 @@ class Object(Record):
 
 @dataclass(frozen=True, repr=False)
 class Unsaved:
-    """Stands for a parameter that a file cannot hold, so that a new fit fails and says why."""
+    """A placeholder for a parameter that a file cannot hold. A new fit fails and names it."""
 
     kind: str
 
@@ -121,6 +123,8 @@ def check_model(model: Any) -> None:
     check_is_fitted(model)
     if type(model).__name__ in TABLE_MODELS:
         check_model(model.estimator)
+    for member in fits.fitted_members(model):
+        check_model(member)
     if hasattr(model, "regressor_"):
         check_model(model.regressor_)
         check_model(model.transformer_)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from widemargin.io.model_file import objects, version1_table
-from widemargin.io.model_file.values import Build
+from widemargin.io.model_file.archive import Build
 
 # An attribute's name in format 2. Any other only loses its closing underscore.
 RENAMED = {
