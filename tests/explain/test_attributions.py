@@ -17,18 +17,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
 import widemargin as wm
-from widemargin.explain import UnsupportedKernelError, quadrature, shapley
+from widemargin.explain import UnsupportedKernelError, closed_forms, shapley
 from widemargin.kernels import RBF, Chi2, Laplacian, Linear, Matern, Periodic
 
 
-def brute_force(function, X, background, players=None):
-    """The definition, for arrays or data frames. `players` lists each player's columns."""
-    players = players or [[column] for column in range(X.shape[1])]
-    d = len(players)
+def brute_force(function, X, background, groups=None):
+    """The definition, for arrays or data frames. `groups` lists each group's columns."""
+    groups = groups or [[column] for column in range(X.shape[1])]
+    d = len(groups)
     subsets = list(itertools.product([False, True], repeat=d))
     masks = np.zeros((len(subsets), X.shape[1]), bool)
-    for player, columns in enumerate(players):
-        masks[:, columns] = np.array(subsets)[:, [player]]
+    for group, columns in enumerate(groups):
+        masks[:, columns] = np.array(subsets)[:, [group]]
     values = np.zeros((len(X), d))
     for at, row in enumerate(np.asarray(X)):
         mixed = np.where(masks[:, None], row, np.asarray(background)).reshape(-1, X.shape[1])
@@ -36,17 +36,24 @@ def brute_force(function, X, background, players=None):
             mixed = pd.DataFrame(mixed, columns=X.columns).astype(X.dtypes)
         means = function(mixed).reshape(len(subsets), -1).mean(axis=1)
         worth = dict(zip(subsets, means, strict=True))
-        for subset, player in itertools.product(subsets, range(d)):
-            if not subset[player]:
-                joined = (*subset[:player], True, *subset[player + 1 :])
+        for subset, group in itertools.product(subsets, range(d)):
+            if not subset[group]:
+                joined = (*subset[:group], True, *subset[group + 1 :])
                 weight = 1 / (d * math.comb(d - 1, sum(subset)))
-                values[at, player] += weight * (worth[joined] - worth[subset])
+                values[at, group] += weight * (worth[joined] - worth[subset])
     assert np.abs(values).max() > 1e-2
     return values
 
 
 def assert_close(actual, expected, atol=1e-10):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+@pytest.fixture(params=["quadrature", "subsets"])
+def method(request, monkeypatch):
+    """Make one of the two methods free, so that it is taken wherever it applies."""
+    free = "_quadrature_cost" if request.param == "quadrature" else "_subset_cost"
+    monkeypatch.setattr(closed_forms, free, lambda *_: 1)
 
 
 @pytest.fixture
@@ -71,7 +78,7 @@ def data():
     ],
     ids=repr,
 )
-def test_equals_the_sum_over_subsets_at_eight_features(data, kernel):
+def test_equals_the_sum_over_subsets_at_eight_features(data, kernel, method):
     X, target = data
     model = wm.SVC(kernel=kernel, C=5).fit(X, target > 0)
     result = shapley(model, X[:3], X[2:9])
@@ -106,7 +113,7 @@ def test_multiclass_explains_each_row_by_its_own_pair(data):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", Laplacian(0.3), Chi2(0.3)], ids=repr)
-def test_sparse_rows_and_columns_that_are_zero_throughout(data, kernel):
+def test_sparse_rows_and_columns_that_are_zero_throughout(data, kernel, method):
     X, target = data
     X = X * (np.random.default_rng(1).random(X.shape) < 0.5)
     X[:6, [1, 4]] = 0
@@ -127,14 +134,36 @@ def test_few_nodes_reach_the_tolerance_in_high_dimension(gamma, monkeypatch):
     assert_close(result.values.sum(axis=1) + result.base_values, result.decision, 1e-8)
     nodes, weights = np.polynomial.legendre.leggauss(45)
     exact = np.array([0, 45]), (nodes + 1) / 2, weights / 2
-    monkeypatch.setattr(quadrature, "_rules", lambda _: exact)
+    monkeypatch.setattr(closed_forms, "_rules", lambda _: exact)
     assert_close(result.values, shapley(model, rows, background).values, 1e-8)
 
 
-def test_batches_and_threads_change_nothing(data, monkeypatch):
+@pytest.mark.parametrize("n_columns", [1, 2, 3, 7, 13])
+def test_the_two_methods_agree_on_many_rows(n_columns, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(600, n_columns))
+    X[:560, 0] = 1  # The column is constant in the background, and varies in some rows.
+    model = wm.SVR().fit(X[-60:], np.sin(X[-60:]).sum(axis=1))
+    together = shapley(model, X, X[:35]).values
+    assert not together[:560, 0].any()
+    monkeypatch.setattr(closed_forms, "MAX_SUBSET_GROUPS", 0)
+    assert_close(together[::7], shapley(model, X[::7], X[:35]).values, 1e-8)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_centres_that_share_their_levels(store, method):
+    random = np.random.default_rng(0)
+    levels = np.eye(3)[random.choice(3, 200, p=[0.8, 0.19, 0.01])]
+    X = np.c_[random.normal(size=(200, 3)), levels, random.integers(2, size=200)]
+    model = wm.SVR(kernel=RBF(0.4) + Laplacian(0.1)).fit(store(X), np.sin(X @ np.arange(7)))
+    found = shapley(model, store(X[:3]), store(X[3:9]), groups=list("abcddde"))
+    groups = [[0], [1], [2], [3, 4, 5], [6]]
+    assert_close(found.values, brute_force(model.predict, X[:3], X[3:9], groups))
+
+
+def test_batches_and_threads_change_nothing(data, monkeypatch, method):
     X, target = data
     whole = shapley(wm.SVR().fit(X, target), X[:40], X[:70]).values
-    monkeypatch.setattr(quadrature, "TASK_FACTORS", 1)
+    monkeypatch.setattr(closed_forms, "TASK_OPERATIONS", 1)
     one, three = (shapley(wm.SVR(n_jobs=n).fit(X, target), X[:40], X[:70]).values for n in (1, 3))
     np.testing.assert_array_equal(one, three)
     assert_close(one, whole)
@@ -142,7 +171,7 @@ def test_batches_and_threads_change_nothing(data, monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_a_column_of_timestamps_changes_nothing(data, kernel):
+def test_a_column_of_timestamps_changes_nothing(data, kernel, method):
     X, target = data
     X[:, 0] = np.round(X[:, 0] * 8) / 8
     shifted = X + 1.7e9 * (np.arange(8) == 0)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.explain.closed_forms import expand
 from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
 from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
-from widemargin.explain.products import expand
 from widemargin.explain.rows import prepare_inputs, row_index
 from widemargin.runtime import thread_budget
 from widemargin.unwrap import Unwrapped

@@ -11,9 +11,9 @@ from sklearn.utils import check_scalar
 
 from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
+from widemargin.explain.closed_forms import UnsupportedKernelError
 from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
 from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
-from widemargin.explain.products import UnsupportedKernelError
 from widemargin.explain.rows import (
     is_table,
     mix_columns,

@@ -14,7 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from widemargin import explain
-from widemargin.explain.contrasts import decision_values, predict_top_two
+from widemargin.explain.attributions import shapley_values
+from widemargin.explain.contrasts import choose_contrast, decision_values, predict_top_two
+from widemargin.explain.feature_groups import find_feature_groups
 from widemargin.explain.rows import mix_columns
 from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
 from widemargin.unwrap import Unwrapped, unwrap
@@ -200,11 +202,13 @@ class Explainer:
         """Attribute each row's decision value to the columns."""
         model, background = self.model, self._background_like(features)
         pairs = None if model.classes is None else model.classes[predict_top_two(model, features)]
+        groups = find_feature_groups(model, features, background, features, None)
+        contrast = choose_contrast(model, features, pairs)
         try:
-            found = explain.shapley(model, features, background, classes=pairs)
+            values = shapley_values(model, features, background, groups, contrast)
         except explain.UnsupportedKernelError:
             return self._swap_each_column(features, background, pairs)
-        return Contributions(found.feature_names, found.values, pairs, "shapley")
+        return Contributions(groups.names, values, pairs, "shapley")
 
     def leading_columns(
         self, features: Matrix, cells: CellReader, found: Contributions, top: int
