@@ -41,7 +41,7 @@ SWITCHES: dict[str, tuple[Route | None, dict[str, Any]]] = {
     "subsample-start": (Route.SUBSAMPLE_START, {"subsample_start_from": math.inf}),
     "mostly-free": (Route.SUBSAMPLE_START, {"mostly_free": math.inf}),
     "kernel-cache": (Route.KERNEL_CACHE, {"kernel_cache_from": math.inf}),
-    "carried-variables": (Route.WORKING_SETS, {"carried_share": 0}),
+    "carried-variables": (Route.WORKING_SETS, {"carried_fraction": 0}),
     "neighbourhoods": (Route.NEIGHBOURHOODS, {"neighbourhoods_from": math.inf}),
     "momentum": (None, {"momentum_interval": NEVER}),
     "shrinking": (Route.SHRINKING, {"shrinking_from": math.inf}),

@@ -26,7 +26,7 @@ TRAINING_SHARE = 0.65
 MOST_TRAINING_ROWS = 3000
 NOISE_COLUMNS = 20
 # Without a floor, one row that a model is sure of and gets wrong makes the log loss infinite.
-LEAST_PROBABILITY = 1e-6
+MIN_PROBABILITY = 1e-6
 
 Result = dict[str, float]
 Trainer = Callable[[pd.DataFrame, np.ndarray, str], Any]
@@ -94,7 +94,7 @@ def measure(train: Trainer, task: Task) -> Result:
     probabilities = (model.predict_proba(task.X_test) * is_true).sum(axis=1)
     return result | {
         "error": float(np.mean(predictions.astype(str) != truth)),
-        "log loss": float(-np.log(probabilities.clip(min=LEAST_PROBABILITY)).mean()),
+        "log loss": float(-np.log(probabilities.clip(min=MIN_PROBABILITY)).mean()),
     }
 
 

@@ -1,4 +1,4 @@
-"""Holds every test, and every process that one starts, to the closed list of signatures."""
+"""Holds every test, and every process that one starts, to the declared signatures."""
 
 import pytest
 

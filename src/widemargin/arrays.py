@@ -51,7 +51,7 @@ def canonical(X: Any) -> Any:
     X.data = X.data.astype(np.float64, copy=False)
     inside = X.indices.min(initial=0) >= 0 and X.indices.max(initial=0) < X.shape[1]
     if not inside or X.indices.dtype != X.indptr.dtype or (X.indptr[1:] < X.indptr[:-1]).any():
-        X.check_format()  # it names or mends the fault, but takes longer than predicting a row
+        X.check_format()  # it reports or repairs the fault, but takes longer than predicting a row
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

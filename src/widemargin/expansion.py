@@ -1,4 +1,4 @@
-"""The one fitted function:  f(x) = Σⱼ coefficients[j] k(centres[j], x) + intercept.
+"""The fitted function of every model:  f(x) = Σⱼ coefficients[j] k(centres[j], x) + intercept.
 
 Exact, landmark and imported models all reduce to it, so predicting, explaining, plotting and saving
 are written once. Each centre is evaluated once for all the outputs, such as class pairs.
@@ -31,24 +31,25 @@ from widemargin.kernels import Linear, Polynomial
 # A batch of rows has this many values, counting their features and their outputs. They take 16 MB.
 BATCH_VALUES = 1 << 21
 # A batch has at least this many rows, however wide they are.
-SMALLEST_BATCH = 512
+MIN_BATCH_ROWS = 512
 # But its outputs stay under 256 MB, since a thousand classes have half a million pairs.
-MOST_OUTPUTS = 1 << 25
+MAX_OUTPUTS = 1 << 25
 # A linear model may be summed over its centres if rounding then costs less than this.
 NEGLIGIBLE_ERROR = 1e-10
 # Past this error, float32 would leave too many signs in doubt to save any time.
-LARGEST_ERROR = 0.5
+MAX_ERROR = 0.5
 # A bound for each row costs as much as the rows that one shared bound leaves in doubt, if that
 # bound times the number of centres is this.
 LOOSE_BOUND = 500
 # Float32 may lose this much of all the coefficients that are too small for it.
 UNDERFLOW = 1e-30
-# This many centres stand in for new rows, to judge whether a bound for each row is worth having.
+# This many centres are sampled in place of new rows, to estimate whether a bound for each row is
+# worth having.
 SAMPLE_ROWS = 64
 # For a product of fewer nanoseconds than this, finding the bound costs what float32 saves.
-WORTH_BOUNDING = 1e5
+MIN_FLOAT32_COST = 1e5
 # Reading the centres from memory costs as much as this many rows, however few rows there are.
-READING_CENTRES = 4
+READ_COST_IN_ROWS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ class Expansion:
         """Cut X into batches whose copies and outputs take little memory."""
         n_rows = count_rows(X)
         width = getattr(X, "size", n_rows) // n_rows + len(self.intercept)
-        smallest = min(SMALLEST_BATCH, MOST_OUTPUTS // len(self.intercept) + 1)
+        smallest = min(MIN_BATCH_ROWS, MAX_OUTPUTS // len(self.intercept) + 1)
         size = padded(max(BATCH_VALUES // width, smallest))
         if n_rows <= size:
             yield X
@@ -134,26 +135,26 @@ class Expansion:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Use float32 if it is allowed, saves time, and leaves few enough signs in doubt."""
         centres = engine.all_rows
-        cost = engine.cost(len(rows) + READING_CENTRES, len(centres), False)
-        if allow_float32 and engine.has_float32 and cost > WORTH_BOUNDING:
+        cost = engine.cost(len(rows) + READ_COST_IN_ROWS, len(centres), False)
+        if allow_float32 and engine.has_float32 and cost > MIN_FLOAT32_COST:
             errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
-            tight_enough = min(LOOSE_BOUND / len(centres), LARGEST_ERROR)
+            tight_enough = min(LOOSE_BOUND / len(centres), MAX_ERROR)
             is_loose = len(errors) == 1 and errors[0] > tight_enough
             if is_loose and len(rows) > SAMPLE_ROWS and not engine.remote and self._bounds_each_row:
                 sums, errors = engine.bounded_matvec(rows, centres, self._first_output)
                 return sums[None], errors[None]
-            if errors.mean() < LARGEST_ERROR:
+            if errors.mean() < MAX_ERROR:
                 return engine.matmat(rows, centres, self._coefficients, False).T, errors
         return engine.matmat(rows, centres, self._coefficients).T, None
 
     @cached_property
     def _bounds_each_row(self) -> bool:
-        """Whether a bound for each row is worth having, to judge by some of the centres."""
+        """Whether a bound for each row is worth having, as estimated on some of the centres."""
         engine, centres = self._engine, self._engine.all_rows
         sample = np.arange(0, len(centres), len(centres) // SAMPLE_ROWS + 1)
         errors = engine.bounded_matvec(sample, centres, self._first_output)[1]
         shared = engine.error_bound(False) * self._masses[0]
-        return bool(np.median(errors) < min(LARGEST_ERROR, shared / 2))
+        return bool(np.median(errors) < min(MAX_ERROR, shared / 2))
 
     def not_negative(self, X: Any) -> np.ndarray:
         """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""
@@ -231,9 +232,10 @@ class Expansion:
 
 @dataclass(frozen=True, eq=False)
 class RescaledExpansion(Expansion):
-    """A linear function of columns so large that its dual form loses the weights in float64.
+    """The expansion of a linear model whose large columns were rescaled for the fit.
 
-    Its centres are the support vectors with those columns made small. The dual form is only shown.
+    Its centres are the support vectors with those columns made small. The dual form gives
+    `support_vectors_` and `dual_coef_`, and is not used for predicting.
     """
 
     support_vectors: Any

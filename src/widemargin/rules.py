@@ -1,4 +1,4 @@
-"""The values that a parameter may take, and the error that names it when it takes another."""
+"""Rules for the valid values of parameters, and the error for an invalid one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in word
 
 
 class InvalidParameterError(ValueError, TypeError):
-    """A parameter has the wrong type or value. Like scikit-learn's, it is both kinds of error."""
+    """Error for a parameter of the wrong type or value. Like scikit-learn's, it is both kinds."""
 
 
 def is_real(value: Any) -> bool:
@@ -35,7 +35,7 @@ DEGREE: Rule = (
 
 
 def enforce(owner: Any, name: str, value: Any, rule: Rule) -> None:
-    """Refuse, by name, a value that breaks its rule."""
+    """Raise an error that names the parameter, if its value breaks the rule."""
     allows, expected = rule
     if not allows(value):
         raise InvalidParameterError(

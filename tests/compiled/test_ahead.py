@@ -33,7 +33,7 @@ def test_the_loops_import_with_only_the_requirements_of_the_build():
     assert "sklearn" in modules
     result = python(
         f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
-        "from widemargin.compiled.jit import ahead; ahead.closed_list()"
+        "from widemargin.compiled.jit import ahead; ahead.all_signatures()"
     )
     assert result.returncode == 0, result.stderr
 
@@ -52,8 +52,8 @@ def test_after_the_command_a_tour_of_the_features_compiles_nothing(capsys):
 def test_a_damaged_entry_counts_as_missing_and_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "widemargin"])
-    target = levels.Target("generic", "-none-of-the-levels")
-    names = [loop.cache.name for loop, _ in ahead.closed_list()]
+    target = levels.CpuTarget("generic", "-none-of-the-levels")
+    names = [loop.cache.name for loop, _ in ahead.all_signatures()]
     place = names.index("pairs.tally")  # Any short loop would do.
     for _ in "missing", "damaged":
         assert place in ahead.missing(target)

@@ -71,7 +71,7 @@ def test_another_numba_compiles_again(was_cached, monkeypatch):
 
 def test_code_for_another_cpu_is_not_loaded(was_cached, monkeypatch):
     was_cached()
-    monkeypatch.setattr(levels, "USABLE", [levels.Target("another", "")])
+    monkeypatch.setattr(levels, "USABLE", [levels.CpuTarget("another", "")])
     assert not was_cached()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from widemargin.compiled.jit import levels
-from widemargin.compiled.jit.levels import AVX2, AVX512, BASELINE, Target
+from widemargin.compiled.jit.levels import AVX2, AVX512, BASELINE, CpuTarget
 
 ROOT = Path(__file__).parents[2]
 SPARSE_FITS = """
@@ -49,7 +49,7 @@ def python(script, **variables):
 
 def cpu_without(*lacking):
     features = (f"-{name}" if name in lacking else f"+{name}" for name in AVX512.extensions)
-    return Target("some", ",".join(features))
+    return CpuTarget("some", ",".join(features))
 
 
 @on_x86
@@ -59,7 +59,7 @@ def test_no_level_is_chosen_for_a_cpu_that_lacks_any_of_its_extensions():
         assert levels.best_level(cpu_without(name)) is (
             BASELINE if name in AVX2.extensions else AVX2
         )
-    assert levels.best_level(Target("unknown", "")) is BASELINE
+    assert levels.best_level(CpuTarget("unknown", "")) is BASELINE
 
 
 @on_x86

@@ -78,7 +78,7 @@ def test_a_hard_margin_keeps_the_columns_as_they_are():
     np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
 
 
-def least_loss(X, y, regression):
+def best_loss(X, y, regression):
     """The least sum of hinge or absolute errors of any linear function."""
     A, slack = np.c_[X, np.ones(len(X))], -np.eye(len(X))
     if regression:
@@ -99,7 +99,7 @@ def test_a_huge_C_reaches_the_linear_programme(kind, n_rows, C, seed):
     y = np.sign(X[:, 0] + random.normal(size=n_rows))
     f = values(make(kind, kernel="linear", C=C, epsilon=0).fit(X, y), X)
     loss = np.abs(y - f) if kind is wm.SVR else np.maximum(1 - y * f, 0)
-    assert loss.sum() == pytest.approx(least_loss(X, y, kind is wm.SVR), rel=1e-3)
+    assert loss.sum() == pytest.approx(best_loss(X, y, kind is wm.SVR), rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", [wm.SVC, wm.NuSVC, wm.SVR, wm.NuSVR])

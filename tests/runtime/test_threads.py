@@ -67,7 +67,7 @@ def test_every_budget_shares_one_pool():
     assert threading.active_count() <= before
 
 
-def test_a_waiting_caller_helps_with_its_helpers_maps():
+def test_a_waiting_caller_helps_with_its_workers_maps():
     caller, both_started = threading.get_ident(), threading.Barrier(2, timeout=30)
     meeting = threading.Barrier(2, timeout=30)
 
@@ -81,7 +81,7 @@ def test_a_waiting_caller_helps_with_its_helpers_maps():
         assert sorted(np.concatenate(parallel_map(task, range(2)))) == [0, 1]
 
 
-def test_helpers_see_the_callers_context_variables():
+def test_workers_see_the_callers_context_variables():
     variable, meeting = ContextVar("variable", default=0), threading.Barrier(2, timeout=30)
     variable.set(1)
     with thread_budget(2):

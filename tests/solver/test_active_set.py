@@ -37,7 +37,7 @@ def test_what_the_deadline_cuts_off_stays_in_the_error_bound(action, monkeypatch
     case = draw(2500)
     variables = case.at_zero()
     move(variables, 0)
-    monkeypatch.setattr(cost_model, "LONGEST_CALL", 1)
+    monkeypatch.setattr(cost_model, "MAX_CALL_COST", 1)
     monkeypatch.setattr(variables.budget.settings.deadline, "expired", iter([False, True]).__next__)
     if action == "update":
         move(variables, 1)

@@ -31,7 +31,7 @@ def test_the_weights_measure_the_functions_norm(kernel):
 
 
 def test_landmarks_within_the_span_are_dropped():
-    assert len(Basis(LocalData(X).engine(Linear()), ROWS[:50], least_pivot=1e-8)) == 3
+    assert len(Basis(LocalData(X).engine(Linear()), ROWS[:50], min_pivot=1e-8)) == 3
 
 
 @pytest.mark.parametrize("kernel", [RBF(0.5), Polynomial(degree=4, gamma=1, coef0=1)], ids=str)

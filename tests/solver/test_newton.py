@@ -50,5 +50,5 @@ def test_a_step_that_fails_changes_nothing_and_puts_off_the_next():
     newton.ridge = -10  # no factorisation survives this
     newton.step(variables)
     np.testing.assert_array_equal(variables.state, before)
-    assert newton.reluctance == 2
+    assert newton.backoff == 2
     assert newton.cost(variables, kkt.n_free) < newton.cost(variables, 1) == math.inf

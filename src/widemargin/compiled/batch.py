@@ -32,11 +32,11 @@ from widemargin.compiled.vectors import keep_loops_as_written
 
 # How the work on one problem ended. The first two are also the values of the solver's statuses.
 UNFINISHED, CONVERGED, TOO_COARSE = range(3)
-# SMO makes up for rounding errors by going on, but no further than this share of the tolerance.
-_FINEST_AIM = 0.3
-# SMO goes on to this share of a target, since the gradient is then updated with other rounding.
+# SMO makes up for rounding errors by going on, but no further than this fraction of the tolerance.
+_MIN_AIM = 0.3
+# SMO goes on to this fraction of a target, since the gradient is then updated with other rounding.
 WHOLE_SET_AIM = 0.9
-# The real rounding is under this share of its bound, so polishing may go that far.
+# The real rounding is under this fraction of its bound, so polishing may go that far.
 _REAL_ROUNDING = 1 / 16
 # Setting a problem up takes as long as this many steps.
 _SETUP_STEPS = 10
@@ -47,6 +47,8 @@ _WORK_PER_CALL = 2 * 10**7
 
 
 class Problems(NamedTuple):
+    """The problems of a batch, with their variables end to end."""
+
     starts: Array1D[np.intp]  # where each problem's variables start, and the last one's end
     rows: Array1D[np.intp]
     linear: Array1D[np.float64]
@@ -62,9 +64,11 @@ class Problems(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """The tolerances and the limits of a batch's compiled loop."""
+
     tol: float
-    aim: float  # the share of `tol` that SMO heads for
-    polished_tol: float  # where it heads once `tol` is met
+    aim: float  # the fraction of `tol` that SMO aims at
+    polished_tol: float  # what it aims at once `tol` is met
     n_polished_folds: int
     error_bound: float  # the engine's, in the precision of the Gram block
     float64_error_bound: float
@@ -174,7 +178,7 @@ def _solve(
                 return CONVERGED, kkt, counted_steps
         else:
             target = min(limits.aim * tolerance, tolerance - rounding)
-            if not target > _FINEST_AIM * tolerance:
+            if not target > _MIN_AIM * tolerance:
                 return TOO_COARSE, kkt, counted_steps
         if steps_left <= 0 or n_rounds == _MAX_ROUNDS:
             return UNFINISHED, kkt, counted_steps

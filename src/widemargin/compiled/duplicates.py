@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.compiled.jit import Array1D, Array2D, inline, loop
 from widemargin.compiled.vectors import prefetch
 
-# Rounding may leave this share of a coefficient over, or take it from one that is at its bound.
+# Rounding may leave this fraction of a coefficient over, or take it from one that is at its bound.
 _ROUNDING = 1e-12
 # A slot of the hash table, and then the row that it names, are prefetched this many rows ahead.
 _PREFETCHED_ROWS = 12
@@ -83,7 +83,7 @@ def find_duplicates(
 
 
 @loop()
-def share_among_duplicates(
+def split_among_duplicates(
     first: Array1D[np.intp],
     own_weights: Array1D[np.float64],
     merged_weights: Array1D[np.float64],
@@ -95,7 +95,7 @@ def share_among_duplicates(
     out_rows: Array1D[np.intp],
     out_coefficients: Array1D[np.float64],
 ) -> int:
-    """Fill each row's duplicates in turn, up to their weight times C; return how many got a share.
+    """Fill each row's duplicates in turn, up to their weight times C; return how many were filled.
 
     Output k has ``counts[k]`` of the `rows` and `coefficients`, and its count becomes that of its
     `out_rows` and `out_coefficients`. `following` is a buffer that must come filled with -1.
@@ -115,9 +115,9 @@ def share_among_duplicates(
             while row >= 0 and (at_bound or left > _ROUNDING * size):
                 bound = C * own_weights[row]
                 if bound > 0:
-                    share = bound if at_bound or left >= bound * (1 - _ROUNDING) else left
+                    part = bound if at_bound or left >= bound * (1 - _ROUNDING) else left
                     out_rows[n_written] = row
-                    out_coefficients[n_written] = np.copysign(share, coefficients[entry])
+                    out_coefficients[n_written] = np.copysign(part, coefficients[entry])
                     n_written += 1
                     left -= bound
                 row = following[row]

@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array2D, Real, inline, inner, loop
 from widemargin.compiled.packing import KernelParams, PackedRows, pack_rows
-from widemargin.compiled.parallel import N_SEATS, Board, for_each, loop_body
+from widemargin.compiled.parallel import N_THREADS, JobDescriptor, loop_body, parallel_for
 from widemargin.compiled.products import write_against_packed
 from widemargin.compiled.state import COEF, ERROR, GROUP, LOWER, NEG_GRAD, ROW_SCALE, UPPER
 from widemargin.compiled.vectors import (
@@ -36,6 +36,8 @@ EXCLUDED = -np.inf
 
 
 class SmoBuffers(NamedTuple):
+    """SMO's buffers. Each has a column for each variable, padded to whole vectors."""
+
     table: Array2D[Real]  # in the precision of the Gram block
     changes: Array1D[np.float64]  # of the coefficients, since the state's gradient was updated
     velocity: Array1D[np.float64]  # of the coefficients, since the last momentum step
@@ -72,7 +74,7 @@ class RowSource(NamedTuple):
 
 @cache
 def no_source(dtype: np.dtype) -> RowSource:
-    """Return a stand-in of the right types, for a Gram block that has all its rows."""
+    """Return a placeholder of the right types, for a Gram block that has all its rows."""
     matrix = np.empty((0, 0), dtype)
     vector = np.empty(0, dtype)
     indices = np.empty(0, np.uint32)
@@ -104,6 +106,8 @@ _ROWS_SUMMED = 8
 
 
 class GramBlock(NamedTuple):
+    """The kernel values among the variables of a working set."""
+
     values: Array2D[Real]  # kernel rows, padded to whole vectors with finite numbers
     slots: Array1D[np.intp]  # each variable's row of `values`, or −1; then the number in use
     diagonal: Array1D[np.float64]
@@ -206,7 +210,7 @@ _ROWS_MIRRORED = 64
 
 @loop()
 def extend_block(
-    board: Board,
+    job: JobDescriptor,
     block: Array2D[np.float32],
     kernel_rows: Array2D[np.float32],
     columns: Array1D[np.intp],
@@ -217,12 +221,12 @@ def extend_block(
     `columns` says where each variable is in those.
     """
     arguments = block, kernel_rows, columns, n_old
-    for_each(board, len(columns) - n_old, _gather_new_row(arguments))
-    for_each(board, -(-n_old // _ROWS_MIRRORED), _extend_old_rows(arguments))
+    parallel_for(job, len(columns) - n_old, _gather_new_row(arguments))
+    parallel_for(job, -(-n_old // _ROWS_MIRRORED), _extend_old_rows(arguments))
 
 
 @loop_body
-def _gather_new_row(item: int, seat: int, arguments: Any) -> None:
+def _gather_new_row(item: int, thread: int, arguments: Any) -> None:
     keep_loops_as_written()
     block, kernel_rows, columns, n_old = arguments
     i, n = np.uintp(n_old + item), len(columns)
@@ -232,7 +236,7 @@ def _gather_new_row(item: int, seat: int, arguments: Any) -> None:
 
 
 @loop_body
-def _extend_old_rows(item: int, seat: int, arguments: Any) -> None:
+def _extend_old_rows(item: int, thread: int, arguments: Any) -> None:
     keep_loops_as_written()
     block, _, columns, n_old = arguments
     for i in range(item * _ROWS_MIRRORED, min((item + 1) * _ROWS_MIRRORED, n_old)):
@@ -249,7 +253,7 @@ def _pad(block: np.ndarray, i: int, n: int) -> None:
 
 @loop()
 def multiply_rows(
-    board: Board,
+    job: JobDescriptor,
     values: Array2D[np.float32],
     slots: Array1D[np.uint32],
     weights: Array1D[np.float64],
@@ -257,13 +261,13 @@ def multiply_rows(
 ) -> None:
     """Set `product`, of one padded row, to ``weights @ values[slots]``."""
     n_vectors = product.shape[1] // lanes_of(values)
-    width = -(-n_vectors // (_STRIPS_PER_THREAD * board[N_SEATS])) * lanes_of(values)
+    width = -(-n_vectors // (_STRIPS_PER_THREAD * job[N_THREADS])) * lanes_of(values)
     n_strips = -(-product.shape[1] // width)
-    for_each(board, n_strips, _multiply_strip((values, slots, weights, width, product)))
+    parallel_for(job, n_strips, _multiply_strip((values, slots, weights, width, product)))
 
 
 @loop_body
-def _multiply_strip(item: int, seat: int, arguments: Any) -> None:
+def _multiply_strip(item: int, thread: int, arguments: Any) -> None:
     values, slots, weights, width, product = arguments
     stop = min((item + 1) * width, product.shape[1])
     sum_stored_rows(values, slots, weights, item * width, stop, product)

@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.metrics import DOT, SQEUCLIDEAN
-from widemargin.compiled.parallel import Board, for_each, loop_body
+from widemargin.compiled.parallel import JobDescriptor, loop_body, parallel_for
 from widemargin.compiled.vectors import CACHE_LINE, keep_loops_as_written, prefetch
 
 # A dense row is read in the order of the positions, which the CPU cannot foresee. So the values at
@@ -188,18 +188,18 @@ def sum_rows(
 
 @loop(precisions=[np.float64])
 def dot_rows(
-    board: Board,
+    job: JobDescriptor,
     X: HybridMatrix,
     rows: Array1D[np.intp],
     weights: Array1D[np.float64],
     out: Array1D[np.float64],
 ) -> None:
     """Set `out` to ``X[rows] @ weights``, where `weights` has an item for each position."""
-    for_each(board, -(-len(rows) // _ROWS_AT_ONCE), _dot_part((X, rows, weights, out)))
+    parallel_for(job, -(-len(rows) // _ROWS_AT_ONCE), _dot_part((X, rows, weights, out)))
 
 
 @loop_body
-def _dot_part(item: int, seat: int, arguments: Any) -> None:
+def _dot_part(item: int, thread: int, arguments: Any) -> None:
     X, rows, weights, out = arguments
     start, stop = item * _ROWS_AT_ONCE, (item + 1) * _ROWS_AT_ONCE
     _dot_some(X, rows[start:stop], weights, out[start:stop])

@@ -1,4 +1,4 @@
-"""Recompute the distances that cancellation has spoilt.
+"""Recompute the distances that cancellation has made inaccurate.
 
 Over sparse columns a distance is norm + norm − 2 overlap, whose error grows with the norms.
 A smooth kernel hardly notices, but a square root turns an error of 1e-16 into one of 1e-8.
@@ -13,7 +13,7 @@ from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
 from widemargin.compiled.metrics import add_terms
 from widemargin.compiled.vectors import lanes_of, largest, load, splat
 
-# A distance is near if it is under this share of the two norms. The others, which are most of
+# A distance is near if it is under this fraction of the two norms. The others, which are most of
 # them, have lost at most five bits.
 NEAR = 1 / 32
 

@@ -34,15 +34,15 @@ def follow_step(
     while True:
         for group in range(n_groups):
             _centre(step, state, group, fixed)
-        share = 1.0
+        length = 1.0
         k = -1
         for i in range(n):
             limit = (state[UPPER, i] if step[i] > 0 else state[LOWER, i]) - state[COEF, i]
-            if abs(limit) < share * abs(step[i]):
-                share = limit / step[i]
+            if abs(limit) < length * abs(step[i]):
+                length = limit / step[i]
                 k = i
         for i in range(n):
-            moved = state[COEF, i] + share * step[i]
+            moved = state[COEF, i] + length * step[i]
             state[COEF, i] = min(max(moved, state[LOWER, i]), state[UPPER, i])
         if k < 0:
             break
@@ -63,7 +63,7 @@ def follow_step(
         bend = step[k] / column[k]
         normaliser = column[k] ** -0.5
         for i in range(n):
-            step[i] = 0.0 if fixed[i] else (1 - share) * (step[i] - bend * column[i])
+            step[i] = 0.0 if fixed[i] else (1 - length) * (step[i] - bend * column[i])
             column[i] *= normaliser
         n_downdates += 1
     return n_downdates - n_sums

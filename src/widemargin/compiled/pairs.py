@@ -37,9 +37,9 @@ def tally(
 
 # ---- Platt's sigmoid, P = 1 / (1 + exp(A f + B)), by Newton's method (Lin, Lin and Weng, 2007)
 
-# These are the paper's: the most evaluations, the ridge, Armijo's share and the shortest step.
-_MAX_EVALUATIONS, _RIDGE, _ARMIJO, _SHORTEST_STEP = 200, 1e-12, 1e-4, 1e-10
-# The fit ends when a step promises less than this share of the loss.
+# The paper's values for the evaluations, the ridge, Armijo's constant and the shortest step.
+_MAX_EVALUATIONS, _RIDGE, _ARMIJO, _MIN_STEP = 200, 1e-12, 1e-4, 1e-10
+# The fit ends when a step promises less than this fraction of the loss.
 _TOL = 1e-12
 
 
@@ -55,8 +55,9 @@ def fit_sigmoids(
 ) -> None:
     """Write A and B for each pair of classes, whose `rows` lie between two `starts`.
 
-    `decisions` has a row for each fold, and speaks for the class of a pair's first row. `held_out`
-    has the weight that each fold holds out of each data row, and `codes` has that row's class.
+    `decisions` has a row for each fold, and is positive for the class of a pair's first row.
+    `held_out` has the weight that each fold holds out of each data row, and `codes` has that row's
+    class.
     """
     values, targets, weights = buffer[0], buffer[1], buffer[2]
     for pair in range(len(out)):
@@ -72,8 +73,8 @@ def fit_sigmoids(
                 n_negative += weights[n] * (not positive)
                 n += weights[n] > 0
 
-        # Platt draws the targets in from 0 and 1, as if by one more row of each class. Weights are
-        # scaled up to a mean of 1, so that small ones do not drown in that.
+        # Platt smooths the targets 0 and 1, as if by one more row of each class. Weights are scaled
+        # up to a mean of 1, so that the smoothing does not outweigh small ones.
         unit = min((n_positive + n_negative) / max(n, 1), 1.0) or 1.0
         n_positive /= unit
         n_negative /= unit
@@ -95,10 +96,10 @@ def _fit_sigmoid(
     """Return the A and B of least weighted cross-entropy, starting from A = 0 and B = `prior`."""
     a, b = 0.0, prior
     step_a = step_b = slope = 0.0
-    least_loss = math.inf
-    share = 1.0
+    best_loss = math.inf
+    length = 1.0
     for _ in range(_MAX_EVALUATIONS):
-        trial_a, trial_b = a + share * step_a, b + share * step_b
+        trial_a, trial_b = a + length * step_a, b + length * step_b
         loss = gradient_a = gradient_b = hessian_ab = 0.0
         hessian_aa = hessian_bb = _RIDGE
         for i in range(len(decisions)):
@@ -114,14 +115,14 @@ def _fit_sigmoid(
             hessian_aa += f * f * curvature
             hessian_ab += f * curvature
             hessian_bb += curvature
-        if not loss <= least_loss + _ARMIJO * share * slope:
-            share /= 2
-            if share < _SHORTEST_STEP:
+        if not loss <= best_loss + _ARMIJO * length * slope:
+            length /= 2
+            if length < _MIN_STEP:
                 break
             continue
         a, b = trial_a, trial_b
-        least_loss = loss
-        share = 1.0
+        best_loss = loss
+        length = 1.0
         determinant = hessian_aa * hessian_bb - hessian_ab * hessian_ab
         if not determinant > 0:
             break

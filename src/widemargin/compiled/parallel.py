@@ -1,12 +1,12 @@
 """A parallel loop within compiled code.
 
 Waking a Python thread takes up to a quarter of a millisecond, and the solver's products are often
-no longer than that. So after a loop its helpers, the caller's *crew*, stay in compiled code for a
-moment and watch a shared array, the *board*. The next loop is posted there, and they join at once.
+no longer than that. So after a loop its workers stay in compiled code for a moment, and poll a
+shared array, the *job descriptor*. The next loop is posted there, and they join it at once.
 
-Each thread at work has a *seat*, which names its buffers, and claims the loop's items one by one.
-The caller takes seat 0, and waits only for helpers that have taken one. So a loop is never held up
-by a helper that is late, and by one that has lost its core only for the item that it has claimed.
+Each thread that joins gets an index, which selects its buffers, and claims the loop's items one by
+one. The caller is thread 0, and waits only for workers that have joined. So a worker that is late
+never delays a loop, and one that has lost its core delays only the item that it has claimed.
 """
 
 from __future__ import annotations
@@ -24,94 +24,99 @@ from numba.extending import intrinsic
 from widemargin.compiled.jit import Array1D, inner, loop
 from widemargin.compiled.jit.internals import call_function, emit_bound_call, item_pointer
 from widemargin.compiled.jit.levels import IS_X86
-from widemargin.runtime import LONGEST_TASK, Standby, checkpoint, thread_count
+from widemargin.runtime import MAX_TASK_COST, StandbyWorkers, checkpoint, thread_count
 
-# The fields of a board. The first four are set from Python.
-N_SEATS = 0  # how many threads the next loop may use
+# The fields of a job descriptor. The first four are set from Python.
+N_THREADS = 0  # how many threads the next loop may use
 COST = 1  # how many nanoseconds each of them will take
-DISMISSED = 2  # whether the helpers are wanted elsewhere
+RELEASED = 2  # whether the workers should stop polling and return
 YIELD = 3  # the address of the system's function that offers the core to other threads
-FREE_SEATS = 4  # a helper that lowers this from a positive number has that seat
+N_WANTED = 4  # a worker that lowers this from a positive number takes that number as its index
 FUNCTION, ARGUMENTS, N_ITEMS = 5, 6, 7
-N_FINISHED = 8  # the helpers that are done with this loop
+N_FINISHED = 8  # the workers that are done with this loop
 FAILED = 9
 NEXT_ITEM = 24  # has a cache line to itself, since every thread writes it
 
-# A helper looks at the board this many times before it goes to sleep. On an idle core, each look
-# takes about so many nanoseconds.
-_LOOKS, _LOOK = 2000, 1000
-# A share of a loop takes at least this many nanoseconds, which hides moving its data between cores.
-_SHORTEST_SHARE = 20e3
-# A sleeping helper is woken for a share of this many nanoseconds.
-_WORTH_WAKING = 50e3
+# A worker polls this many times before it goes to sleep.
+_MAX_POLLS = 2000
+# On an idle core, a poll takes about this many nanoseconds.
+_POLL_COST = 1000
+# Each thread gets at least this many nanoseconds of a loop, which outweighs moving its data.
+_MIN_COST_PER_THREAD = 20e3
+# A sleeping worker is woken only for this many nanoseconds of work.
+_MIN_COST_TO_WAKE = 50e3
 
-Board = Array1D[np.int64]
+JobDescriptor = Array1D[np.int64]
 
 
-def _new_board() -> Board:
-    board = np.zeros(NEXT_ITEM + 16, np.int64)
+def _new_job() -> JobDescriptor:
+    job = np.zeros(NEXT_ITEM + 16, np.int64)
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:
         function = ctypes.CDLL(None).sched_yield
-    board[N_SEATS] = 1
-    board[YIELD] = ctypes.c_ssize_t.from_buffer_copy(function).value
-    return board
+    job[N_THREADS] = 1
+    job[YIELD] = ctypes.c_ssize_t.from_buffer_copy(function).value
+    return job
 
 
-# A loop with one seat writes nothing to its board, so any thread may use this one.
-ALONE = _new_board()
+# A loop with one thread writes nothing to its descriptor, so any thread may use this one.
+SERIAL = _new_job()
 
 
-class _Crew(Standby):
-    """The helpers of one calling thread."""
+class _LoopWorkers(StandbyWorkers):
+    """The workers of one calling thread."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.board = ALONE.copy()
-        wait_for_loops(self.board, 0)  # This loads its code, which no helper should be caught at.
+        self.job = SERIAL.copy()
+        wait_for_loops(self.job, 0)  # Load the code now, since a worker would be late doing so.
 
-    def help(self) -> None:
+    def run_as_worker(self) -> None:
         # A loop may have been posted while this thread was waiting for the GIL.
-        while wait_for_loops(self.board, LONGEST_TASK) or self.board[FREE_SEATS] > 0:
+        while wait_for_loops(self.job, MAX_TASK_COST) or self.job[N_WANTED] > 0:
             pass
 
-    def dismiss(self) -> None:
-        self.board[DISMISSED] = 1
+    def release(self) -> None:
+        self.job[RELEASED] = 1
 
 
-def enlist(cost: float) -> Board:
-    """Return the board for this thread's next loop, which takes about `cost` nanoseconds."""
-    if cost < 2 * _SHORTEST_SHARE or (threads := thread_count()) == 1:
-        return ALONE
-    crew = _Crew.of_this_thread()
-    crew.invite(int(min(threads, cost / _WORTH_WAKING)) - 1)
-    crew.board[N_SEATS] = n_seats = int(min(1 + crew.n_invited, cost / _SHORTEST_SHARE))
-    crew.board[COST] = min(cost / n_seats, LONGEST_TASK)
-    return crew.board
+def prepare_job(cost: float) -> JobDescriptor:
+    """Return the descriptor for this thread's next loop, which takes about `cost` nanoseconds."""
+    if cost < 2 * _MIN_COST_PER_THREAD or (threads := thread_count()) == 1:
+        return SERIAL
+    workers = _LoopWorkers.of_this_thread()
+    workers.request(int(min(threads, cost / _MIN_COST_TO_WAKE)) - 1)
+    workers.job[N_THREADS] = n_threads = int(
+        min(1 + workers.n_requested, cost / _MIN_COST_PER_THREAD)
+    )
+    workers.job[COST] = min(cost / n_threads, MAX_TASK_COST)
+    return workers.job
 
 
-def short_loops(count: int, cost: float, multiple: int) -> Iterator[tuple[Board, int, int]]:
+def interruptible_jobs(
+    count: int, cost: float, multiple: int
+) -> Iterator[tuple[JobDescriptor, int, int]]:
     """Cut ``range(count)`` into loops between which Ctrl-C is seen.
 
-    Yield each one's board, start and stop. The whole takes about `cost` nanoseconds, and the cuts
-    fall on a `multiple`.
+    Yield each one's descriptor, start and stop. The whole takes about `cost` nanoseconds, and the
+    cuts fall on a `multiple`.
     """
     start = 0
     while start < count:
-        board, size = enlist(cost * (count - start) / count), count
-        if cost > LONGEST_TASK:
+        job, size = prepare_job(cost * (count - start) / count), count
+        if cost > MAX_TASK_COST:
             checkpoint()
-            each = (int(count * LONGEST_TASK / cost) // multiple + 1) * multiple
-            size = int(board[N_SEATS]) * each
-        yield board, start, min(start + size, count)
+            each = (int(count * MAX_TASK_COST / cost) // multiple + 1) * multiple
+            size = int(job[N_THREADS]) * each
+        yield job, start, min(start + size, count)
         start += size
 
 
 def loop_body(function: Callable[..., None]) -> Any:
-    """Compile ``function(item, seat, arguments)`` as the body of a parallel loop.
+    """Compile ``function(item, thread, arguments)`` as the body of a parallel loop.
 
-    Called with the tuple of `arguments`, the result gives the `body` of `for_each`.
+    Called with the tuple of `arguments`, the result gives the `body` of `parallel_for`.
     """
     compiled = inner(function)
 
@@ -126,65 +131,65 @@ def loop_body(function: Callable[..., None]) -> Any:
 
 
 @inner
-def for_each(board: np.ndarray, n_items: int, body: tuple[int, int]) -> None:
+def parallel_for(job: np.ndarray, n_items: int, body: tuple[int, int]) -> None:
     """Run `body` on each item of ``range(n_items)``, in any order, and return when all are done."""
-    n_helpers = min(board[N_SEATS], n_items) - 1
+    n_workers = min(job[N_THREADS], n_items) - 1
     failed = 0
-    if n_helpers <= 0:
+    if n_workers <= 0:
         for item in range(n_items):
             failed |= call_address(body[0], (body[1], item, 0))
     else:
-        board[FUNCTION], board[ARGUMENTS], board[N_ITEMS] = body[0], body[1], n_items
-        board[NEXT_ITEM] = board[N_FINISHED] = board[FAILED] = 0
-        exchange(board, FREE_SEATS, n_helpers)
-        _work(board, np.int64(0))
-        n_seated = n_helpers - max(exchange(board, FREE_SEATS, 0), 0)
-        while read(board, N_FINISHED) < n_seated:
-            _give_way(board)
-        failed = board[FAILED]
+        job[FUNCTION], job[ARGUMENTS], job[N_ITEMS] = body[0], body[1], n_items
+        job[NEXT_ITEM] = job[N_FINISHED] = job[FAILED] = 0
+        exchange(job, N_WANTED, n_workers)
+        _work(job, np.int64(0))
+        n_joined = n_workers - max(exchange(job, N_WANTED, 0), 0)
+        while read(job, N_FINISHED) < n_joined:
+            _yield_core(job)
+        failed = job[FAILED]
     if failed:  # The loops raise nothing else, and this only if NUMBA_BOUNDSCHECK is set.
         raise IndexError("index is out of bounds")
 
 
 @loop()
-def wait_for_loops(board: Board, most_work: float) -> bool:
-    """Take a seat in each loop that is posted, and return False when none comes for a while.
+def wait_for_loops(job: JobDescriptor, max_work: float) -> bool:
+    """Join each loop that is posted, and return False when none comes for a while.
 
-    Return True after `most_work` nanoseconds, since the helper may be the thread that sees Ctrl-C.
+    Return True after `max_work` nanoseconds, since the worker may be the thread that sees Ctrl-C.
     """
-    n_looks = work = 0
-    while work < most_work:
-        if n_looks == _LOOKS or read(board, DISMISSED):
+    n_polls = work = 0
+    while work < max_work:
+        if n_polls == _MAX_POLLS or read(job, RELEASED):
             return False
-        seat = add(board, FREE_SEATS, -1) if read(board, FREE_SEATS) > 0 else 0
-        if seat > 0:
-            work += board[COST]
-            _work(board, seat)
-            add(board, N_FINISHED, 1)
-            n_looks = 0
+        thread = add(job, N_WANTED, -1) if read(job, N_WANTED) > 0 else 0
+        if thread > 0:
+            work += job[COST]
+            _work(job, thread)
+            add(job, N_FINISHED, 1)
+            n_polls = 0
         else:
-            _give_way(board)
-            work += _LOOK
-            n_looks += 1
+            _yield_core(job)
+            work += _POLL_COST
+            n_polls += 1
     return True
 
 
 @inner
-def _work(board: np.ndarray, seat: int) -> None:
-    function, arguments, n_items = board[FUNCTION], board[ARGUMENTS], board[N_ITEMS]
-    item = add(board, NEXT_ITEM, 1)
+def _work(job: np.ndarray, thread: int) -> None:
+    function, arguments, n_items = job[FUNCTION], job[ARGUMENTS], job[N_ITEMS]
+    item = add(job, NEXT_ITEM, 1)
     while item < n_items:
-        if call_address(function, (arguments, item, seat)):
-            add(board, FAILED, 1)
-        item = add(board, NEXT_ITEM, 1)
+        if call_address(function, (arguments, item, thread)):
+            add(job, FAILED, 1)
+        item = add(job, NEXT_ITEM, 1)
 
 
 @inner
-def _give_way(board: np.ndarray) -> None:
+def _yield_core(job: np.ndarray) -> None:
     """Wait for about a microsecond, and let any thread run that needs this core."""
     for _ in range(16):
         pause()
-    call_address(board[YIELD], ())
+    call_address(job[YIELD], ())
 
 
 # ---- Atomic operations and indirect calls, which Numba does not offer

@@ -5,8 +5,8 @@ a time, and stays in the second-level cache while the other side passes a tile a
 kernel is symmetric in its arguments, so either side may be the packed one: a submatrix packs its
 centres, and a product its rows. A product never writes a kernel value beyond the first-level cache.
 
-Threads share the chunks among themselves. No sum crosses a chunk, and k(x, z) has the very bits of
-k(z, x), so the number of threads changes no bit.
+The chunks are divided among the threads. No sum crosses a chunk, and k(x, z) has exactly the bits
+of k(z, x), so the number of threads changes no bit.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from widemargin.compiled.packing import (
     pack_rows,
     part,
 )
-from widemargin.compiled.parallel import Board, for_each, loop_body
+from widemargin.compiled.parallel import JobDescriptor, loop_body, parallel_for
 from widemargin.compiled.tiles import (
     RUN,
     TILE_HEIGHT,
@@ -87,7 +87,7 @@ def write_against_packed(
 
 @loop()
 def write_submatrix(
-    board: Board,
+    job: JobDescriptor,
     X: HybridMatrix,
     rows: Array1D[np.intp],
     Z: HybridMatrix,
@@ -105,17 +105,17 @@ def write_submatrix(
     down to the diagonal, and copied to the other side of it.
     """
     arguments = X, rows, Z, centres, params, chunks, packing, mirrored, out, left
-    for_each(board, -(-len(centres) // chunk_size(chunks)), _write_chunk(arguments))
+    parallel_for(job, -(-len(centres) // chunk_size(chunks)), _write_chunk(arguments))
 
 
 @loop_body
-def _write_chunk(item: int, seat: int, arguments: Any) -> None:
+def _write_chunk(item: int, thread: int, arguments: Any) -> None:
     X, rows, Z, centres, params, chunks, packing, mirrored, out, left = arguments
     # The chunks go from the last to the first, since a mirrored one is longer the later it is.
     size = chunk_size(chunks)
     k = (len(centres) - 1) // size - item
     chunk, start = centres[k * size : (k + 1) * size], left + k * size
-    packed = chunk_buffer(chunks, seat if packing == PACK else k)
+    packed = chunk_buffer(chunks, thread if packing == PACK else k)
     if packing != PACKED:
         pack_rows(Z, chunk, params, packed)
     n_rows = start + len(chunk) if len(mirrored) else len(rows)
@@ -170,7 +170,7 @@ def _add_to_outputs(
 
 @loop()
 def add_products(
-    board: Board,
+    job: JobDescriptor,
     X: HybridMatrix,
     rows: Array1D[np.intp],
     Z: HybridMatrix,
@@ -189,16 +189,16 @@ def add_products(
     chunk, and that of `lists` has a row of four for each output.
     """
     arguments = X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left
-    for_each(board, -(-len(rows) // chunk_size(chunks)), _add_chunk(arguments))
+    parallel_for(job, -(-len(rows) // chunk_size(chunks)), _add_chunk(arguments))
 
 
 @loop_body
-def _add_chunk(item: int, seat: int, arguments: Any) -> None:
+def _add_chunk(item: int, thread: int, arguments: Any) -> None:
     keep_loops_as_written()
     X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left = arguments
     size = chunk_size(chunks)
-    chunk, packed = rows[item * size : (item + 1) * size], chunk_buffer(chunks, seat)
-    overlaps, listed = rare[part(rare, seat, chunks)], lists[part(lists, seat, chunks)]
+    chunk, packed = rows[item * size : (item + 1) * size], chunk_buffer(chunks, thread)
+    overlaps, listed = rare[part(rare, thread, chunks)], lists[part(lists, thread, chunks)]
     pack_rows(X, chunk, params, packed)
     for output in range(len(out)):
         listed[output, _CURSOR] = coefficients.indptr[output]

@@ -219,20 +219,20 @@ def _begin(block: GramBlock, state: np.ndarray, workspace: SmoBuffers) -> None:
 #
 # At a large C or a low rank, SMO zigzags down a long valley. The net move v of its last few steps
 # points along the valley, and K v is known: it is what those steps did to the gradient. So every
-# few steps the coefficients move on by a share of v, with no kernel value, and that move counts
+# few steps the coefficients move on by a fraction of v, with no kernel value, and that move counts
 # towards the next v. Torres-Barrán, Alaíz and Dorronsoro (2021) use a like idea in every step.
 #
 # The move may carry a variable past its bound. It is brought back as in an SMO step, by passing the
 # excess to the variable that takes it at the least cost.
 
-# The move is at most this share of v. With more, the coefficients swing to and fro.
-_MAX_SHARE = 0.95
+# The move is at most this fraction of v. With more, the coefficients swing to and fro.
+_MAX_FRACTION = 0.95
 # The move goes this many times as far as the minimum along v, and the next steps make up for it.
 _OVERSHOOT = 4.0
 # SMO takes a step for this many moving variables before the next move. One that comes sooner
 # magnifies errors that SMO has not yet reached.
 _VARIABLES_PER_STEP = 12
-# If more than this share of the steps ended at a bound, SMO is not zigzagging.
+# If more than this fraction of the steps ended at a bound, SMO is not zigzagging.
 _MAX_BOUNDED = 0.7
 
 
@@ -255,18 +255,20 @@ def momentum_step(block: GramBlock, state: np.ndarray, workspace: SmoBuffers, n_
         slope += velocity[v] * table[NEG_GRADS, v]
         curvature += velocity[v] * (table[LAST_NEG_GRADS, v] - table[NEG_GRADS, v])
         n_bounded += (state[COEF, v] == state[LOWER, v]) | (state[COEF, v] == state[UPPER, v])
-    share = 0.0
+    fraction = 0.0
     if slope > 0 and n_bounded < _MAX_BOUNDED * n_steps:
-        share = min(_MAX_SHARE, _OVERSHOOT * slope / curvature) if curvature > 0 else _MAX_SHARE
+        fraction = (
+            min(_MAX_FRACTION, _OVERSHOOT * slope / curvature) if curvature > 0 else _MAX_FRACTION
+        )
 
     for t in range(0, n, lanes_of(table)):
         neg_grad = load(table, NEG_GRADS, t)
         change = neg_grad - load(table, LAST_NEG_GRADS, t)
-        store(table, NEG_GRADS, t, fma(splat(table, share), change, neg_grad))
+        store(table, NEG_GRADS, t, fma(splat(table, fraction), change, neg_grad))
         store(table, LAST_NEG_GRADS, t, neg_grad)
     n_outside = 0
     for v in moving:
-        velocity[v] *= share
+        velocity[v] *= fraction
         coef = state[COEF, v] + velocity[v]
         set_coefficient(state, table, np.intp(v), coef)
         moving[np.uintp(n_outside)] = v

@@ -21,12 +21,13 @@ N_FIELDS = 7
 
 # This stands for infinity in loops whose arithmetic may assume finite numbers.
 FAR = 1e300
-# A difference under this share of the numbers that it came from is taken for rounding. A variable
-# that is so close to a bound is put on it, since it would count as free and would pin the bias.
+# A difference under this fraction of the numbers that it came from is taken for rounding. A
+# variable that is so close to a bound is put on it, since it would count as free and would pin the
+# bias.
 ROUNDING = 1e-13
-# A start whose best multiple is within this share of itself may be the optimum, so it is kept.
-_LEAST_RESCALING = 0.01
-# A best multiple within this share of the largest feasible one differs only by a sum's rounding.
+# A start whose best multiple is within this fraction of itself may be the optimum, so it is kept.
+_MIN_RESCALING = 0.01
+# A best multiple within this fraction of the largest feasible one differs only by a sum's rounding.
 _NEARLY_LARGEST = 1e-9
 
 
@@ -34,7 +35,7 @@ _NEARLY_LARGEST = 1e-9
 def group_total(state: Array2D[np.float64], n_groups: int, fill: float) -> float:
     """Return what the first group must sum to. A second group sums to the opposite.
 
-    Together they use the share `fill` of the bounds, or as much of it as both can.
+    Together they use the fraction `fill` of the bounds, or as much of it as both can.
     """
     upper = 0.0
     lower = 0.0
@@ -87,7 +88,7 @@ def rescale(state: Array2D[np.float64], linear: Array1D[np.float64], total: floa
     factor = max(numerator / denominator, 0.0) if denominator > 0 else 1.0
     if factor > largest * (1 - _NEARLY_LARGEST):
         factor = largest
-    if abs(factor - 1) <= _LEAST_RESCALING and largest >= 1:
+    if abs(factor - 1) <= _MIN_RESCALING and largest >= 1:
         return
     for i in range(state.shape[1]):
         coef = factor * state[COEF, i]
@@ -107,10 +108,10 @@ def make_feasible(
 ) -> bool:
     """Move the coefficients inside their bounds and onto their sums, and write the `changes`.
 
-    Each variable that moves costs a kernel row, so a sum is mended by taking a few all the way to
+    Each variable that moves costs a kernel row, so a sum is restored by taking a few all the way to
     their bounds. They rise from the front of `order`, and fall from its back. Items of `order` past
     the last variable are skipped. The gradient is left to the caller. Return whether `order` had
-    enough variables to mend the sums.
+    enough variables to restore the sums.
     """
     keep_loops_as_written()
     n = state.shape[1]
@@ -144,7 +145,7 @@ def make_feasible(
 
 @loop(nogil=False)
 def end_move(state: Array2D[np.float64], changes: Array1D[np.float64]) -> None:
-    """Put each variable that stopped a hair from a bound onto it, and write the net `changes`.
+    """Snap each variable that is within rounding of a bound to it, and write the net `changes`.
 
     On entry, `changes` holds the coefficients from before the move.
     """
@@ -162,8 +163,8 @@ def end_move(state: Array2D[np.float64], changes: Array1D[np.float64]) -> None:
         # A group's last free variable is left with all the rounding of the group's sum. But one
         # that is just leaving its bound may take a step that is tiny beside the coefficients.
         is_arriving = abs(changes[i]) > distance
-        hair = ROUNDING * max(longest, largest if is_arriving else 0.0)
-        if (changes[i] != 0) & (0 < distance < hair):
+        rounding = ROUNDING * max(longest, largest if is_arriving else 0.0)
+        if (changes[i] != 0) & (0 < distance < rounding):
             state[COEF, i] = bound
             changes[i] += bound - coef
 

@@ -31,6 +31,8 @@ CACHE_LINE = 64  # bytes
 
 
 class Vector(types.Type):
+    """The Numba type of a SIMD vector of float32 or float64."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
@@ -277,7 +279,7 @@ def staggered(count: int) -> int:
 def keep_loops_as_written(_: Any) -> Any:
     """Stop LLVM from unrolling the calling function's loops, which are short and wide already.
 
-    Unrolled, a loop of ten turns mispredicts twice as often, and takes far longer to compile.
+    Unrolled, a loop of ten iterations mispredicts twice as often, and takes far longer to compile.
     """
 
     def emit(_: Any, builder: Any, *__: Any) -> None:

@@ -29,13 +29,14 @@ from widemargin.compiled.products import Coefficients
 from widemargin.compiled.vectors import padded
 from widemargin.runtime import parallel_map, single_threaded_blas
 
-# The default product works on parts of half a megabyte: in cache, yet long enough to hide Python.
+# The default product works on parts of half a megabyte: they stay in cache, yet outweigh the
+# overhead of Python.
 PART_ROWS = 512
 PART_CENTRES = 128
 # The size of the kernel's values is judged on a square of this many rows, and on the diagonal.
 SAMPLE_ROWS = 64
 
-# Without float32, a value is taken to be right to this share of the largest: eight roundings.
+# Without float32, a value is taken to be right to this fraction of the largest: eight roundings.
 DEFAULT_ERROR = 2.0**-50
 
 # Positions of rows in the data, of dtype intp, in any order and with any repeats.
@@ -163,7 +164,7 @@ class Engine(ABC):
         return partial(self.matvec, rows)
 
     def prefetch(self, rows: Indices, centres: Indices) -> None:  # noqa: B027
-        """Take note that parts of K[rows, centres] are about to be asked for, one by one."""
+        """Hint that parts of K[rows, centres] are about to be asked for, one by one."""
 
     def find_duplicates(self, labels: np.ndarray) -> np.ndarray | None:
         """Return for each row the first with equal features and label, or None to merge nothing."""
@@ -171,7 +172,7 @@ class Engine(ABC):
 
     @cached_property
     def all_rows(self) -> np.ndarray:
-        """The indices of all rows. An engine may know this very array, and take a shortcut."""
+        """The indices of all rows. An engine may recognise this object, and take a shortcut."""
         return np.arange(self.n_rows)
 
     @cached_property

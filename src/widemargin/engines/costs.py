@@ -6,7 +6,7 @@ repeats bit for bit. Only their ratios matter, and those only to within a factor
 
 from __future__ import annotations
 
-# One value that is read back from a matrix in memory, and one from a user's Python function.
+# One value read from a matrix in memory, and one from a user's Python function.
 STORED_VALUE = 2.0
 FUNCTION_VALUE = 10.0
 # A float32 step of a traced formula: an addition or a product, and a division or a function.
@@ -37,7 +37,7 @@ LINEAR_ROW_FACTOR = 8.0
 
 # A call of a GPU: a few dozen launches, and the wait for the result.
 DEVICE_CALL = 300e3
-# A task's way through Dask's scheduler and back.
+# A task's round trip through Dask's scheduler.
 ROUND_TRIP = 30e6
 # One byte of rows that the driver of a cluster fetches and lays out.
 FETCHED_BYTE = 3.0

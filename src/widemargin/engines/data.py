@@ -23,7 +23,7 @@ VARIANCE_VALUES = 1 << 16
 
 
 class Data(ABC):
-    """Checked input. The layers above ask it questions and never read its values."""
+    """Validated input rows. The layers above use these methods, and never read the values."""
 
     def __init__(self, X: Any) -> None:
         self.X = X
@@ -52,7 +52,7 @@ class Data(ABC):
 
 
 class LocalData(Data):
-    """A float array, a canonical CSR matrix or, for a callable kernel, any sequence."""
+    """Rows in memory: a float array, a canonical CSR matrix or, for a callable, any sequence."""
 
     def engine(
         self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS

@@ -9,7 +9,7 @@ from widemargin.engines import costs
 
 @dataclass(frozen=True)
 class EngineHeuristics:
-    """Each default is about where its route starts to pay. Infinity or 0 switches it off."""
+    """The engines' thresholds, each about where its route starts to pay. Infinity or 0 ends it."""
 
     # Columns up to this density are stored without their zeros, as they then take fewer operations.
     sparse_density: float = 1 / costs.SPARSE_ENTRY
@@ -30,7 +30,7 @@ class EngineHeuristics:
     pruned_from: float = 20_000
     # A product of fewer kernel values than this is never pruned, for the same reason.
     smallest_pruned_product: float = 4e6
-    # Leaves of the k-d tree with this many rows are small enough to part rare categories.
+    # Leaves of the k-d tree with this many rows are small enough to separate rare categories.
     leaf_rows: int = 256
 
     # A device computes this many kernel values at once. They take 128 MB in float64.

@@ -17,12 +17,12 @@ from widemargin.kernels import Linear
 
 # From this many outputs, the compiled tiles are faster than NumPy's own loop.
 TILED_OUTPUTS = 20
-# A table of this many weights takes 16 MB, and spares looking up the column of each sparse entry.
+# A table of this many weights takes 16 MB, and saves looking up the column of each sparse entry.
 SMALL_TABLE = 1 << 21
 
 
 class LinearWeights:
-    """w = centres' @ coefficients, kept for the columns that the centres use.
+    """The weights w = centres' @ coefficients of a linear model, for the columns in use.
 
     Where the coefficients sum to zero, w does not depend on the origin. It is then taken among
     the centres, since the rounding of that sum, times a column of timestamps, would swamp it.

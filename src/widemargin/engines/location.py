@@ -1,4 +1,4 @@
-"""Tell where input lives and index its rows, without importing the libraries that it comes from."""
+"""Find where input lives, and fetch it from there, without importing Dask, CuPy or PyTorch."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def persist_together(X: Any, *vectors: Any) -> tuple[Any, ...]:
 
 
 def _renamed(collection: Any) -> Any:
-    """Give the blocks new keys, lest those that an earlier call left behind meet new labels."""
+    """Give the blocks new keys, so that blocks cached by an earlier call never meet new labels."""
     mapper = getattr(collection, "map_partitions", None) or collection.map_blocks
     return mapper(_same, uuid4().hex, meta=collection._meta)
 
@@ -48,7 +48,7 @@ def _same(block: Any, _: str) -> Any:
 
 
 def on_host(values: Any) -> Any:
-    """Bring a vector, such as the labels, from a cluster or a device. Leave anything else be."""
+    """Bring a vector, such as the labels, from a cluster or a device. Return others as they are."""
     if is_dask(values):
         values = current_client()[0].compute(values).result()
     return Device.of(values).get(values) if is_on_device(values) else values

@@ -1,4 +1,4 @@
-"""scikit-learn's contract, on top of the solver."""
+"""The scikit-learn estimators, on top of the solver."""
 
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.diagnosis import KernelWarning

@@ -46,7 +46,7 @@ UNCAPPED = 1e150
 
 
 class BaseSVM(KernelMachine, ABC):
-    """A kernel machine fitted by solving dual problems."""
+    """Base class of the estimators that are fitted by solving dual problems."""
 
     tol: float
     cache_size: float
@@ -139,7 +139,7 @@ class BaseSVM(KernelMachine, ABC):
         """Find the model on the columns as they are."""
         outputs = self._solve(fit)
         large_columns.restore_zero_sums(outputs, fit.engine, fit.training.weights)
-        unmerged = fit.training.share_among_duplicates(outputs)
+        unmerged = fit.training.split_among_duplicates(outputs)
         is_support = np.zeros(fit.data.n_rows, bool)
         is_support[unmerged.rows] = True
         support, n_support = self._order_support(is_support.nonzero()[0], fit.training.targets)

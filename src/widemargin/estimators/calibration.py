@@ -19,9 +19,9 @@ N_FOLDS = 5  # as in LIBSVM
 
 
 class Folds:
-    """The rows, dealt into folds.
+    """The stratified folds on which Platt's sigmoids are fitted.
 
-    Each class's rows are dealt at random, and duplicates one by one. Were they held out together,
+    Duplicate rows are assigned to folds one by one. If they were held out together,
     data with few distinct rows would train each fold on the opposite of what it then predicts.
 
     Attributes
@@ -35,15 +35,17 @@ class Folds:
     ) -> None:
         self.codes = codes = training.targets
         self.n_classes = len(class_weights)
-        dealt = check_random_state(random_state).permutation(training.unmerged_weights.nonzero()[0])
-        dealt = np.concatenate(class_members(dealt, codes, self.n_classes))
-        shares = np.zeros((N_FOLDS, len(codes)))
-        shares[np.arange(len(dealt)) % N_FOLDS, dealt] = training.unmerged_weights[dealt]
-        shares = np.array([training.merge(share) for share in shares])
-        kept = np.einsum("fg,gi->fi", 1 - np.eye(N_FOLDS), shares)
+        shuffled = check_random_state(random_state).permutation(
+            training.unmerged_weights.nonzero()[0]
+        )
+        shuffled = np.concatenate(class_members(shuffled, codes, self.n_classes))
+        in_fold = np.zeros((N_FOLDS, len(codes)))
+        in_fold[np.arange(len(shuffled)) % N_FOLDS, shuffled] = training.unmerged_weights[shuffled]
+        in_fold = np.array([training.merge(weights) for weights in in_fold])
+        kept = np.einsum("fg,gi->fi", 1 - np.eye(N_FOLDS), in_fold)
         self.weights = np.vstack([training.weights, kept])
         # Class weights move the boundary, but do not change how often each class occurs.
-        self.held_out = shares / np.where(class_weights > 0, class_weights, 1)[codes]
+        self.held_out = in_fold / np.where(class_weights > 0, class_weights, 1)[codes]
         self.has_class = np.array([np.bincount(codes, w, self.n_classes) > 0 for w in kept])
 
     def statuses(self, solution: BatchSolution) -> np.ndarray:
@@ -56,7 +58,7 @@ class Folds:
     def sigmoids(self, solution: BatchSolution) -> np.ndarray:
         """Return Platt's A and B, of shape (pairs, 2).
 
-        A fold says nothing if a limit cut it short, if it lacks a class, or if it found no margin.
+        A fold is unusable if a limit cut it short, if it lacks a class, or if it found no margin.
         The model's own decision values then stand in for the fold's.
         """
         rows, starts = solution.rows, solution.starts

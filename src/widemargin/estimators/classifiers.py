@@ -25,6 +25,8 @@ _THREADS_FROM = 500
 
 
 class _BaseSVC(PairwiseClassifier, BaseSVM):
+    """Base class of the classifiers, which solve a problem for each pair of classes."""
+
     C: float
     class_weight: Any
     probability: Any
@@ -151,7 +153,7 @@ class SVC(_BaseSVC):
     Parameters
     ----------
     C : float, default=1.0
-        The price of a margin violation. ``inf`` asks for a hard margin.
+        The penalty for a margin violation. ``inf`` asks for a hard margin.
     kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"}, Kernel or callable, default="rbf"
         A kernel object brings its own parameters. A callable is evaluated in blocks.
     degree : int, default=3
@@ -170,12 +172,12 @@ class SVC(_BaseSVC):
     verbose : bool, default=False
         Show a progress bar on standard error.
     max_iter : int, default=-1
-        The most SMO steps for each pair of classes; -1 for no limit.
+        The maximum number of SMO steps for each pair of classes; -1 for no limit.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
     break_ties : bool, default=False
         Break tied votes by the decision values, rather than for the first class.
     random_state : int or RandomState, default=None
-        Deals the folds for probabilities. Nothing else is random.
+        Shuffles the folds for probabilities. Nothing else is random.
     n_jobs : int, default=None
         Threads; by default every core that the process may use. It changes no result.
     warm_start : bool, default=False
@@ -261,7 +263,8 @@ class NuSVC(_BaseSVC):
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of the rows violate the margin, and at least this share support it.
+        An upper bound on the fraction of margin errors, and a lower bound on that of support
+        vectors.
 
     The other parameters and the attributes are those of `SVC`.
     """
@@ -329,7 +332,7 @@ class NuSVC(_BaseSVC):
         return formulations.nu_svc(rows, signs, float(self.nu))
 
     def _check_outputs(self, fit: FitContext, outputs: Outputs, pairs: np.ndarray) -> None:
-        """Refuse a pair whose violation is still as large as its margin when float64 gives out."""
+        """Refuse a pair whose violation is still as large as its margin at the limit of float64."""
         for k in np.flatnonzero(~(outputs.violations < 1)):
             if outputs.statuses[k] not in CUT_SHORT:
                 raise ValueError(

@@ -1,4 +1,4 @@
-"""Say when a fit stopped early or its model is useless, and what would help."""
+"""Warnings for a fit that stopped early or whose model is useless, with their remedies."""
 
 from __future__ import annotations
 
@@ -24,54 +24,58 @@ from widemargin.messages import warn
 from widemargin.solver import Status
 from widemargin.solver.sampling import Subsampler
 
-# The kernel is probed on this many rows, and their neighbours are sought among at most so many.
+# The kernel is probed on this many rows.
 PROBES = 32
-MOST_PROBED = 100_000
+# Their neighbours are sought among at most this many rows.
+MAX_PROBED = 100_000
 # This many rows show whether a model is useless, and take little time to predict.
 SCORED_ROWS = 500
-# A decision function that varies by less than this share of its margin may have no signal.
+# A decision function that varies by less than this fraction of its margin may have no signal.
 FLAT_DECISION = 0.1
-# A kernel counts as constant if its values vary by less than this share of their size.
+# A kernel counts as constant if its values vary by less than this fraction of their size.
 FLAT_KERNEL = 0.01
 # gamma="scale" is 1 / (n_features × a variance). If that variance is over this many times a typical
 # column's squared spread, then offsets, outliers or large columns have inflated it.
 INFLATED = 15
-# In a model that has collapsed, ‖w‖² is under this share of Σ|b|, and the loss makes up the rest.
+# In a model that has collapsed, ‖w‖² is under this fraction of Σ|b|, and the loss makes up the
+# rest.
 MOSTLY_LOSS = 0.2
-# A model has collapsed if it makes at least this share of a constant's error on its training rows.
+# A model has collapsed if it makes at least this fraction of a constant's error on its training
+# rows.
 COLLAPSED = 0.85
 # With less than this for C times the rows, a model collapses whatever its kernel.
-LEAST_TOTAL_C = 1
-# Under an identity kernel ‖w‖² = Σ b². The kernel is probed if the two agree within this share, or
-# within the second where nearly all rows are support vectors.
+MIN_TOTAL_C = 1
+# Under an identity kernel ‖w‖² = Σ b². The kernel is probed if the two agree within this fraction.
 LIKE_IDENTITY = 0.02
+# A looser agreement suffices where nearly all rows are support vectors.
 LIKE_IDENTITY_IF_ALL_SUPPORT = 0.2
 NEARLY_ALL = 0.9
-# A row is isolated if its kernel values with all others sum to less than this share of its own.
+# A row is isolated if its kernel values with all others sum to less than this fraction of its own.
 ISOLATED = 0.08
-# With fewer rows than this, a model's marks say nothing about its kernel.
-FEWEST_ROWS = 10
+# With fewer rows than this, a model's symptoms say nothing about its kernel.
+MIN_ROWS = 10
 # No usual C can follow targets that spread further than this.
 WIDE_TARGETS = 1000
-# A typical |tanh| beyond this leaves the sigmoid kernel little to say. The second limit holds if
-# the model looks wrong as well.
+# A typical |tanh| beyond this leaves the sigmoid kernel almost constant.
 SATURATED = 0.99
+# This lower limit applies if the model looks wrong as well.
 NEARLY_SATURATED = 0.9
 # Kernel values beyond this leave float64 half its digits for differences of order 1.
 HUGE = 1e8
 # Kernel values beyond this overflow when they are summed with their coefficients.
 OVERFLOWING = 1e290
-# An asymmetry of this share of the largest value is well beyond the rounding of a float32 matrix.
+# An asymmetry of this fraction of the largest value is well beyond the rounding of a float32
+# matrix.
 ASYMMETRIC = 1e-3
 # A column this many times larger than the typical one sets the kernel's scale.
 DOMINANT = 100
-# A violation under this share of the margin changes few predictions.
+# A violation under this fraction of the margin changes few predictions.
 HARMLESS_VIOLATION = 0.1
 _SCALE = "Scale the features, for example with StandardScaler"
 
 
 class KernelWarning(UserWarning):
-    """The model is the one that its parameters define, but they do not suit the data."""
+    """Warning that the parameters do not suit the data, although the fit itself is correct."""
 
 
 def _warn(message: str, category: type[Warning]) -> None:
@@ -153,7 +157,7 @@ def warn_if_useless(
     """Warn if a finished model is unlikely to predict well, and name the cause."""
     if is_regressor(estimator):
         _warn_if_targets_are_unscaled(estimator, outputs, training.targets[training.rows])
-    if not isinstance(estimator.kernel_, Kernel) or len(training.rows) < FEWEST_ROWS:
+    if not isinstance(estimator.kernel_, Kernel) or len(training.rows) < MIN_ROWS:
         return
     if fault := _kernel_fault(estimator, outputs, data, engine, training):
         cause, change = fault
@@ -166,7 +170,7 @@ def _kernel_fault(
 ) -> tuple[str, str] | None:
     """Return what is wrong with the kernel, and which way gamma should go.
 
-    The kernel is probed only if the largest output has the marks of a bad one.
+    The kernel is probed only if the largest output has the symptoms of a bad one.
     """
     largest = int(outputs.n_rows.argmax())
     b = outputs.coefficients[outputs.span(largest)]
@@ -195,7 +199,7 @@ def _kernel_fault(
         return "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows", "lower"
     if flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max():
         return "The kernel is nearly constant: all rows look alike to it", "raise"
-    if _isolated(engine, training.rows[:MOST_PROBED]):
+    if _isolated(engine, training.rows[:MAX_PROBED]):
         return "The kernel is nearly the identity: no row resembles any other", "lower"
     return None
 
@@ -208,9 +212,9 @@ def _scale_is_inflated(estimator: Any, data: Data, training: WeightedRows) -> bo
 
 
 def _collapsed(estimator: Any, data: Data, training: WeightedRows) -> bool:
-    """Tell whether the kernel leaves the model hardly better than a constant on its own rows."""
+    """Return whether the kernel leaves the model hardly better than a constant on its own rows."""
     targets, weights = training.targets[training.rows], training.weights[training.rows]
-    if getattr(estimator, "C", 1) * weights.sum() < LEAST_TOTAL_C:
+    if getattr(estimator, "C", 1) * weights.sum() < MIN_TOTAL_C:
         return False
     if is_classifier(estimator):
         constant_error = 1 - np.bincount(targets, weights).max() / weights.sum()
@@ -224,9 +228,9 @@ def _collapsed(estimator: Any, data: Data, training: WeightedRows) -> bool:
 
 
 def training_error(model: Any, expansion: Expansion, data: Data, training: WeightedRows) -> float:
-    """Estimate the share of wrong labels, or the root mean square error, on the training rows.
+    """Estimate the fraction of wrong labels, or the root mean square error, on the training rows.
 
-    For a one-class model, it is how far the share of rejected rows is from `nu`.
+    For a one-class model, it is how far the fraction of rejected rows is from `nu`.
     """
     priorities = training.weights
     if is_classifier(model):  # Each class gets as many of the scored rows.
@@ -246,7 +250,7 @@ def training_error(model: Any, expansion: Expansion, data: Data, training: Weigh
 
 def _warn_if_targets_are_unscaled(estimator: Any, outputs: Outputs, y: np.ndarray) -> None:
     """Catch targets such as returns and prices, where the usual epsilon or C leaves a constant."""
-    if outputs.n_support[0] == 0 and len(y) >= FEWEST_ROWS and np.ptp(y) > 0:
+    if outputs.n_support[0] == 0 and len(y) >= MIN_ROWS and np.ptp(y) > 0:
         _warn(
             "All targets lie within epsilon of one value, so the model is a constant. Scale the "
             "targets, for example with TransformedTargetRegressor, or lower epsilon.",
@@ -277,7 +281,7 @@ def _isolated(engine: Engine, rows: np.ndarray) -> bool:
 
 
 def _dominant_column(estimator: Any, data: Data) -> str:
-    """Name the column that dwarfs the others, if there is one."""
+    """Name the column that is far larger than the others, if there is one."""
     if not isinstance(estimator.kernel_, Kernel):
         return ""
     entries = abs(data.take(np.arange(0, data.n_rows, data.n_rows // 1000 + 1)))

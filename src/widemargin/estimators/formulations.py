@@ -64,7 +64,8 @@ def _twins(positive: np.ndarray | float, negative: np.ndarray | float, n_rows: i
 
 # ---- One-versus-one: a problem for each pair of classes
 
-# A formulation makes a problem from some rows and the sign of the decision value that each wants.
+# A formulation makes a problem from some rows and the sign that each one's decision value should
+# have.
 Formulation = Callable[[np.ndarray, np.ndarray], DualProblem]
 
 

@@ -23,6 +23,8 @@ N_MATRICES = 7
 
 
 class _LandmarkSVM(BaseSVM):
+    """Base class of the estimators that solve their problems on landmarks."""
+
     C: float
     n_landmarks: int
     random_state: Any
@@ -42,7 +44,7 @@ class _LandmarkSVM(BaseSVM):
         return solve_on_landmarks(fit.engine, batch, settings, n_landmarks, unit, random)
 
     def _typical_value(self, fit: FitContext) -> float:
-        """Return the usual size of the function's values, whatever a few wild targets are."""
+        """Return the usual size of the function's values, ignoring a few outlying targets."""
         return 1.0
 
 
@@ -55,19 +57,19 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
     Parameters
     ----------
     n_landmarks : int, default=1000
-        The most rows that the function of each pair of classes may use. Where an exact fit needs
-        no more support vectors than that, the model is the exact one.
+        The maximum number of rows that the function of each pair of classes may use. Where an exact
+        fit needs no more support vectors than that, the model is the exact one.
     C : float, default=1.0
-        The price of a margin violation. It must be finite.
+        The penalty for a margin violation. It must be finite.
     tol : float, default=1e-3
-        The largest duality gap, as a share of the objective, checked in float64.
+        The largest duality gap, as a fraction of the objective, checked in float64.
     cache_size : float, default=200
         Megabytes for the class pairs that are fitted side by side. One pair always runs, in about
         ``56 * n_landmarks**2`` bytes and 300 more for each row.
     max_iter : int, default=-1
-        The most solver steps for each pair of classes; -1 for no limit.
+        The maximum number of solver steps for each pair of classes; -1 for no limit.
     random_state : int or RandomState, default=None
-        Draws the candidates for landmarks, and deals the folds for probabilities.
+        Draws the candidates for landmarks, and shuffles the folds for probabilities.
     warm_start : bool, default=False
         Start from the last fit's landmarks and function.
 
@@ -80,7 +82,7 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
         C, and may have either sign.
     kkt_violation_ : float
         The relative duality gap, which sums the violations of optimality over the rows. No function
-        on the same landmarks has an objective that is lower by more than this share.
+        on the same landmarks has an objective that is lower by more than this fraction.
 
     The other attributes are those of `SVC`.
     """
@@ -144,7 +146,7 @@ class LandmarkSVR(_LandmarkSVM, _BaseSVR):
     Parameters
     ----------
     n_landmarks : int, default=1000
-        The most rows that the function may use.
+        The maximum number of rows that the function may use.
     epsilon : float, default=0.1
         Errors up to this size cost nothing.
 

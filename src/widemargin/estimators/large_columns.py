@@ -29,15 +29,15 @@ from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import Subsampler
 
 # A rescaled column gets s² Σ|b| = BUDGET, which SMO still solves quickly. Under a fine `tol` it
-# gets BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than LEAST_BUDGET.
+# gets BUDGET_PER_TOL × tol, so that float64 resolves it, but never less than MIN_BUDGET.
 BUDGET = 1e8
 BUDGET_PER_TOL = 1e11
-LEAST_BUDGET = 1e6
-# A column dwarfs the others if its spread is this many times the typical one.
-DWARFING = 100
+MIN_BUDGET = 1e6
+# A column counts as large if its spread is this many times the typical one.
+LARGE_COLUMN_RATIO = 100
 # Columns are rescaled once s² Σ|b| may be this many times BUDGET, where the dual starts to fail.
 EXCESS = 30
-# If no column dwarfs the others, the cause is just a large C. The dual bears more of that, and the
+# If no column is large, the cause is just a large C. The dual tolerates more of that, and the
 # rows are often separable, so that Σ|b| stays far below its bound.
 EVEN_EXCESS = 60
 # If all columns are large, they keep their ratios up to this, since a hard margin depends on them.
@@ -47,18 +47,18 @@ OVERESTIMATE = 100
 # The spreads are taken from about this many rows.
 SAMPLE_ROWS = 1000
 # Up to this many large columns are searched for near copies, such as a start and an end time.
-MOST_ROTATED = 64
+MAX_ROTATED = 64
 # Columns are near copies if their correlation matrix has an eigenvalue below this.
 COLLINEAR = 1e-3
 # T takes memory by its width, so wider sparse rows are left as they are.
-MOST_COLUMNS = 2**24
+MAX_COLUMNS = 2**24
 # Least squares can weigh one column this many times another, and still resolve both.
 MAX_IMPORTANCE = 1e8
 
 
 @dataclass(frozen=True)
 class Rescaling:
-    """The matrix T, and the columns that it changes."""
+    """The rescaling matrix T, and the columns that it changes."""
 
     matrix: sp.csr_array
     columns: np.ndarray
@@ -118,7 +118,7 @@ def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -
 def shrink_large_columns(X: Any) -> Any:
     """Return a few rows, with each spread cut to `KEPT_RATIO` times the typical one."""
     columns, spreads = _column_spreads(X)
-    if len(columns) == 0 or X.shape[1] > MOST_COLUMNS:
+    if len(columns) == 0 or X.shape[1] > MAX_COLUMNS:
         return X
     factors = np.minimum(KEPT_RATIO * _typical(spreads) / spreads, 1)
     return Rescaling.of(sp.diags_array(factors), columns, X.shape[1]).apply(X)
@@ -137,7 +137,7 @@ def _rescaling(
 
     `unit` is how much the decision values should vary. An infinite `total` is not known yet.
     """
-    if not isinstance(data, LocalData) or data.X.shape[1] > MOST_COLUMNS or unit == 0:
+    if not isinstance(data, LocalData) or data.X.shape[1] > MAX_COLUMNS or unit == 0:
         return None
     if not engine.magnitude > EXCESS * BUDGET * unit / total:
         return None
@@ -148,18 +148,18 @@ def _rescaling(
     typical = _typical(spreads)
     if total == np.inf:
         total = unit * data.n_rows / typical**2
-    excess = EXCESS if spreads.max() > DWARFING * typical else EVEN_EXCESS
+    excess = EXCESS if spreads.max() > LARGE_COLUMN_RATIO * typical else EVEN_EXCESS
     if spreads.max() ** 2 * total < excess * BUDGET * unit:
         return None
 
-    budget = np.clip(BUDGET_PER_TOL * tol / unit, LEAST_BUDGET, BUDGET)
+    budget = np.clip(BUDGET_PER_TOL * tol / unit, MIN_BUDGET, BUDGET)
     largest = np.sqrt(budget * unit / total)
     kept_ratio = min(spreads.max() / spreads.min(), KEPT_RATIO * np.sqrt(budget / BUDGET))
     common = min(1, largest / spreads.min() / kept_ratio)
     large = (spreads > largest) | (common < 1)
     columns, spreads = columns[large], spreads[large]
     axes = sp.eye_array(len(columns))
-    if 1 < len(columns) <= MOST_ROTATED:
+    if 1 < len(columns) <= MAX_ROTATED:
         block = to_dense(sample[:, columns]).astype(np.float64)
         block -= block.mean(axis=0)
         if np.linalg.eigvalsh(np.corrcoef(block.T))[0] < COLLINEAR:
@@ -184,7 +184,7 @@ def _column_spreads(X: Any) -> tuple[np.ndarray, np.ndarray]:
 def _spreads(X: np.ndarray) -> np.ndarray:
     """Return each column's median distance from its median, among the entries that differ from it.
 
-    One wild entry then does not count, while a column that is mostly zero does.
+    One outlier then does not count, while a column that is mostly zero does.
     """
     distances = np.sort(np.abs(X - np.sort(X, axis=0)[len(X) // 2]), axis=0)
     middle = len(X) - 1 - np.count_nonzero(distances, axis=0) // 2
@@ -244,11 +244,11 @@ def _changes_within_groups(effects: np.ndarray, goal: np.ndarray, groups: np.nda
 # While a kernel value times a coefficient is under this, the remainder moves nothing visibly.
 HARMLESS = 1e4
 # At most this many coefficients change, which is enough to cancel in as many large columns.
-MOST_ADJUSTED = 100
-# This share of the largest kernel value is added to the diagonal. Columns that are smaller than
+MAX_ADJUSTED = 100
+# This fraction of the largest kernel value is added to the diagonal. Columns that are smaller than
 # that need no cancelling.
 RIDGE = 1e-10
-# A coefficient counts as free if it is this share of the largest one away from its bounds.
+# A coefficient counts as free if it is this fraction of the largest one away from its bounds.
 FREE_DISTANCE = 1e-9
 # It is changed only if that distance is also this fraction of the largest such distance.
 MIN_ROOM = 1e-3
@@ -271,8 +271,8 @@ def _restore(engine: Engine, rows: np.ndarray, coefficients: np.ndarray, caps: n
         return
     K = engine.submatrix(rows[free], rows[free])
     with single_threaded_blas():
-        shares = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
-    changes = -math.fsum(coefficients) * shares / shares.sum()
+        direction = np.linalg.solve(K / engine.magnitude + RIDGE * np.eye(len(K)), np.ones(len(K)))
+    changes = -math.fsum(coefficients) * direction / direction.sum()
     if (np.abs(changes) < room).all():
         coefficients[free] += changes
 
@@ -282,5 +282,5 @@ def _free(coefficients: np.ndarray, caps: np.ndarray) -> tuple[np.ndarray, np.nd
     sizes = np.abs(coefficients)
     room = np.minimum(sizes, caps - sizes)
     needed = max(FREE_DISTANCE * sizes.max(initial=0), MIN_ROOM * room.max(initial=0))
-    free = np.flatnonzero(room > needed)[:MOST_ADJUSTED]
+    free = np.flatnonzero(room > needed)[:MAX_ADJUSTED]
     return free, room[free]

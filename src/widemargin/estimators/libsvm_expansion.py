@@ -18,12 +18,12 @@ from widemargin.estimators import pairs
 from widemargin.expansion import Expansion
 
 # If this many support vectors should have a feature, the chance that none has it is e⁻⁵ or 0.7%.
-CONVINCING_COUNT = 5
+MIN_EXPECTED_COUNT = 5
 
 
 @dataclass(frozen=True, eq=False)
 class LibsvmExpansion(Expansion):
-    """An expansion with what else the file said.
+    """An expansion together with the other details of its LIBSVM model file.
 
     Attributes
     ----------
@@ -73,8 +73,8 @@ class LibsvmExpansion(Expansion):
         if len(shape) != 2 or 0 in shape or self._highest_index in (0, shape[1]):
             return
         first = sp.csr_array(X)[:, [0]].toarray() if sp.issparse(X) else np.asarray(X)[:, 0]
-        share_filled = np.count_nonzero(first) / shape[0]
-        if share_filled * self.centres.shape[0] < CONVINCING_COUNT:
+        filled_fraction = np.count_nonzero(first) / shape[0]
+        if filled_fraction * self.centres.shape[0] < MIN_EXPECTED_COUNT:
             raise ValueError(
                 f"X has {shape[1]} columns and the LIBSVM model's highest index is "
                 f"{self._highest_index}, so the first column could be index 0 or index 1. Say "

@@ -1,4 +1,4 @@
-"""What every estimator does once it is fitted, loaded or imported: predict from its expansion."""
+"""Base classes that predict from an expansion, whether it was fitted, loaded or imported."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from widemargin.runtime import thread_budget
 
 
 class KernelMachine(OnnxHooks, BaseEstimator):
-    """An estimator that predicts from an `Expansion`, however that was found."""
+    """Base class of the estimators that predict from an `Expansion`."""
 
     kernel: Any
     n_jobs: int | None

@@ -1,4 +1,4 @@
-"""Novelty detection: the region that holds all but a share ν of the rows."""
+"""Novelty detection: the region that holds all but a fraction ν of the rows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.solver import Status
 
 # Rounding a row to float32 moves its kernel sum by about 2⁻²⁴ of itself, times the row's distance
-# from the origin in kernel widths. This share of the sum allows for 64 widths.
+# from the origin in kernel widths. This fraction of the sum allows for 64 widths.
 FLOAT32_LEEWAY = 2.0**-18
 
 
@@ -25,7 +25,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of the training rows are rejected. Rows on the margin are inliers.
+        At most this fraction of the training rows are rejected. Rows on the margin are inliers.
 
     The other parameters and the attributes are those of `SVC`, for a single output.
     """

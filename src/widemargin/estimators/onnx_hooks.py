@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 class OnnxHooks:
-    """Lets an estimator stand in a pipeline that skl2onnx converts, with no step by the user."""
+    """Mixin that lets skl2onnx convert a pipeline with this estimator, with no registration."""
 
     def onnx_parser(self) -> None:
         """Make this class known to skl2onnx, which then declares the usual outputs."""

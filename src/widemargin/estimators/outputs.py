@@ -11,7 +11,7 @@ from widemargin.solver import BatchSolution, Route, Status
 
 
 class Outputs(NamedTuple):
-    """The outputs lie end to end in flat arrays, since there may be thousands."""
+    """The decision functions of a fit, end to end in flat arrays, as there may be thousands."""
 
     # These have an item for each support vector of each output.
     rows: np.ndarray

@@ -20,7 +20,7 @@ from widemargin.expansion import Expansion
 from widemargin.runtime import single_threaded_blas
 
 # As in LIBSVM, this floor keeps the coupling well posed and the log loss finite.
-LEAST_PROBABILITY = 1e-7
+MIN_PROBABILITY = 1e-7
 
 
 @cache
@@ -115,8 +115,8 @@ def probabilities(
     decisions = first_class_sign(len(present)) * decisions[used]
     r = np.clip(
         expit(-(slopes[used] * decisions.T + offsets[used])),
-        LEAST_PROBABILITY,
-        1 - LEAST_PROBABILITY,
+        MIN_PROBABILITY,
+        1 - MIN_PROBABILITY,
     )
     out, size = np.zeros((len(r), len(present))), int(present.sum())
     if size == 2:

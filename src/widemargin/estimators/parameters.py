@@ -25,9 +25,9 @@ from widemargin.rules import (
 KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", PRECOMPUTED)
 USES_GAMMA = ("poly", "rbf", "sigmoid")
 # The matrices of this many landmarks take 20 GB, and an exact fit is faster long before that.
-MOST_LANDMARKS = 20_000
+MAX_LANDMARKS = 20_000
 # More threads than this are surely a mistake.
-MOST_THREADS = 4096
+MAX_THREADS = 4096
 
 
 def _among(value: Any, *options: str) -> bool:
@@ -54,8 +54,8 @@ RULES: dict[str, Rule] = {
     ),
     "coef0": FINITE,
     "n_landmarks": (
-        lambda v: is_whole(v) and 2 <= v <= MOST_LANDMARKS,
-        f"an integer from 2 to {MOST_LANDMARKS}",
+        lambda v: is_whole(v) and 2 <= v <= MAX_LANDMARKS,
+        f"an integer from 2 to {MAX_LANDMARKS}",
     ),
     "tol": POSITIVE,
     "cache_size": POSITIVE,
@@ -81,8 +81,8 @@ RULES: dict[str, Rule] = {
         "None, an integer from 0 to 2**32 - 1 or a RandomState",
     ),
     "n_jobs": (
-        lambda v: v is None or (is_whole(v) and 0 != v <= MOST_THREADS),
-        f"None or an integer up to {MOST_THREADS}, not 0",
+        lambda v: v is None or (is_whole(v) and 0 != v <= MAX_THREADS),
+        f"None or an integer up to {MAX_THREADS}, not 0",
     ),
     "max_time": (lambda v: v is None or (is_real(v) and v > 0), "None or seconds above 0"),
 }
@@ -93,7 +93,7 @@ def check_parameter(owner: Any, name: str, value: Any, rule: Rule | None = None)
 
 
 def check_parameters(estimator: Any) -> None:
-    """Refuse, by name, the first parameter that breaks its rule."""
+    """Raise an error that names the first invalid parameter."""
     for name, value in vars(estimator).items():
         if name in RULES:
             check_parameter(estimator, name, value)

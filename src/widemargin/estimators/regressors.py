@@ -19,6 +19,8 @@ from widemargin.solver import DualProblem
 
 
 class _BaseSVR(KernelRegressor, BaseSVM):
+    """Base class of the regressors, which solve one problem with two variables for each row."""
+
     C: float
 
     @abstractmethod
@@ -100,7 +102,7 @@ class NuSVR(_BaseSVR):
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of the rows lie outside the tube, whose width is fitted.
+        At most this fraction of the rows lie outside the tube, whose width is fitted.
 
     The other parameters and the attributes are those of `SVC`, for a single output.
     `support_targets_`, of shape (n_SV,), holds the support vectors' targets.

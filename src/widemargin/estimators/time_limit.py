@@ -28,24 +28,24 @@ from widemargin.solver.sampling import (
 )
 
 # The first subsample has at least this many rows, and this many of each class.
-FEWEST_ROWS = 30
-FEWEST_PER_CLASS = 3
+MIN_ROWS = 30
+FIRST_PER_CLASS = 3
 # The first subsample may always take this many seconds, so that even a tiny limit leaves a model.
 GRACE_SECONDS = 0.1
-# Where the next size would not finish, a smaller one is planned for this share of the time left.
-PLANNED_SHARE = 0.7
+# Where the next size would not finish, a smaller one is planned for this fraction of the time left.
+PLANNED_FRACTION = 0.7
 # A subsample that is not this many times the last would hardly predict better.
-LEAST_GROWTH = 1.25
+MIN_GROWTH = 1.25
 
 
 class SubsampleFit(NamedTuple):
-    """A finished fit on some of the training rows, to stand in for one that does not finish."""
+    """A finished fit on some of the training rows, in case the whole fit does not finish."""
 
     rows: np.ndarray
     result: FitResult
 
     def is_better(self, estimator: Any, fit: FitContext, unfinished: FitResult) -> bool:
-        """Tell whether time cut `unfinished` short, and it predicts the other rows no better."""
+        """Return whether time cut `unfinished` short, and it predicts the other rows no better."""
         if not fit.settings.deadline.expired():
             return False
         others = fit.training.part(np.setdiff1d(fit.training.rows, self.rows, assume_unique=True))
@@ -66,7 +66,7 @@ def fit_subsamples(
     training, deadline = fit.training, fit.settings.deadline
     subsampler = Subsampler(training.weights > 0)
     size = n_rows = len(training.rows)
-    while size >= GROWTH * max(FEWEST_ROWS, FEWEST_PER_CLASS * n_classes):
+    while size >= GROWTH * max(MIN_ROWS, FIRST_PER_CLASS * n_classes):
         size //= GROWTH
     largest = None
     timings: list[tuple[int, float]] = []
@@ -105,5 +105,5 @@ def _next_size(timings: list[tuple[int, float]], n_rows: int, seconds_left: floa
     wanted = subsample_sizes(GROWTH * size, n_rows)[0]
     if seconds * (wanted / size) ** power < seconds_left:
         return wanted
-    affordable = int(size * math.sqrt(PLANNED_SHARE * seconds_left / seconds))
-    return affordable if affordable > LEAST_GROWTH * size else wanted
+    affordable = int(size * math.sqrt(PLANNED_FRACTION * seconds_left / seconds))
+    return affordable if affordable > MIN_GROWTH * size else wanted

@@ -30,14 +30,14 @@ from widemargin.engines import (
 from widemargin.estimators.parameters import is_function
 
 # Above this weight, the sums and squares of the coefficients could overflow.
-LARGEST_WEIGHT = 1e100
-# A data frame with more values gets scikit-learn's check. It may be sparse, and its size hides the
-# time that the check takes.
-QUICK_VALUES = 100_000
+MAX_WEIGHT = 1e100
+# A data frame with more values gets scikit-learn's check. It may be sparse, and the check's time is
+# negligible at that size.
+MAX_FAST_PATH_VALUES = 100_000
 # Every pair of classes has a model. This many make two million, which take a gigabyte to fit.
-MOST_CLASSES = 2_000
+MAX_CLASSES = 2_000
 # About this many labels are sorted to find the classes. The rest are only looked up among those.
-LABELS_SEEN = 1000
+SAMPLED_LABELS = 1000
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -76,9 +76,9 @@ def _refuse_row_numbers(K: np.ndarray) -> None:
 
 
 def _starts_with_row_numbers(K: np.ndarray) -> bool:
-    """Tell whether the first column holds distinct whole numbers that are no kernel values.
+    """Return whether the first column holds distinct whole numbers that are no kernel values.
 
-    A kernel of counts is whole too, and a lone row may hold 1 for its likeness to itself.
+    A kernel of counts is whole too, and a lone row may hold 1 for its similarity to itself.
     """
     first, second = K[:, 0], K[:, 1]
     if first.min() < 0 or (first % 1).any() or len(np.unique(first)) < len(first):
@@ -119,7 +119,7 @@ def _check_block(X: Any) -> Any:
 def _plain(estimator: Any, X: Any, reset: bool) -> Any:
     """Return X as floats if it is obviously fine, and with `reset` note its width and names."""
     names = None
-    if _is_table(X, "DataFrame") and math.prod(X.shape) <= QUICK_VALUES:
+    if _is_table(X, "DataFrame") and math.prod(X.shape) <= MAX_FAST_PATH_VALUES:
         columns = list(X.columns)
         kinds = set(map(type, columns))
         if kinds not in ({str}, {int}) or len(set(columns)) < len(columns):
@@ -197,7 +197,7 @@ def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.nd
     whole = y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.rint(y)).all()
     if not (y.dtype.kind in "biuU" or whole or kinds == {"str"}):
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
-    step = n_rows // LABELS_SEEN + 1
+    step = n_rows // SAMPLED_LABELS + 1
     seen = np.sort(y[::step])
     classes = np.concatenate([seen[:1], seen[1:][seen[1:] != seen[:-1]]])
     codes = classes.searchsorted(y)
@@ -208,9 +208,9 @@ def check_labels(estimator: Any, y: Any, n_rows: int) -> tuple[np.ndarray, np.nd
         raise ValueError(
             f"The number of classes has to be greater than one; got {len(classes)} class"
         )
-    if len(classes) > MOST_CLASSES:
+    if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}, since every pair "
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}, since every pair "
             "of them needs a model. For a quantity, use SVR. For that many labels, use LinearSVC."
         )
     if 2 * len(classes) > n_rows:
@@ -234,10 +234,8 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
         )
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
-    if weights.max() > LARGEST_WEIGHT:
-        raise ValueError(
-            f"sample_weight must be at most {LARGEST_WEIGHT:g}; got {weights.max():g}."
-        )
+    if weights.max() > MAX_WEIGHT:
+        raise ValueError(f"sample_weight must be at most {MAX_WEIGHT:g}; got {weights.max():g}.")
     return np.maximum(weights, 0)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compiled.duplicates import share_among_duplicates
+from widemargin.compiled.duplicates import split_among_duplicates
 from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import is_function
@@ -28,7 +28,7 @@ def overwrite_unweighted(data: Data, weights: np.ndarray | None, kernel: Any) ->
 
 
 class WeightedRows:
-    """Distinct weighted rows. Arrays are indexed by the caller's rows; a merged duplicate weighs 0.
+    """The distinct training rows and their weights. A merged duplicate has a weight of 0.
 
     Attributes
     ----------
@@ -55,7 +55,7 @@ class WeightedRows:
         return part
 
     def centred_targets(self) -> tuple[np.ndarray, float]:
-        """Return the targets of `rows` less their median, which would only cost digits, and it."""
+        """Return the targets of `rows` minus their median, which saves digits, and that median."""
         y = self.targets[self.rows]
         median = np.partition(y, len(y) // 2)[len(y) // 2]
         return y - median, median
@@ -68,18 +68,18 @@ class WeightedRows:
         """Return the row that stands for each of `rows`."""
         return rows if self._first is None else self._first[rows]
 
-    def share_among_duplicates(self, outputs: Outputs) -> Outputs:
-        """Share coefficients among the duplicates of their rows, up to each one's weight × the cap.
+    def split_among_duplicates(self, outputs: Outputs) -> Outputs:
+        """Split coefficients among the duplicates of their rows, up to each one's weight × the cap.
 
         Duplicates fill one after another, which keeps the support vectors few.
         """
         if self._first is None:
             return outputs
-        most, counts = np.bincount(self._first)[outputs.rows].sum(), outputs.n_support.copy()
-        rows, shares = np.empty(most, np.intp), np.empty(most)
+        capacity, counts = np.bincount(self._first)[outputs.rows].sum(), outputs.n_support.copy()
+        rows, parts = np.empty(capacity, np.intp), np.empty(capacity)
         following = np.full_like(self._first, -1)
         given = outputs.rows, outputs.coefficients, outputs.caps, counts
-        total = share_among_duplicates(
-            self._first, self.unmerged_weights, self.weights, *given, following, rows, shares
+        total = split_among_duplicates(
+            self._first, self.unmerged_weights, self.weights, *given, following, rows, parts
         )
-        return outputs._replace(rows=rows[:total], coefficients=shares[:total], n_support=counts)
+        return outputs._replace(rows=rows[:total], coefficients=parts[:total], n_support=counts)

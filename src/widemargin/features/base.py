@@ -1,4 +1,4 @@
-"""What the feature maps share: checks of their parameters, their input and their size."""
+"""The base class of the feature maps, which checks their parameters, input and size."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from widemargin.kernels import Kernel
 from widemargin.rules import Rule, enforce
 from widemargin.runtime import undone_on_failure
 
-# Up to this many bytes are not worth asking the system about.
-ALWAYS_FITS = 1 << 26
+# Up to this many bytes are allocated without checking the free memory.
+MIN_CHECKED_BYTES = 1 << 26
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class MapTooLargeError(ValueError, MemoryError):
-    """An explicit feature map would not fit in memory."""
+    """Error for an explicit feature map that would not fit in memory."""
 
 
 def free_memory() -> float:
@@ -42,7 +42,7 @@ def _rounded(count: int) -> str:
 
 
 class FeatureMap(TransformerMixin, BaseEstimator, ABC):
-    """A transformer whose features stand in for the kernel `kernel_`."""
+    """Base class of the transformers whose dot products give or approximate `kernel_`."""
 
     rules: ClassVar[Mapping[str, Rule]]
     kernel_: Kernel
@@ -102,7 +102,7 @@ class FeatureMap(TransformerMixin, BaseEstimator, ABC):
 
     def _require(self, n_bytes: int, n_rows: int, n_columns: int) -> None:
         """Refuse a map that needs more memory than is free."""
-        if n_bytes > ALWAYS_FITS and n_bytes > (free := free_memory()):
+        if n_bytes > MIN_CHECKED_BYTES and n_bytes > (free := free_memory()):
             raise MapTooLargeError(
                 f"{type(self).__name__} would make {_rounded(n_columns)} features, which for "
                 f"{n_rows:,} row{'s' * (n_rows != 1)} need {_rounded(-(-n_bytes // 10**6))} MB; "

@@ -21,7 +21,8 @@ from widemargin.runtime import single_threaded_blas
 # Whitening holds this many square matrices: the kernel's, its eigenvectors and LAPACK's workspace.
 MATRICES_TO_WHITEN = 4
 METHODS = "sample", "kmeans"
-# Eigenvalues under this share of the largest are dropped, since rounding swamps their directions.
+# Eigenvalues under this fraction of the largest are dropped, since rounding swamps their
+# directions.
 CUTOFF = 1e-10
 # K-means sees this many rows for each landmark. It should spread the landmarks, not find clusters.
 ROWS_PER_LANDMARK = 20
@@ -32,7 +33,7 @@ BATCH_VALUES = 1 << 21
 
 
 class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
-    """Map each row to its similarities to landmarks, raw or whitened.
+    """Feature map of a row's similarities to landmarks, raw or whitened (Nyström features).
 
     Parameters
     ----------
@@ -46,7 +47,7 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
         Whether to return Nyström features, whose dot products approximate the kernel, and equal it
         where either row is a landmark. An indefinite kernel keeps only its positive directions.
     cutoff : float, default=1e-10
-        Whitening drops the directions whose eigenvalue is under this share of the largest.
+        Whitening drops the directions whose eigenvalue is under this fraction of the largest.
     random_state : int, RandomState or None, default=None
 
     Attributes
@@ -196,9 +197,11 @@ def _k_means(landmarks: Any, X: Any) -> Any:
             break
         previous = nearest
         sizes = np.bincount(nearest, minlength=count)
-        shares = sp.csr_array((1 / sizes[nearest], (nearest, np.arange(n_rows))), (count, n_rows))
+        averaging = sp.csr_array(
+            (1 / sizes[nearest], (nearest, np.arange(n_rows))), (count, n_rows)
+        )
         unmoved = sp.diags_array(1.0 * (sizes == 0))  # A landmark with no rows stays where it is.
-        landmarks = shares @ X + unmoved @ landmarks
+        landmarks = averaging @ X + unmoved @ landmarks
     return sp.csr_array(landmarks).sorted_indices() if sp.issparse(landmarks) else landmarks
 
 

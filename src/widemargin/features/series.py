@@ -111,7 +111,7 @@ def _scale_rows(X: Any, scales: np.ndarray) -> Any:
 
 
 class PolynomialMap(SeriesMap):
-    """Weighted monomials, whose dot products equal (gamma x·z + coef0) ** degree.
+    """Feature map of the polynomial kernel, (gamma x·z + coef0) ** degree: weighted monomials.
 
     Sparse input gives sparse output.
 
@@ -150,7 +150,7 @@ class PolynomialMap(SeriesMap):
 
 
 class TaylorMap(SeriesMap):
-    """The RBF kernel's infinitely many features, cut at a degree.
+    """Feature map of the RBF kernel, from its Taylor series truncated at a degree.
 
     exp(−gamma ‖x − z‖²) = exp(−gamma ‖x‖²) exp(−gamma ‖z‖²) Σₖ (2 gamma x·z)^k / k!
 

@@ -1,4 +1,4 @@
-"""What every kernel can do, and what an engine needs to know of it.
+"""The base classes of kernels, and the kernels that are made of other kernels.
 
 A kernel is a combination of *leaves*, and a leaf is a scalar map of a base metric:
 
@@ -54,7 +54,7 @@ class CompiledMap(NamedTuple):
 
 
 class Kernel(BaseEstimator, ABC):
-    """A similarity between rows.
+    """Base class of all kernels, which measure the similarity of two rows.
 
     Kernels can be added, multiplied, and scaled by a positive number. They are equal when their
     classes and parameters are. A parameter is checked whenever it is set.
@@ -162,10 +162,10 @@ class Kernel(BaseEstimator, ABC):
 
 
 class MetricKernel(Kernel):
-    """A scalar map of one of the metrics "dot", "sqeuclidean", "manhattan" and "chi2".
+    """Base class of the kernels that are a scalar function of a distance or a dot product.
 
-    To add a kernel, subclass this, name the `metric`, store the constructor's parameters under
-    their own names, and write `map`.
+    To add a kernel, subclass this, set `metric` to "dot", "sqeuclidean", "manhattan" or "chi2",
+    store the constructor's parameters under their own names, and write `map`.
     """
 
     metric: str
@@ -273,7 +273,7 @@ def _has(kernel: Kernel, name: str) -> bool:
 
 
 class Pair(Composite):
-    """An operation on two kernels."""
+    """Base class of the sum and the product of two kernels."""
 
     def __init__(self, k1: Kernel, k2: Kernel) -> None:
         self.k1 = k1
@@ -292,7 +292,7 @@ def _count_leaves(kernel: Kernel) -> int:
 
 
 class Sum(Pair):
-    """k1(x, z) + k2(x, z), which ``k1 + k2`` makes.
+    """The sum kernel k1(x, z) + k2(x, z), which ``k1 + k2`` makes.
 
     Parameters
     ----------
@@ -310,7 +310,7 @@ class Sum(Pair):
 
 
 class Product(Pair):
-    """k1(x, z) k2(x, z), which ``k1 * k2`` makes.
+    """The product kernel k1(x, z) k2(x, z), which ``k1 * k2`` makes.
 
     Parameters
     ----------
@@ -326,7 +326,7 @@ class Product(Pair):
 
 
 class Scaled(Composite):
-    """factor k(x, z), which ``factor * k`` makes.
+    """A kernel times a constant, factor × k(x, z), which ``factor * k`` makes.
 
     Parameters
     ----------
@@ -415,7 +415,7 @@ class TransformedKernel(Composite):
 
 
 class LengthScaled(TransformedKernel):
-    """k(x / length_scale, z / length_scale), which ``k.with_length_scale(...)`` makes.
+    """A kernel on features divided by length scales, which ``k.with_length_scale(...)`` makes.
 
     Parameters
     ----------
@@ -441,7 +441,7 @@ class LengthScaled(TransformedKernel):
 
 
 class OnColumns(TransformedKernel):
-    """k(x[columns], z[columns]), which ``k.on(columns)`` makes.
+    """A kernel on some columns only, k(x[columns], z[columns]), which ``k.on(columns)`` makes.
 
     Parameters
     ----------
@@ -464,7 +464,7 @@ class OnColumns(TransformedKernel):
 
 
 class TransformedLeaf(MetricKernel):
-    """A leaf as it acts from inside a view: the same map, after the view's embedding."""
+    """A leaf inside a `TransformedKernel`: the same map, on the transformed features."""
 
     def __init__(self, leaf: MetricKernel, view: TransformedKernel) -> None:
         self.leaf = leaf

@@ -18,7 +18,7 @@ _WIDTH: Rule = lambda v: is_real(v) and 1e-150 <= v <= 1e150, "a number from 1e-
 
 
 class Decaying(MetricKernel):
-    """exp(−gamma d), for the metric d that a subclass names."""
+    """Base class of the kernels exp(−gamma d), for the metric d that a subclass names."""
 
     is_positive_definite = True
     rules: ClassVar = {"gamma": NOT_NEGATIVE}
@@ -38,7 +38,7 @@ class Decaying(MetricKernel):
 
 
 class RBF(Decaying):
-    """exp(−gamma ‖x − z‖²), the Gaussian kernel.
+    """The radial basis function (Gaussian) kernel, exp(−gamma ‖x − z‖²).
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ class RBF(Decaying):
 
 
 class Laplacian(Decaying):
-    """exp(−gamma Σ |xᵢ − zᵢ|).
+    """The Laplacian kernel, exp(−gamma Σ |xᵢ − zᵢ|).
 
     Parameters
     ----------
@@ -90,7 +90,7 @@ class Laplacian(Decaying):
 
 
 class Chi2(Decaying):
-    """exp(−gamma Σ (xᵢ − zᵢ)² / (xᵢ + zᵢ)), for histograms and other features of 0 or more.
+    """The chi-squared kernel, exp(−gamma Σ (xᵢ − zᵢ)² / (xᵢ + zᵢ)), for non-negative features.
 
     Parameters
     ----------
@@ -109,7 +109,7 @@ class Chi2(Decaying):
 
 
 class Periodic(Decaying):
-    """exp(−gamma Σ sin²(π (xᵢ − zᵢ) / period)).
+    """The periodic kernel, exp(−gamma Σ sin²(π (xᵢ − zᵢ) / period)).
 
     Parameters
     ----------
@@ -150,7 +150,7 @@ def _power(values: Any, exponent: float, xp: Any) -> Any:
 
 
 class Exponential(MetricKernel):
-    """exp(−gamma r), for the Euclidean distance r.
+    """The exponential kernel, exp(−gamma r), for the Euclidean distance r.
 
     Parameters
     ----------
@@ -169,7 +169,7 @@ class Exponential(MetricKernel):
 
 
 class GammaExponential(MetricKernel):
-    """exp(−gamma r^(2g)), for the Euclidean distance r.
+    """The gamma-exponential kernel, exp(−gamma r^(2g)), for the Euclidean distance r.
 
     Parameters
     ----------
@@ -191,7 +191,7 @@ class GammaExponential(MetricKernel):
 
 
 class RationalQuadratic(MetricKernel):
-    """(1 + gamma r^(2g)) ** −beta, for the Euclidean distance r.
+    """The rational quadratic kernel, (1 + gamma r^(2g)) ** −beta, for the Euclidean distance r.
 
     Parameters
     ----------
@@ -218,7 +218,9 @@ class RationalQuadratic(MetricKernel):
 
 
 class Matern(MetricKernel):
-    """2^(1−nu) t^nu K_nu(t) / Γ(nu), with t = √(2 nu) gamma r and the Bessel function K.
+    """The Matérn kernel, for the Euclidean distance r.
+
+    It is 2^(1−nu) t^nu K_nu(t) / Γ(nu), with t = √(2 nu) gamma r and the Bessel function K.
 
     Parameters
     ----------
@@ -247,7 +249,9 @@ class Matern(MetricKernel):
 
 
 class Power(MetricKernel):
-    """−r^(2g), for the Euclidean distance r. Only conditionally positive definite.
+    """The power kernel, −r^(2g), for the Euclidean distance r.
+
+    It is only conditionally positive definite.
 
     Parameters
     ----------
@@ -266,7 +270,9 @@ class Power(MetricKernel):
 
 
 class Log(MetricKernel):
-    """−log(1 + gamma r^(2g)), for the Euclidean distance r. Only conditionally positive definite.
+    """The log kernel, −log(1 + gamma r^(2g)), for the Euclidean distance r.
+
+    It is only conditionally positive definite.
 
     Parameters
     ----------
@@ -299,16 +305,16 @@ class Log(MetricKernel):
 # The exponential of minus this is below float64's resolution.
 NEGLIGIBLE = 40.0
 # The table starts at this log r². Smaller distances are rare, and are summed directly.
-LOWEST = -40.0
+MIN_LOG_SQUARE = -40.0
 # So many polynomials for each unit of log r², of this degree, leave an error under 1e-15.
 PIECES_PER_UNIT, DEGREE = 32, 6
 
 
 def matern(squares: Any, nu: float, xp: Any) -> Any:
     table = _table(nu)
-    tiny = squares < math.exp(LOWEST)
+    tiny = squares < math.exp(MIN_LOG_SQUARE)
     ones = xp.ones_like(squares)
-    places = (xp.log(xp.where(tiny, ones, squares)) - LOWEST) * PIECES_PER_UNIT
+    places = (xp.log(xp.where(tiny, ones, squares)) - MIN_LOG_SQUARE) * PIECES_PER_UNIT
     last = ones * (table.shape[1] - 1)  # that piece is zero, and serves all greater distances
     places = xp.where(places < last, xp.abs(places), last)
     pieces = xp.floor(places)
@@ -355,8 +361,10 @@ def _gaussians(nu: float) -> tuple[list[float], list[float]]:
 def _table(nu: float) -> np.ndarray:
     """Interpolate each piece at Chebyshev points; return coefficients, highest power first."""
     highest = math.log(NEGLIGIBLE / _gaussians(nu)[0][0])
-    starts = np.arange(math.ceil((highest - LOWEST) * PIECES_PER_UNIT))
+    starts = np.arange(math.ceil((highest - MIN_LOG_SQUARE) * PIECES_PER_UNIT))
     points = (1 + np.polynomial.chebyshev.chebpts1(DEGREE + 1)) / 2
     with np.errstate(over="ignore", under="ignore"):
-        values = _summed(np.exp(LOWEST + (points[:, None] + starts) / PIECES_PER_UNIT), nu, np)
+        values = _summed(
+            np.exp(MIN_LOG_SQUARE + (points[:, None] + starts) / PIECES_PER_UNIT), nu, np
+        )
     return np.pad(np.linalg.solve(np.vander(points), values), ((0, 0), (0, 1)))

@@ -9,7 +9,7 @@ from widemargin.rules import DEGREE, FINITE, NOT_NEGATIVE
 
 
 class Linear(MetricKernel):
-    """The dot product x·z."""
+    """The linear kernel, x·z."""
 
     metric = "dot"
     is_positive_definite = True
@@ -22,7 +22,7 @@ class Linear(MetricKernel):
 
 
 class Polynomial(MetricKernel):
-    """(gamma x·z + coef0) ** degree. Positive definite unless coef0 is negative.
+    """The polynomial kernel, (gamma x·z + coef0) ** degree. Positive definite if coef0 ≥ 0.
 
     Parameters
     ----------
@@ -51,7 +51,9 @@ class Polynomial(MetricKernel):
 
 
 class Sigmoid(MetricKernel):
-    """tanh(gamma x·z + coef0). Not positive definite, so a fit may end in a local optimum.
+    """The sigmoid kernel, tanh(gamma x·z + coef0).
+
+    It is not positive definite, so a fit may end in a local optimum.
 
     Parameters
     ----------
@@ -71,7 +73,7 @@ class Sigmoid(MetricKernel):
 
 
 class Exponentiated(MetricKernel):
-    """exp(gamma x·z): the RBF kernel before each row is normalised.
+    """The exponentiated dot product, exp(gamma x·z): the RBF kernel without normalisation.
 
     Parameters
     ----------

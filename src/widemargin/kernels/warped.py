@@ -31,7 +31,7 @@ _TABLE: Rule = _is_table, "a table of finite numbers, with a row for each warped
 
 
 class Warped(TransformedKernel):
-    """k(g(x), g(z)), where g is a piecewise linear function of each of some columns.
+    """A kernel on warped features, k(g(x), g(z)), with g piecewise linear in some columns.
 
     Parameters
     ----------

@@ -1,12 +1,12 @@
-"""What every layer needs from the process: threads, scratch memory and a clock."""
+"""What every layer needs from the process: threads, scratch memory, time limits and progress."""
 
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.cluster import Broadcast, distributed_map
 from widemargin.runtime.progress import Deadline, ProgressBar, clock
 from widemargin.runtime.scratch import aligned, scratch, workspace
 from widemargin.runtime.threads import (
-    LONGEST_TASK,
-    Standby,
+    MAX_TASK_COST,
+    StandbyWorkers,
     checkpoint,
     parallel_map,
     spans,
@@ -16,11 +16,11 @@ from widemargin.runtime.threads import (
 from widemargin.runtime.undo import undone_on_failure
 
 __all__ = [
-    "LONGEST_TASK",
+    "MAX_TASK_COST",
     "Broadcast",
     "Deadline",
     "ProgressBar",
-    "Standby",
+    "StandbyWorkers",
     "aligned",
     "checkpoint",
     "clock",

@@ -1,4 +1,4 @@
-"""Hold BLAS to one thread, since its rounding depends on its thread count.
+"""Limit BLAS to one thread, since its rounding depends on its thread count.
 
 OpenBLAS with its own threads has one limit for the process, so the threads that hold it are
 counted. MKL, and OpenBLAS with OpenMP, have a limit for each thread, so each sets and restores its
@@ -22,7 +22,7 @@ class _ThreadState(threading.local):
 
 
 class BlasHold:
-    """A context manager that may nest, and be entered by several threads.
+    """A context manager that limits BLAS to one thread. It is reentrant and thread-safe.
 
     `find_libraries` returns threadpoolctl's controllers of the libraries to hold.
     """
@@ -85,7 +85,7 @@ def _restore(limits: Sequence[tuple[Any, int]]) -> None:
 
 
 def _let_other_threads_set_limits() -> None:
-    """The last thread to leave a hold, which restores the limit, may not be the first to enter.
+    """Let any thread restore the limit, since the last to leave may not be the first to enter.
 
     threadpoolctl ignores other threads from one thread's first limit on OpenBLAS until that thread
     ends a `with` block.
@@ -107,5 +107,5 @@ if hasattr(os, "register_at_fork"):
 
 
 def single_threaded_blas() -> BlasHold:
-    """Hold BLAS to one thread in a `with` block, and in the maps that are started inside it."""
+    """Limit BLAS to one thread in a `with` block, and in the maps that are started inside it."""
     return _hold

@@ -111,7 +111,7 @@ def distributed_map(
     """`parallel_map`, but on the cluster under ``joblib.parallel_config(backend="dask")``.
 
     There `function` goes to each worker once, with all the data that it refers to, and an item is
-    one task. It must therefore return whatever it finds out, and change nothing outside itself.
+    one task. It must therefore return its results, and have no side effects.
 
     Parameters
     ----------
@@ -158,7 +158,7 @@ def _map_on(
 ) -> list[Result]:
     import distributed
 
-    # The items travel with the function, lest Dask take one of them for a task or a key.
+    # The items travel with the function, so that Dask cannot mistake one for a task or a key.
     work = Broadcast(_Work(function, items, at_once)).future(client)
     data = shared and shared.future(client)
     indices = range(len(items))

@@ -24,78 +24,78 @@ import joblib
 
 from widemargin.runtime.blas import single_threaded_blas
 
-# ---- Teams of threads, which borrow their helpers from one pool
+# ---- Groups of threads, which borrow their workers from one pool
 #
-# A thread that has work *invites* helpers, and never waits for one that has not come. Work can
-# therefore nest without deadlock. All the work within one map shares a team, and an idle member of
-# the team follows whichever invitation is first.
+# A thread that has a job requests workers, and never waits for one that has not started, so jobs
+# can nest without deadlock. All the jobs within one map use the same group, whose idle threads
+# serve the requests in order.
 
 # Windows cannot interrupt a wait, so a waiting caller wakes after this many seconds.
 WAKE_SECONDS = 0.1
 
 
-class Work(ABC):
-    """Something that the calling thread wants help with."""
+class Job(ABC):
+    """Work for which the calling thread requests workers."""
 
     def __init__(self, parent: Any, threads: int) -> None:
         self.parent = parent  # The map whose task the caller is in, or None.
         self.threads = threads
         same_budget = parent is not None and parent.threads == threads
-        self.team: Team = parent.team if same_budget else Team(threads)
-        self.n_working = 0  # The helpers at work. The team's lock guards it.
+        self.group: ThreadGroup = parent.group if same_budget else ThreadGroup(threads)
+        self.n_working = 0  # The group's lock guards this count of workers.
 
     @abstractmethod
-    def help(self) -> None:
+    def run_as_worker(self) -> None:
         """Do the work in a thread other than its caller's."""
 
     @abstractmethod
-    def on_leaving(self) -> None:
-        """Take note that a helper is done. The team's lock is held."""
+    def on_worker_done(self) -> None:
+        """Record that a worker has finished. The group's lock is held."""
 
-    def lineage(self) -> Iterator[Work]:
-        """Yield this work and the maps that enclose it."""
-        work: Work | None = self
+    def lineage(self) -> Iterator[Job]:
+        """Yield this job and the maps that enclose it."""
+        work: Job | None = self
         while work is not None:
             yield work
             work = work.parent
 
 
-class Team:
+class ThreadGroup:
     """The threads of one budget. It borrows at most ``threads - 1`` from the pool at a time."""
 
     def __init__(self, threads: int) -> None:
-        self.size = self.vacancies = threads - 1
+        self.size = self.n_available = threads - 1
         self.lock = threading.Lock()
-        self.invitations: deque[Work] = deque()  # Work stands here once for each helper it wants.
+        self.requests: deque[Job] = deque()  # A job is listed once for each worker it wants.
         self.waiting: list[SimpleQueue[None]] = []  # These wake the callers that are in `wait`.
-        self.n_asleep = 0  # So many of those have found nothing to help with.
+        self.n_asleep = 0  # How many of those callers have found nothing to do.
 
-    def invite(self, job: Work, count: int) -> None:
-        """Ask for `count` helpers, who come if and when they are idle."""
+    def request(self, job: Job, count: int) -> None:
+        """Ask for `count` workers, which start if and when they are idle."""
         with self.lock:
-            self.invitations.extend([job] * count)
-            n_borrowed = min(count, self.vacancies)
-            self.vacancies -= n_borrowed
+            self.requests.extend([job] * count)
+            n_borrowed = min(count, self.n_available)
+            self.n_available -= n_borrowed
             for wake in self.waiting:
                 wake.put(None)
         _pool().lend(self.serve, n_borrowed, self.size)
 
-    def withdraw(self, job: Work) -> None:
-        """Take back the invitations that no helper has followed."""
+    def cancel(self, job: Job) -> None:
+        """Cancel the requests that no worker has taken yet."""
         with self.lock:
-            self.invitations = deque(other for other in self.invitations if other is not job)
+            self.requests = deque(other for other in self.requests if other is not job)
 
-    def wait(self, job: Work, wake: SimpleQueue[None]) -> None:
-        """Wait for the job's helpers, and meanwhile help with the maps that they start.
+    def wait(self, job: Job, wake: SimpleQueue[None]) -> None:
+        """Wait for the job's workers, and meanwhile work on the maps that they start.
 
         Other jobs are left alone, since they might overwrite this thread's scratch buffers.
         """
-        self.withdraw(job)
+        self.cancel(job)
         with self.lock:
             self.waiting.append(wake)
         try:
             while job.n_working:
-                if not self._help_one(within=job):
+                if not self._serve_one(within=job):
                     self._sleep(wake)
         finally:
             with self.lock:
@@ -110,40 +110,40 @@ class Team:
             self.n_asleep -= 1
 
     def serve(self) -> None:
-        """Work as a thread of the pool, until no job wants help."""
-        while self._help_one(within=None):
+        """Serve requests as a thread of the pool, until none is left."""
+        while self._serve_one(within=None):
             pass
 
-    def _help_one(self, within: Work | None) -> bool:
+    def _serve_one(self, within: Job | None) -> bool:
         with self.lock:
-            wanted = (job for job in self.invitations if within is None or within in job.lineage())
+            wanted = (job for job in self.requests if within is None or within in job.lineage())
             job = next(wanted, None)
             if job is None:
-                self.vacancies += within is None
+                self.n_available += within is None
                 return False
-            self.invitations.remove(job)
+            self.requests.remove(job)
             job.n_working += 1
         try:
-            job.help()
+            job.run_as_worker()
         finally:
             with self.lock:
                 job.n_working -= 1
-                job.on_leaving()
+                job.on_worker_done()
         return True
 
 
 class _Pool:
-    """The process's helper threads. There are as many as the largest team has wanted."""
+    """The process's worker threads. There are as many as the largest group has wanted."""
 
     def __init__(self) -> None:
         self.requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.size = 0
         self.lock = threading.Lock()
 
-    def lend(self, serve: Callable[[], None], count: int, team_size: int) -> None:
+    def lend(self, serve: Callable[[], None], count: int, group_size: int) -> None:
         """Have `count` threads call `serve`, as soon as they are idle."""
         with self.lock:
-            while self.size < team_size:
+            while self.size < group_size:
                 threading.Thread(target=self._serve, name="widemargin", daemon=True).start()
                 self.size += 1
         for _ in range(count):
@@ -162,8 +162,8 @@ if hasattr(os, "register_at_fork"):
 
 # ---- The thread budget and the parallel map
 #
-# The caller of `parallel_map` works too, with the idle threads of its team. Those may also stand by
-# for the parallel loops of compiled code (`compiled/parallel.py`).
+# The caller of `parallel_map` works too, with the idle threads of its group. Those may also stand
+# by for the parallel loops of compiled code (`compiled/parallel.py`).
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -171,11 +171,11 @@ Result = TypeVar("Result")
 
 class _ThreadState(threading.local):
     threads: int | None = None
-    job: _Job | None = None
+    job: _MapJob | None = None
     standby: Any = None
 
 
-class _Job(Work):
+class _MapJob(Job):
     """One call of `parallel_map`: threads claim its items until none is left."""
 
     def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], at_once: int) -> None:
@@ -185,24 +185,24 @@ class _Job(Work):
         self.results: list[Any] = [None] * len(items)
         self.unclaimed = iter(range(len(items)))
         self.error: BaseException | None = None
-        self.n_helpers = min(self.threads, len(items), at_once) - 1
-        # Helpers take on the caller's context variables, and its hold on BLAS.
+        self.n_workers = min(self.threads, len(items), at_once) - 1
+        # Workers inherit the caller's context variables and its limit on BLAS threads.
         self.context = contextvars.copy_context()
         self.holds_blas = single_threaded_blas().is_held_here
         self.wake_caller: SimpleQueue[None] = SimpleQueue()
 
     def run(self) -> None:
-        """Work on the job with helpers, and return when all have finished."""
+        """Run the job on this thread and on workers, and return when all have finished."""
         try:
-            self.team.invite(self, self.n_helpers)
+            self.group.request(self, self.n_workers)
             self.work()
-            self.team.wait(self, self.wake_caller)
+            self.group.wait(self, self.wake_caller)
         except BaseException as error:
-            self.error = error  # Helpers stop at their next checkpoint.
+            self.error = error  # Workers stop at their next checkpoint.
             raise
 
     def work(self) -> None:
-        _dismiss_standby()
+        _release_standby()
         outer = _state.job, _state.threads
         _state.job, _state.threads = self, self.threads
         try:
@@ -212,52 +212,52 @@ class _Job(Work):
         except BaseException as error:
             self.error = self.error or error
         finally:
-            _dismiss_standby()
+            _release_standby()
             _state.job, _state.threads = outer
 
-    def help(self) -> None:
+    def run_as_worker(self) -> None:
         with single_threaded_blas() if self.holds_blas else nullcontext():
             self.context.copy().run(self.work)
 
-    def on_leaving(self) -> None:
+    def on_worker_done(self) -> None:
         self.wake_caller.put(None)
 
 
-class Standby(Work):
-    """Helpers that wait for one thread's compiled loops, until it starts or ends a map.
+class StandbyWorkers(Job):
+    """Workers that wait for one thread's compiled loops, until it starts or ends a map.
 
     Attributes
     ----------
-    n_invited : int
-        The helpers that are waiting, or on their way.
+    n_requested : int
+        The workers that are waiting, or on their way.
     """
 
     def __init__(self) -> None:
         super().__init__(_state.job, thread_count())
-        self.n_invited = 0
+        self.n_requested = 0
 
     @classmethod
     def of_this_thread(cls) -> Self:
-        """Return the calling thread's, which is new after each dismissal."""
+        """Return the calling thread's instance, which is replaced after each release."""
         if _state.standby is None or _state.standby.threads != thread_count():
-            _dismiss_standby()
+            _release_standby()
             _state.standby = cls()
         return _state.standby
 
     @abstractmethod
-    def dismiss(self) -> None:
-        """Make every call of `help` return."""
+    def release(self) -> None:
+        """Make every call of `run_as_worker` return."""
 
-    def invite(self, count: int) -> None:
-        """Ask for as many helpers as are missing from `count`, as far as the team has idle ones."""
-        team = self.team
-        if (wanted := min(count - self.n_invited, team.vacancies + team.n_asleep)) > 0:
-            with team.lock:
-                self.n_invited += wanted
-            team.invite(self, wanted)
+    def request(self, count: int) -> None:
+        """Bring the number of workers up to `count`, as far as the group has idle ones."""
+        group = self.group
+        if (wanted := min(count - self.n_requested, group.n_available + group.n_asleep)) > 0:
+            with group.lock:
+                self.n_requested += wanted
+            group.request(self, wanted)
 
-    def on_leaving(self) -> None:
-        self.n_invited -= 1
+    def on_worker_done(self) -> None:
+        self.n_requested -= 1
 
 
 _state = _ThreadState()
@@ -285,7 +285,7 @@ def thread_budget(n_jobs: int | None) -> Iterator[None]:
     try:
         yield
     finally:
-        _dismiss_standby()
+        _release_standby()
         _state.threads = outer
 
 
@@ -304,8 +304,8 @@ def parallel_map(
     """Return ``[function(item) for item in items]``, running at most `at_once` at a time."""
     if len(items) == 1:
         return [function(items[0])]
-    job = _Job(function, items, at_once or len(items))
-    if job.n_helpers > 0:
+    job = _MapJob(function, items, at_once or len(items))
+    if job.n_workers > 0:
         job.run()
     else:
         job.work()
@@ -318,16 +318,16 @@ def available_threads() -> int:
     """Return `thread_count`, or 1 while a map that encloses this task has work for all the rest."""
     job = _state.job
     while job is not None:
-        if job.n_helpers == job.threads - 1 <= length_hint(job.unclaimed):
+        if job.n_workers == job.threads - 1 <= length_hint(job.unclaimed):
             return 1
         job = job.parent
     return thread_count()
 
 
-def _dismiss_standby() -> None:
+def _release_standby() -> None:
     if _state.standby is not None:
-        _state.standby.dismiss()
-        _state.standby.team.withdraw(_state.standby)
+        _state.standby.release()
+        _state.standby.group.cancel(_state.standby)
         _state.standby = None
 
 
@@ -342,24 +342,30 @@ if hasattr(os, "register_at_fork"):
 
 # ---- Cutting a range of work into tasks
 
-# Waking a thread and hearing back from it take about this many nanoseconds, so no task is shorter.
-SHORTEST_TASK = 100e3
-# The caller's task is longer by this much. It starts first, and if it ends last it never sleeps.
+# Waking a thread and waiting for its result take about this many nanoseconds, so no task is
+# shorter.
+MIN_TASK_COST = 100e3
+# The caller's task is longer by this much. It starts first, and need not sleep if it ends last.
 HEAD_START = 75e3
-# Tasks of this length are short enough to even out unequal cores, and long enough to hide Python.
-TYPICAL_TASK = 2e6
+# Tasks of this length balance unequal cores, and still outweigh their overhead in Python.
+TYPICAL_TASK_COST = 2e6
 TASKS_PER_THREAD = 16
 # Compiled code cannot see Ctrl-C, so no task is longer than this.
-LONGEST_TASK = 50e6
+MAX_TASK_COST = 50e6
 
 
 def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
-    """Cut ``range(count)``, which takes about `cost` nanoseconds in all, for `parallel_map`."""
-    if cost < 2 * SHORTEST_TASK:
+    """Cut ``range(count)``, which takes about `cost` nanoseconds in all, for `parallel_map`.
+
+    The cuts depend on the number of threads, so they must not split a sum.
+    """
+    if cost < 2 * MIN_TASK_COST:
         return [(0, count)]
     threads = available_threads()
-    rounds = min(TASKS_PER_THREAD, 1 + int(cost / TYPICAL_TASK / threads)) if threads > 1 else 1
-    n_tasks = max(min(threads * rounds, int(cost / SHORTEST_TASK)), int(cost / LONGEST_TASK) + 1)
+    rounds = (
+        min(TASKS_PER_THREAD, 1 + int(cost / TYPICAL_TASK_COST / threads)) if threads > 1 else 1
+    )
+    n_tasks = max(min(threads * rounds, int(cost / MIN_TASK_COST)), int(cost / MAX_TASK_COST) + 1)
     ahead = count * HEAD_START / (cost + HEAD_START) if threads > 1 else 0
     size = (count - ahead) / n_tasks
     cuts = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))

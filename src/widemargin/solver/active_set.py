@@ -31,11 +31,11 @@ from widemargin.solver.gram import KernelCache
 from widemargin.solver.problem import DualProblem, Solution, Status, distinct_rows, starts_a_row
 
 # A long product is cut into pieces of no fewer rows or centres than this, to keep it efficient.
-_SHORTEST_PIECE = 2048
+_MIN_PIECE_SIZE = 2048
 # The median row scale is taken from this many variables.
 _SAMPLED_SCALES = 200
-# Even the shortest row's gradient moves against the bias by this share of a typical row's.
-_LEAST_MOBILITY = 0.1
+# The minimum of `mobilities`, since the bias moves even if a short row's gradient does not.
+_MIN_MOBILITY = 0.1
 
 
 class Moves(NamedTuple):
@@ -61,7 +61,8 @@ class ActiveSet:
     positions : ndarray of shape (n_variables,)
         Where a subset's variables are in the active set that it came from.
     has_moved : bool
-        False where shrinking has nothing to go by: at zero, in a new subset, or after an idle one.
+        Whether the gradient is informative enough for shrinking. It is false at the start, in a new
+        subset, and after merging a subset that did not move.
     cache : KernelCache or None
         Only the whole problem may have one.
     """
@@ -101,7 +102,7 @@ class ActiveSet:
         return self.cache if in_use and not self.budget.float64 else None
 
     def measure(self) -> KKT:
-        """Return how near these variables are to their optimum."""
+        """Evaluate the optimality conditions for these variables."""
         problem, budget = self.problem, self.budget
         rule = problem.n_groups, problem.unit, budget.settings.tol, budget.float64_error_bound
         return conditions.measure(self.state, *rule)
@@ -114,12 +115,12 @@ class ActiveSet:
 
     @cached_property
     def mobilities(self) -> np.ndarray | float:
-        """How far each gradient moves beside a typical one. A long row's dot products move more."""
+        """How much each gradient changes relative to a typical one: more for a longer row."""
         if self.engine.row_scales is None:
             return 1.0
         scales = self.state[ROW_SCALE]
         typical = np.median(scales[:: len(self) // _SAMPLED_SCALES + 1])
-        return _LEAST_MOBILITY + (1 - _LEAST_MOBILITY) * scales / typical if typical else 1.0
+        return _MIN_MOBILITY + (1 - _MIN_MOBILITY) * scales / typical if typical else 1.0
 
     def free(self, among: np.ndarray) -> np.ndarray:
         """Return those of some variables that are strictly between their bounds."""
@@ -212,7 +213,7 @@ class ActiveSet:
         return Moves(centres[:count], weights[:count], size)
 
     def recompute_gradient(self, positions: np.ndarray, float64: bool) -> None:
-        """Compute part of the whole problem's gradient afresh, while time lasts."""
+        """Recompute part of the whole problem's gradient, until the deadline expires."""
         support = self.state[COEF].nonzero()[0]
         centres, coefficients = self.rows[support], self.state[COEF][support]
         cost = self.engine.cost(len(positions), len(support), float64)
@@ -247,6 +248,6 @@ class ActiveSet:
 
 
 def _pieces(count: int, cost: float) -> list[slice]:
-    """Cut one side of a product, so that the deadline can be looked at between the pieces."""
-    size = max(int(count * 3 * cost_model.LONGEST_CALL / (cost + 1)), _SHORTEST_PIECE)
+    """Cut one side of a product, so that the deadline can be checked between the pieces."""
+    size = max(int(count * 3 * cost_model.MAX_CALL_COST / (cost + 1)), _MIN_PIECE_SIZE)
     return [slice(first, first + size) for first in range(0, count, size)]

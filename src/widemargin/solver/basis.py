@@ -17,26 +17,26 @@ from widemargin.engines import Engine, staggered
 from widemargin.runtime import parallel_map, scratch
 from widemargin.solver.problem import distinct_rows, merge_twins
 
-# This share of the kernel's magnitude is added to its diagonal, to outweigh a pivot's rounding.
+# This fraction of the kernel's magnitude is added to its diagonal, to outweigh a pivot's rounding.
 JITTER = 1e-12
 # Features are computed for this many rows at a time, so that they stay in the cache.
 BATCH_ROWS = 512
 # A product takes at most this many centres, since a remote engine has to fetch them.
-MOST_CENTRES = 1 << 15
+MAX_CENTRES = 1 << 15
 
 
 class Basis:
     """The features of an engine's rows. They are computed when asked for, and never kept.
 
-    A landmark is kept only if its pivot exceeds `least_pivot`, and twice the jitter.
+    A landmark is kept only if its pivot exceeds `min_pivot`, and twice the jitter.
     """
 
-    def __init__(self, engine: Engine, landmarks: np.ndarray, least_pivot: float = 0) -> None:
+    def __init__(self, engine: Engine, landmarks: np.ndarray, min_pivot: float = 0) -> None:
         self.engine = engine
         self.landmarks = landmarks[:1]
         self.whitener = np.zeros((1, 1))  # This lower triangle maps kernel values to features.
         self.jitter = JITTER * (engine.magnitude or 1.0)
-        self.least_pivot = max(least_pivot, 2 * self.jitter)
+        self.min_pivot = max(min_pivot, 2 * self.jitter)
         self.extend(landmarks[1:])
 
     def __len__(self) -> int:
@@ -62,8 +62,8 @@ class Basis:
         """Return K[rows, centres] @ b."""
         sums = np.zeros(len(rows))
         centres, b = merge_twins(centres, b)
-        for start in range(0, len(centres), MOST_CENTRES):
-            batch = slice(start, start + MOST_CENTRES)
+        for start in range(0, len(centres), MAX_CENTRES):
+            batch = slice(start, start + MAX_CENTRES)
             sums += self.engine.matvec(rows, centres[batch], b[batch])
         return sums
 
@@ -131,9 +131,9 @@ class Basis:
         if len(candidates) == 0:
             return
         projections, schur = self.project(candidates)
-        if schur.diagonal().max() <= self.least_pivot:
+        if schur.diagonal().max() <= self.min_pivot:
             return
-        factor, pivots, rank, _ = lapack.dpstrf(schur, tol=self.least_pivot, lower=1)
+        factor, pivots, rank, _ = lapack.dpstrf(schur, tol=self.min_pivot, lower=1)
         kept = pivots[:rank] - 1
         size = len(self)
         whitener = np.eye(size + rank)

@@ -1,6 +1,6 @@
 """Solve a family of problems: class pairs, the folds of each, and the Cs of a search.
 
-A small problem takes less time than the driver spends in Python, so a batch has two phases. One
+A small problem takes less time than the driver's overhead in Python, so a batch has two phases. One
 compiled loop runs SMO on all the small problems. The driver then gets those
 that it left unfinished, as far as they got, and all the large ones.
 """
@@ -23,7 +23,7 @@ from widemargin.solver import cost_model, gram
 from widemargin.solver.budget import is_worth_checking, needs_float64
 from widemargin.solver.driver import solve, solve_hard_margin
 from widemargin.solver.gram import KernelCache
-from widemargin.solver.pair_plan import NO_CLASS_BLOCKS, PairPlan, largest_small
+from widemargin.solver.pair_plan import NO_CLASS_BLOCKS, PairPlan, max_batched_size
 from widemargin.solver.problem import BatchSolution, DualProblem, Route, Settings, Solution, Status
 from widemargin.solver.start import scattered
 from widemargin.solver.stopping import AIM, POLISHED_TOL
@@ -96,16 +96,16 @@ def solve_batch(engine: Engine, batch: ProblemBatch, settings: Settings) -> Batc
     if (
         batch.guess is None
         and not batch.is_hard_margin
-        and batch.longest <= largest_small(settings)
+        and batch.longest <= max_batched_size(settings)
     ):
         n_begun = run_compiled_loop(engine, batch, settings, solution)
     if np.count_nonzero(solution.status) < solution.status.size:  # UNFINISHED is 0
-        _OneByOne(engine, batch, settings, solution, n_begun).finish()
+        _DriverPhase(engine, batch, settings, solution, n_begun).finish()
     return solution
 
 
 @dataclass
-class _OneByOne:
+class _DriverPhase:
     """The second phase, which gives each unfinished problem to the driver."""
 
     engine: Engine
@@ -125,7 +125,8 @@ class _OneByOne:
             if len(batch.fold_weights) > 1 and solution.status[0, 0, k] != Status.UNBOUNDED:
                 if cache and (cache.is_given_up or len(cache.variables) == 0):
                     cache = None
-                # Folds that share a cache go in turn, as what each finds there changes its steps.
+                # Folds that share a cache go in turn, as what each finds there changes its
+                # steps.
                 folds = range(1, len(batch.fold_weights))
                 at_once = 1 if cache else batch.folds_at_once
                 paths += parallel_map(partial(self._finish_path, k, cache), folds, at_once)
@@ -162,7 +163,7 @@ class _OneByOne:
         return effort, routes
 
     def _may_skip(self, k: int, warm: Solution | None) -> bool:
-        """Tell whether a path may be left as it is when time is up. A model must be feasible."""
+        """Return whether a path may be left as it is when time is up. A model must be feasible."""
         if warm is None and (self.batch.problems.fill or self.batch.guess is not None):
             return False
         if warm is None:  # it stays at zero, where the gradient is the linear term
@@ -174,7 +175,8 @@ class _OneByOne:
 # ---- The first phase: small problems in the compiled loop
 
 
-# In float32, SMO aims at this share of `tol`. The rest usually covers the rounding, with no check.
+# In float32, SMO aims at this fraction of `tol`. The rest usually covers the rounding, with no
+# check.
 _FLOAT32_AIM = 0.65
 
 

@@ -1,4 +1,4 @@
-"""What one solve has spent, and what it may still spend."""
+"""The work counts and limits of one solve, and the precision that it works in."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Budget:
         self.error_bound = engine.error_bound(self.float64)  # in the current precision
         self.steps = 0
         self.effort = 0.0
-        self.smo_effort = 0.0  # since the last Newton step, and which another might have spared
+        self.smo_effort = 0.0  # SMO's effort since the last Newton step
         self.routes: set[Route] = set() if self.float64 else {Route.FLOAT32}
         self._first_violation = 2 * settings.tol
 
@@ -53,7 +53,7 @@ class Budget:
         return Status.STALLED if self.effort > self.allowance else None
 
     def show_progress(self, violation: float, n_active: int) -> None:
-        """Show the violation's way down to the tolerance, on a logarithmic scale."""
+        """Show the violation's progress towards the tolerance, on a logarithmic scale."""
         if self.settings.progress.label and violation > 0:
             first = self._first_violation = max(self._first_violation, violation)
             done = math.log(first / violation) / math.log(first / self.settings.tol)
@@ -67,20 +67,20 @@ class Budget:
 # counts a bound on it. The choice is only about speed: a solve that float32 fails goes on in
 # float64.
 
-# A result that will be checked may use float32 while one coefficient's rounding is under this share
-# of the gradient's spread, since SMO then still finds its way.
-_SHARE_OF_SPREAD = 0.05
-# One that will not be checked needs that rounding under this share of the tolerance.
-_SHARE_OF_TOL = 0.1
-# In a tiny problem, the rounding of all its coefficients can be foreseen, as most are about 1 or at
-# their bound. It must be under this share of the tolerance.
-_TOTAL_SHARE_OF_TOL = 0.25
+# A result that will be checked may use float32 while one coefficient's rounding is under this
+# fraction of the gradient's spread, since SMO then still converges.
+_FRACTION_OF_SPREAD = 0.05
+# One that will not be checked needs that rounding under this fraction of the tolerance.
+_FRACTION_OF_TOL = 0.1
+# In a tiny problem, the rounding of all its coefficients can be estimated, as most are about 1 or
+# at their bound. It must be under this fraction of the tolerance.
+_TOTAL_FRACTION_OF_TOL = 0.25
 # Gradients outside this range would underflow or overflow when SMO squares them in float32.
-_SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-8, 1e10
+_MIN_SPREAD, _MAX_SPREAD = 1e-8, 1e10
 
 
 def is_worth_checking(n_variables: float, settings: Settings) -> bool:
-    """Tell whether a float32 result in doubt is checked in float64, or else solved again in it."""
+    """Return whether a doubtful float32 result is checked in float64, rather than solved again."""
     return n_variables >= settings.heuristics.float64_check_from
 
 
@@ -91,7 +91,7 @@ def needs_float64(
     n_Cs: int = 1,
     pair_size: float | None = None,
 ) -> bool:
-    """Tell whether to start in float64.
+    """Return whether to start in float64.
 
     A compiled path of `n_Cs` values needs it, as the rounding of all its solves would add up. With
     a `pair_size`, `problem` stands for many problems of about that size, which should pass without
@@ -100,7 +100,7 @@ def needs_float64(
     if settings.polish or n_Cs > 1 or not (engine.has_float32 and settings.heuristics.float32):
         return True
     spread = np.abs(problem.linear).max(initial=0) or 1.0
-    if not _SMALLEST_SPREAD < spread < _LARGEST_SPREAD:
+    if not _MIN_SPREAD < spread < _MAX_SPREAD:
         return True
     row_scale = 1.0 if engine.row_scales is None else engine.row_scales[problem.rows].mean()
     error_bound = engine.error_bound(False) * row_scale**2
@@ -109,8 +109,8 @@ def needs_float64(
     tolerance = settings.tol * (1.0 if problem.unit == BY_MARGIN else problem.unit)
 
     if not is_worth_checking(size, settings):
-        if not size * error_bound * min(bound, 1) < _TOTAL_SHARE_OF_TOL * tolerance:
+        if not size * error_bound * min(bound, 1) < _TOTAL_FRACTION_OF_TOL * tolerance:
             return True
     elif pair_size is None:
-        return not error_bound * bound < _SHARE_OF_SPREAD * spread
-    return not error_bound * bound < _SHARE_OF_TOL * tolerance
+        return not error_bound * bound < _FRACTION_OF_SPREAD * spread
+    return not error_bound * bound < _FRACTION_OF_TOL * tolerance

@@ -48,7 +48,7 @@ def solve(
     while status is None:
         kkt = descent.minimise(variables, stopping.goal(kkt))
         kkt = stopping.check_in_float64(kkt)
-        status = stopping.verdict(kkt)
+        status = stopping.final_status(kkt)
 
     steps = budget.steps  # polishing does not count towards max_iter
     if status is Status.CONVERGED:
@@ -57,7 +57,7 @@ def solve(
 
 
 class Descent:
-    """Lowers the objective of an active set, by whichever of three moves suits it."""
+    """The minimiser of an active set, which chooses among shrinking, Newton steps and SMO."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
@@ -65,7 +65,7 @@ class Descent:
         self.newton = Newton(budget)
 
     def minimise(self, active: ActiveSet, goal: Goal) -> KKT:
-        """Work until the violation meets `goal` or a limit is reached, and return where it is."""
+        """Work until the violation meets `goal` or a limit is reached, and return its `KKT`."""
         budget = self.budget
         kkt = active.measure()
         while kkt.violation > (target := goal.target(kkt, budget)) and not budget.limit_reached():

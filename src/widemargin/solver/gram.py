@@ -1,6 +1,7 @@
 """The memory in which SMO works: Gram blocks, within `cache_size`, and its workspace.
 
-Both lie in the calling thread's scratch buffers, so each is valid until that thread makes another.
+Both lie in the calling thread's scratch buffers, so each is valid until that thread requests
+another.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from widemargin.compiled.gram import (
     multiply_rows,
     no_source,
 )
-from widemargin.compiled.parallel import enlist
+from widemargin.compiled.parallel import prepare_job
 from widemargin.engines import Engine, padded, staggered, tiler_of
 from widemargin.engines.cpu.tiler import Tiler
 from widemargin.runtime import scratch
@@ -26,7 +27,7 @@ from widemargin.solver import cost_model
 from widemargin.solver.problem import DualProblem, Settings, distinct_rows
 
 
-def largest_block(settings: Settings) -> int:
+def max_block_size(settings: Settings) -> int:
     """Return the most variables of a Gram block, which may take half of the cache in float64."""
     heuristics = settings.heuristics
     fitting = max(int((settings.cache_bytes / 16) ** 0.5), heuristics.working_set_size)
@@ -39,7 +40,7 @@ def problems_at_once(engine: Engine, n_variables: int, settings: Settings) -> in
     A large one may take half of it for a kernel cache or a Newton step.
     """
     each = min(8 * n_variables**2, settings.cache_bytes / 2)
-    each = max(each, 8 * min(n_variables, largest_block(settings)) ** 2)
+    each = max(each, 8 * min(n_variables, max_block_size(settings)) ** 2)
     return max(int(settings.cache_bytes / each), 1) if engine.thread_safe else 1
 
 
@@ -120,7 +121,7 @@ class KernelCache:
     Attributes
     ----------
     variables : ndarray
-        Those whose rows it has, in the order in which they came.
+        The variables whose rows are cached, in the order in which they were added.
     is_given_up : bool
         Whether the problem has turned out to need more rows than fit.
     """
@@ -158,11 +159,11 @@ class KernelCache:
         return cls(engine, problem.rows, settings) if suits else None
 
     def fits(self, count: float) -> bool:
-        """Tell whether so many more rows fit."""
+        """Return whether `count` more rows fit."""
         return len(self.variables) + count <= len(self._block)
 
     def fits_or_gives_up(self, count: float) -> bool:
-        """Give the cache up unless so many more rows fit, and return whether it is still in use."""
+        """Abandon the cache unless `count` more rows fit, and return whether it is still in use."""
         self.is_given_up |= not self.fits(count)
         return not self.is_given_up
 
@@ -173,8 +174,8 @@ class KernelCache:
         first = len(self.variables)
         self._write(self._rows[variables], self._values[first:])
         self.variables = np.concatenate([self.variables, variables])
-        board = enlist(2 * cost_model.COPY * len(variables) * len(self.variables))
-        extend_block(board, self._block, self._values, self._columns[self.variables], first)
+        job = prepare_job(2 * cost_model.COPY * len(variables) * len(self.variables))
+        extend_block(job, self._block, self._values, self._columns[self.variables], first)
         return self.engine.cost(len(variables), self._n_columns, False)
 
     def gram_block(self) -> GramBlock:
@@ -187,6 +188,6 @@ class KernelCache:
         """Return K[all variables, cached variables] @ weights."""
         n, slots = self._n_columns, weights.nonzero()[0].astype(np.uint32)
         sums = np.empty((1, padded(n)))
-        board = enlist(cost_model.READ * n * len(slots))
-        multiply_rows(board, self._values, slots, weights[slots], sums)
+        job = prepare_job(cost_model.READ * n * len(slots))
+        multiply_rows(job, self._values, slots, weights[slots], sums)
         return sums[0, :n] if n == len(self._rows) else sums[0, self._columns]

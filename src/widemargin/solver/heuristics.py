@@ -17,7 +17,7 @@ from widemargin.engines import EngineHeuristics
 
 @dataclass(frozen=True)
 class Heuristics:
-    """The thresholds. Sizes count variables, of which a regression has two for each row."""
+    """The solver's thresholds. Sizes count variables, of which regression has two per row."""
 
     # The engines keep their own, which choose how kernel values are computed.
     engine: EngineHeuristics = field(default_factory=EngineHeuristics)
@@ -41,8 +41,8 @@ class Heuristics:
     polished_rows: int = 300
     # From this size, float32 saves more than a check of its result in float64 costs.
     float64_check_from: float = 400
-    # If this share of the variables in doubt lies off the margin, the check first sums those again
-    # in float32, with a bound for each row.
+    # If this fraction of the variables in doubt lies off the margin, the check first sums those
+    # again in float32, with a bound for each row.
     row_bounds_from: float = 1 / 3
     # float32 is used at all only if this is true.
     float32: bool = True
@@ -53,13 +53,14 @@ class Heuristics:
     primal_start_from: float = 5000
     # The primal start also needs this many variables for each dimension of the rows.
     primal_rows_per_rank: float = 100
-    # With this many support vectors to come, a kernel of low numerical rank starts from the primal.
+    # With this many expected support vectors, a kernel of low numerical rank starts from the
+    # primal.
     low_rank_start_from: float = 50_000
     # It needs this many support vectors for each landmark, since it passes over those many times.
     support_per_rank: int = 80
     # From this size, solving a subsample first costs less than it saves.
     subsample_start_from: float = 6000
-    # If more than this share of the subsample's support vectors is free, a row inside its margin
+    # If more than this fraction of the subsample's support vectors is free, a row inside its margin
     # may well not end at a bound, so all such rows start from zero.
     mostly_free: float = 0.6
 
@@ -70,23 +71,24 @@ class Heuristics:
     whole_set_up_to: int = 2048
     # Kernel rows are cached if a value takes this many nanoseconds, as with 90 dense features.
     kernel_cache_from: float = 2.0
-    # A working set has this size. With fewer variables the Python around it would count, and the
+    # A working set has this size. With fewer variables the Python overhead would matter, and the
     # Gram block of more would not stay in the CPU's cache.
     working_set_size: int = 896
-    # Up to this share of it is free variables of the last working set. With none, fits zigzag.
-    carried_share: float = 0.6
-    # Once the free variables would fill this share of it, each working set is a neighbourhood.
+    # Up to this fraction of it is free variables of the last working set. With none, fits zigzag.
+    carried_fraction: float = 0.6
+    # Once the free variables would fill this fraction of it, each working set is a neighbourhood.
     neighbourhoods_from: float = 0.8
     # SMO takes at least this many steps between momentum steps, each of which costs a few of them.
     momentum_interval: int = 16
 
     # ---- Shrinking and Newton steps
 
-    # Below this size, the Python of shrinking costs more than shrinking saves.
+    # Below this size, the Python overhead of shrinking costs more than shrinking saves.
     shrinking_from: float = 256
-    # An active set shrinks only to under this share of itself, or updating the rest would not pay.
+    # An active set shrinks only to under this fraction of itself, or updating the rest would not
+    # pay.
     shrink_below: float = 0.7
-    # It keeps at least this share. With fewer, each variable that came back would need them all.
+    # It keeps at least this fraction. With fewer, each variable that came back would need them all.
     shrink_at_most_to: float = 0.15
     # A Newton step is taken once SMO has spent this many times its cost.
     newton_after: float = 3.0

@@ -99,13 +99,13 @@ def _as_solution(primal: Primal, problem: DualProblem) -> Solution:
 # ---- Trying an exact fit first: if its support vectors are few, they are the best landmarks
 
 # The first subsample has this many rows for each landmark, where noisy data already shows too many
-# support vectors. It has at least the second number.
+# support vectors.
 EXACT_ROWS_PER_LANDMARK = 4
 MIN_EXACT_ROWS = 200
-# The exact solver's tolerance is cut by this factor until the duality gap is met, but not below
-# the second share of it, which float64 cannot resolve.
+# The exact solver's tolerance is cut by this factor until the duality gap is met.
 TIGHTENING = 10
-FINEST = 1e-9
+# It is not cut below this fraction of `tol`, which float64 cannot resolve.
+MIN_TOL_FRACTION = 1e-9
 
 
 def solve_if_few_support_vectors(task: LandmarkTask) -> Solution | None:
@@ -140,7 +140,7 @@ def _solve_whole(task: LandmarkTask, settings: Settings, may_give_up: bool) -> S
         if solution.status is not Status.CONVERGED:
             return solution
         settings.tol /= TIGHTENING
-        if settings.tol < FINEST * tol * task.unit:
+        if settings.tol < MIN_TOL_FRACTION * tol * task.unit:
             return replace(solution, status=Status.ROUNDING)
         solution = solve(task.engine, task.problem, settings, warm=solution)
     return None
@@ -162,14 +162,14 @@ def _relative_gap(problem: DualProblem, solution: Solution, unit: float) -> floa
 
 # ---- Growing the landmarks in stages
 #
-# Early stages see a weighted subsample, which grows with them, so that few steps pass over all
-# rows.
+# Each stage's landmarks are chosen for what the last stage's function lacks. Early stages see a
+# weighted subsample, which grows with them, so that few steps pass over all rows.
 
-# At most this many landmarks, and this share of all, are drawn at random. The others are chosen.
+# At most this many landmarks, and this fraction of all, are drawn at random. The others are chosen.
 FIRST_LANDMARKS = 32
-FIRST_SHARE = 0.25
+FIRST_FRACTION = 0.25
 # Each stage doubles the landmarks, but adds at most this many: choosing takes memory by the square.
-MOST_NEW = 1000
+MAX_NEW = 1000
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def grow_landmarks(task: LandmarkTask) -> Primal:
             if not fit_subsample(primal, subsampler, ROWS_PER_LANDMARK * min(size, 2 * have)):
                 return primal
             # After a stage that found few, the next may catch up, by at most two doublings.
-            count = min(size - have, MOST_NEW, 4 * have)
+            count = min(size - have, MAX_NEW, 4 * have)
             primal.basis.extend(choose_landmarks(primal, count, task.random))
         solve_on_basis(primal, subsampler)
     return primal
@@ -212,8 +212,8 @@ def grow_landmarks(task: LandmarkTask) -> Primal:
 
 def _stage_sizes(n_landmarks: int) -> list[int]:
     sizes = [n_landmarks]
-    while sizes[-1] > max(min(FIRST_LANDMARKS, FIRST_SHARE * n_landmarks), 2):
-        sizes.append(max(sizes[-1] // 2, sizes[-1] - MOST_NEW, 2))
+    while sizes[-1] > max(min(FIRST_LANDMARKS, FIRST_FRACTION * n_landmarks), 2):
+        sizes.append(max(sizes[-1] // 2, sizes[-1] - MAX_NEW, 2))
     return sizes[::-1]
 
 
@@ -239,9 +239,9 @@ def _resume(task: LandmarkTask) -> Primal | None:
 
 # This many candidates are drawn for each landmark, and at least as many as cost one Newton step.
 CANDIDATES_PER_LANDMARK = 3
-FEWEST_CANDIDATES = 256
-# A landmark that gains less than this share of the tolerated gap would only slow prediction.
-LEAST_GAIN = 0.01
+MIN_CANDIDATES = 256
+# A landmark that gains less than this fraction of the tolerated gap would only slow prediction.
+MIN_GAIN = 0.01
 
 
 def choose_landmarks(primal: Primal, count: int, random: np.random.Generator) -> np.ndarray:
@@ -250,19 +250,19 @@ def choose_landmarks(primal: Primal, count: int, random: np.random.Generator) ->
     rows = primal.variables.rows
     b = primal.variables.coefficients()
     subsampler = Subsampler(np.abs(b) * ~np.isin(rows, basis.landmarks), random)
-    drawn = subsampler.take(max(CANDIDATES_PER_LANDMARK * count, FEWEST_CANDIDATES))
+    drawn = subsampler.take(max(CANDIDATES_PER_LANDMARK * count, MIN_CANDIDATES))
     candidates = np.unique(rows[drawn])
     if len(candidates) == 0:
         return candidates
     projections, schur = basis.project(candidates)
     sums = basis.kernel_sums(np.append(candidates, basis.landmarks[0]), rows, b)
     slopes = sums[:-1] - sums[-1] - primal.feature_sums @ projections
-    least_gain = LEAST_GAIN * primal.settings.tol * primal.objective()
-    return candidates[_best_pivots(schur, slopes, count, basis.least_pivot, least_gain)]
+    min_gain = MIN_GAIN * primal.settings.tol * primal.objective()
+    return candidates[_best_pivots(schur, slopes, count, basis.min_pivot, min_gain)]
 
 
 def _best_pivots(
-    schur: np.ndarray, slopes: np.ndarray, count: int, least_pivot: float, least_gain: float
+    schur: np.ndarray, slopes: np.ndarray, count: int, min_pivot: float, min_gain: float
 ) -> list[int]:
     """Run a Cholesky factorisation that pivots on the largest gain, slope² / (2 pivot)."""
     pivots = schur.diagonal().copy()
@@ -270,10 +270,10 @@ def _best_pivots(
     chosen = []
     for step in range(count):
         checkpoint()
-        usable = pivots > least_pivot
+        usable = pivots > min_pivot
         gains = np.divide(slopes**2, 2 * pivots, out=np.zeros(len(pivots)), where=usable)
         best = int(gains.argmax())
-        if gains[best] <= least_gain:
+        if gains[best] <= min_gain:
             break
         column = np.append(schur[best, :best], schur[best:, best])
         length = pivots[best] ** 0.5

@@ -1,7 +1,7 @@
-"""Newton steps on the free variables, for problems where SMO crawls.
+"""Newton steps on the free variables, for ill-conditioned problems on which SMO is slow.
 
 SMO slows down in proportion to the condition number of the free variables' Gram block, which a
-large C or a low rank makes huge. A Newton step does not care (Scheinberg, 2006). A small ridge
+large C or a low rank makes huge. A Newton step does not (Scheinberg, 2006). A small ridge
 keeps the block invertible; along its null space the step then runs to the bounds, like the simplex
 method.
 """
@@ -28,31 +28,32 @@ _MAX_FIXED = 200
 # A factorisation cannot be interrupted, and one of this many variables takes under a second.
 _MAX_FREE = 3600
 # A step may use this many bytes however small the cache, since some problems never end without it.
-_LEAST_BYTES = 32e6
-# The ridge, as a share of the mean diagonal, starts here and adapts within the other two.
-_FIRST_RIDGE, _LEAST_RIDGE, _MOST_RIDGE = 1e-11, 1e-14, 1e-3
-# A step that meets no bound, yet leaves this share of the violation, was held back by the ridge.
+_MIN_BYTES = 32e6
+# The initial ridge and the range in which it adapts, as fractions of the mean diagonal.
+_FIRST_RIDGE, _MIN_RIDGE, _MAX_RIDGE = 1e-11, 1e-14, 1e-3
+# A step that meets no bound, yet leaves this fraction of the violation, was damped too much by the
+# ridge.
 _HELD_BACK = 0.1
 
 
 class Newton:
-    """Takes the steps of one solve, and learns how small a ridge its blocks can bear."""
+    """The Newton steps of one solve, with a ridge that adapts to their success."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.ridge = _FIRST_RIDGE
-        self.reluctance = 1.0  # doubles while steps fail, as they do on an indefinite kernel
+        self.backoff = 1.0  # doubles while steps fail, as they do on an indefinite kernel
 
     def cost(self, active: ActiveSet, n_free: int) -> float:
         """Estimate the effort of a step, which is infinite if none can be taken."""
-        allowed_bytes = max(self.budget.settings.cache_bytes / 2, _LEAST_BYTES)
+        allowed_bytes = max(self.budget.settings.cache_bytes / 2, _MIN_BYTES)
         if not 2 <= n_free <= _MAX_FREE or 8 * n_free**2 > allowed_bytes:
             return math.inf
         return cost_model.newton_step(active.engine, len(active), n_free)
 
     def due_at(self, active: ActiveSet, kkt: KKT) -> float:
         """Return how much effort SMO may spend before a step is taken."""
-        return self.budget.heuristics.newton_after * self.reluctance * self.cost(active, kkt.n_free)
+        return self.budget.heuristics.newton_after * self.backoff * self.cost(active, kkt.n_free)
 
     def step(self, active: ActiveSet) -> None:
         """Move the free variables, if that lowers the objective."""
@@ -65,8 +66,8 @@ class Newton:
         with single_threaded_blas():
             n_fixed = _move(free, self.ridge)
         if n_fixed is None or not self._accept(active, free, n_fixed):
-            self.ridge = min(100 * self.ridge, _MOST_RIDGE)
-            self.reluctance *= 2
+            self.ridge = min(100 * self.ridge, _MAX_RIDGE)
+            self.backoff *= 2
 
     def _accept(self, active: ActiveSet, free: ActiveSet, n_fixed: int) -> bool:
         """Give `active` the coefficients of `free`, unless the objective would not fall."""
@@ -79,9 +80,9 @@ class Newton:
         active.state[COEF][free.positions] = free.state[COEF]
         active.state[NEG_GRAD] -= effect
         active.state[ERROR] += self.budget.float64_error_bound * free.moves(changes).size
-        self.reluctance = 1.0
+        self.backoff = 1.0
         if n_fixed == 0 and np.ptp(neg_grad - own_effect) > _HELD_BACK * np.ptp(neg_grad):
-            self.ridge = max(self.ridge / 10, _LEAST_RIDGE)
+            self.ridge = max(self.ridge / 10, _MIN_RIDGE)
         return True
 
 
@@ -91,7 +92,7 @@ def _move(free: ActiveSet, ridge: float) -> int | None:
     Each group's negative gradient is left centred on 0.
     """
     n, state = len(free), free.state
-    # LAPACK gets the engine's padding too, as a multiple of the identity, which spares a copy.
+    # LAPACK gets the engine's padding too, as a multiple of the identity, which saves a copy.
     width = padded(n)
     matrix = np.empty((width, width))
     free.engine.submatrix(free.rows, free.rows, matrix)

@@ -21,13 +21,14 @@ from widemargin.solver import cost_model, gram
 from widemargin.solver.problem import Settings
 
 # A strip has about this many rows. With fewer, packing the other side costs much beside the values.
-_STRIP = 512
-# A task takes up to this many nanoseconds: enough to hide Python, yet the threads stay even.
-_TASK = 5e6
-# A short fit is cut into this many tasks, each of at least that share of `_TASK`.
-_FEWEST_TASKS = 8
+_STRIP_ROWS = 512
+# A task takes up to this many nanoseconds: enough to outweigh Python, and few enough to balance the
+# threads.
+_MAX_TASK_COST = 5e6
+# A short fit is cut into this many tasks, each of at least that fraction of `_MAX_TASK_COST`.
+_MIN_TASKS = 8
 # With fewer pairs, a class is in too few of them for its stored block to save anything.
-_FEWEST_SHARING = 4
+_MIN_PAIRS_FOR_BLOCKS = 4
 # The columns of `ClassBlocks.places`.
 _SIZE, _START, _WIDTH, _TOP, _LEFT = range(5)
 
@@ -38,9 +39,9 @@ NO_CLASS_BLOCKS = {
 }
 
 
-def largest_small(settings: Settings) -> float:
+def max_batched_size(settings: Settings) -> float:
     """Return the most variables of a problem that goes through the compiled loop."""
-    return min(settings.heuristics.batch_up_to, gram.largest_block(settings))
+    return min(settings.heuristics.batch_up_to, gram.max_block_size(settings))
 
 
 class PairPlan:
@@ -76,7 +77,7 @@ class PairPlan:
 
         sizes = self.class_sizes[pairs].sum(axis=1)
         self.at_once = gram.problems_at_once(engine, int(sizes.max()), settings)
-        is_small = sizes <= largest_small(settings)
+        is_small = sizes <= max_batched_size(settings)
         self.tasks = list((~is_small).nonzero()[0][:, None])  # the longest go first
         if len(small := is_small.nonzero()[0]):
             labels = self._label_tasks(pairs[small], sizes[small], settings)
@@ -91,7 +92,7 @@ class PairPlan:
         lazy = gram.lazy_tiler(engine, sizes.max()) is not None
         saved = cost_model.saved_by_class_blocks(engine, sizes, self.float64)
         overhead = settings.heuristics.class_blocks_from * len(self.members)
-        pays = len(pairs) >= _FEWEST_SHARING and saved > overhead
+        pays = len(pairs) >= _MIN_PAIRS_FOR_BLOCKS and saved > overhead
         if pays or not lazy:
             labels = self._label_strips(pairs, int(sizes.max()), settings.cache_bytes)
             if labels is not None:
@@ -100,7 +101,7 @@ class PairPlan:
             return np.arange(len(pairs))
         one_fold = cost_model.small_problems(engine, sizes, self.float64, settings.polish)
         costs = self.n_folds * one_fold.cumsum()
-        return costs // min(max(costs[-1], _TASK) / _FEWEST_TASKS, _TASK)
+        return costs // min(max(costs[-1], _MAX_TASK_COST) / _MIN_TASKS, _MAX_TASK_COST)
 
     def _label_strips(
         self, pairs: np.ndarray, longest: int, cache_bytes: float
@@ -109,7 +110,7 @@ class PairPlan:
         used = np.bincount(pairs.ravel(), minlength=len(self.members)) > 0
         sizes = self.class_sizes * used
         n_rows = sizes.sum()
-        height = max(min(_STRIP, cache_bytes // (64 * n_rows)), 1)
+        height = max(min(_STRIP_ROWS, cache_bytes // (64 * n_rows)), 1)
         within_bytes = (4 + 8) * sizes @ (sizes + padded(1))  # both precisions may be needed
         task_bytes = 8 * ((height + sizes.max()) * n_rows + longest**2)
         if within_bytes + 2 * task_bytes > cache_bytes:

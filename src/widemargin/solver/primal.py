@@ -24,36 +24,38 @@ from widemargin.solver.basis import Basis, add_gram, cholesky, solve_factored
 from widemargin.solver.problem import CUT_SHORT, DualProblem, Settings, Status, merge_twins
 from widemargin.solver.sampling import ProblemSubsampler, golden_keys, subsample_sizes
 
-# The first zone holds this many variables for each landmark, and so many more. A narrower zone
-# takes more steps, and a wider one slower steps. It is at least this share of the unit wide.
+# The number of variables in the first quadratic zone. A narrower zone takes more steps, and a wider
+# one takes slower steps.
 ZONE_PER_LANDMARK = 30
 ZONE_EXTRA = 300
-LEAST_FIRST_WIDTH = 1e-3
-# The multipliers are updated once a step promises less than this share of the complementarity,
-# unless that is already under the second share of the goal.
+# The minimum width of that zone, as a fraction of the unit.
+MIN_FIRST_WIDTH = 1e-3
+# The multipliers are updated once a step's predicted gain is this fraction of the complementarity.
 SETTLED = 0.3
+# They are not updated once the complementarity is under this fraction of the goal.
 NEARLY_MET = 0.7
 # Each update narrows the zone by this factor.
 NARROWING = 0.5
-# Widths and objectives below this share of their unit are lost in rounding.
+# Widths and objectives below this fraction of their unit are lost in rounding.
 RESOLUTION = 1e-9
-# The steps aim at this share of the tolerance, and leave the rest for making Σb = 0.
+# The steps aim at this fraction of the tolerance, and leave the rest for making Σb = 0.
 AIM = 0.9
-# Shrinking keeps the variables within this many mean moves of the zone, if they are at most the
-# second share. It then goes on for the third number of times the cost of a pass over all.
+# Shrinking keeps the variables within this many mean moves of the zone.
 SHRINK_REACH = 4.0
-SHRINK_SHARE = 0.5
+# It pays only if those are under this fraction of all.
+SHRINK_FRACTION = 0.5
+# The shrunk problem gets this many times the cost of a pass over all variables.
 SHRINK_PATIENCE = 6.0
-# After less than this share of a Newton step, the next moves cannot be foreseen.
-FORESEEABLE = 0.3
-# The residuals may be moved in float32 while its error bound is under this share of the width.
-FLOAT32_SHARE = 0.1
+# After less than this fraction of a Newton step, the last moves do not predict the next.
+MIN_PREDICTIVE_STEP = 0.3
+# The residuals may be moved in float32 while its error bound is under this fraction of the width.
+FLOAT32_FRACTION = 0.1
 # This is far more steps than any problem has needed.
-MOST_STEPS = 1000
+MAX_STEPS = 1000
 
 
 class Primal:
-    """A function over a basis, on its way to the minimum of one problem after another.
+    """The primal solver's state: a function over a basis, reused from one problem to the next.
 
     `unit` is how much the function should vary: 1 for a margin, or the spread of the targets.
     """
@@ -69,7 +71,7 @@ class Primal:
         self.gap = 1.0  # No relative duality gap is larger.
 
     def load(self, problem: DualProblem) -> None:
-        """Take up a problem from the present function. The basis may have grown."""
+        """Start on a new problem from the current function. The basis may have grown."""
         size = len(self.basis)
         self.weights = np.append(self.weights, np.zeros(size - len(self.weights)))
         self.problem = problem
@@ -80,14 +82,14 @@ class Primal:
         self.variables = Variables.of(problem, residual)
         if (n_zone := ZONE_PER_LANDMARK * size + ZONE_EXTRA) < len(residual):
             width = 2 * np.partition(np.abs(residual), n_zone)[n_zone]
-            self.width = np.clip(width, LEAST_FIRST_WIDTH * self.unit, self.unit)
+            self.width = np.clip(width, MIN_FIRST_WIDTH * self.unit, self.unit)
         self.feature_sums = np.zeros(size)  # This is Σ b φ, which the weights equal at the optimum.
         self.hessian = Hessian(self.basis, float(self.variables.span.mean()))
-        self.last_step = self.steps + MOST_STEPS
+        self.last_step = self.steps + MAX_STEPS
         self._update_coefficients(self.variables)
 
     def approach(self, tol: float) -> None:
-        """Lower the smoothed objective until a step promises less than the share `tol` of it."""
+        """Lower the smoothed objective until a step's predicted relative gain is under `tol`."""
         self.tol = tol
         self.true_loss = False
         self._descend(self.variables)
@@ -109,9 +111,9 @@ class Primal:
 
     def objective(self) -> float:
         """Return the true objective or, where that is 0, a size that rounding stays under."""
-        most = min(self.variables.span.sum(), self.unit / (self.basis.engine.magnitude or 1))
+        bound = min(self.variables.span.sum(), self.unit / (self.basis.engine.magnitude or 1))
         objective = float(self.weights[1:] @ self.weights[1:]) / 2 + self.variables.loss(self.unit)
-        return max(objective, float(RESOLUTION * self.unit * most))
+        return max(objective, float(RESOLUTION * self.unit * bound))
 
     def _descend(self, active: Variables, until: float = math.inf, reach: float = math.inf) -> None:
         """Step until the goal, the effort `until`, or residuals that have moved by `reach`."""
@@ -147,7 +149,7 @@ class Primal:
             return False
         reach = SHRINK_REACH * float(moves.mean()) + self.width / 2
         near = active.near_zone(self.width, reach + moves)
-        if not 0 < len(near) < SHRINK_SHARE * len(active):
+        if not 0 < len(near) < SHRINK_FRACTION * len(active):
             return False
 
         inner = active.part(near)
@@ -165,7 +167,7 @@ class Primal:
         return True
 
     def _newton_direction(self, active: Variables) -> tuple[np.ndarray, float]:
-        """Return the Newton step, and the fall in the objective that it promises."""
+        """Return the Newton step, and the decrease in the objective that it predicts."""
         self.hessian.update(active, self.width)
         gradient = self._gradient()
         direction = -self.hessian.solve(gradient)
@@ -175,7 +177,7 @@ class Primal:
     def _step(
         self, active: Variables, direction: np.ndarray, moves: np.ndarray | None = None
     ) -> np.ndarray | None:
-        """Go to the minimum along `direction`. Return how far f moved, if that foretells more."""
+        """Minimise along `direction`. Return how far f moved, or None after a short step."""
         if moves is None:
             self.effort += self._pass_cost(active)
             moves = self._values(active.rows, direction)
@@ -185,11 +187,11 @@ class Primal:
         moves *= length
         active.residual -= moves
         self._update_coefficients(active)
-        return np.abs(moves, out=moves) if length > FORESEEABLE else None
+        return np.abs(moves, out=moves) if length > MIN_PREDICTIVE_STEP else None
 
     def _values(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         error = self.basis.error_bound(weights, float64=False)
-        float32 = self.may_use_float32 and error < FLOAT32_SHARE * self.width
+        float32 = self.may_use_float32 and error < FLOAT32_FRACTION * self.width
         self.used_float32 |= float32
         return self.basis.values(rows, weights, float64=not float32)
 
@@ -256,17 +258,17 @@ class Primal:
 # variables in the zone have curvature.
 
 # In the objective that `tol` refers to, a residual counts for at most this many units. Otherwise
-# one wild target would excuse any gap.
-LARGEST_RESIDUAL = 10.0
+# one outlying target would make any gap look small.
+MAX_RESIDUAL = 10.0
 # The line search brackets its minimum from a little beyond Newton's step, growing by this factor.
 FIRST_LENGTH = 1.5
 LENGTH_GROWTH = 8
-LONGEST = 1e30
+MAX_LENGTH = 1e30
 
 
 @dataclass
 class Variables:
-    """A problem's variables. A *fraction* is a coefficient's way from its lower to its upper bound.
+    """A problem's variables. A *fraction* is a coefficient's position between its bounds.
 
     Attributes
     ----------
@@ -316,8 +318,8 @@ class Variables:
         return np.flatnonzero((distance <= reach) | self.in_hessian)
 
     def loss(self, unit: float) -> float:
-        """Return the true loss, with no residual beyond `LARGEST_RESIDUAL` units."""
-        residual = np.clip(self.residual, -LARGEST_RESIDUAL * unit, LARGEST_RESIDUAL * unit)
+        """Return the true loss, with no residual beyond `MAX_RESIDUAL` units."""
+        residual = np.clip(self.residual, -MAX_RESIDUAL * unit, MAX_RESIDUAL * unit)
         return float((self.lower + self.span * (residual > 0)) @ residual)
 
     def complementarity(self) -> float:
@@ -333,7 +335,7 @@ class Variables:
             self.positions(width), self.fraction, self.span, moves, width, slope, curvature
         )
         longest = FIRST_LENGTH
-        while line.derivative(longest) < 0 and longest < LONGEST:
+        while line.derivative(longest) < 0 and longest < MAX_LENGTH:
             longest *= LENGTH_GROWTH
         # The root finder needs only the variables whose fractions change within the bracket.
         changing = (line.changes(0) != 0) | (line.changes(longest) != 0)
@@ -379,24 +381,24 @@ class _Line(NamedTuple):
 # While the zone holds many variables, a sample stands for them, as in the subsampled Newton method
 # (Byrd, Chin, Neveitt and Nocedal, 2011).
 
-# The last step's Hessian has this share in the next. Without it, steps run far along directions
+# The last step's Hessian has this fraction in the next. Without it, steps run far along directions
 # that a variable has just stopped holding, and are cut short when it returns to the zone.
 MEMORY = 0.3
-# The first sample has this many variables for each feature, and so many more.
+# The size of the first sample: some variables for each feature, and a constant number more.
 SAMPLED_PER_FEATURE = 6
 SAMPLED_EXTRA = 500
 # The sample grows by this factor with each step, so that the last steps are Newton's own.
 SAMPLE_GROWTH = 1.15
-# This share of the largest entry is added to the diagonal, to outweigh the updates' rounding. It
-# grows by the second factor until the Hessian is positive definite.
+# This fraction of the largest entry is added to the diagonal, to outweigh the updates' rounding.
 RIDGE = 1e-13
+# The ridge grows by this factor until the Hessian is positive definite.
 RIDGE_GROWTH = 100
-# The bias has no penalty, so with an empty zone it gets this share of one variable's curvature.
+# The bias has no penalty, so with an empty zone it gets this fraction of one variable's curvature.
 BIAS_CURVATURE = 1e-6
 
 
 class Hessian:
-    """The lower triangle, kept up to date by the variables that enter or leave the zone."""
+    """The Hessian's lower triangle, updated by the variables that enter or leave the zone."""
 
     def __init__(self, basis: Basis, typical_span: float) -> None:
         self.basis = basis
@@ -406,9 +408,9 @@ class Hessian:
         self.sample_size = float(SAMPLED_PER_FEATURE * len(basis) + SAMPLED_EXTRA)
 
     def update(self, variables: Variables, width: float) -> None:
-        sampled_share = self._update_gram(variables)
+        sampled_fraction = self._update_gram(variables)
         self.blend *= self.memory
-        scale = (1 - self.memory) / (width * sampled_share)
+        scale = (1 - self.memory) / (width * sampled_fraction)
         self.blend += np.multiply(self.gram, scale, out=self.factor)
         self.memory = MEMORY
         self._factorise(width)
@@ -417,12 +419,12 @@ class Hessian:
         return solve_factored(self.factor, vector)
 
     def _update_gram(self, variables: Variables) -> float:
-        """Make `gram` the Σ span φ φ' of a sample of the zone. Return the sample's share."""
+        """Make `gram` the Σ span φ φ' of a sample of the zone. Return the sample's fraction."""
         wanted = (variables.fraction > 0) & (variables.fraction < 1)
         zone = np.flatnonzero(wanted)
-        share = min(self.sample_size / max(len(zone), 1), 1.0)
+        sampled = min(self.sample_size / max(len(zone), 1), 1.0)
         # A row always has the same key, so it stays in the sample from one step to the next.
-        wanted[zone] = golden_keys(variables.rows[zone]) < share
+        wanted[zone] = golden_keys(variables.rows[zone]) < sampled
         self.sample_size *= SAMPLE_GROWTH
         changed = np.flatnonzero(wanted != variables.in_hessian)
         if len(changed) > np.count_nonzero(wanted):  # Starting afresh is less work.
@@ -433,7 +435,7 @@ class Hessian:
         for batch, features in self.basis.features(rows):
             add_gram(self.gram, features, weights[batch])
         variables.in_hessian = wanted
-        return share
+        return sampled
 
     def _factorise(self, width: float) -> None:
         diagonal = self.blend.diagonal()
@@ -454,17 +456,17 @@ class Hessian:
 ROWS_PER_LANDMARK = 64
 
 
-# A step on fewer rows than this costs little more than its Python.
-FEWEST_ROWS = 4000
+# A step on fewer rows than this costs little more than its overhead in Python.
+MIN_ROWS = 4000
 
 
-# A stage is solved to this share of its objective, since it only has to show what is lacking.
+# A stage is solved to this fraction of its objective, since it only has to show what is lacking.
 STAGE_TOL = 3e-3
 
 
 def solve_on_basis(primal: Primal, subsampler: ProblemSubsampler) -> None:
     """Solve on the landmarks that `primal` has, by way of growing subsamples."""
-    first = max(ROWS_PER_LANDMARK * len(primal.basis), FEWEST_ROWS)
+    first = max(ROWS_PER_LANDMARK * len(primal.basis), MIN_ROWS)
     for n_rows in subsample_sizes(first, subsampler.n_rows)[:-1]:
         if not fit_subsample(primal, subsampler, n_rows):
             return
@@ -476,6 +478,6 @@ def solve_on_basis(primal: Primal, subsampler: ProblemSubsampler) -> None:
 
 def fit_subsample(primal: Primal, subsampler: ProblemSubsampler, n_rows: int) -> bool:
     """Fit a subsample roughly, and return whether the limits allow going on."""
-    primal.load(subsampler.take(max(n_rows, FEWEST_ROWS)))
+    primal.load(subsampler.take(max(n_rows, MIN_ROWS)))
     primal.approach(STAGE_TOL)
     return primal.status not in CUT_SHORT

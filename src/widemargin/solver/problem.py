@@ -35,7 +35,7 @@ class DualProblem:
     upper: np.ndarray
     # With two groups, the variables that can be negative are the second, as in LIBSVM's ν solver.
     n_groups: int = 1
-    # The sums are as large as this share of the bounds; two groups' sums are opposite.
+    # The sums are as large as this fraction of the bounds; two groups' sums are opposite.
     fill: float = 0.0
     twins: bool = False  # whether two neighbouring variables may share a row, as in regression
     unit: float = 1.0  # `tol` is meant in this unit of the gradient, or BY_MARGIN
@@ -58,7 +58,7 @@ class DualProblem:
 
 @dataclass
 class Settings:
-    """How far to solve, and within which limits."""
+    """The tolerance and the limits of a solve."""
 
     tol: float = 1e-3
     cache_bytes: float = 200 * 2**20
@@ -75,9 +75,9 @@ class Settings:
 
 
 class Status(IntEnum):
-    """Why the work on a problem ended."""
+    """The reason why the solver stopped on a problem."""
 
-    UNFINISHED = 0  # it has not: a batch has yet to hand the problem to the driver
+    UNFINISHED = 0  # the compiled loop has left the problem for the driver
     CONVERGED = 1
     MAX_ITER = 2
     MAX_TIME = 3
@@ -197,7 +197,7 @@ class BatchSolution:
 
 
 def starts_a_row(rows: np.ndarray) -> np.ndarray:
-    """Tell which variables are the first of their row, given each variable's row."""
+    """Return whether each variable is the first of their row, given each variable's row."""
     is_first = np.ones(len(rows), bool)
     is_first[1:] = rows[1:] != rows[:-1]
     return is_first

@@ -1,4 +1,4 @@
-"""Random subsamples, for every part of the package that tries a few rows before it takes all.
+"""Random subsamples, for every part of the package that fits a few rows before it fits all.
 
 Each row draws a key once: a uniform number divided by the row's weight. The subsample of size m is
 the m rows with the smallest keys, so a larger subsample contains every smaller one. This is
@@ -57,9 +57,9 @@ class Subsampler:
         A stratum is an array of positions, and the number of them that must be taken.
         """
         taken = self.keys < _threshold(self.keys, size)
-        for positions, least in strata:
+        for positions, minimum in strata:
             keys = self.keys[positions]
-            taken[positions[keys < _threshold(keys, least)]] = True
+            taken[positions[keys < _threshold(keys, minimum)]] = True
         return np.flatnonzero(taken)
 
     def probabilities(self, taken: np.ndarray) -> np.ndarray:
@@ -67,11 +67,11 @@ class Subsampler:
         return np.minimum(self.weights[taken] * _threshold(self.keys, len(taken)), 1)
 
 
-def class_strata(labels: np.ndarray, least: int = MIN_PER_CLASS) -> list[tuple[np.ndarray, int]]:
+def class_strata(labels: np.ndarray, minimum: int = MIN_PER_CLASS) -> list[tuple[np.ndarray, int]]:
     """Return a stratum for each distinct label."""
     order = np.argsort(labels, kind="stable")
     starts = np.flatnonzero(labels[order[1:]] != labels[order[:-1]]) + 1
-    return [(positions, least) for positions in np.split(order, starts)]
+    return [(positions, minimum) for positions in np.split(order, starts)]
 
 
 def golden_keys(integers: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class ProblemSubsampler:
     """Nested subsamples of a dual problem. The variables of one row are taken together.
 
     Rows are drawn evenly or, if `balanced`, in proportion to their bounds and so that both signs
-    get the same share: a rare class or a heavy row is then never missed.
+    get the same fraction: a rare class or a heavy row is then never missed.
     """
 
     def __init__(
@@ -98,15 +98,15 @@ class ProblemSubsampler:
         self._row_of_variable = starts_a_row(problem.rows).cumsum() - 1
         lower, upper = problem.lower, problem.upper
         if balanced:
-            shares = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)
-            weights = np.bincount(self._row_of_variable, shares)
+            sizes = upper / (upper.sum() or 1) + lower / (lower.sum() or 1)
+            weights = np.bincount(self._row_of_variable, sizes)
         else:
             weights = np.sign(np.bincount(self._row_of_variable, upper - lower))
         self.n_rows = int(np.count_nonzero(weights))
         self._rows = Subsampler(weights, random)
 
     def is_whole(self, size: int) -> bool:
-        """Tell whether `size` rows are half the problem or more, and so not worth taking apart."""
+        """Return whether `size` rows are half the problem or more, and so not worth subsampling."""
         return 2 * size >= self.n_rows
 
     def rows(self, size: int) -> np.ndarray:

@@ -15,9 +15,9 @@ from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.problem import Route
 from widemargin.solver.stopping import Goal
 
-# A variable stays active if its clearance is under this share of the violation.
+# A variable stays active if its clearance is under this fraction of the violation.
 _REACH = 0.35
-# Once a subset's violation has fallen to this share, the variables outside it are out of date.
+# Once a subset's violation has fallen to this fraction, the variables outside it are out of date.
 _STALE_AT = 0.1
 # It may still go on until it has spent this many times the cost of updating them.
 _PATIENCE = 3.0

@@ -16,24 +16,24 @@ from widemargin.solver.problem import Route
 # A round ends after this many steps for each variable, so that the driver can shrink or choose
 # anew.
 _STEPS_PER_VARIABLE = 4
-# A round may always take this many steps, which hides the Python around it.
-_FEWEST_STEPS = 1000
-# A working set goes on to this share of the target, since the next one will undo some of that.
+# A round may always take this many steps, which outweighs its overhead in Python.
+_MIN_STEPS = 1000
+# A working set goes on to this fraction of the target, since the next one will undo some of that.
 _WORKING_SET_AIM = 0.5
 # A kernel cache grows by this many rows at a time, which keeps its tiles efficient, or by this
-# share of itself. With more, it would hold many rows that never become support vectors.
-_CACHE_GROWTH, _CACHE_GROWTH_SHARE = 64, 0.15
-# A turn of SMO on the cached variables cuts the violation to this share.
+# fraction of itself. With more, it would hold many rows that never become support vectors.
+_CACHE_GROWTH, _CACHE_GROWTH_FRACTION = 64, 0.15
+# A turn of SMO on the cached variables cuts the violation to this fraction.
 _CACHE_TURN = 0.25
-# The cache does not grow while its own variables have this share of the violation, as at the start
-# of a fold, when most of the other violators will not stay so.
+# The cache does not grow while its own variables have this fraction of the violation, as at the
+# start of a fold, when most of the other violators will not stay so.
 _CACHE_SUFFICES = 0.7
-# Once one variable in this many is free, a Newton step would spare the kernel values too.
-_CRAWLING = 3
+# Once one variable in this many is free, a Newton step would save the kernel values too.
+_SLOW_FREE_RATIO = 3
 
 
 class SmoRounds:
-    """Runs the rounds of one solve, and keeps a whole active set's Gram block for the next."""
+    """The SMO rounds of one solve. A whole active set's Gram block is kept between them."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
@@ -47,12 +47,12 @@ class SmoRounds:
         cache = active.usable_cache
         if cache and (steps := self._on_cache(active, cache, kkt, target, max_effort)):
             budget.routes.add(Route.KERNEL_CACHE)
-        elif len(active) <= gram.largest_block(budget.settings):
+        elif len(active) <= gram.max_block_size(budget.settings):
             budget.routes.add(Route.WHOLE_SET)
             steps = self._on_whole_set(active, target, max_effort)
         else:
             steps = self._on_working_set(active, kkt, target, max_effort)
-        if len(active) < _CRAWLING * kkt.n_free:
+        if len(active) < _SLOW_FREE_RATIO * kkt.n_free:
             # All of this round counts towards a Newton step, and not only its SMO steps.
             budget.smo_effort = smo_effort_before + budget.effort - effort_before
         return steps
@@ -66,7 +66,7 @@ class SmoRounds:
         while kkt.violation > target and budget.smo_effort <= max_effort:
             chosen = active.subset(cache.variables)
             if chosen.measure().violation < _CACHE_SUFFICES * kkt.violation:
-                count = max(_CACHE_GROWTH, int(_CACHE_GROWTH_SHARE * len(chosen)))
+                count = max(_CACHE_GROWTH, int(_CACHE_GROWTH_FRACTION * len(chosen)))
                 wanted = working_set.uncached_violators(active, kkt, cache.variables, count)
                 if not cache.fits_or_gives_up(len(wanted)):
                     break
@@ -112,8 +112,8 @@ class SmoRounds:
         """Run the compiled SMO, and count its work."""
         budget = self.budget
         step_cost = cost_model.smo_step(len(chosen), budget.float64)
-        affordable = min(max_effort, cost_model.LONGEST_CALL) / step_cost
-        max_steps = max(min(_STEPS_PER_VARIABLE * len(chosen), affordable), _FEWEST_STEPS)
+        affordable = min(max_effort, cost_model.MAX_CALL_COST) / step_cost
+        max_steps = max(min(_STEPS_PER_VARIABLE * len(chosen), affordable), _MIN_STEPS)
         max_steps = int(min(max_steps, budget.settings.max_steps - budget.steps))
         workspace = gram.smo_buffers(block)
         n_cached = block.n_computed

@@ -31,7 +31,7 @@ from widemargin.solver.stopping import AIM, Goal, Minimise
 def start(
     variables: ActiveSet, guess: np.ndarray | None, warm: Solution | None, minimise: Minimise
 ) -> None:
-    """Move `variables` from zero to the best start that is at hand."""
+    """Move `variables` from zero to the best available start."""
     budget = variables.budget
     if warm is not None and warm.status is Status.UNFINISHED:
         resume(variables, warm)
@@ -75,7 +75,7 @@ def near_solution(variables: ActiveSet, warm: Solution) -> None:
 
 
 def resume(variables: ActiveSet, unfinished: Solution) -> None:
-    """Go on exactly where a batch left this very problem."""
+    """Resume exactly where the compiled loop left the same problem."""
     _copy(variables, unfinished)
     variables.budget.steps = unfinished.steps
 
@@ -118,35 +118,38 @@ def _rescale_and_restore(variables: ActiveSet) -> None:
 # ---- The subsample start
 #
 # From zero, an easy problem computes each row's kernel against each support vector about three
-# times before shrinking takes hold. The model of a subsample already tells which rows lie far from
-# the margin. The others are solved alone, and the far ones are looked at once, when that is done.
+# times before shrinking takes effect. The model of a subsample already tells which rows lie far
+# from the margin. The others are solved alone, and the far ones are looked at once, when that is
+# done.
 
 # The subsample has one row in this many, so that solving it costs a few percent of the whole.
 _RATIO = 8
-# It is solved to this share of the gradient's spread, since its model is no more accurate anyway.
+# It is solved to this fraction of the gradient's spread, since its model is no more accurate
+# anyway.
 _COARSE_VIOLATION = 0.1
 # The first active set is solved to this many times the subsample's violation. The rows that it
 # leaves out would undo anything finer.
 _FIRST_VIOLATION = 5.0
-# The subsample's free variables are those within its own error of the margin. This many times
-# their share of all variables are undecided, but no less and no more than the other two shares.
-_UNDECIDED_PER_FREE, _LEAST_UNDECIDED, _MOST_UNDECIDED = 2, 0.02, 0.2
-# Where most support vectors are free, the undecided are instead this many times the rows inside
-# the margin, and at least the second share of all.
-_UNDECIDED_PER_INSIDE, _LEAST_INSIDE = 1.1, 0.1
-# Among this share of the variables nearest the margin, those that start at a bound are active too.
+# The subsample's free variables are those within its own error of the margin. The fraction of
+# undecided variables is this multiple of their fraction, clipped to a range.
+_UNDECIDED_PER_FREE, _MIN_UNDECIDED, _MAX_UNDECIDED = 2, 0.02, 0.2
+# Where most support vectors are free, it is instead a multiple of the fraction inside the margin.
+_UNDECIDED_PER_INSIDE, _MIN_INSIDE = 1.1, 0.1
+# Among this fraction of the variables nearest the margin, those that start at a bound are active
+# too.
 _NEAR = 0.3
-# A subsample's model says too little if this share of its support vectors is free, and they are
-# more than the second share of its rows.
+# A subsample's model is uninformative if nearly all its support vectors are free (`_ALL_FREE`) and
+# they are a large fraction of its rows (`_CROWDED`).
 _ALL_FREE, _CROWDED = 0.9, 0.2
 # With a kernel cache no value is computed twice, so this start is needless if the support vectors
-# will fit. No subsample is asked if the cache has room for the first share of the variables.
-# Otherwise it must have room for this many times the subsample's support vectors.
-_AMPLE_CACHE, _SUPPORT_GROWTH = 1 / 3, 4
+# will fit. That is assumed, with no subsample, if the cache holds this fraction of the variables.
+_AMPLE_CACHE = 1 / 3
+# Otherwise the cache must hold this many times the subsample's support vectors.
+_SUPPORT_GROWTH = 4
 
 
 def _draw_subsample(variables: ActiveSet) -> ActiveSet | None:
-    """Return the problem on some rows that stand for all, if it is worth solving first."""
+    """Return the problem on a weighted subsample, if it is worth solving first."""
     problem, budget = variables.problem, variables.budget
     if len(variables) < budget.heuristics.subsample_start_from:
         return None
@@ -195,17 +198,17 @@ def _place(
     excess = state[NEG_GRAD] - np.take(kkt.biases, state[GROUP].astype(np.intp))
     if free_of_support > variables.budget.heuristics.mostly_free:
         distance = np.where(state[UPPER] > 0, -excess, excess)  # it is negative inside the margin
-        share = max(_UNDECIDED_PER_INSIDE * float(np.mean(distance < 0)), _LEAST_INSIDE)
+        fraction = max(_UNDECIDED_PER_INSIDE * float(np.mean(distance < 0)), _MIN_INSIDE)
     else:
         distance = np.abs(excess)
-        share = min(max(_UNDECIDED_PER_FREE * free_of_all, _LEAST_UNDECIDED), _MOST_UNDECIDED)
+        fraction = min(max(_UNDECIDED_PER_FREE * free_of_all, _MIN_UNDECIDED), _MAX_UNDECIDED)
     distance /= variables.mobilities
-    ranks = [min(int(part * len(variables)), len(variables) - 1) for part in (share, _NEAR)]
+    ranks = [min(int(part * len(variables)), len(variables) - 1) for part in (fraction, _NEAR)]
     undecided, near = distance <= np.partition(distance, ranks)[ranks, None]
     state[COEF] = np.where(undecided, 0, np.where(excess > 0, state[UPPER], state[LOWER]))
     near &= state[COEF] != 0
-    mended = restore_feasibility(variables) != 0
-    return np.flatnonzero(undecided | near | mended)
+    moved = restore_feasibility(variables) != 0
+    return np.flatnonzero(undecided | near | moved)
 
 
 def _spread(coarse: ActiveSet) -> float:
@@ -225,33 +228,33 @@ def _spread(coarse: ActiveSet) -> float:
 # on landmarks is the exact problem. Each of its Newton steps moves thousands of variables, and a
 # few dozen steps do at any C.
 
-# A step takes time by the rank's square and its cube. SMO is so quick on a linear kernel that the
-# primal wins only up to the first rank. The second keeps the primal's matrices within 60 MB.
-_HIGHEST_LINEAR_RANK = 150
-_HIGHEST_RANK = 1000
-# Landmarks are sought among batches of this many rows for each that there may be, and so many more.
+# A step's time grows with the rank. SMO is so quick on a linear kernel that it wins beyond this.
+_MAX_LINEAR_RANK = 150
+# For other kernels, this rank keeps the primal's matrices within 60 MB.
+_MAX_RANK = 1000
+# Landmarks are sought in random batches, whose size grows with the maximum rank.
 _DRAWN_PER_RANK, _DRAWN_EXTRA = 2, 50
-# The landmarks are complete once fewer than this share of a batch add to them.
-_LEAST_NEW = 0.01
+# The landmarks are complete once fewer than this fraction of a batch add to them.
+_MIN_NEW = 0.01
 # A row within the span keeps a few times the jitter as its pivot. A landmark needs this many.
-_LEAST_JITTERS = 50
-# For a smooth kernel, a landmark's pivot times Σ|b| must reach this share of the margin. The bound
-# on the gradient's error is then about a tenth of that, which leaves few rows in doubt.
-_LEAST_EFFECT = 0.2
-# A linear basis must reproduce a random function to this share of its range.
+_MIN_JITTERS = 50
+# For a smooth kernel, a landmark's pivot times Σ|b| must reach this fraction of the margin. The
+# bound on the gradient's error is then about a tenth of that, which leaves few rows in doubt.
+_MIN_EFFECT = 0.2
+# A linear basis must reproduce a random function to this fraction of its range.
 _SPANNED = 1e-5
 # These relative duality gaps leave SMO little to do. On a linear kernel it would zigzag for long.
 _LINEAR_GAP, _GAP = 1e-8, 1e-5
 # The primal is used if it reaches this gap within so many steps.
-_USEFUL_GAP, _MOST_STEPS = 1e-4, 100
+_USEFUL_GAP, _MAX_STEPS = 1e-4, 100
 
 
 def start_if_linear(variables: ActiveSet) -> bool:
     """Start a linear kernel from the primal if that pays, and return whether it did."""
     problem, budget = variables.problem, variables.budget
     rank, heuristics = budget.engine.rank, budget.heuristics
-    fewest = max(heuristics.primal_start_from, heuristics.primal_rows_per_rank * rank)
-    if rank > _HIGHEST_LINEAR_RANK or len(variables) < fewest:
+    min_size = max(heuristics.primal_start_from, heuristics.primal_rows_per_rank * rank)
+    if rank > _MAX_LINEAR_RANK or len(variables) < min_size:
         return False
     with single_threaded_blas():
         primal = _solve_primal(problem, budget, int(rank) + 1, 0, _LINEAR_GAP)
@@ -274,11 +277,11 @@ def start_if_low_rank(variables: ActiveSet, n_support: int) -> bool:
         return False
     if not budget.engine.is_positive_definite:  # The bound on the error holds only then.
         return False
-    highest_rank = min(n_support // heuristics.support_per_rank, _HIGHEST_RANK)
+    max_rank = min(n_support // heuristics.support_per_rank, _MAX_RANK)
     total = n_support * float(np.mean(problem.upper - problem.lower))
-    least_pivot = _LEAST_EFFECT * _unit(problem) / total
+    min_pivot = _MIN_EFFECT * _unit(problem) / total
     with single_threaded_blas():
-        primal = _solve_primal(problem, budget, highest_rank, least_pivot, _GAP)
+        primal = _solve_primal(problem, budget, max_rank, min_pivot, _GAP)
         if primal is None:
             return False
         basis, b = primal.basis, _coefficients(primal, problem)
@@ -294,7 +297,7 @@ def start_if_low_rank(variables: ActiveSet, n_support: int) -> bool:
 
 
 def _solve_primal(
-    problem: DualProblem, budget: Budget, highest_rank: int, least_pivot: float, gap: float
+    problem: DualProblem, budget: Budget, max_rank: int, min_pivot: float, gap: float
 ) -> Primal | None:
     """Return the solved primal, or None if it does not suit the problem."""
     if problem.fill or not (problem.upper.any() and problem.lower.any()):
@@ -302,10 +305,10 @@ def _solve_primal(
     takes_part = problem.upper > problem.lower
     part = problem if takes_part.all() else problem.part(np.flatnonzero(takes_part))
     random = np.random.default_rng(0)
-    basis = _spanning_basis(budget.engine, part.rows, highest_rank, least_pivot, random)
+    basis = _spanning_basis(budget.engine, part.rows, max_rank, min_pivot, random)
     if basis is None:
         return None
-    settings = budget.settings.silent(tol=gap, max_steps=_MOST_STEPS)
+    settings = budget.settings.silent(tol=gap, max_steps=_MAX_STEPS)
     primal = Primal(basis, _unit(part), settings)
     solve_on_basis(primal, ProblemSubsampler(part, random))
     budget.effort += primal.effort
@@ -326,17 +329,17 @@ def _coefficients(primal: Primal, problem: DualProblem) -> np.ndarray:
 def _spanning_basis(
     engine: Engine,
     rows: np.ndarray,
-    highest_rank: int,
-    least_pivot: float,
+    max_rank: int,
+    min_pivot: float,
     random: np.random.Generator,
 ) -> Basis | None:
     """Return a basis that spans nearly all the rows, or None if that takes too many landmarks."""
-    size = min(_DRAWN_PER_RANK * highest_rank + _DRAWN_EXTRA, _HIGHEST_RANK)
-    least_pivot = max(least_pivot, _LEAST_JITTERS * JITTER * engine.magnitude)
-    basis = Basis(engine, np.unique(random.choice(rows, size)), least_pivot)
+    size = min(_DRAWN_PER_RANK * max_rank + _DRAWN_EXTRA, _MAX_RANK)
+    min_pivot = max(min_pivot, _MIN_JITTERS * JITTER * engine.magnitude)
+    basis = Basis(engine, np.unique(random.choice(rows, size)), min_pivot)
     n_before = 0
-    while len(basis) - n_before > _LEAST_NEW * size:
-        if len(basis) > highest_rank:
+    while len(basis) - n_before > _MIN_NEW * size:
+        if len(basis) > max_rank:
             return None
         n_before = len(basis)
         basis.extend(np.unique(random.choice(rows, size)))
@@ -344,7 +347,7 @@ def _spanning_basis(
 
 
 def _spans_all(basis: Basis, rows: np.ndarray, random: np.random.Generator) -> bool:
-    """Tell whether a linear basis reproduces a random function of all the rows.
+    """Return whether a linear basis reproduces a random function of all the rows.
 
     If not, some columns are rare. Few variables hold those, and they cut each Newton step short.
     """

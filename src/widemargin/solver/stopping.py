@@ -19,17 +19,17 @@ from widemargin.solver.budget import Budget
 from widemargin.solver.newton import Newton
 from widemargin.solver.problem import Route, Status
 
-# The solver aims at this share of the tolerance, which leaves the rest for rounding.
+# The solver aims at this fraction of the tolerance, which leaves the rest for rounding.
 AIM = 0.9
-# No target is under this share of the bound on float64's noise, which is about the real noise.
+# No target is under this fraction of the bound on float64's noise, which is about the real noise.
 _REAL_NOISE = 1 / 8
 # In each precision, this many checks in a row may fail to halve the violation.
 _MAX_SETBACKS = 3
 # A margin whose tolerance is under this many times float64's error can never pass the rule.
 _UNRESOLVED = 4
-# The search for such a margin gets this share of the allowance of work. After that, a violation of
-# this many times float64's error is enough to call the margin zero.
-_HOPELESS_SHARE, _HOPELESS_VIOLATION = 0.01, 50
+# The search for such a margin gets this fraction of the allowance of work. After that, a violation
+# of this many times float64's error is enough to call the margin zero.
+_ZERO_MARGIN_FRACTION, _ZERO_MARGIN_VIOLATION = 0.01, 50
 
 
 class Goal(NamedTuple):
@@ -49,21 +49,21 @@ Minimise = Callable[[ActiveSet, Goal], KKT]
 
 
 class Stopping:
-    """Decides when one solve ends."""
+    """The stopping rule of one solve, with its float64 check."""
 
     def __init__(self, variables: ActiveSet) -> None:
         self.variables = variables
         self.budget = variables.budget
-        self.least_violation = math.inf
+        self.best_violation = math.inf
         self.n_setbacks = 0
 
     def goal(self, kkt: KKT) -> Goal:
-        """Return the next goal. While the violation hides a margin, it comes down in stages."""
+        """Return the next goal. It tightens in stages while the margin is unknown."""
         tolerance = self.budget.settings.tol * kkt.unit
         by_margin = self.variables.problem.unit == BY_MARGIN
         if by_margin and tolerance < _UNRESOLVED * kkt.float64_error:
-            relaxed = _HOPELESS_VIOLATION * kkt.float64_error
-            return Goal(AIM * tolerance, relaxed, _HOPELESS_SHARE * self.budget.allowance)
+            relaxed = _ZERO_MARGIN_VIOLATION * kkt.float64_error
+            return Goal(AIM * tolerance, relaxed, _ZERO_MARGIN_FRACTION * self.budget.allowance)
         return Goal(AIM * tolerance)
 
     def check_in_float64(self, kkt: KKT) -> KKT:
@@ -87,14 +87,14 @@ class Stopping:
         variables.recompute_gradient(doubtful, float64=True)
         return variables.measure()
 
-    def verdict(self, kkt: KKT) -> Status | None:
-        """Return how the solve ends after a check, or None if it goes on."""
+    def final_status(self, kkt: KKT) -> Status | None:
+        """Return the final status after a check, or None if it goes on."""
         if kkt.converged:
             return Status.CONVERGED
         if limit := self.budget.limit_reached():
             return limit
-        improved = kkt.worst_violation < self.least_violation / 2
-        self.least_violation = min(self.least_violation, kkt.worst_violation)
+        improved = kkt.worst_violation < self.best_violation / 2
+        self.best_violation = min(self.best_violation, kkt.worst_violation)
         self.n_setbacks = 0 if improved else self.n_setbacks + 1
         if self.n_setbacks < _MAX_SETBACKS:
             return None
@@ -117,14 +117,14 @@ def _doubtful(variables: ActiveSet, kkt: KKT) -> np.ndarray:
 POLISHED_TOL = 1e-11
 # Where the settings ask for it, it may double the effort and add this many nanoseconds.
 _EXTRA_EFFORT = 5e6
-# Elsewhere it is one Newton step, if that adds less than this share to the effort.
-_NEWTON_SHARE = 0.2
+# Elsewhere it is one Newton step, if that adds less than this fraction to the effort.
+_NEWTON_FRACTION = 0.2
 
 
 def polish(variables: ActiveSet, kkt: KKT, minimise: Minimise, newton: Newton) -> KKT:
     """Try to lower the violation further. If it rises instead, put the variables back."""
     budget = variables.budget
-    cheap = budget.float64 and newton.cost(variables, kkt.n_free) < _NEWTON_SHARE * budget.effort
+    cheap = budget.float64 and newton.cost(variables, kkt.n_free) < _NEWTON_FRACTION * budget.effort
     if not (cheap or budget.settings.polish) or kkt.scaled_violation < 10 * POLISHED_TOL:
         return kkt
     budget.routes.add(Route.POLISH)

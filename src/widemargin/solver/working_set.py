@@ -17,29 +17,29 @@ from widemargin.solver import gram
 from widemargin.solver.active_set import ActiveSet
 from widemargin.solver.problem import Route
 
-# A working set is solved to this share of the violation. The next would undo anything finer.
-_WORTHWHILE = 0.2
-# Little from outside undoes a neighbourhood's solution, so that is solved to this share.
-_WORTHWHILE_IN_NEIGHBOURHOOD = 0.05
-# This share of a neighbourhood is neighbours. The rest carry the sum from one region to another.
-_NEIGHBOUR_SHARE = 0.92
+# A working set is solved to this fraction of the violation. The next would undo anything finer.
+_VIOLATION_FRACTION = 0.2
+# Little from outside undoes a neighbourhood's solution, so that is solved to this fraction.
+_NEIGHBOURHOOD_VIOLATION_FRACTION = 0.05
+# This fraction of a neighbourhood is neighbours. The rest carry the sum from one region to another.
+_NEIGHBOUR_FRACTION = 0.92
 
 
 def select(active: ActiveSet, kkt: KKT) -> tuple[np.ndarray, float]:
     """Return the positions of a working set, and the violation to which it is worth solving."""
     budget, heuristics = active.budget, active.budget.heuristics
-    size = gram.largest_block(budget.settings)
+    size = gram.max_block_size(budget.settings)
     if not active.engine.remote:  # a device or a cluster is slow to call, so it gets the largest
         size = min(size, heuristics.working_set_size)
     if kkt.n_free > heuristics.neighbourhoods_from * size:
         budget.routes.add(Route.NEIGHBOURHOODS)
-        companions = _neighbours(active, kkt, int(_NEIGHBOUR_SHARE * size))
-        worthwhile = _WORTHWHILE_IN_NEIGHBOURHOOD
+        companions = _neighbours(active, kkt, int(_NEIGHBOUR_FRACTION * size))
+        worthwhile = _NEIGHBOURHOOD_VIOLATION_FRACTION
     else:
         budget.routes.add(Route.WORKING_SETS)
         carried = active.free(active.last_working_set)
-        companions = carried[max(len(carried) - int(heuristics.carried_share * size), 0) :]
-        worthwhile = _WORTHWHILE
+        companions = carried[max(len(carried) - int(heuristics.carried_fraction * size), 0) :]
+        worthwhile = _VIOLATION_FRACTION
     worst = _worst(active, kkt, companions, size - len(companions))
     active.last_working_set = np.concatenate([companions, worst])
     return active.last_working_set, worthwhile * kkt.violation

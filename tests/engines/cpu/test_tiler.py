@@ -135,7 +135,7 @@ def test_calls_that_are_cut_for_ctrl_c_and_kept_centres_give_the_same_values(
     tiler, weights = tiler_for(X, mirrored_from=0), one_output(np.sin(rows))
     sides = tiler.training_rows, rows, tiler.training_rows, rows
     matrix, sums = submatrix(tiler, rows, rows), tiler.matmat(*sides, weights, True)
-    monkeypatch.setattr(parallel, "LONGEST_TASK", 1e4)
+    monkeypatch.setattr(parallel, "MAX_TASK_COST", 1e4)
     with thread_budget(n_jobs):
         assert_array_equal(submatrix(tiler, rows, rows), matrix)
         assert_array_equal(tiler.matmat(*sides, weights, True), sums)

@@ -296,7 +296,7 @@ def test_killing_a_worker_changes_no_bit_and_the_driver_holds_few_rows(client, m
         fetched.append(len(selection.rows))
         future = fetch(self, selection)
         if len(fetched) == 3:
-            victim = self.homes[0]
+            victim = self.owners[0]
             os.kill(client.run(os.getpid, workers=[victim])[victim], 9)
         return future
 

@@ -20,11 +20,11 @@ import joblib
 
 from widemargin import compiled
 from widemargin.compiled.jit import Loop, cache
-from widemargin.compiled.jit.levels import Target
+from widemargin.compiled.jit.levels import CpuTarget
 from widemargin.compiled.jit.signatures import Signature
 
 # Each process takes a second to start and compiles shared functions again, so more gain nothing.
-MOST_PROCESSES_FOR_A_TARGET = 8
+MAX_PROCESSES_PER_TARGET = 8
 
 
 def all_loops() -> list[Loop]:
@@ -38,7 +38,7 @@ def all_loops() -> list[Loop]:
     ]
 
 
-def closed_list() -> list[tuple[Loop, Signature]]:
+def all_signatures() -> list[tuple[Loop, Signature]]:
     """Return each loop with each of its signatures.
 
     The loops that have both precisions come first. Two processes that take turns then get one
@@ -48,17 +48,17 @@ def closed_list() -> list[tuple[Loop, Signature]]:
     return [(loop, signature) for loop in loops for signature in loop.declared_signatures()]
 
 
-def missing(target: Target) -> list[int]:
-    """Return the places in the closed list that have no entry for `target`."""
+def missing(target: CpuTarget) -> list[int]:
+    """Return the positions in `all_signatures` that have no entry for `target`."""
     return [
         place
-        for place, (loop, signature) in enumerate(closed_list())
+        for place, (loop, signature) in enumerate(all_signatures())
         if loop.cache.find(signature, [target]) is None
     ]
 
 
 def compile_all(
-    targets: Sequence[Target], on_entry: Callable[[], None] = lambda: None
+    targets: Sequence[CpuTarget], on_entry: Callable[[], None] = lambda: None
 ) -> list[Path]:
     """Compile what is missing for `targets`, and return the paths of all their entries.
 
@@ -68,7 +68,7 @@ def compile_all(
     jobs = []
     for target in targets:
         places = missing(target)
-        n_processes = min(n_cores, len(places), MOST_PROCESSES_FOR_A_TARGET)
+        n_processes = min(n_cores, len(places), MAX_PROCESSES_PER_TARGET)
         jobs += [(target, places[first::n_processes]) for first in range(n_processes)]
     if jobs and cache.writable_folder() is None:
         raise _nowhere_to_write()
@@ -77,7 +77,7 @@ def compile_all(
         list(pool.map(lambda job: _compile_in_new_process(job[0], job[1], on_entry), jobs))
 
     paths = []
-    for loop, signature in closed_list():
+    for loop, signature in all_signatures():
         for target in targets:
             entry = loop.cache.find(signature, [target])
             if entry is None:
@@ -95,7 +95,7 @@ def _nowhere_to_write() -> OSError:
 
 
 def _compile_in_new_process(
-    target: Target, places: list[int], on_entry: Callable[[], None]
+    target: CpuTarget, places: list[int], on_entry: Callable[[], None]
 ) -> None:
     environment = {
         **os.environ,
@@ -117,8 +117,8 @@ def _compile_in_new_process(
 
 
 def _compile_places(places: list[int]) -> None:
-    """Compile these places of the closed list, and print a line after each. Nothing is run."""
-    entries = closed_list()
+    """Compile these positions of `all_signatures`, and print a line after each. Nothing is run."""
+    entries = all_signatures()
     for place in places:
         loop, signature = entries[place]
         loop.compile(signature)

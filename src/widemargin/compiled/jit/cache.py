@@ -35,6 +35,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Entry(NamedTuple):
+    """The machine code of one signature, and the file that holds it."""
+
     path: Path
     code: bytes
 
@@ -48,13 +50,13 @@ class Cache:
         # The sources are read at import, since the files may change while the process runs.
         self.sources = sources_digest(source)
 
-    def file_name(self, signature: Signature, target: levels.Target) -> str:
+    def file_name(self, signature: Signature, target: levels.CpuTarget) -> str:
         python = EXTENSION_SUFFIXES[0], platform.machine()  # This leaves out the patch version.
         compiler = numba.__version__, numba.config.BOUNDSCHECK, int(numba.config.OPT)
         key = self.sources, str(signature), target, python, compiler
         return f"{self.name}.{target.cpu}.{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.nbc"
 
-    def find(self, signature: Signature, targets: list[levels.Target]) -> Entry | None:
+    def find(self, signature: Signature, targets: list[levels.CpuTarget]) -> Entry | None:
         """Return the first undamaged entry for one of `targets`."""
         for target in targets:
             name = self.file_name(signature, target)

@@ -1,4 +1,4 @@
-"""The closed list of signatures, which is read from the loops' annotations.
+"""The signatures that the build compiles, which are read from the loops' annotations.
 
 A *signature* is the tuple of Numba types of a loop's arguments. An argument may be annotated as
 

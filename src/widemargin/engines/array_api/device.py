@@ -100,7 +100,7 @@ TOLERANCE = 2.0**-22
 
 
 class Canaries:
-    """Takes float32 matrix products, and keeps each one's canary."""
+    """A checker of float32 matrix products, which keeps each one's canary value."""
 
     def __init__(self, device: Device) -> None:
         self.device = device

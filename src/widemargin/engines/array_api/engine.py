@@ -31,12 +31,12 @@ Uploaded = list[tuple[Any, "DeviceCoefficients"]]
 
 
 class ArrayEngine(Engine):
-    """Any kernel object, on rows that live on a device."""
+    """The engine for any kernel object, on rows that live on a device."""
 
     thread_safe = False
     remote = True
-    row_data: list[Features]
-    centre_data: list[Features]
+    row_data: list[DeviceFeatures]
+    centre_data: list[DeviceFeatures]
 
     def __init__(
         self, X: DeviceRows, kernel: Kernel, heuristics: EngineHeuristics, shift: bool = False
@@ -49,7 +49,7 @@ class ArrayEngine(Engine):
         # These are shared with the engines that `with_rows` makes.
         self._shared: dict[str, Any] = {"trusts float32": True, "uploaded": (None, None, None)}
         with self.device.memory_errors(), np.errstate(all="ignore"):
-            self.leaves = [Leaf(X.device, leaf, X.array, shift) for leaf in kernel.leaves()]
+            self.leaves = [DeviceLeaf(X.device, leaf, X.array, shift) for leaf in kernel.leaves()]
             self.row_data = self.centre_data = [leaf.training_rows for leaf in self.leaves]
             self.has_float32 = (
                 isinstance(kernel, MetricKernel)
@@ -61,7 +61,7 @@ class ArrayEngine(Engine):
                 self.magnitude = leaf.magnitude(leaf.training_rows, leaf.training_rows)
                 self.row_scales = leaf.row_scales() if 0 < self.magnitude < np.inf else None
 
-    def _prepare(self, X: DeviceRows) -> list[Features]:
+    def _prepare(self, X: DeviceRows) -> list[DeviceFeatures]:
         with self.device.memory_errors(), np.errstate(all="ignore"):
             return [leaf.prepare(X.array) for leaf in self.leaves]
 
@@ -165,7 +165,7 @@ class ArrayEngine(Engine):
         sides = list(zip(self.leaves, self.row_data, self.centre_data, strict=True))
         with np.errstate(all="ignore"):
             growth = sum(leaf.error_growth(X, Z, float64) for leaf, X, Z in sides)
-            size = Leaf.magnitude(*sides[0]) if self.has_float32 else self.magnitude
+            size = DeviceLeaf.magnitude(*sides[0]) if self.has_float32 else self.magnitude
         unit = FLOAT64_UNIT if float64 else FLOAT32_UNIT
         return growth * unit * size if growth < np.inf else np.inf
 
@@ -178,7 +178,7 @@ class ArrayEngine(Engine):
 
 
 class LinearArrayEngine(ArrayEngine):
-    """The linear kernel, whose product X (Z' b) needs no kernel values. It is always float64."""
+    """The device engine for the linear kernel, whose float64 product needs no kernel values."""
 
     def __init__(
         self, X: DeviceRows, kernel: Kernel, heuristics: EngineHeuristics, shift: bool
@@ -234,7 +234,7 @@ class Operand(NamedTuple):
     heavy: Any
 
 
-class Features:
+class DeviceFeatures:
     """Embedded and shifted rows on the device."""
 
     def __init__(self, xp: Any, light: Any, heavy: Any, light_norms: Any) -> None:
@@ -253,8 +253,8 @@ class Features:
         return Operand(*(self.xp.take(p, rows, axis=0) if p.shape[1] else None for p in parts))
 
 
-class Leaf:
-    """Plans the columns of a leaf from one matrix, and computes tiles between any rows."""
+class DeviceLeaf:
+    """One leaf of a kernel on a device. Its columns are planned from the training rows."""
 
     def __init__(self, device: Device, kernel: MetricKernel, X: Any, shift: bool) -> None:
         self.device = device
@@ -272,10 +272,10 @@ class Leaf:
             self.is_heavy = ~(largest * kernel.steepness < HEAVY)
         self.training_rows = self._arrange(X)
 
-    def prepare(self, X: Any) -> Features:
+    def prepare(self, X: Any) -> DeviceFeatures:
         return self._arrange(self.kernel.embed(self.device.float64(X)))
 
-    def _arrange(self, X: Any) -> Features:
+    def _arrange(self, X: Any) -> DeviceFeatures:
         device, xp = self.device, self.device.xp
         if self.shifts.any():
             X = X - device.put(self.shifts)
@@ -286,15 +286,15 @@ class Leaf:
         norms = xp.sum(light * light, axis=1)
         if self.kernel.metric == "sqeuclidean" and light.shape[1]:
             light = xp.concat([light, norms[:, None], xp.ones_like(norms)[:, None]], axis=1)
-        return Features(xp, light, heavy, norms)
+        return DeviceFeatures(xp, light, heavy, norms)
 
     def diagonal(self) -> Any:
         xp, lengths = self.device.xp, self.training_rows.squared_lengths
         with_itself = lengths if self.kernel.metric == "dot" else xp.zeros_like(lengths)
         return self.kernel.map(with_itself, xp)
 
-    def centres(self, features: Features, indices: Any, float64: bool) -> Operand:
-        """Return the right-hand side of tiles. `Features.take` gives the left-hand side."""
+    def centres(self, features: DeviceFeatures, indices: Any, float64: bool) -> Operand:
+        """Return the right-hand side of tiles. `DeviceFeatures.take` gives the left-hand side."""
         z, heavy = features.take(indices, float64)
         if z is not None and self.kernel.metric == "sqeuclidean":
             z = self.device.xp.concat([-2 * z[:, :-2], z[:, -1:], z[:, -2:-1]], axis=1)
@@ -312,7 +312,7 @@ class Leaf:
             total = total + _term(xp, metric, x.heavy[:, column][:, None], z.heavy[:, column])
         return self.kernel.map(total, xp)
 
-    def magnitude(self, X: Features, Z: Features) -> float:
+    def magnitude(self, X: DeviceFeatures, Z: DeviceFeatures) -> float:
         """Bound the values of a compiled map between two matrices."""
         if self.kernel.metric != "dot":
             return 1.0
@@ -325,7 +325,7 @@ class Leaf:
             return None
         return scalar_map.row_scales(self.device.get(self.training_rows.squared_lengths))
 
-    def error_growth(self, X: Features, Z: Features, float64: bool) -> float:
+    def error_growth(self, X: DeviceFeatures, Z: DeviceFeatures, float64: bool) -> float:
         """Bound a value's error in units of rounding, relative to the largest value.
 
         The errors of n features are taken to grow as √n.
@@ -360,7 +360,7 @@ def _term(xp: Any, metric: str, x: Any, z: Any) -> Any:
 
 # A matrix product is so much faster than a gather that zeros are worth keeping, until they
 # outnumber the entries by this factor. That happens from about 30 classes.
-MOST_ZEROS = 16
+MAX_ZEROS = 16
 
 
 class DeviceCoefficients:
@@ -377,7 +377,7 @@ class DeviceCoefficients:
         longest = max(int(counts.max()), 1)
         self.indices = None
         self.width = max(n_centres, n_outputs)  # Of the widest array that `applied_to` makes.
-        if n_centres <= MOST_ZEROS * longest:
+        if n_centres <= MAX_ZEROS * longest:
             self.values = device.put(matrix.toarray())
             return
         is_entry = np.arange(longest) < counts[:, None]

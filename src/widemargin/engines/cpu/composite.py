@@ -34,7 +34,7 @@ from widemargin.runtime import checkpoint, parallel_map, scratch, spans
 
 # The rows of a program's registers stay in the first-level cache at this width.
 TILE_WIDTH = 512
-# A tile of this many bytes stays in the second-level cache, yet is long enough to hide Python.
+# A tile of this many bytes stays in the second-level cache, yet outweighs the overhead of Python.
 TILE_BYTES = 1 << 20
 # From this many nanoseconds a value, tiles are twice as large. Packing rows less often then gains
 # more than staying in cache.
@@ -44,7 +44,7 @@ Side = Sequence["LeafRows"]
 
 
 class CompositeEngine(TiledEngine):
-    """Any kernel object, on dense or sparse rows."""
+    """The engine for any kernel object, on dense or sparse rows."""
 
     row_data: Side
     centre_data: Side
@@ -213,11 +213,11 @@ def refuse_infinite(kernel: Kernel, values: np.ndarray) -> None:
 
 
 def common_duplicates(
-    judges: Sequence[Engine | PreparedRows], labels: np.ndarray
+    parts: Sequence[Engine | PreparedRows], labels: np.ndarray
 ) -> np.ndarray | None:
-    """Return `find_duplicates` for the rows that every judge finds equal."""
-    for judge in judges:
-        first = judge.find_duplicates(labels)
+    """Return `find_duplicates` for the rows that are equal in every part."""
+    for part in parts:
+        first = part.find_duplicates(labels)
         if first is None:
             return None
         labels = first
@@ -237,14 +237,14 @@ def _by_centre(coefficients: Coefficients, n_centres: int) -> tuple[np.ndarray, 
 # The compiled tiles give a leaf's values if its map has an opcode. Otherwise they give its metric,
 # and the map is applied afterwards.
 
-# The error of a traced map is measured at these shares of the metric's range.
+# The error of a traced map is measured at these fractions of the metric's range.
 _PROBES = np.r_[0, np.geomspace(1e-14, 1, 383), np.linspace(0, 1, 128)]
 # It is multiplied by this, to cover the points in between.
 SAFETY = 2.0
 
 
 class LeafRows(NamedTuple):
-    """A matrix as one leaf sees it."""
+    """A matrix in the layout of one leaf."""
 
     prepared: PreparedRows
     unseen: np.ndarray  # Each row's norm over the columns that have no position in the layout.
@@ -354,7 +354,7 @@ SUMMED_VALUES = 1 << 19
 
 
 class SumEngine(Engine):
-    """Σ weight × engine, for engines on the same rows."""
+    """The engine for a weighted sum of kernels, each of which has its own engine."""
 
     def __init__(self, weights: Sequence[float], terms: Sequence[Engine]) -> None:
         self.weights = weights

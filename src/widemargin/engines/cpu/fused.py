@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.compiled.hybrid import dot_rows, sum_rows
-from widemargin.compiled.parallel import enlist
+from widemargin.compiled.parallel import prepare_job
 from widemargin.compiled.products import Coefficients, multiply_stored
 from widemargin.compiled.tiles import DECAY
 from widemargin.compiled.vectors import LANES, padded
@@ -30,7 +30,7 @@ from widemargin.runtime import scratch
 
 
 class TiledEngine(Engine):
-    """What the engines that run compiled tiles have in common: the route for a few new rows."""
+    """Base class of the engines that run compiled tiles, with the route for a few new rows."""
 
     heuristics: EngineHeuristics
 
@@ -57,7 +57,7 @@ class TiledEngine(Engine):
 
 
 class FusedEngine(TiledEngine):
-    """One leaf with a compiled map, such as the RBF or the polynomial kernel."""
+    """The engine for one leaf with a compiled map, such as the RBF or the polynomial kernel."""
 
     has_float32 = True
     row_data: PreparedRows
@@ -148,7 +148,7 @@ def tiler_of(engine: Engine) -> Tiler | None:
 
 
 class LinearEngine(FusedEngine):
-    """The linear kernel, whose product X (Z' b) needs no kernel values. It is always float64."""
+    """The engine for the linear kernel, whose float64 product X (Z' b) needs no kernel values."""
 
     has_float32 = False
 
@@ -166,7 +166,9 @@ class LinearEngine(FusedEngine):
         weights, sums = np.zeros(len(self.tiler.layout.positions)), np.empty(len(rows))
         rows, centres, coefficients = map(np.ascontiguousarray, (rows, centres, coefficients))
         sum_rows(self.centre_data.float64, centres, coefficients, weights)
-        dot_rows(enlist(self.cost(len(rows), 0, True)), self.row_data.float64, rows, weights, sums)
+        dot_rows(
+            prepare_job(self.cost(len(rows), 0, True)), self.row_data.float64, rows, weights, sums
+        )
         return sums
 
     def matmat(

@@ -2,7 +2,7 @@
 
 Columns are first shifted by their median, where the metric allows it. That keeps timestamps from
 cancelling, and turns a column that mostly holds one value into one that mostly holds zeros. Then
-each becomes a dense, a frequent or a rare column of a `HybridMatrix`, by its share of non-zeros.
+each becomes a dense, a frequent or a rare column of a `HybridMatrix`, by its fraction of non-zeros.
 """
 
 from __future__ import annotations
@@ -28,16 +28,16 @@ from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.runtime import parallel_map, spans
 
 # A dense matrix with no more columns than this cannot gain by dropping its zeros.
-ALWAYS_DENSE = 12
+MAX_ALWAYS_DENSE_COLUMNS = 12
 # Sparse storage must save this many operations for each column, which pays for converting to it.
-LEAST_SAVING = 0.1
+MIN_SAVING = 0.1
 # Panels of up to this many columns stay in cache, so an inverted index would gain nothing.
 PANEL_COLUMNS = 512
 # ‖x‖² + ‖z‖² − 2 x·z loses digits in proportion to the norms times the kernel's steepness. Where
 # that product passes this value, the columns with the largest values are stored densely.
-LARGEST_SCALED_NORM = 1e4
+MAX_SCALED_NORM = 1e4
 # At most this many columns of a sparse matrix are made dense for that reason.
-MOST_HEAVY_COLUMNS = 256
+MAX_HEAVY_COLUMNS = 256
 # A table of the positions of this many columns is small, however few rows will use it.
 TABLED_COLUMNS = 1 << 18
 # Input in float32 or in column order is copied, at most this many values at a time.
@@ -74,7 +74,7 @@ def plan_layout(
     layout = Layout(X.shape[1], metric, statistics, is_dense, heuristics)
     prepared = layout.prepare(X)
     may_cancel = layout.sparse and metric != "dot" and steepness > 0
-    if may_cancel and prepared.largest_sparse_norm > LARGEST_SCALED_NORM / steepness:
+    if may_cancel and prepared.largest_sparse_norm > MAX_SCALED_NORM / steepness:
         is_dense = is_dense | _heavy_columns(layout, prepared.float64)
         layout = Layout(X.shape[1], metric, statistics, is_dense, heuristics)
         prepared = layout.prepare(X)
@@ -84,7 +84,7 @@ def plan_layout(
 def _describe_dense(X: np.ndarray, shift: bool) -> ColumnStatistics:
     sample = sample_of(X)
     shifts = column_medians(sample) if shift else np.zeros(X.shape[1])
-    if X.shape[1] <= ALWAYS_DENSE:
+    if X.shape[1] <= MAX_ALWAYS_DENSE_COLUMNS:
         return ColumnStatistics(None, shifts, None)
     # Half a row more keeps a column that is empty in the sample from seeming empty in X.
     density = (np.count_nonzero(sample != shifts, axis=0) + 0.5) / (len(sample) + 0.5)
@@ -110,21 +110,21 @@ def _describe_sparse(X: Any, shift: bool) -> ColumnStatistics:
 
 
 def _choose_dense(statistics: ColumnStatistics, sparse_density: float) -> np.ndarray:
-    """Tell which columns are faster with their zeros: all, if the others would save too little."""
+    """Return which columns are faster dense: all of them, if the others would save too little."""
     density = statistics.density
     if density is None:
         return np.ones(len(statistics.shifts), bool)
     is_dense = density > sparse_density
     saving = (1 - density[~is_dense] * costs.SPARSE_ENTRY).sum()
-    return is_dense | (saving < costs.SPARSE_OPERATIONS + LEAST_SAVING * len(density))
+    return is_dense | (saving < costs.SPARSE_OPERATIONS + MIN_SAVING * len(density))
 
 
 def _heavy_columns(layout: Layout, matrix: HybridMatrix) -> np.ndarray:
-    """Tell which columns have the largest values. For dense input, that is all of them."""
+    """Return which columns have the largest values. For dense input, that is all of them."""
     is_heavy = np.full(len(layout.positions), layout.used is None)
     largest = np.zeros(len(layout.positions))
     np.maximum.at(largest, matrix.positions, np.abs(matrix.values))
-    is_heavy[np.argsort(-largest[layout.positions], kind="stable")[:MOST_HEAVY_COLUMNS]] = True
+    is_heavy[np.argsort(-largest[layout.positions], kind="stable")[:MAX_HEAVY_COLUMNS]] = True
     return is_heavy
 
 
@@ -331,12 +331,12 @@ class PreparedRows:
         """Return the metric between each row and itself."""
         return self.squared_lengths if self.metric == "dot" else np.zeros(len(self))
 
-    def most_rare_entries(self, rows: np.ndarray, count: int) -> int:
+    def max_rare_entries(self, rows: np.ndarray, count: int) -> int:
         """Bound the rare entries in any `count` of the `rows`."""
         counts, largest = self._rare_counts
         return min(int(counts[rows].sum()), count * largest)
 
-    def most_rare_entries_in_a_chunk(self, rows: np.ndarray, size: int) -> int:
+    def max_rare_entries_per_chunk(self, rows: np.ndarray, size: int) -> int:
         """Return the most rare entries in one of the chunks of `size` that `rows` are cut into."""
         return int(np.add.reduceat(self._rare_counts[0][rows], range(0, len(rows), size)).max())
 

@@ -17,13 +17,13 @@ from widemargin.runtime import parallel_map, spans
 
 PRECOMPUTED = "precomputed"
 # A search stores its whole kernel matrix if a value costs this many times as much as reading it,
-# and the matrix takes at most this share of the cache.
+# and the matrix takes at most this fraction of the cache.
 STORED_FROM = 1.5
-STORED_SHARE = 0.5
+STORED_FRACTION = 0.5
 
 
 class MatrixEngine(Engine):
-    """A precomputed kernel.
+    """The engine for a precomputed kernel matrix.
 
     For a fit, X is the square training matrix. For prediction, X holds the positions of the centres
     among the columns of the matrices that `with_rows` will be given.
@@ -59,7 +59,7 @@ class MatrixEngine(Engine):
 
 
 class FunctionEngine(Engine):
-    """A callable k(X, Y), evaluated in parts, on rows of any kind."""
+    """The engine for a callable k(X, Y), which is evaluated in blocks on rows of any kind."""
 
     thread_safe = False
 
@@ -93,7 +93,7 @@ class FunctionEngine(Engine):
 def stored_bytes(engine: Engine, cache_bytes: float) -> int:
     """Return the size of the whole matrix if it is small and costly to compute, and else 0."""
     n = engine.n_rows
-    is_small = not engine.remote and 8 * n * n <= STORED_SHARE * cache_bytes
+    is_small = not engine.remote and 8 * n * n <= STORED_FRACTION * cache_bytes
     is_costly = engine.cost(n, n, False) >= STORED_FROM * costs.STORED_VALUE * n * n
     return 8 * n * n if is_small and is_costly else 0
 

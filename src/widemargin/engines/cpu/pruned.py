@@ -23,14 +23,14 @@ from widemargin.kernels import RBF, MetricKernel
 # Smaller kernel values are dropped. The error bound allows for that much anyway.
 NEGLIGIBLE = 2.0**-53
 # With more features than this, bounding boxes overlap and the tree is slow to build.
-MOST_FEATURES = 200
-# Pruning pays if it leaves less than this share of the kernel values.
-LARGEST_NEAR_SHARE = 0.3
-# Large data gets about this many leaves. The tree is given up if it has over the second number,
-# since every pair of leaves is compared.
+MAX_FEATURES = 200
+# Pruning pays if it leaves less than this fraction of the kernel values.
+MAX_NEAR_FRACTION = 0.3
+# Large data gets about this many leaves.
 USUAL_LEAVES = 300
-MOST_LEAVES = 1024
-# Each call costs Python, so leaves with like neighbours are joined into this many groups.
+# A tree with more leaves than this is not used, since every pair of leaves is compared.
+MAX_LEAVES = 1024
+# Each call has overhead, so leaves with similar neighbours are joined into this many groups.
 N_GROUPS = 40
 
 
@@ -58,7 +58,7 @@ def partition(X: np.ndarray, gamma: float, leaf_rows: int) -> Partition | None:
         gaps = np.maximum(np.maximum(lows - highs[leaf], lows[leaf] - highs), 0)
         is_near[leaf] = gamma * np.square(gaps).sum(axis=1) < -math.log(NEGLIGIBLE)
     sizes = np.bincount(leaf_of_row)
-    if sizes @ is_near @ sizes >= LARGEST_NEAR_SHARE * len(X) ** 2:
+    if sizes @ is_near @ sizes >= MAX_NEAR_FRACTION * len(X) ** 2:
         return None
 
     order = np.lexsort(is_near.T)
@@ -73,11 +73,11 @@ def _kd_leaves(X: np.ndarray, leaf_rows: int) -> list[np.ndarray] | None:
     """Return the rows in each leaf, or None if there are too many leaves."""
     from scipy.spatial import cKDTree
 
-    # Cuts at the midpoint, rather than the median, part the two values of an indicator.
+    # Cuts at the midpoint, rather than the median, separate the two values of an indicator.
     tree = cKDTree(X, leafsize=leaf_rows, balanced_tree=False)
     nodes = [tree.tree]
     leaves: list[np.ndarray] = []
-    while nodes and len(leaves) <= MOST_LEAVES:
+    while nodes and len(leaves) <= MAX_LEAVES:
         node = nodes.pop()
         if node.split_dim < 0:
             leaves.append(tree.indices[node.start_idx : node.end_idx])
@@ -87,7 +87,7 @@ def _kd_leaves(X: np.ndarray, leaf_rows: int) -> list[np.ndarray] | None:
 
 
 class PrunedEngine(FusedEngine):
-    """An RBF kernel on dense rows that is so narrow that most of its values are negligible."""
+    """The engine for an RBF kernel on dense rows, so narrow that most values are negligible."""
 
     kernel: RBF
 
@@ -97,14 +97,14 @@ class PrunedEngine(FusedEngine):
 
     @staticmethod
     def suits(X: Any, kernel: MetricKernel, heuristics: EngineHeuristics) -> bool:
-        """Judge by a sample whether a tree is worth building."""
+        """Estimate from a sample whether a tree is worth building."""
         if type(kernel) is not RBF or not isinstance(X, np.ndarray):
             return False
-        if len(X) < heuristics.pruned_from or X.shape[1] > MOST_FEATURES:
+        if len(X) < heuristics.pruned_from or X.shape[1] > MAX_FEATURES:
             return False
         sample = FusedEngine(sample_of(X), kernel, heuristics)
         values = sample.submatrix(sample.all_rows, sample.all_rows)
-        return bool(np.mean(values > NEGLIGIBLE) < LARGEST_NEAR_SHARE)
+        return bool(np.mean(values > NEGLIGIBLE) < MAX_NEAR_FRACTION)
 
     @cached_property
     def partition(self) -> Partition | None:

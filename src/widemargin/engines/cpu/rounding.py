@@ -31,8 +31,8 @@ SAFE_VALUE = 1e20
 TILE_SUM = (RUN + TILE_HEIGHT / RUN) / 3
 # The units lost in the exponential's polynomial, and in rounding a coefficient.
 EXPONENTIAL = 4
-# Bounds for each row are taken from float32 sums, and hold while those are right to this share.
-LARGEST_RELATIVE_ERROR = 1e-2
+# Bounds for each row are taken from float32 sums, and hold while those are right to this fraction.
+MAX_RELATIVE_ERROR = 1e-2
 
 
 def magnitude(tiler: Tiler, squared_length: float) -> float:
@@ -82,7 +82,7 @@ def rbf_row_errors(
     layout, gamma = tiler.layout, -tiler.map.scale * math.log(2)
     feature_sum = 3 + math.sqrt(layout.n_terms)
     # Values that are too small for float32 were dropped.
-    sums = absolute_sums * (1 + 2 * LARGEST_RELATIVE_ERROR) + mass * 2.0**-70
+    sums = absolute_sums * (1 + 2 * MAX_RELATIVE_ERROR) + mass * 2.0**-70
     t = np.log(np.maximum(mass / sums, math.e))  # From 1 on, sums × t grows with the sums.
     lengths = gamma * data.squared_lengths[rows]
     stored = 2 * t + 4 * np.sqrt(t * lengths)
@@ -93,4 +93,4 @@ def rbf_row_errors(
     else:
         summed = feature_sum * t
     relative = FLOAT32_UNIT * (EXPONENTIAL + TILE_SUM + stored + summed)
-    return np.where(relative < LARGEST_RELATIVE_ERROR, relative * sums + mass * 2.0**-70, np.inf)
+    return np.where(relative < MAX_RELATIVE_ERROR, relative * sums + mass * 2.0**-70, np.inf)

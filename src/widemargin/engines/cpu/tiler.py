@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.compiled.gram import RowSource
 from widemargin.compiled.metrics import CODES
 from widemargin.compiled.packing import Chunks, KernelParams, PackedRows
-from widemargin.compiled.parallel import N_SEATS, short_loops
+from widemargin.compiled.parallel import N_THREADS, interruptible_jobs
 from widemargin.compiled.products import (
     PACK,
     PACK_AND_KEEP,
@@ -34,18 +34,18 @@ PACKING = 8
 READING = 4
 # A distance is not expanded if the longest row's kernel value with zero is under 2 to minus this.
 # Longer rows would lose too many digits.
-LARGEST_EXPANDED_EXPONENT = 100
+MAX_EXPANDED_EXPONENT = 100
 # A symmetric matrix is computed in strips of up to this many columns, down to the diagonal.
 STRIP_COLUMNS = 128
 # A working set that SMO computes kernel rows from must stay in cache, so it has at most this many
 # packed values.
-LAZY_VALUES = 1 << 21
+MAX_LAZY_VALUES = 1 << 21
 
 _NOT_MIRRORED = np.empty(0, np.intp)
 
 
 class Tiler:
-    """A compiled map of a base metric, between matrices in the layout that suits X.
+    """The driver of the compiled tiles, for one metric and map, in the layout that suits X.
 
     Attributes
     ----------
@@ -73,10 +73,10 @@ class Tiler:
         exponent = -scalar_map.scale * self.training_rows.largest_squared_length
         is_rbf = metric == "sqeuclidean" and scalar_map.opcode == DECAY
         would_pay = layout.sparse or layout.n_dense >= heuristics.expanded_from
-        self.expanded = bool(is_rbf and would_pay and exponent < LARGEST_EXPANDED_EXPONENT)
+        self.expanded = bool(is_rbf and would_pay and exponent < MAX_EXPANDED_EXPONENT)
         columns = layout.sparse, self.expanded, layout.first_rare, layout.n_rare
         self.params = KernelParams(CODES[metric], *columns, *scalar_map)
-        self.max_lazy_rows = LAZY_VALUES // (layout.first_rare + 1)
+        self.max_lazy_rows = MAX_LAZY_VALUES // (layout.first_rare + 1)
         entries = layout.mean_frequent_entries if layout.sparse else None
         matches = layout.mean_rare_matches if layout.n_rare else None
         self._cost = costs.tile_value(metric, self.expanded, layout.n_dense, entries, matches)
@@ -88,7 +88,7 @@ class Tiler:
 
     def row_source(self, rows: np.ndarray, size: int, float64: bool) -> RowSource:
         """Return what SMO needs to compute the kernel rows of any `size` of X's `rows`."""
-        n_postings = self.training_rows.most_rare_entries(rows, size) if self.layout.n_rare else 0
+        n_postings = self.training_rows.max_rare_entries(rows, size) if self.layout.n_rare else 0
         packed = buffers(self.layout, size, n_postings, float64)
         return RowSource(self.training_rows.matrix(float64, self.expanded), self.params, packed)
 
@@ -115,14 +115,14 @@ class Tiler:
         rows, centres = np.ascontiguousarray(rows), np.ascontiguousarray(centres)
         sums = np.zeros((len(coefficients.indptr) - 1, padded(len(rows))))
         cost = self._cost_of(len(rows), len(centres), float64)
-        for board, start, stop in short_loops(len(rows), cost, LANES):
+        for job, start, stop in interruptible_jobs(len(rows), cost, LANES):
             some = rows[start:stop]
-            chunks = chunk_buffers(self.layout, row_data, some, float64, int(board[N_SEATS]))
+            chunks = chunk_buffers(self.layout, row_data, some, float64, int(job[N_THREADS]))
             rare_rows = chunks.n_buffers * TILE_HEIGHT if self.layout.n_rare else 0
             rare = scratch("rare", (rare_rows, staggered(INDEXED_ROWS)), X.dense.dtype)
             lists = np.empty((chunks.n_buffers * len(sums), 4), np.intp)
             terms = X, some, Z, centres, coefficients, self.params
-            add_products(board, *terms, chunks, rare, lists, sums, start)
+            add_products(job, *terms, chunks, rare, lists, sums, start)
         return sums[:, : len(rows)].T
 
     def write(
@@ -142,12 +142,12 @@ class Tiler:
         mirrored = np.arange(len(rows)) if mirrors else _NOT_MIRRORED
         largest = STRIP_COLUMNS if mirrors else CHUNK_ROWS
         cost = self._cost_of(len(centres), len(rows), float64)
-        for board, start, stop in short_loops(len(centres), cost, LANES):
+        for job, start, stop in interruptible_jobs(len(centres), cost, LANES):
             some = centres[start:stop]
-            n_seats = int(board[N_SEATS])
-            chunks = chunk_buffers(self.layout, centre_data, some, float64, n_seats, largest)
+            n_threads = int(job[N_THREADS])
+            chunks = chunk_buffers(self.layout, centre_data, some, float64, n_threads, largest)
             sides = X, rows, Z, some, self.params
-            write_submatrix(board, *sides, chunks, PACK, mirrored, out, start)
+            write_submatrix(job, *sides, chunks, PACK, mirrored, out, start)
 
     def write_against(
         self, kept: KeptCentres, row_data: PreparedRows, rows: np.ndarray, out: np.ndarray
@@ -160,10 +160,10 @@ class Tiler:
         Z = centre_data.matrix(float64, self.expanded)
         chunks = kept.chunks or chunk_buffers(self.layout, centre_data, centres, float64, kept=kept)
         cost = len(centres) * max(len(rows), READING) * self.cost(float64)
-        for board, start, stop in short_loops(len(rows), cost, TILE_HEIGHT):
+        for job, start, stop in interruptible_jobs(len(rows), cost, TILE_HEIGHT):
             sides = X, rows[start:stop], Z, centres, self.params
             packing = PACKED if kept.chunks else PACK_AND_KEEP
-            write_submatrix(board, *sides, chunks, packing, _NOT_MIRRORED, out[start:], 0)
+            write_submatrix(job, *sides, chunks, packing, _NOT_MIRRORED, out[start:], 0)
             kept.chunks = chunks
 
     def write_against_all(self, row_data: PreparedRows, rows: np.ndarray, out: np.ndarray) -> None:
@@ -183,14 +183,13 @@ class Tiler:
 # and has at most this many rows.
 CHUNK_BYTES = 1 << 16
 CHUNK_ROWS = 512
-# A chunk with rare columns has up to this many rows. Far fewer would make most postings too short
-# to pay, so it has at least the second number.
-INDEXED_ROWS, FEWEST_INDEXED_ROWS = 1024, 128
+# The usual and the minimum rows of a chunk with rare columns. Fewer make most postings too short.
+INDEXED_ROWS, MIN_INDEXED_ROWS = 1024, 128
 # Where the rows allow it, each thread gets this many chunks, so that all finish at about one time.
 CHUNKS_PER_THREAD = 8
 # Centres stay packed between calls if that takes at most this many values. In memory of their own,
 # which is freed with the model, they may also take twice the data's.
-KEPT_PACKED = 1 << 23
+MAX_PACKED_VALUES = 1 << 23
 
 _NO_POSTINGS = np.empty(0, np.uint32)
 
@@ -219,7 +218,7 @@ class KeptCentres:
         self.chunks: Chunks | None = None
         n_values = len(centres) * (layout.first_rare + layout.n_rare / INDEXED_ROWS)
         own_values = data.float64.dense.size + data.float64.values.size
-        self.fit = n_values <= max(KEPT_PACKED, 0 if borrowed else 2 * own_values)
+        self.fit = n_values <= max(MAX_PACKED_VALUES, 0 if borrowed else 2 * own_values)
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return scratch(f"kept {name}", shape, dtype) if self.borrowed else aligned(shape, dtype)
@@ -238,8 +237,8 @@ def chunk_buffers(
     n_postings = 0
     if layout.n_rare:  # Each chunk has an index of its own, so they are few and equal.
         n_chunks = -(-len(rows) // (n_threads * INDEXED_ROWS)) * n_threads
-        size = padded(max(-(-len(rows) // n_chunks), min(FEWEST_INDEXED_ROWS, len(rows))))
-        n_postings = data.most_rare_entries_in_a_chunk(rows, size)
+        size = padded(max(-(-len(rows) // n_chunks), min(MIN_INDEXED_ROWS, len(rows))))
+        n_postings = data.max_rare_entries_per_chunk(rows, size)
     else:
         lanes = LANES // 2 if float64 else LANES
         fitting = CHUNK_BYTES // ((8 if float64 else 4) * (layout.first_rare + 1))

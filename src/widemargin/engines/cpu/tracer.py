@@ -17,7 +17,7 @@ from widemargin.compiled.elementary import LOG2_E
 from widemargin.engines import costs
 
 # A program has at most this many steps, since each takes a row of the buffer.
-MOST_STEPS = 256
+MAX_STEPS = 256
 
 _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
 _NO_SUMS = np.empty((0, 0))
@@ -68,7 +68,7 @@ class Program(NamedTuple):
 
 
 class Tracer:
-    """Stands in for an array namespace, and records the steps."""
+    """A fake array namespace that records the steps of a formula."""
 
     def __init__(self, n_tiles: int) -> None:
         self.n_tiles = n_tiles
@@ -76,7 +76,7 @@ class Tracer:
         self.constants: list[tuple[float, float, float, float]] = []
 
     def record(self, operation: int, x: Symbol, y: Symbol | None = None) -> Symbol:
-        if len(self.steps) == MOST_STEPS:
+        if len(self.steps) == MAX_STEPS:
             raise NotImplementedError
         y = x if y is None else y
         self.steps.append((operation, x.register, y.register))
@@ -100,7 +100,7 @@ class Tracer:
 
 
 class Symbol:
-    """scale × register + offset. Numbers fold into those two, and so cost no step."""
+    """A traced value, scale × register + offset. Constants fold into it and cost no step."""
 
     __array_ufunc__ = None
 
@@ -155,5 +155,5 @@ class Symbol:
     def _has_no_value(self, *_: Any) -> Any:
         raise TypeError("A symbol has no value.")
 
-    # What every object can do would silently take a wrong branch of the formula.
+    # The default versions of these would silently take a wrong branch of the formula.
     __bool__ = __eq__ = __ne__ = __array__ = _has_no_value

@@ -66,8 +66,8 @@ class DaskData(Data):
     def variance(self, weights: np.ndarray | None) -> float:
         n_blocks = len(self.X.blocks)
         bounds = self.X.bounds
-        shares = [None] * n_blocks if weights is None else np.split(weights, bounds[1:-1])
-        moments = np.array(self.X.map(_moments, dict(enumerate(shares))))
+        by_block = [None] * n_blocks if weights is None else np.split(weights, bounds[1:-1])
+        moments = np.array(self.X.map(_moments, dict(enumerate(by_block))))
         counts, means, variances = moments[moments[:, 0] > 0].T
         means -= means[0]  # Constant data then has exactly no variance.
         between = np.square(means - np.average(means, weights=counts))

@@ -21,13 +21,13 @@ from widemargin.arrays import sample_step
 from widemargin.compiled.products import Coefficients
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices, Matvec, one_output
-from widemargin.engines.dask.shards import Block, Selection, Shards, rows_in
+from widemargin.engines.dask.shards import Block, RowSelection, Shards, rows_in
 from widemargin.engines.data import LocalData
 from widemargin.engines.heuristics import EngineHeuristics
 
-# The driver works alone on at most this many bytes of rows, and on at most this share of them.
+# The driver works alone on at most this many bytes of rows, and on at most this fraction of them.
 FETCHED_BYTES = 1 << 28
-FETCHED_SHARE = 1 / 4
+FETCHED_FRACTION = 1 / 4
 # A stored value takes this many bytes, in float64 and in float32.
 VALUE_BYTES = 12
 # Each block bounds its error against a sample. This factor covers the rows of the other blocks.
@@ -53,7 +53,7 @@ class FetchedRows:
 
 
 class ClusterEngine(Engine):
-    """A kernel object or a callable, on the blocks of a Dask collection."""
+    """The engine for a kernel object or a callable, on the blocks of a Dask collection."""
 
     thread_safe = False
     remote = True
@@ -82,8 +82,8 @@ class ClusterEngine(Engine):
 
         self._few_rows = heuristics.driver_rows
         self._row_bytes = VALUE_BYTES * sample.size / sample.shape[0] + 1
-        limit = min(FETCHED_BYTES / self._row_bytes, FETCHED_SHARE * self.n_rows)
-        self._most_fetched = max(int(limit), self._few_rows)
+        limit = min(FETCHED_BYTES / self._row_bytes, FETCHED_FRACTION * self.n_rows)
+        self._max_fetched = max(int(limit), self._few_rows)
         self._fetched: FetchedRows | None = None
 
     def _prepare(self, X: Any) -> Any:
@@ -91,7 +91,7 @@ class ClusterEngine(Engine):
 
     def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         target = out[: len(rows), : len(centres)]
-        if len(rows) == len(centres) or max(len(rows), len(centres)) <= self._most_fetched:
+        if len(rows) == len(centres) or max(len(rows), len(centres)) <= self._max_fetched:
             fetched = self._fetch(rows, centres)
             found_rows, found_centres = fetched.find(rows), fetched.find(centres)
             if out.dtype == np.float64 or fetched.float32_error <= self._allowed_error(False):
@@ -115,7 +115,7 @@ class ClusterEngine(Engine):
         return self._matmat_on_workers(self.shards.select(rows), centres, coefficients, float64)
 
     def _matmat_on_workers(
-        self, selection: Selection, centres: Indices, coefficients: Coefficients, float64: bool
+        self, selection: RowSelection, centres: Indices, coefficients: Coefficients, float64: bool
     ) -> np.ndarray:
         if len(selection.rows) == 0 or len(centres) == 0:
             return np.zeros((len(selection.order), len(coefficients.indptr) - 1))
@@ -141,7 +141,7 @@ class ClusterEngine(Engine):
         return np.sum(self.shards.map(task, items, future), axis=0)
 
     def restrict(self, rows: Indices) -> Matvec:
-        """Move to the driver once the waiting that this would have saved pays for the fetch."""
+        """Compute on the driver, once the round trips so far have cost as much as a fetch."""
         selection = cache(partial(self.shards.select, rows))
         fetched: FetchedRows | None = None
         local: Any = None
@@ -167,7 +167,7 @@ class ClusterEngine(Engine):
         return matvec
 
     def prefetch(self, rows: Indices, centres: Indices) -> None:
-        if 0 < len(rows) <= self._most_fetched:
+        if 0 < len(rows) <= self._max_fetched:
             self._fetch(rows, centres)
 
     def error_bound(self, float64: bool) -> float:
@@ -179,7 +179,7 @@ class ClusterEngine(Engine):
 
     def _is_quick(self, n_rows: int, n_centres: int, float64: bool) -> bool:
         """Whether the driver could hold the rows of a product, and finish before the workers."""
-        fits = max(n_rows, n_centres) <= self._most_fetched
+        fits = max(n_rows, n_centres) <= self._max_fetched
         return fits and self._typical.cost(n_rows, n_centres, float64) < 2 * costs.ROUND_TRIP
 
     def _allowed_error(self, float64: bool) -> float:
@@ -207,7 +207,7 @@ class ClusterEngine(Engine):
 
 
 class EngineFactory:
-    """Builds the same engine on any rows, on the driver or on a worker."""
+    """A factory that builds the same engine on any rows, on the driver or on a worker."""
 
     def __init__(self, kernel: Any, origin: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.kernel = kernel

@@ -1,8 +1,8 @@
 """Blocks of rows that stay on the workers of a Dask cluster.
 
 Every step is an ordinary task, whose inputs Dask can compute again from the user's graph. Losing a
-worker therefore costs time and changes no bit. Each block has a home, and a step sends one task to
-each worker for all the blocks at home there, so small blocks do not multiply the overhead.
+worker therefore costs time and changes no bit. Each block has an owner, and a step sends one task
+to each worker for all the blocks that it owns, so small blocks do not multiply the overhead.
 """
 
 from __future__ import annotations
@@ -41,8 +41,8 @@ class Block:
         return int(2.5 * self.n_bytes)  # This counts an engine's copies in both precisions.
 
 
-class Selection:
-    """Some rows, as one bit for each row of the blocks that hold any of them."""
+class RowSelection:
+    """A set of rows, as one bit for each row of the blocks that hold any of them."""
 
     def __init__(self, bounds: np.ndarray, rows: np.ndarray) -> None:
         chosen = np.zeros(bounds[-1], bool)
@@ -54,7 +54,7 @@ class Selection:
 
 
 def rows_in(mask: np.ndarray) -> np.ndarray:
-    """Return the rows of a block that one mask of a `Selection` names."""
+    """Return the rows of a block that one mask of a `RowSelection` names."""
     return np.flatnonzero(np.unpackbits(mask))
 
 
@@ -72,13 +72,13 @@ class Shards:
         self.bounds = np.cumsum([0] + [seen[at][0] for at in kept])
         self.shape = int(self.bounds[-1]), width
         holders = self.client.who_has(blocks)
-        self.homes = [next(iter(holders.get(block.key, ())), "") for block in self.blocks]
+        self.owners = [next(iter(holders.get(block.key, ())), "") for block in self.blocks]
         self.workers: dict[str, int] = {}
 
-    def select(self, rows: np.ndarray) -> Selection:
-        return Selection(self.bounds, rows)
+    def select(self, rows: np.ndarray) -> RowSelection:
+        return RowSelection(self.bounds, rows)
 
-    def fetch(self, selection: Selection) -> distributed.Future:
+    def fetch(self, selection: RowSelection) -> distributed.Future:
         """Join the selected rows on one worker, in ascending order, for others to copy."""
         picked = self._submit(_pick, selection.masks, ())
         return self.client.submit(_join, *picked, key=_key("rows"))
@@ -103,15 +103,15 @@ class Shards:
         self, function: Callable[..., Any], items: Mapping[int, Any], shared: tuple[Any, ...]
     ) -> list[distributed.Future]:
         self._rebalance()
-        teams: dict[str, list[int]] = {}
+        blocks_by_worker: dict[str, list[int]] = {}
         for at in items:
-            teams.setdefault(self.homes[at], []).append(at)
+            blocks_by_worker.setdefault(self.owners[at], []).append(at)
         futures = []
-        for worker, team in teams.items():
+        for worker, own_blocks in blocks_by_worker.items():
             threads = thread_count() if self.embedded else self.workers.get(worker, 1)
-            jobs = [(at, self.checksums[at], items[at]) for at in team]
+            jobs = [(at, self.checksums[at], items[at]) for at in own_blocks]
             task = partial(_work, function, jobs, threads)
-            blocks = [self.blocks[at] for at in team]
+            blocks = [self.blocks[at] for at in own_blocks]
             futures.append(self._submit_at(worker, "step", task, *blocks, *shared))
         return futures
 
@@ -127,24 +127,24 @@ class Shards:
         if not workers or workers == self.workers:
             return
         self.workers = workers
-        for at, home in enumerate(balance(np.diff(self.bounds).tolist(), self.homes, workers)):
-            if home != self.homes[at]:
-                self.homes[at] = home
-                self.blocks[at] = self._submit_at(home, "block", _moved, self.blocks[at])
+        for at, owner in enumerate(balance(np.diff(self.bounds).tolist(), self.owners, workers)):
+            if owner != self.owners[at]:
+                self.owners[at] = owner
+                self.blocks[at] = self._submit_at(owner, "block", _moved, self.blocks[at])
 
 
-def balance(sizes: Sequence[int], homes: Sequence[str], threads: Mapping[str, int]) -> list[str]:
+def balance(sizes: Sequence[int], owners: Sequence[str], threads: Mapping[str, int]) -> list[str]:
     """Give each worker rows in proportion to its threads, moving few blocks."""
     per_thread = sum(sizes) / sum(threads.values())
     spare = {worker: per_thread * count for worker, count in threads.items()}
-    settled, homeless = list(homes), []
+    settled, unassigned = list(owners), []
     for at in sorted(range(len(sizes)), key=lambda at: -sizes[at]):
-        if spare.get(homes[at], 0) > sizes[at] / 2:
-            spare[homes[at]] -= sizes[at]
+        if spare.get(owners[at], 0) > sizes[at] / 2:
+            spare[owners[at]] -= sizes[at]
         else:
-            homeless.append(at)
-    for at in homeless:
-        settled[at] = max(spare, key=lambda worker: (spare[worker], worker == homes[at]))
+            unassigned.append(at)
+    for at in unassigned:
+        settled[at] = max(spare, key=lambda worker: (spare[worker], worker == owners[at]))
         spare[settled[at]] -= sizes[at]
     return settled
 

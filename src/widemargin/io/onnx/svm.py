@@ -125,7 +125,7 @@ def probabilities(model: Unwrapped, values: Tensor) -> Tensor:
     present = np.unique(pairs.class_pairs(n_classes)[:, used])
     toward_first = pairs.first_class_sign(n_classes) * values.take(used)
     pairwise = 1 / (1 + xp.exp(slopes[used] * toward_first + offsets[used]))
-    pairwise = xp.clip(pairwise, pairs.LEAST_PROBABILITY, 1 - pairs.LEAST_PROBABILITY)
+    pairwise = xp.clip(pairwise, pairs.MIN_PROBABILITY, 1 - pairs.MIN_PROBABILITY)
     if len(present) == 2:
         coupled = xp.hstack([pairwise, 1 - pairwise])
     else:
