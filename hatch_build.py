@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numba
 import psutil
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -37,9 +36,6 @@ class CompileLoops(BuildHookInterface):
 
         folder = f"widemargin/compiled/{cache.PACKAGE_FOLDER.name}"
         build_data["force_include"] |= {str(path): f"{folder}/{path.name}" for path in paths}
-        # The code needs this very Numba. As a ceiling, it is what a fresh install gets, while an
-        # environment that is held to an older one can still install the wheel.
-        build_data["dependencies"] = [f"numba<={numba.__version__}"]
         build_data["pure_python"] = False
         build_data["infer_tag"] = True
         # The manylinux images set this. The code links to no library, so it needs no repair.

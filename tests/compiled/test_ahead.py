@@ -4,6 +4,7 @@ import pickle
 import re
 import tomllib
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,13 @@ def test_with_nowhere_to_write_the_command_names_the_remedy(tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="1"):
         cli.main(["compile"])
     assert "Set NUMBA_CACHE_DIR to a writable folder" in capsys.readouterr().err
+
+
+def test_the_build_and_a_fresh_install_get_the_same_numba():
+    settings = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    built, installed = (
+        [name for name in names if name.startswith("numba")]
+        for names in (settings["build-system"]["requires"], settings["project"]["dependencies"])
+    )
+    assert built == installed
+    assert "<=" in built[0], "a later patch release could not load the wheel's code"

@@ -1,10 +1,13 @@
 """Machine code is found on disk, and nothing that happens to it there breaks a loop."""
 
+import ast
 import importlib
 import itertools
 import os
+import signal
 import stat
 import sys
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -36,7 +39,7 @@ def was_cached(tmp_path, monkeypatch):
     def run(dtype=np.float64, source=SOURCE):
         (tmp_path / f"{name}.py").write_text(source)
         importlib.invalidate_caches()
-        cache._read_module.cache_clear()
+        cache._file_digest.cache_clear()
         sys.modules.pop(name, None)
         first = importlib.import_module(name).first
         assert first(np.array([7, 8], dtype)) == 7
@@ -76,17 +79,57 @@ def test_code_for_another_cpu_is_not_loaded(was_cached, monkeypatch):
 
 
 def test_a_digest_follows_the_imports_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_IMPORT_ROOT", tmp_path)
-    folder = tmp_path / "widemargin" / "compiled"
-    folder.mkdir(parents=True)
-    (folder / "caller.py").write_text("from widemargin.compiled.callee import (\n    f,\n)\n")
-    (folder / "callee.py").write_text("from widemargin.compiled import constants\n")
+    names = "caller", "callee", "constants", "unrelated"
+    modules = {f"widemargin.compiled.{name}": tmp_path / f"{name}.py" for name in names}
+    monkeypatch.setattr(cache, "_MODULES", modules)
+    (tmp_path / "caller.py").write_text("from widemargin.compiled.callee import (\n    f,\n)\n")
+    (tmp_path / "callee.py").write_text("import widemargin.compiled.constants\n")
     digests = []
     for edited in "constants", "unrelated", "constants":
-        (folder / f"{edited}.py").write_text(f"VALUE = {len(digests)}")
-        cache._read_module.cache_clear()
-        digests.append(cache.sources_digest(folder / "caller.py"))
+        (tmp_path / f"{edited}.py").write_text(f"VALUE = {len(digests)}")
+        cache._file_digest.cache_clear()
+        digests.append(cache.sources_digest(tmp_path / "caller.py"))
     assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize("path", cache._MODULES.values(), ids=lambda path: path.stem)
+def test_compiled_modules_import_each_other_as_the_digest_expects(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and (node.level or "compiled" in node.module):
+            assert (
+                cache._MODULES.get(node.module) in cache._with_imports(path)
+                or ".jit" in node.module
+            )
+
+
+def test_ctrl_c_while_code_is_compiled_does_not_stop_the_compiler(was_cached, monkeypatch, request):
+    def press_and_go_on():
+        monkeypatch.setattr(cache, "announce_compiling", lambda: None)
+        signal.raise_signal(signal.SIGINT)
+
+    # A shell starts a background job with SIGINT ignored.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(cache, "announce_compiling", press_and_go_on)
+    with pytest.raises(KeyboardInterrupt):
+        was_cached()
+    assert was_cached()
+
+
+def test_a_folder_that_refuses_files_is_tried_once(was_cached, tmp_path, monkeypatch):
+    """On Windows such a folder passes `os.access`, which makes `tempfile` try name after name."""
+    refused, real_open = [], os.open
+
+    def refuse(path, *arguments, **options):
+        if "package" in Path(path).parts:
+            refused.append(path)
+            raise PermissionError
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refuse)
+    assert cache.writable_folder() == tmp_path / "home" / "widemargin"
+    assert len(refused) == 1
+    assert not list((tmp_path / "home" / "widemargin").iterdir())
 
 
 def test_a_read_only_install_caches_elsewhere(was_cached, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from widemargin.compiled.parallel import (
+    MAX_POLLS,
     N_THREADS,
     RELEASED,
     SERIAL,
@@ -19,7 +20,7 @@ from widemargin.compiled.parallel import (
     prepare_job,
     read,
 )
-from widemargin.runtime import MAX_TASK_COST, parallel_map, thread_budget
+from widemargin.runtime import MAX_TASK_COST, parallel_map, thread_budget, threads
 
 LONG = 1e9
 
@@ -101,6 +102,15 @@ def test_a_map_or_the_end_of_the_budget_releases_the_workers():
         after = prepare_job(LONG)
         assert (before[RELEASED], after[RELEASED]) == (1, 0)
     assert after[RELEASED]
+
+
+def test_workers_that_nothing_will_release_soon_stop_polling(monkeypatch):
+    monkeypatch.setattr(threads, "_allowed_threads", lambda: 2)
+    before = prepare_job(LONG)[MAX_POLLS]
+    assert visits_are_right(5000)
+    with thread_budget(None):
+        within = prepare_job(LONG)[MAX_POLLS]
+    assert prepare_job(LONG)[MAX_POLLS] == before < within / 10
 
 
 def test_an_idle_thread_of_a_map_helps_with_the_last_task():

@@ -4,7 +4,9 @@ import warnings
 
 import numpy as np
 import pytest
+from sklearn.base import is_classifier
 from sklearn.datasets import load_digits, load_iris
+from sklearn.preprocessing import normalize, scale
 
 import widemargin as wm
 from tests import reference
@@ -107,3 +109,67 @@ def test_targets_inside_the_tube_give_a_constant(store, kernel, spread, recwarn)
     assert model.support_vectors_.shape == (0, 4)
     np.testing.assert_allclose(model.predict(X), 7)
     assert kernel != "linear" or not reference.dense(model.coef_).any()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize("n_rows", [100, 1000])
+@pytest.mark.parametrize(("nu", "size"), [(0.1, 1), (0.5, 1e3), (0.1, 1e-6)])
+def test_a_one_class_model_of_centred_rows_warns(kernel, n_rows, nu, size):
+    X = np.random.default_rng(0).normal(size=(n_rows, 3))
+    X = size * (X - X.mean(axis=0))
+    with pytest.warns(KernelWarning, match="weights are zero.*kernel='rbf'"):
+        wm.OneClassSVM(kernel=kernel, nu=nu).fit(X)
+
+
+def test_the_mean_of_centred_rows_is_no_model():
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    with pytest.warns(KernelWarning, match="weights are zero"):
+        wm.OneClassSVM(kernel="linear", nu=1).fit(X - X.mean(axis=0))
+
+
+def test_a_small_but_real_one_class_model_of_centred_rows_does_not_warn():
+    X = scale(load_iris().data)
+    rejected = wm.OneClassSVM(kernel="poly", nu=0.5).fit(X).predict(X) < 0
+    assert rejected.mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
+@pytest.mark.parametrize("nu", [0.002, 0.1, 1])
+@pytest.mark.parametrize("rows", ["shifted", "digits", "words"])
+def test_a_one_class_model_of_rows_away_from_the_origin_does_not_warn(kernel, nu, rows):
+    random = np.random.default_rng(0)
+    X = {
+        "shifted": lambda: 3 + random.normal(size=(600, 5)),
+        "digits": lambda: load_digits().data[:600],
+        "words": lambda: normalize(random.random((400, 300)) < 0.1),
+    }[rows]()
+    assert np.mean(wm.OneClassSVM(kernel=kernel, nu=nu).fit(X).predict(X) < 0) <= nu
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVR, wm.LandmarkSVC])
+@pytest.mark.parametrize("options", [{"kernel": "linear"}, {"kernel": "poly", "gamma": 1}])
+@each_storage
+def test_features_too_small_for_C_warn(kind, options, store):
+    X = np.random.default_rng(0).normal(size=(300, 20))
+    y = X[:, 0] > 0.2 if is_classifier(kind()) else X[:, 0]
+    with pytest.warns(KernelWarning, match="vary by only.*StandardScaler, or raise C"):
+        assert kind(**options).fit(store(1e-6 * X), y).score(1e-6 * X, y) < 0.65
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "has_signal"),
+    [
+        (wm.SVC(kernel="linear", C=1e12), 1e-6, True),
+        (wm.SVC(kernel="linear", C=1e12), 1e-6, False),
+        (wm.SVC(kernel="linear"), 1, False),
+        (wm.SVC(kernel="linear", C=1e-5), 1, True),
+        (wm.SVC(kernel="linear"), 0.03, True),
+        (wm.NuSVC(kernel="linear"), 1e-6, True),
+        (wm.SVC(), 1e-6, True),
+    ],
+)
+def test_small_features_or_a_flat_model_alone_do_not_blame_the_kernel(model, size, has_signal):
+    X = np.random.default_rng(0).normal(size=(300, 6))
+    y = X[:, 0] > (0.2 if has_signal else 1.3)
+    X = size * X[:, 0 if has_signal else 1 :]
+    assert model.fit(X, y).score(X, y) > 0.5  # Any warning is an error.

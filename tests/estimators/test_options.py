@@ -174,5 +174,7 @@ def test_usual_fits_are_silent(kind, name, prepare):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for options in {}, {"kernel": "poly"}, {"kernel": "linear"}, {"C": 1e-3}, {"C": 1e3}:
-            make(kind, **options).fit(prepare(X[::2]), y[::2])
+            is_centred_one_class = kind is wm.OneClassSVM and prepare is scale
+            if not (is_centred_one_class and options == {"kernel": "linear"}):  # It has w = 0.
+                make(kind, **options).fit(prepare(X[::2]), y[::2])
     assert [str(warning.message) for warning in caught] == []

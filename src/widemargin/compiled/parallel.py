@@ -26,19 +26,24 @@ from widemargin.compiled.jit.internals import call_function, emit_bound_call, it
 from widemargin.compiled.jit.levels import IS_X86
 from widemargin.runtime import MAX_TASK_COST, StandbyWorkers, checkpoint, thread_count
 
-# The fields of a job descriptor. The first four are set from Python.
+# The fields of a job descriptor. The first five are set from Python.
 N_THREADS = 0  # how many threads the next loop may use
 COST = 1  # how many nanoseconds each of them will take
 RELEASED = 2  # whether the workers should stop polling and return
 YIELD = 3  # the address of the system's function that offers the core to other threads
-N_WANTED = 4  # a worker that lowers this from a positive number takes that number as its index
-FUNCTION, ARGUMENTS, N_ITEMS = 5, 6, 7
-N_FINISHED = 8  # the workers that are done with this loop
-FAILED = 9
+MAX_POLLS = 4  # how many times a worker polls for the next loop before it goes to sleep
+N_WANTED = 5  # a worker that lowers this from a positive number takes that number as its index
+FUNCTION, ARGUMENTS, N_ITEMS = 6, 7, 8
+N_FINISHED = 9  # the workers that are done with this loop
+FAILED = 10
 NEXT_ITEM = 24  # has a cache line to itself, since every thread writes it
 
-# A worker polls this many times before it goes to sleep.
-_MAX_POLLS = 2000
+# Within a `thread_budget`, such as a fit's, workers poll for as long as a round of SMO may take.
+# They are released when it ends.
+_POLLS_IN_A_BUDGET = 2000
+# Outside one, as in a server's calls of `predict`, nothing releases them and the next loop may be
+# far off. They then poll only for about as long as waking them would take.
+_POLLS_OTHERWISE = 50
 # On an idle core, a poll takes about this many nanoseconds.
 _POLL_COST = 1000
 # Each thread gets at least this many nanoseconds of a loop, which outweighs moving its data.
@@ -70,6 +75,7 @@ class _LoopWorkers(StandbyWorkers):
     def __init__(self) -> None:
         super().__init__()
         self.job = SERIAL.copy()
+        self.job[MAX_POLLS] = _POLLS_IN_A_BUDGET if self.is_in_budget else _POLLS_OTHERWISE
         wait_for_loops(self.job, 0)  # Load the code now, since a worker would be late doing so.
 
     def run_as_worker(self) -> None:
@@ -159,7 +165,7 @@ def wait_for_loops(job: JobDescriptor, max_work: float) -> bool:
     """
     n_polls = work = 0
     while work < max_work:
-        if n_polls == _MAX_POLLS or read(job, RELEASED):
+        if n_polls == job[MAX_POLLS] or read(job, RELEASED):
             return False
         thread = add(job, N_WANTED, -1) if read(job, N_WANTED) > 0 else 0
         if thread > 0:

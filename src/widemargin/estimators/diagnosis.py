@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import math
 import traceback
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
@@ -161,14 +162,37 @@ def warn_if_useless(
         return
     if fault := _kernel_fault(estimator, outputs, data, engine, training):
         cause, change = fault
-        remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change} gamma."
+        remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change}."
         _warn(f"{cause}, so the model is unlikely to predict well. {remedy}", KernelWarning)
+    elif is_outlier_detector(estimator) and _has_no_weights(estimator, outputs, engine, training):
+        _warn(
+            "The model's weights are zero to within tol, so its predictions are noise. A one-class "
+            "SVM separates the rows from the origin, which this kernel cannot do if the features "
+            "are centred or tiny. Use kernel='rbf'.",
+            KernelWarning,
+        )
+
+
+def _has_no_weights(
+    estimator: Any, outputs: Outputs, engine: Engine, training: WeightedRows
+) -> bool:
+    """Return whether a one-class model's w = Σ b φ(x) is indistinguishable from 0.
+
+    It is if the mean score of the support vectors, ‖w‖² / Σ b, is within the solver's violation
+    and rounding. A stationary kernel does not depend on the origin.
+    """
+    if estimator.kernel_.is_stationary:
+        return False
+    total = outputs.coefficients.sum()
+    violation = outputs.violations[0] * estimator._decision_scale(training)
+    uncertainty = violation + engine.error_bound(True) * total
+    return bool(abs(outputs.squared_norms[0]) / total <= uncertainty)
 
 
 def _kernel_fault(
     estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: WeightedRows
 ) -> tuple[str, str] | None:
-    """Return what is wrong with the kernel, and which way gamma should go.
+    """Return what is wrong with the kernel, and which change of a parameter would help.
 
     The kernel is probed only if the largest output has the symptoms of a bad one.
     """
@@ -183,7 +207,7 @@ def _kernel_fault(
     if mostly_loss and _scale_is_inflated(estimator, data, training):
         cause = "The kernel is nearly constant along most columns, under gamma='scale'"
         if _collapsed(estimator, data, training):
-            return cause, "raise"
+            return cause, "raise gamma"
     flat = outputs.decision_ranges[largest] < FLAT_DECISION * spread
     sigmoid = isinstance(estimator.kernel_, Sigmoid)
     all_support = outputs.n_support[largest] > NEARLY_ALL * outputs.n_rows[largest]
@@ -196,11 +220,18 @@ def _kernel_fault(
     K = engine.submatrix(probes, probes)
     saturated = NEARLY_SATURATED if flat or squared_norm < 0 else SATURATED
     if sigmoid and np.median(np.abs(K)) > saturated:
-        return "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows", "lower"
+        return (
+            "The sigmoid kernel is saturated: tanh is near ±1 for most pairs of rows",
+            "lower gamma",
+        )
     if flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max():
-        return "The kernel is nearly constant: all rows look alike to it", "raise"
+        return "The kernel is nearly constant: all rows look alike to it", "raise gamma"
+    # With coefficients up to C, this is about the most that the decision function could vary.
+    reach = np.ptp(K) * len(training.rows) * max(getattr(estimator, "C", math.inf), 1)
+    if flat and reach < 1 and _collapsed(estimator, data, training):
+        return f"The kernel's values vary by only {np.ptp(K):.2g}", "raise C"
     if _isolated(engine, training.rows[:MAX_PROBED]):
-        return "The kernel is nearly the identity: no row resembles any other", "lower"
+        return "The kernel is nearly the identity: no row resembles any other", "lower gamma"
     return None
 
 

@@ -230,11 +230,14 @@ class StandbyWorkers(Job):
     ----------
     n_requested : int
         The workers that are waiting, or on their way.
+    is_in_budget : bool
+        Whether a `thread_budget` or a map encloses the calls, and will release the workers.
     """
 
     def __init__(self) -> None:
         super().__init__(_state.job, thread_count())
         self.n_requested = 0
+        self.is_in_budget = _state.threads is not None
 
     @classmethod
     def of_this_thread(cls) -> Self:
@@ -277,6 +280,7 @@ def thread_count() -> int:
 @contextmanager
 def thread_budget(n_jobs: int | None) -> Iterator[None]:
     """Limit the threads of the enclosed calls. None and -1 mean all; -2, all but one."""
+    _release_standby()
     outer = _state.threads
     if n_jobs is not None and n_jobs > 0:
         _state.threads = n_jobs

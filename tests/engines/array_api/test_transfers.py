@@ -70,3 +70,13 @@ def test_running_out_of_memory_in_a_fit_gives_advice(device, monkeypatch):
 def test_the_benchmark_runs(capsys):
     assert gpu.main(["wide", "linear", "--device", "strict", "--scale", "0.001"]) == 0
     assert "| linear | strict |" in capsys.readouterr().out
+
+
+def test_an_array_of_another_library_is_asked_for_a_copy_in_main_memory():
+    class OnAnAccelerator:
+        def __dlpack__(self, *, dl_device=None, **options):
+            if dl_device != (1, 0):  # DLPack's name for the CPU
+                raise BufferError("NumPy cannot read this device's memory.")
+            return np.arange(3.0).__dlpack__(**options)
+
+    np.testing.assert_array_equal(Device(np, "accelerator").get(OnAnAccelerator()), [0, 1, 2])

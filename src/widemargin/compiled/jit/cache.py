@@ -12,12 +12,10 @@ import contextlib
 import hashlib
 import os
 import platform
-import re
 import sys
-import tempfile
 import uuid
 from functools import cache
-from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +27,12 @@ from widemargin.compiled.jit.signatures import Signature
 # The build puts its entries here.
 PACKAGE_FOLDER = Path(__file__).parents[1] / "machine_code"
 
-_IMPORT_ROOT = Path(__file__).parents[3]
-_IMPORT = re.compile(r"^from (widemargin\.compiled[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# The modules that loops are made of, by the names that they are imported by.
+_MODULES = {
+    f"widemargin.compiled.{path.stem}": path for path in Path(__file__).parents[1].glob("*.py")
+}
+# These decide how every loop is compiled.
+_COMPILER = list(Path(__file__).parent.glob("*.py"))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -81,7 +83,7 @@ class Cache:
         folder = writable_folder()
         if folder is None:
             return
-        draft = folder / f"{uuid.uuid4().hex}.draft"
+        draft = _draft_in(folder)
         try:
             draft.write_bytes(hashlib.sha256(code).digest() + code)
             os.replace(draft, folder / self.file_name(signature, levels.NUMBA_TARGET))
@@ -101,9 +103,16 @@ def writable_folder() -> Path | None:
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            # Not `tempfile`, which on Windows retries almost for ever in a read-only folder.
+            probe = _draft_in(folder)
+            probe.touch()
+            probe.unlink()
             return folder
     return None
+
+
+def _draft_in(folder: Path) -> Path:
+    return folder / f"{uuid.uuid4().hex}.draft"
 
 
 @cache
@@ -124,32 +133,26 @@ def announce_compiling() -> None:
 
 
 def sources_digest(module: Path) -> str:
-    """Return a digest of a module and of the compiled modules that it imports, at any depth.
+    """Return a digest of a module, of the compiled modules that it depends on, and of this package.
 
-    Where there are no sources to read, as in a frozen application, the version stands for them.
+    Editing a loop therefore recompiles only its own module and those that import it. Where there
+    are no sources to read, as in a frozen application, the version stands for them.
     """
-    digests: dict[Path, bytes] = {}
-    waiting = [module]
-    while waiting:
-        path = waiting.pop()
-        if path not in digests:
-            try:
-                digests[path], imported = _read_module(path)
-            except OSError:
-                return sys.modules["widemargin"].__version__
-            waiting += imported
-    return hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
+    try:
+        digests = sorted(map(_file_digest, _with_imports(module).union(_COMPILER)))
+    except OSError:
+        return sys.modules["widemargin"].__version__
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 @cache
-def _read_module(path: Path) -> tuple[bytes, list[Path]]:
-    """Return the digest of one source file, and the compiled modules that it imports from."""
-    source = path.read_text(encoding="utf-8")
-    candidates = []
-    for module, names in _IMPORT.findall(source):
-        stem = _IMPORT_ROOT.joinpath(*module.split("."))
-        candidates.append(stem.with_suffix(".py"))
-        if stem.is_dir():
-            candidates += [stem / f"{name}.py" for name in ["__init__", *re.findall(r"\w+", names)]]
-    imported = [candidate for candidate in candidates if candidate.is_file()]
-    return hashlib.sha256(source.encode()).digest(), imported
+def _file_digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_text(encoding="utf-8").encode()).digest()
+
+
+@cache
+def _with_imports(module: Path) -> frozenset[Path]:
+    """Return a module and the compiled modules that it imports by full name, at any depth."""
+    code: Any = SourceFileLoader(module.stem, str(module)).get_code(module.stem)
+    imported = (_MODULES[name] for name in code.co_names if name in _MODULES)
+    return frozenset([module]).union(*map(_with_imports, imported))

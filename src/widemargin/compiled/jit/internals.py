@@ -1,15 +1,18 @@
 """Every use of Numba's private interfaces. Other modules use only what Numba documents.
 
 This file works with Numba 0.61 to 0.68, the range in ``pyproject.toml``, and CI runs both ends.
-To admit a newer Numba, check what is imported and overridden here, and run the tests with it.
+To admit a newer Numba, check what is imported and overridden here, run the tests with it, and
+raise both ceilings in that file.
 """
 
 from __future__ import annotations
 
 import pickle
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from llvmlite import ir
 from numba import types
@@ -18,9 +21,6 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.misc.appdirs import AppDirs
-
-if TYPE_CHECKING:
-    from widemargin.compiled.jit.cache import Cache
 
 # Without reference counting, loops compile and start faster, but they cannot allocate arrays.
 NO_ALLOCATION = {"_nrt": False, "no_cfunc_wrapper": True}
@@ -40,10 +40,20 @@ def user_cache_folder() -> Path:
     return Path(AppDirs(appname="numba", appauthor=False).user_cache_dir)
 
 
+class CodeStore(Protocol):
+    """Where a dispatcher keeps the machine code of each signature."""
+
+    def load(self, signature: tuple[Any, ...]) -> bytes | None: ...
+
+    def save(self, signature: tuple[Any, ...], code: bytes) -> None: ...
+
+
 class Dispatcher(CPUDispatcher):
     """What `numba.njit` returns, with our own cache and our own choice of signature."""
 
-    def __init__(self, function: Callable[..., Any], cache: Cache, options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], cache: CodeStore, options: dict[str, Any]
+    ) -> None:
         super().__init__(function, targetoptions={"nopython": True, **options})
         self._cache = _CacheAdapter(cache)
         self._aliases: set[tuple[Any, ...]] = set()
@@ -54,6 +64,18 @@ class Dispatcher(CPUDispatcher):
     def _compile_for_args(self, *arguments: Any) -> Any:
         """Return the code for these arguments. Numba asks only when their types are new to it."""
         given = tuple(self.typeof_pyval(argument) for argument in arguments)
+        main = threading.main_thread()
+        if threading.current_thread() is not main or not main.is_alive():  # It is not, at exit.
+            return self._code_for(given)
+        # Loading and compiling import modules of Numba that register themselves, and that cannot
+        # be imported again if Ctrl-C stops them halfway. Only the main thread is ever interrupted,
+        # so it waits for another, which then finishes the work in any case.
+        executor = ThreadPoolExecutor(1, "widemargin-jit")
+        future = executor.submit(self._code_for, given)
+        executor.shutdown(wait=False)
+        return future.result()
+
+    def _code_for(self, given: tuple[Any, ...]) -> Any:
         with compiler_lock:
             signature = self.signature_for(given)
             code = self.compile(signature)
@@ -66,9 +88,9 @@ class Dispatcher(CPUDispatcher):
 
 
 class _CacheAdapter(caching.NullCache):
-    """Turns Numba's compiled functions into bytes for a `Cache`, and back."""
+    """Turns Numba's compiled functions into bytes for a `CodeStore`, and back."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: CodeStore) -> None:
         self.cache = cache
 
     def load_overload(self, signature: Any, context: Any) -> Any:

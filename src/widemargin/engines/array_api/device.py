@@ -57,7 +57,8 @@ class Device:
             return array.detach().cpu().numpy()
         if array_api_compat.is_cupy_array(array):
             return array.get()
-        return np.require(np.from_dlpack(array), requirements="W")  # It may come read-only.
+        # The result may come read-only.
+        return np.require(np.from_dlpack(array, device="cpu"), requirements="W")
 
     def float64(self, array: Any) -> Any:
         return self.xp.astype(array, self.xp.float64, copy=False)
