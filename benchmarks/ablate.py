@@ -16,14 +16,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sklearn.datasets import make_classification
+
 import widemargin
-from benchmarks.workloads import GENERATED, PUBLIC, WORKLOADS, Split, Workload
+from benchmarks.workloads import GENERATED, PUBLIC, WORKLOADS, Split, Workload, checkerboard
 from widemargin.engines import EngineHeuristics
 from widemargin.solver import Route, heuristics
 
 NEVER = 10**9
 # Short fits are repeated for this many seconds, and the best time counts.
 REPEAT_SECONDS = 2.0
+
+# Two more generated problems, for routes that none of the usual workloads needs much.
+EXTRA = {
+    "checkerboard-noisy": Workload(lambda: checkerboard(30_000, 0.05), {"C": 100, "gamma": 4}),
+    "wide-dense": Workload(
+        lambda: make_classification(
+            1900, 2000, n_informative=40, n_clusters_per_class=1, random_state=0
+        ),
+        {"C": 10},
+        "standard",
+    ),
+}
 
 
 def _engine(**changes: Any) -> dict[str, Any]:
@@ -78,7 +92,7 @@ def slowdown(workload: Workload, data: Split, thresholds: dict[str, Any]) -> flo
 
 def ablate(name: str, folder: Path | None, switches: list[str]) -> dict[str, float]:
     """Return how many times longer one workload takes without each switch that matters to it."""
-    workload = WORKLOADS[name]
+    workload = (WORKLOADS | EXTRA)[name]
     data = workload.load(folder)
     routes = timed_fit(workload, data)[1]._routes  # This loads the code and touches the buffers.
     ratios = {}
@@ -96,7 +110,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SWITCHES, default=list(SWITCHES))
     options = parser.parse_args()
     results = {}
-    for name in options.names or (PUBLIC if options.data else GENERATED):
+    for name in options.names or (PUBLIC if options.data else GENERATED) | EXTRA:
         results[name] = ratios = ablate(name, options.data, options.only)
         print(name, *(f"{switch} {ratio:.2f}" for switch, ratio in ratios.items()), sep="; ")
 

@@ -10,6 +10,7 @@ import pytest
 
 from widemargin.compiled.parallel import (
     MAX_POLLS,
+    MAX_TASK_COST,
     N_THREADS,
     RELEASED,
     SERIAL,
@@ -20,7 +21,7 @@ from widemargin.compiled.parallel import (
     prepare_job,
     read,
 )
-from widemargin.runtime import MAX_TASK_COST, parallel_map, thread_budget, threads
+from widemargin.runtime import parallel_map, thread_budget, threads
 
 LONG = 1e9
 

@@ -123,10 +123,9 @@ def test_spans_cover_the_range_in_whole_multiples(count, cost):
     assert all(start % 64 == 0 and start < count for start in starts)
 
 
-def test_work_is_not_cut_for_threads_that_are_all_busy():
-    with thread_budget(2):
-        counts = parallel_map(lambda _: len(spans(1000, 1e7)), range(50))
-        assert counts[0] == 1 < counts[-1] == len(spans(1000, 1e7))
+def test_work_is_cut_for_every_thread_unless_it_is_short():
+    with thread_budget(3):
+        assert [len(spans(900, cost)) for cost in (1e5, 1e6, 1e7)] == [1, 3, 6]
 
 
 def test_scratch_is_aligned_reused_and_private_to_a_thread():

@@ -24,7 +24,7 @@ from numba.extending import intrinsic
 from widemargin.compiled.jit import Array1D, inner, loop
 from widemargin.compiled.jit.internals import call_function, emit_bound_call, item_pointer
 from widemargin.compiled.jit.levels import IS_X86
-from widemargin.runtime import MAX_TASK_COST, StandbyWorkers, checkpoint, thread_count
+from widemargin.runtime import StandbyWorkers, checkpoint, thread_count
 
 # The fields of a job descriptor. The first five are set from Python.
 N_THREADS = 0  # how many threads the next loop may use
@@ -38,6 +38,8 @@ N_FINISHED = 9  # the workers that are done with this loop
 FAILED = 10
 NEXT_ITEM = 24  # has a cache line to itself, since every thread writes it
 
+# Compiled code cannot see Ctrl-C, so no thread stays in it for more nanoseconds than this.
+MAX_TASK_COST = 50e6
 # Within a `thread_budget`, such as a fit's, workers poll for as long as a round of SMO may take.
 # They are released when it ends.
 _POLLS_IN_A_BUDGET = 2000

@@ -5,7 +5,6 @@ from widemargin.runtime.cluster import Broadcast, distributed_map
 from widemargin.runtime.progress import Deadline, ProgressBar, clock
 from widemargin.runtime.scratch import aligned, scratch, workspace
 from widemargin.runtime.threads import (
-    MAX_TASK_COST,
     StandbyWorkers,
     checkpoint,
     parallel_map,
@@ -16,7 +15,6 @@ from widemargin.runtime.threads import (
 from widemargin.runtime.undo import undone_on_failure
 
 __all__ = [
-    "MAX_TASK_COST",
     "Broadcast",
     "Deadline",
     "ProgressBar",

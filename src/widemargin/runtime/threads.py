@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
-from itertools import pairwise
-from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -318,16 +316,6 @@ def parallel_map(
     return job.results
 
 
-def available_threads() -> int:
-    """Return `thread_count`, or 1 while a map that encloses this task has work for all the rest."""
-    job = _state.job
-    while job is not None:
-        if job.n_workers == job.threads - 1 <= length_hint(job.unclaimed):
-            return 1
-        job = job.parent
-    return thread_count()
-
-
 def _release_standby() -> None:
     if _state.standby is not None:
         _state.standby.release()
@@ -349,13 +337,8 @@ if hasattr(os, "register_at_fork"):
 # Waking a thread and waiting for its result take about this many nanoseconds, so no task is
 # shorter.
 MIN_TASK_COST = 100e3
-# The caller's task is longer by this much. It starts first, and need not sleep if it ends last.
-HEAD_START = 75e3
 # Tasks of this length balance unequal cores, and still outweigh their overhead in Python.
 TYPICAL_TASK_COST = 2e6
-TASKS_PER_THREAD = 16
-# Compiled code cannot see Ctrl-C, so no task is longer than this.
-MAX_TASK_COST = 50e6
 
 
 def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
@@ -363,14 +346,11 @@ def spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
 
     The cuts depend on the number of threads, so they must not split a sum.
     """
-    if cost < 2 * MIN_TASK_COST:
+    if cost < 2 * MIN_TASK_COST or count == 0:
         return [(0, count)]
-    threads = available_threads()
-    rounds = (
-        min(TASKS_PER_THREAD, 1 + int(cost / TYPICAL_TASK_COST / threads)) if threads > 1 else 1
+    threads = thread_count()
+    n_tasks = min(
+        int(cost / MIN_TASK_COST), threads * (1 + int(cost / TYPICAL_TASK_COST / threads))
     )
-    n_tasks = max(min(threads * rounds, int(cost / MIN_TASK_COST)), int(cost / MAX_TASK_COST) + 1)
-    ahead = count * HEAD_START / (cost + HEAD_START) if threads > 1 else 0
-    size = (count - ahead) / n_tasks
-    cuts = (round((ahead + size * task) / multiple) * multiple for task in range(1, n_tasks))
-    return list(pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})))
+    size = -(-count // (n_tasks * multiple)) * multiple
+    return [(start, min(start + size, count)) for start in range(0, count, size)]

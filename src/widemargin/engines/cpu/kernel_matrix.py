@@ -12,16 +12,9 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from widemargin.arrays import canonical
 from widemargin.compiled.vectors import LANES
-from widemargin.engines.cpu.composite import CompositeEngine, refuse_infinite
+from widemargin.engines.cpu.composite import CompositeEngine
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS
-from widemargin.kernels import Kernel
-from widemargin.kernels.base import CompiledMap
-from widemargin.runtime import parallel_map
-
-# From this many features, BLAS gains more on the dot products than a second pass for the map loses.
-BLAS_WIDTH = 200
-# That pass takes this many values at once, which stay in cache.
-MAPPED_VALUES = 1 << 16
+from widemargin.kernels import Kernel, Linear
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
@@ -33,42 +26,21 @@ def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     Y = X if same else _checked(Y, "Y")
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}; they must agree.")
-    first, *others = kernel.leaves()
-    if not others and first.metric == "dot":
-        A = first.embed(X)
-        B = A if same else first.embed(Y)
-        is_linear = kernel is first and first.compiled_map() == CompiledMap()
-        if _suits_library(A, B, is_linear):
-            return _from_product(kernel, A, B, is_linear)
+    if type(kernel) is Linear and _suits_library(X, Y):
+        return safe_sparse_dot(X, Y.T, dense_output=True) if sp.issparse(X) else X @ Y.T
     return _from_tiles(kernel, X, Y)
 
 
-def _suits_library(A: Any, B: Any, is_linear: bool) -> bool:
-    """Whether a matrix product of BLAS or SciPy would beat the tiles."""
-    if not (sp.issparse(A) or sp.issparse(B)):
-        return is_linear or A.shape[1] >= BLAS_WIDTH
-    if not (is_linear and sp.issparse(A) and sp.issparse(B)) or A.shape[1] > 8 * (A.nnz + B.nnz):
+def _suits_library(X: Any, Y: Any) -> bool:
+    """Whether a matrix product of BLAS or SciPy would beat the tiles, and cannot overflow."""
+    if sp.issparse(X) != sp.issparse(Y) or not math.isfinite(_squared_size(X) + _squared_size(Y)):
         return False
-    in_a, in_b = (np.bincount(M.indices, minlength=M.shape[1]) for M in (A, B))
-    return bool(in_a @ in_b < A.shape[0] * B.shape[0])  # Most pairs share no column.
-
-
-def _from_product(kernel: Kernel, A: Any, B: Any, is_linear: bool) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        out = safe_sparse_dot(A, B.T, dense_output=True) if sp.issparse(A) else A @ B.T
-    if is_linear and math.isfinite(_squared_size(A) + _squared_size(B)):  # So is every product.
-        return out
-    (leaf,) = kernel.leaves()
-    step = MAPPED_VALUES // out.shape[1] + 1
-
-    def finish(top: int) -> None:
-        with np.errstate(all="ignore"):
-            values = kernel.combine([leaf.map(out[top : top + step], np)])
-        refuse_infinite(kernel, values)
-        out[top : top + step] = values
-
-    parallel_map(finish, range(0, len(out), step))
-    return out
+    if not sp.issparse(X):
+        return True
+    if X.shape[1] > 8 * (X.nnz + Y.nnz):
+        return False
+    in_x, in_y = (np.bincount(M.indices, minlength=M.shape[1]) for M in (X, Y))
+    return bool(in_x @ in_y < X.shape[0] * Y.shape[0])  # Most pairs share no column.
 
 
 def _squared_size(X: Any) -> float:
