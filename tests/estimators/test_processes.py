@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import widemargin as wm
 from tests.estimators.family import FAMILY, make, problem, values
 from widemargin.runtime import Deadline
+from widemargin.solver import Route
 
 
 def fit_and_predict(kind):
@@ -83,18 +84,13 @@ def test_ctrl_c_stops_a_long_fit_and_keeps_the_last_model(kind, n_classes, monke
     np.testing.assert_array_equal(values(model.fit(X[:400], y[:400]), X[:400]), expected)
 
 
-@pytest.mark.parametrize("kind", [wm.SVC, wm.SVCCV])
-def test_the_kernel_cache_is_freed_when_the_fit_ends(kind):
-    X, y = problem(wm.SVC, 4000, 120)
-    model = (
-        wm.SVC(cache_size=2000)
-        if kind is wm.SVC
-        else kind([1], gammas=[0.01], cv=2, cache_size=240)
-    )
+def test_a_large_kernel_cache_is_freed_when_the_fit_ends():
+    X, y = problem(wm.SVC, 6000, 120)
     tracemalloc.start()
     try:
-        model.fit(X, y)
+        model = wm.SVC(cache_size=2000).fit(X, y)
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak - held > 8 * len(X) ** 2 / 2, "the cache was allocated, and is gone"
+    assert Route.KERNEL_CACHE in model._routes
+    assert held < 100e6 < 8 * len(X) ** 2 < peak

@@ -2,6 +2,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from widemargin.runtime import (
     thread_count,
     workspace,
 )
-from widemargin.runtime.scratch import MAX_KEPT_BYTES
+from widemargin.runtime.scratch import MAX_KEPT_BYTES, MAX_SPARE_BYTES
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
@@ -137,16 +138,33 @@ def test_scratch_is_aligned_reused_and_private_to_a_thread():
         assert not np.shares_memory(first, other.submit(scratch, "test", (7,), float).result())
 
 
-def test_large_buffers_are_reused_within_a_workspace_and_freed_with_it():
+@pytest.mark.parametrize(
+    ("size", "n_spare"),
+    [(MAX_KEPT_BYTES + 1, 2), (MAX_SPARE_BYTES // 2, 1), (MAX_SPARE_BYTES + 1, 0)],
+)
+def test_large_buffers_are_reused_within_a_workspace_and_freed_with_it(size, n_spare):
     meeting = threading.Barrier(2, timeout=30)
 
     def ask(_):
         meeting.wait()
-        first, second = (scratch("test", (MAX_KEPT_BYTES + 1,), np.uint8) for _ in range(2))
+        first, second = (scratch("test", (size,), np.uint8) for _ in range(2))
         assert np.shares_memory(first, second)
         return weakref.ref(first.base)
 
     with thread_budget(2), workspace():
         buffers = parallel_map(ask, range(2))
         assert not np.shares_memory(*(buffer() for buffer in buffers))
-    assert [buffer() for buffer in buffers] == [None, None]
+    assert sum(buffer() is not None for buffer in buffers) == n_spare
+
+
+def test_a_spare_buffer_serves_the_next_workspace_unless_its_own_failed():
+    def ask():
+        return scratch("spare", (MAX_KEPT_BYTES + 1,), np.uint8)
+
+    with workspace():
+        first = ask()
+    with suppress(KeyError), workspace():
+        assert np.shares_memory(first, ask())
+        raise KeyError
+    with workspace():
+        assert not np.shares_memory(first, ask())
