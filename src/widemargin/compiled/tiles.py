@@ -7,7 +7,7 @@ A tile is made in two tight passes, and stays in the first-level cache between t
 1. `write_metric` sums the base metric over the dense, the frequent and the rare columns.
 2. `write_mapped` or `add_weighted_sum` applies the kernel's scalar map.
 
-Indices are cast to unsigned integers wherever that spares Numba's test for a negative index.
+Indices are cast to unsigned integers wherever that avoids Numba's test for a negative index.
 """
 
 from __future__ import annotations

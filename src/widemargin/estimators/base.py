@@ -52,10 +52,10 @@ class BaseSVM(KernelMachine, ABC):
     cache_size: float
     max_iter: int
     max_time: float | None
-    fit_status_: int
-    kkt_violation_: float
     verbose: bool | int
     warm_start: bool
+    fit_status_: int
+    kkt_violation_: float
     # If the coefficients sum to zero, a linear kernel gives the same model about any origin.
     _sums_to_zero = True
     # The coefficients are the dual problem's, and so bounded by C. Those of landmarks are not.

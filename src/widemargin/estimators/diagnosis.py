@@ -38,11 +38,9 @@ FLAT_KERNEL = 0.01
 # gamma="scale" is 1 / (n_features × a variance). If that variance is over this many times a typical
 # column's squared spread, then offsets, outliers or large columns have inflated it.
 INFLATED = 15
-# In a model that has collapsed, ‖w‖² is under this fraction of Σ|b|, and the loss makes up the
-# rest.
+# In a collapsed model, ‖w‖² is under this fraction of Σ|b|, and the loss makes up the rest.
 MOSTLY_LOSS = 0.2
-# A model has collapsed if it makes at least this fraction of a constant's error on its training
-# rows.
+# A model has collapsed if its training error is at least this fraction of a constant's.
 COLLAPSED = 0.85
 # With less than this for C times the rows, a model collapses whatever its kernel.
 MIN_TOTAL_C = 1
@@ -65,8 +63,7 @@ NEARLY_SATURATED = 0.9
 HUGE = 1e8
 # Kernel values beyond this overflow when they are summed with their coefficients.
 OVERFLOWING = 1e290
-# An asymmetry of this fraction of the largest value is well beyond the rounding of a float32
-# matrix.
+# An asymmetry of this fraction of the largest value is well beyond the rounding of float32.
 ASYMMETRIC = 1e-3
 # A column this many times larger than the typical one sets the kernel's scale.
 DOMINANT = 100

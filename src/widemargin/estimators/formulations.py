@@ -64,8 +64,7 @@ def _twins(positive: np.ndarray | float, negative: np.ndarray | float, n_rows: i
 
 # ---- One-versus-one: a problem for each pair of classes
 
-# A formulation makes a problem from some rows and the sign that each one's decision value should
-# have.
+# A formulation makes a problem from some rows and the desired sign of each one's decision value.
 Formulation = Callable[[np.ndarray, np.ndarray], DualProblem]
 
 

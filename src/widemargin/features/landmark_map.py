@@ -21,8 +21,7 @@ from widemargin.runtime import single_threaded_blas
 # Whitening holds this many square matrices: the kernel's, its eigenvectors and LAPACK's workspace.
 MATRICES_TO_WHITEN = 4
 METHODS = "sample", "kmeans"
-# Eigenvalues under this fraction of the largest are dropped, since rounding swamps their
-# directions.
+# Eigenvalues under this fraction of the largest are dropped, since they are mostly rounding.
 CUTOFF = 1e-10
 # K-means sees this many rows for each landmark. It should spread the landmarks, not find clusters.
 ROWS_PER_LANDMARK = 20

@@ -334,8 +334,7 @@ if hasattr(os, "register_at_fork"):
 
 # ---- Cutting a range of work into tasks
 
-# Waking a thread and waiting for its result take about this many nanoseconds, so no task is
-# shorter.
+# Waking a thread and getting its result take about this many nanoseconds, so no task is shorter.
 MIN_TASK_COST = 100e3
 # Tasks of this length balance unequal cores, and still outweigh their overhead in Python.
 TYPICAL_TASK_COST = 2e6

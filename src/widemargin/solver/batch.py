@@ -125,8 +125,7 @@ class _DriverPhase:
             if len(batch.fold_weights) > 1 and solution.status[0, 0, k] != Status.UNBOUNDED:
                 if cache and (cache.is_given_up or len(cache.variables) == 0):
                     cache = None
-                # Folds that share a cache go in turn, as what each finds there changes its
-                # steps.
+                # Folds that share a cache run in turn, since its contents change their steps.
                 folds = range(1, len(batch.fold_weights))
                 at_once = 1 if cache else batch.folds_at_once
                 paths += parallel_map(partial(self._finish_path, k, cache), folds, at_once)
@@ -175,8 +174,7 @@ class _DriverPhase:
 # ---- The first phase: small problems in the compiled loop
 
 
-# In float32, SMO aims at this fraction of `tol`. The rest usually covers the rounding, with no
-# check.
+# In float32, SMO aims at this fraction of `tol`. The rest usually covers the rounding.
 _FLOAT32_AIM = 0.65
 
 

@@ -53,8 +53,7 @@ class Heuristics:
     primal_start_from: float = 5000
     # The primal start also needs this many variables for each dimension of the rows.
     primal_rows_per_rank: float = 100
-    # With this many expected support vectors, a kernel of low numerical rank starts from the
-    # primal.
+    # From this many expected support vectors, a kernel of low rank starts from the primal.
     low_rank_start_from: float = 50_000
     # It needs this many support vectors for each landmark, since it passes over those many times.
     support_per_rank: int = 80
@@ -85,8 +84,7 @@ class Heuristics:
 
     # Below this size, the Python overhead of shrinking costs more than shrinking saves.
     shrinking_from: float = 256
-    # An active set shrinks only to under this fraction of itself, or updating the rest would not
-    # pay.
+    # An active set shrinks only to under this fraction, or updating the rest would not pay.
     shrink_below: float = 0.7
     # It keeps at least this fraction. With fewer, each variable that came back would need them all.
     shrink_at_most_to: float = 0.15

@@ -31,8 +31,7 @@ _MAX_FREE = 3600
 _MIN_BYTES = 32e6
 # The initial ridge and the range in which it adapts, as fractions of the mean diagonal.
 _FIRST_RIDGE, _MIN_RIDGE, _MAX_RIDGE = 1e-11, 1e-14, 1e-3
-# A step that meets no bound, yet leaves this fraction of the violation, was damped too much by the
-# ridge.
+# A step that meets no bound, yet leaves this fraction of the violation, was damped too much.
 _HELD_BACK = 0.1
 
 

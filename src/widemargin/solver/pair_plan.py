@@ -22,8 +22,7 @@ from widemargin.solver.problem import Settings
 
 # A strip has about this many rows. With fewer, packing the other side costs much beside the values.
 _STRIP_ROWS = 512
-# A task takes up to this many nanoseconds: enough to outweigh Python, and few enough to balance the
-# threads.
+# Tasks of up to this many nanoseconds outweigh Python's overhead, and still balance the threads.
 _MAX_TASK_COST = 5e6
 # A short fit is cut into this many tasks, each of at least that fraction of `_MAX_TASK_COST`.
 _MIN_TASKS = 8

@@ -13,8 +13,7 @@ from widemargin.solver.budget import Budget
 from widemargin.solver.gram import KernelCache
 from widemargin.solver.problem import Route
 
-# A round ends after this many steps for each variable, so that the driver can shrink or choose
-# anew.
+# A round ends after this many steps per variable, so that the driver can shrink or choose anew.
 _STEPS_PER_VARIABLE = 4
 # A round may always take this many steps, which outweighs its overhead in Python.
 _MIN_STEPS = 1000

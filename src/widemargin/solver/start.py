@@ -124,8 +124,7 @@ def _rescale_and_restore(variables: ActiveSet) -> None:
 
 # The subsample has one row in this many, so that solving it costs a few percent of the whole.
 _RATIO = 8
-# It is solved to this fraction of the gradient's spread, since its model is no more accurate
-# anyway.
+# It is solved to this fraction of the gradient's spread, since its model is no more accurate.
 _COARSE_VIOLATION = 0.1
 # The first active set is solved to this many times the subsample's violation. The rows that it
 # leaves out would undo anything finer.
@@ -135,8 +134,7 @@ _FIRST_VIOLATION = 5.0
 _UNDECIDED_PER_FREE, _MIN_UNDECIDED, _MAX_UNDECIDED = 2, 0.02, 0.2
 # Where most support vectors are free, it is instead a multiple of the fraction inside the margin.
 _UNDECIDED_PER_INSIDE, _MIN_INSIDE = 1.1, 0.1
-# Among this fraction of the variables nearest the margin, those that start at a bound are active
-# too.
+# Of this fraction of the variables nearest the margin, those that start at a bound are active too.
 _NEAR = 0.3
 # A subsample's model is uninformative if nearly all its support vectors are free (`_ALL_FREE`) and
 # they are a large fraction of its rows (`_CROWDED`).
