@@ -102,6 +102,10 @@ def test_indices_that_a_libsvm_model_never_saw_count_in_the_distance(run):
         (wm.SVRCV([1], [0.2], preprocess=MinMaxScaler()), X[:, 0]),
         (TransformedTargetRegressor(wm.SVR(), transformer=StandardScaler()), PRICES),
         (TransformedTargetRegressor(wm.SVR(), func=np.log, inverse_func=np.exp), PRICES),
+        (make_pipeline(wm.AutoSVC(probability=True, **FIXED)), np.array(list("wxyz"))[LABELS]),
+        (make_pipeline(wm.AutoSVR(**FIXED)), PRICES),
+        (make_pipeline(StandardScaler(), wm.AutoSVC(**FIXED)), np.where(LABELS, "yes", "no")),
+        (TransformedTargetRegressor(wm.AutoSVR(**FIXED), transformer=MinMaxScaler()), PRICES),
         (wm.OneClassSVM(), np.resize([1, -1], len(X))),
     ],
 )
@@ -111,7 +115,7 @@ def test_any_saved_estimator(model, y, named, run):
     order = NAMES[::-1] if named else NAMES
     table = pd.DataFrame(NEW[:80], columns=NAMES)[order]
     table.to_csv("new.csv", index=False)
-    table.assign(truth=y).to_csv("labelled.csv", index=False)
+    table.assign(target=y).to_csv("labelled.csv", index=False)
 
     found = predicted(run, "model.wm new.csv")
     score = json.loads(run("evaluate model.wm labelled.csv --json"))["score"]

@@ -81,6 +81,10 @@ def adopt(estimator: Any, range_path: str | os.PathLike[str] | None = None) -> P
         raise ValueError(f"This {type(estimator).__name__} does not predict.")
     ranges = None if range_path is None else Ranges.read(range_path)
     model = unwrap(estimator)
+    if model.table_model and model.feature_sources and not model.target_transformers:
+        target = model.table_model.target
+        if (model.target_offset, model.target_scale) == (target.mean, target.scale):
+            return model.table_model  # Its wrappers change nothing.
     schema, encoder, machine = adopt_inputs(model, ranges)
     target = _target(model, ranges)
     machine = _with_numbered_classes(machine)
@@ -112,7 +116,7 @@ def _target(model: Unwrapped, ranges: Ranges | None) -> Target:
         # An explanation gives the machine's own value, which may be a logarithm, for example.
         name = f"transformed {TARGET_NAME}" if model.target_transformers else TARGET_NAME
         return Target(name, "regression", "", [], NumberFormat(), float(mean), float(scale))
-    classes = getattr(model.svm, "classes_", np.array([-1, 1]))
+    classes = np.array([-1, 1]) if model.classes is None else model.classes
     if stretch:
         classes = np.rint(mean + scale * classes).astype(int)
     spelling = Spelling.infer(as_cells(classes, TARGET_NAME))
