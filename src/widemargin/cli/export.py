@@ -1,4 +1,4 @@
-"""The command that writes a model for programs without widemargin."""
+"""``widemargin export``, which writes a model for programs without widemargin."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Why a model predicts what it does: the training rows behind it, and the features."""
+"""Explanations of predictions: influential training rows, Shapley values and feature importance."""
 
 from widemargin.explain.attributions import Shapley, shapley
 from widemargin.explain.closed_forms import UnsupportedKernelError

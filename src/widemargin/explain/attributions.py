@@ -1,9 +1,9 @@
 """Exact interventional Shapley values.
 
-A set of features is worth the mean decision value when they come from the row and the others from
-a background row. A feature's Shapley value is what it adds to that worth, averaged over all the
-orders in which features can join. The decision function is a sum over centres, so its values are
-the sum of theirs, and `products` knows the kernels for which those have a closed form.
+The value of a set of features is the mean decision value when they come from the row and the other
+features from a background row. A feature's Shapley value is what it adds to that value, averaged
+over all the orders in which features can be added. The decision function is a sum over centres, so
+its Shapley values are the sum of theirs, which `closed_forms` computes.
 """
 
 from __future__ import annotations
@@ -15,15 +15,14 @@ import numpy as np
 
 from widemargin.explain.closed_forms import expand
 from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
-from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
-from widemargin.explain.rows import prepare_inputs, row_index
+from widemargin.explain.inputs import FeatureGroups, find_feature_groups, prepare_inputs, row_index
 from widemargin.runtime import thread_budget
 from widemargin.unwrap import Unwrapped
 
 
 @dataclass(frozen=True, eq=False)
 class Shapley:
-    """What each feature adds to each row's decision value.
+    """Shapley values: what each feature adds to each row's decision value.
 
     ``values.sum(axis=1) + base_values`` equals ``decision``.
 
@@ -37,7 +36,7 @@ class Shapley:
     data : ndarray of shape (n_rows, n_features) or None
         The rows' own values: NaN for a group of columns, and None for sparse rows.
     classes : ndarray of shape (n_rows, 2) or None
-        Positive values speak for the first class, and negative ones for the second.
+        Positive values favour the first class, and negative ones the second.
     index : pandas.Index or ndarray of shape (n_rows,)
         The index of X, or its rows' positions.
     """
@@ -67,7 +66,7 @@ class Shapley:
 def shapley(
     model: Any, X: Any, background: Any, *, groups: Any = None, classes: Any = None
 ) -> Shapley:
-    """Share each row's decision value among its features, exactly.
+    """Compute the exact Shapley value of each feature for each row's decision value.
 
     Parameters
     ----------

@@ -25,7 +25,7 @@ from widemargin.compiled.metrics import CODES, SQEUCLIDEAN
 from widemargin.compiled.tiles import DECAY, IDENTITY, POWER
 from widemargin.compiled.vectors import VECTOR_BYTES
 from widemargin.engines import LinearWeights
-from widemargin.explain.feature_groups import FeatureGroups
+from widemargin.explain.inputs import FeatureGroups
 from widemargin.kernels import Kernel, MetricKernel
 from widemargin.kernels.base import CompiledMap
 from widemargin.runtime import aligned, parallel_map
@@ -35,7 +35,7 @@ LANES = VECTOR_BYTES // 8
 TASK_OPERATIONS = 1 << 29
 # The method of subsets takes this many rows at a time, whose totals stay in a second-level cache.
 SUBSET_ROWS = 512
-# With more groups than this, its matrix no longer does.
+# With more groups than this, its matrices are too large for the cache.
 MAX_SUBSET_GROUPS = 15
 # Up to this many centres share the work of their first half. More would not stay in the cache.
 BLOCK_CENTRES = 16
@@ -46,7 +46,7 @@ SAMPLED_CENTRES = 2000
 TOLERANCE = 1e-8
 # This many vectors of the rows' factors, and as many of their values, fill a second-level cache.
 CACHED_VECTORS = 2048
-# Quadrature takes between so many rows at a time, and the background's factors serve them all.
+# Quadrature takes several rows at a time, which reuse the background's factors.
 MIN_QUADRATURE_ROWS, MAX_QUADRATURE_ROWS = 4, 32
 # It takes this many background rows at a time, which bounds its table of the groups that differ.
 QUADRATURE_BACKGROUND_ROWS = 64
@@ -58,7 +58,7 @@ class UnsupportedKernelError(ValueError):
 
 @dataclass(frozen=True)
 class Term:
-    """A weight times a product of leaves, each given with its scalar map."""
+    """One term of an expanded kernel: a weight times a product of basic kernels with their maps."""
 
     weight: float
     leaves: tuple[tuple[MetricKernel, CompiledMap], ...]
@@ -66,8 +66,8 @@ class Term:
     @property
     def is_linear(self) -> bool:
         (leaf, scalar_map), *others = self.leaves
-        straight = scalar_map.opcode in (IDENTITY, POWER) and scalar_map.degree == 1
-        return not others and leaf.metric == "dot" and straight
+        has_degree_one = scalar_map.opcode in (IDENTITY, POWER) and scalar_map.degree == 1
+        return not others and leaf.metric == "dot" and has_degree_one
 
     @property
     def is_product(self) -> bool:
@@ -106,7 +106,7 @@ class Term:
 
 @dataclass(frozen=True)
 class _Sum:
-    """Stands in for a leaf's values, so that `Kernel.combine` does the algebra on terms."""
+    """A symbolic sum of terms. Passing these to `Kernel.combine` expands the kernel."""
 
     terms: list[Term]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.arrays import count_rows
 from widemargin.estimators import pairs
-from widemargin.explain.rows import prepare_inputs
+from widemargin.explain.inputs import prepare_inputs
 from widemargin.unwrap import THE_REST, Unwrapped, unwrap_any
 
 

@@ -25,7 +25,7 @@ from widemargin.explain.contrasts import (
     find_members,
     top_two,
 )
-from widemargin.explain.rows import prepare_inputs, row_index
+from widemargin.explain.inputs import prepare_inputs, row_index
 from widemargin.kernels import Kernel, Linear
 from widemargin.runtime import parallel_map, thread_budget
 from widemargin.unwrap import Unwrapped
@@ -42,7 +42,7 @@ _SUMS = ("rest", "totals", "intercept", "decision")
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """The largest terms of each row's decision value, largest first.
+    """The training rows that contribute most to each row's decision value, largest first.
 
     ``contributions.sum(axis=1) + rest + intercept`` equals ``decision``, and so does
     ``totals.sum(axis=1) + intercept``.
@@ -51,7 +51,7 @@ class Influence:
     ----------
     rows : ndarray of shape (n_rows, top)
         Positions in the training data. Where a pair of classes has fewer than `top` support
-        vectors, the spare places hold -1, and a similarity and contribution of 0.
+        vectors, the unused slots hold -1, and a similarity and contribution of 0.
     labels : ndarray of shape (n_rows, top) or None
         Those rows' classes or targets. None if the model has none, as in novelty detection.
     similarities : ndarray of shape (n_rows, top)
@@ -64,7 +64,7 @@ class Influence:
         with positive coefficients, and with negative ones.
     intercept, decision : ndarray of shape (n_rows,)
     classes : ndarray of shape (n_rows, 2) or None
-        Positive values speak for the first class, and negative ones for the second.
+        Positive values favour the first class, and negative ones the second.
     index : pandas.Index or ndarray of shape (n_rows,)
         The index of X, or its rows' positions.
     """
@@ -117,7 +117,7 @@ def influence(
         Explain the first class against the second. By default a model of two classes keeps the
         sign of its `decision_function`, and others explain the prediction against the runner-up.
     both_sides : bool, default=False
-        Whether half of the places go to the rows that speak for, and half to those against. On
+        Whether to list as many rows with positive contributions as with negative ones. On
         noisy data the largest terms can all point against the decision.
 
     Returns
@@ -129,7 +129,7 @@ def influence(
     members, compared = find_members(model, X, classes)
     parts = [_influence_of_svm(one.model, X, top, one.classes) for one in members]
     found = parts[0] if compared is None else _weighted_sum(members, parts, compared)
-    return _shortened(found, top, both_sides)
+    return _keep_top(found, top, both_sides)
 
 
 def _influence_of_svm(model: Unwrapped, X: Any, top: int | None, classes: Any) -> Influence:
@@ -251,17 +251,18 @@ def _signed(totals: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return np.where(factors[:, None] < 0, totals[:, ::-1], totals) * factors[:, None]
 
 
-def _shortened(found: Influence, top: int | None, both_sides: bool) -> Influence:
+def _keep_top(found: Influence, top: int | None, both_sides: bool) -> Influence:
     """Keep the `top` largest terms, largest first."""
     absent = found.rows == ABSENT
     sizes = np.where(absent, -1, np.abs(found.contributions))
     order = np.argsort(-sizes, axis=1, kind="stable")
     width = min(top or sizes.shape[1], (~absent).sum(axis=1).max())
     if both_sides:
+        # Ranking each sign by itself, with the negative half a rank behind, makes them alternate.
         against = np.take_along_axis(found.contributions, order, 1) < 0
-        places = np.where(against, against.cumsum(axis=1) + 0.5, (~against).cumsum(axis=1))
-        places[np.take_along_axis(absent, order, 1)] = np.inf
-        chosen = np.sort(np.argsort(places, axis=1)[:, :width], axis=1)
+        ranks = np.where(against, against.cumsum(axis=1) + 0.5, (~against).cumsum(axis=1))
+        ranks[np.take_along_axis(absent, order, 1)] = np.inf
+        chosen = np.sort(np.argsort(ranks, axis=1)[:, :width], axis=1)
         order = np.take_along_axis(order, chosen, 1)
     lists = {name: getattr(found, name) for name in _LISTS if getattr(found, name) is not None}
     kept = {name: np.take_along_axis(values, order[:, :width], 1) for name, values in lists.items()}

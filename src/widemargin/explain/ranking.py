@@ -13,8 +13,9 @@ from widemargin.arrays import count_rows, take_rows
 from widemargin.explain.attributions import shapley_values
 from widemargin.explain.closed_forms import UnsupportedKernelError
 from widemargin.explain.contrasts import Contrast, choose_contrast, decision_values, find_members
-from widemargin.explain.feature_groups import FeatureGroups, find_feature_groups
-from widemargin.explain.rows import (
+from widemargin.explain.inputs import (
+    FeatureGroups,
+    find_feature_groups,
     is_table,
     mix_columns,
     prepare_inputs,
@@ -32,7 +33,7 @@ N_REPEATS = 5
 
 @dataclass(frozen=True, eq=False)
 class Importance:
-    """One number for each feature, in the order of the columns.
+    """The overall importance of each feature, in the order of the columns.
 
     Attributes
     ----------

@@ -30,22 +30,22 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     target = Path(path).resolve()
-    # Beside the target, since a rename is atomic only within one file system.
-    draft = target.with_name(f".widemargin-{secrets.token_hex(6)}.tmp")
+    # It lies beside the target, since a rename is atomic only within one file system.
+    temporary = target.with_name(f".widemargin-{secrets.token_hex(6)}.tmp")
     try:
-        with open(draft, "xb") as stream:
+        with open(temporary, "xb") as stream:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        if error.filename == str(draft):  # The caller has never heard of the draft.
+        if error.filename == str(temporary):  # Name the caller's path, not the temporary one.
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _descriptor_of(path: Path) -> int | None:

@@ -1,4 +1,4 @@
-"""Check that the parts of a model from outside fit together. Compiled code checks no bounds."""
+"""Validation of a loaded or imported model, since compiled code checks no bounds."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ SCALERS = {
 
 
 def require(condition: Any, fault: str) -> None:
+    """Raise ValueError unless the condition holds. The caller puts the file's name before it."""
     if not condition:
         raise ValueError(fault)
 

@@ -24,19 +24,19 @@ from widemargin.unwrap import Unwrapped, unwrap
 
 KERNELS: dict[str, Any] = {"linear": Linear, "poly": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
 # At this offset a sigmoid's probability rounds to 0 or 1.
-CERTAIN = 40.0
+SATURATING_OFFSET = 40.0
 
 
 def kernel_parameters(kernel: Any) -> dict[str, Any]:
-    """Return scikit-learn's parameters for a fitted kernel. One with no name stands for itself."""
+    """Return scikit-learn's parameters for a fitted kernel. An unnamed one is passed as is."""
     for name, kind in KERNELS.items():
         if type(kernel) is kind:
             return {"kernel": name, **kernel.get_params()}
     return {"kernel": kernel}
 
 
-def unwrap_plain(model: Any) -> Unwrapped:
-    """Unwrap a model that is no more than its decision function."""
+def unwrap_bare(model: Any) -> Unwrapped:
+    """Unwrap a model that has no transformers, or raise TypeError."""
     found = unwrap(model)
     if found.transformers or found.target_transformers:
         raise TypeError(
@@ -49,7 +49,7 @@ def unwrap_plain(model: Any) -> Unwrapped:
 
 @dataclass
 class Dual:
-    """The arrays of a model. Without classes, there is one group and one row of coefficients.
+    """A model's arrays in LIBSVM's layout. Without classes, there is one row of coefficients.
 
     Attributes
     ----------
@@ -85,9 +85,9 @@ class Dual:
         sign = first_class_sign(n_classes)
         intercept = sign * expansion.intercept
         slopes, offsets = model.sigmoids or (np.empty(0), np.empty(0))
-        if (absent := np.isnan(slopes)).any():  # A class that had no weight surely loses.
+        if (absent := np.isnan(slopes)).any():  # A class that had no weight always loses.
             slopes = np.where(absent, 0.0, slopes)
-            offsets = np.where(absent, -CERTAIN * np.sign(intercept), offsets)
+            offsets = np.where(absent, -SATURATING_OFFSET * np.sign(intercept), offsets)
         coefficients = sign * dual_coefficients(matrix, n_support)
         return cls(centres, support, n_support, coefficients, intercept, slopes, offsets)
 

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.svm import _classes as svm  # These stay real under `patch_sklearn`.
+from sklearn.svm import _classes as svm  # `patch_sklearn` leaves this module alone.
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin import estimators
@@ -23,7 +23,7 @@ from widemargin.estimators.pairs import first_class_sign
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install
-from widemargin.io.dual import Dual, kernel_parameters, unwrap_plain
+from widemargin.io.dual import Dual, kernel_parameters, unwrap_bare
 from widemargin.kernels import Kernel
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
@@ -58,11 +58,11 @@ def to_sklearn(model: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
         return _with_last(model, to_sklearn(model[-1]))
-    found = unwrap_plain(model)
+    found = unwrap_bare(model)
     model = found.svm
-    nearest = "SVC" if is_classifier(model) else "SVR"  # These stand for a landmark model.
+    nearest = "SVC" if is_classifier(model) else "SVR"  # A landmark model becomes one of these.
     name = next((n for n in NAMES if isinstance(model, getattr(estimators, n))), nearest)
-    result = _twin(getattr(svm, name)(), model)
+    result = _copy_shared(getattr(svm, name)(), model)
     dual = deepcopy(Dual.of(found))
     parameters = kernel_parameters(deepcopy(found.expansion.kernel))
     result._gamma = float(parameters.get("gamma", 0))
@@ -136,7 +136,7 @@ def from_sklearn(estimator: Any) -> Any:
         kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
         raise TypeError(f"Expected one of sklearn.svm's {', '.join(NAMES)}, not a {kind}.")
     check_is_fitted(estimator)
-    model = _twin(getattr(estimators, name)(), estimator)
+    model = _copy_shared(getattr(estimators, name)(), estimator)
     dual = deepcopy(_dual(estimator))
     model.gamma_ = float(estimator._gamma) if model.kernel in USES_GAMMA else 0.0
     if isinstance(model.kernel, Kernel):  # scikit-learn does not count a callable's features
@@ -173,13 +173,13 @@ def _dual(estimator: Any) -> Dual:
     return Dual(centres, support, n_support, coefficients, estimator._intercept_, *sigmoids)
 
 
-def _twin(twin: Any, source: Any) -> Any:
+def _copy_shared(target: Any, source: Any) -> Any:
     """Copy the parameters and the attributes that mean the same in both libraries."""
-    names = twin.get_params(deep=False).keys() & source.get_params(deep=False).keys()
+    names = target.get_params(deep=False).keys() & source.get_params(deep=False).keys()
     for name in (*names - {"probability"}, *SHARED):
         if hasattr(source, name):
-            vars(twin)[name] = deepcopy(getattr(source, name))
-    return twin
+            vars(target)[name] = deepcopy(getattr(source, name))
+    return target
 
 
 def _with_last(pipeline: Pipeline, last: Any) -> Pipeline:

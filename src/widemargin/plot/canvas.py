@@ -1,4 +1,4 @@
-"""What the pictures share: axes, colours, markers and the handling of users' text.
+"""Helpers for all plots: axes, colours, markers, the user's text, and the model to draw.
 
 The colours are Okabe and Ito's, which colour-blind readers tell apart. Colour never acts alone:
 classes also differ in marker, signs in direction, and lines in their dashes.
@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from sklearn.utils import check_scalar
 
-from widemargin.explain.rows import prepare_inputs
+from widemargin.explain.inputs import prepare_inputs
 from widemargin.unwrap import Unwrapped, unwrap
 
 BLUE = "#0072B2"
@@ -23,18 +23,18 @@ ORANGE = "#D55E00"
 INK = "#222222"
 GREY = "#999999"
 COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E6A920", "#56B4E9", "#555555")
-MARKERS = "o^sDvP<X>*h"  # eleven against seven colours, so 77 classes all differ
-SCALE = "cividis"
+MARKERS = "o^sDvP<X>*h"  # With seven colours, these give 77 classes different styles.
+COLOUR_MAP = "cividis"
 Style = dict[str, Any]
 BOUNDARY: Style = {"color": INK, "linewidth": 1.6, "linestyle": "-"}
 MARGIN: Style = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
-MOST_IN_LEGEND = 16
-LONGEST_TEXT = 36
+MAX_LEGEND_ENTRIES = 16
+MAX_TEXT_LENGTH = 36
 
 
 @dataclass
 class Drawing:
-    """What a plot function drew.
+    """The axes and the matplotlib artists that a plot function drew.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Drawing:
 def panels(ax: Any, count: int = 1, size: tuple[float, float] = (6.4, 4.6)) -> Drawing:
     """Return `count` panels: new ones, the given ones, or the place of one given axes, divided."""
     if ax is None:
-        import matplotlib.pyplot as plt  # only here, so that drawing on a given axes needs no GUI
+        import matplotlib.pyplot as plt  # Drawing on a given axes then needs no GUI backend.
 
         ax = plt.figure(figsize=size, layout="constrained").subplots(1, count)
     elif isinstance(ax, Axes) and count > 1 and (place := ax.get_subplotspec()) is not None:
@@ -81,8 +81,8 @@ def text(value: Any) -> str:
     """Return a user's name or value as one short line that matplotlib will not read as maths."""
     words = f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
     words = "".join(letter if letter.isprintable() else " " for letter in words)
-    if len(words) > LONGEST_TEXT:
-        words = words[: LONGEST_TEXT - 1] + "…"
+    if len(words) > MAX_TEXT_LENGTH:
+        words = words[: MAX_TEXT_LENGTH - 1] + "…"
     return words.replace("$", r"\$")
 
 
@@ -117,8 +117,8 @@ def scatter_classes(
     ]
 
 
-def ring(ax: Any, points: np.ndarray, n_points: int, **style: Any) -> Any:
-    """Ring the support vectors among `n_points` points."""
+def circle_support_vectors(ax: Any, points: np.ndarray, n_points: int, **style: Any) -> Any:
+    """Circle the support vectors, in a size that suits a plot of `n_points` points."""
     return ax.scatter(
         *points.T,
         s=3.6 * marker_area(n_points),
@@ -158,7 +158,7 @@ def bars(ax: Any, names: list[str], values: np.ndarray, colours: Any, form: str 
 
 def legend(ax: Any, handles: list[Any]) -> Any:
     """Put a legend under the title, where it hides no data. Labels may start with "_"."""
-    handles = handles[:MOST_IN_LEGEND]
+    handles = handles[:MAX_LEGEND_ENTRIES]
     points = ax.bbox.width * 72 / ax.figure.dpi
     needed = sum(26 + 4.6 * len(handle.get_label()) for handle in handles)
     n_lines = min(int(needed / points) + 1, len(handles))
@@ -181,14 +181,14 @@ def legend(ax: Any, handles: list[Any]) -> Any:
     return made
 
 
-def span(values: np.ndarray, count: int) -> np.ndarray:
+def padded_range(values: np.ndarray, count: int) -> np.ndarray:
     """Return evenly spaced values that reach a little past the given ones."""
     low, high = np.nanmin(values), np.nanmax(values)
     room = 0.06 * (high - low) or 1.0
     return np.linspace(low - room, high + room, count)
 
 
-def crossings(x: np.ndarray, values: np.ndarray) -> np.ndarray:
+def zero_crossings(x: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return where a sampled curve passes through zero."""
     at = np.flatnonzero((values[:-1] < 0) != (values[1:] < 0))
     return x[at] + (x[at + 1] - x[at]) * values[at] / (values[at] - values[at + 1])

@@ -1,4 +1,4 @@
-"""Where a model is wrong: all its errors in one panel, and the worst rows in another."""
+"""The plot of a model's errors: all of them in one panel, and the worst rows in another."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from sklearn.utils import check_scalar
 
 from widemargin.arrays import count_rows, take_rows, to_dense
 from widemargin.explain.contrasts import decision_values
-from widemargin.explain.rows import row_index, sample_rows
+from widemargin.explain.inputs import row_index, sample_rows
 from widemargin.plot import canvas
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, Drawing, text
 from widemargin.unwrap import Unwrapped
 
-MOST_WRITTEN, MOST_NAMED = 12, 30  # classes whose counts, and whose names, still fit
-SMALLEST_SIDE = 7
-# Pixels differ from those below them by under this share of what distant ones do; a table's, by 1.
-SMOOTHNESS = 0.75
+# The confusion matrix has room for the counts of this many classes, and for this many names.
+MAX_COUNTED_CLASSES, MAX_NAMED_CLASSES = 12, 30
+# Rows are taken for square images if they are at least this many pixels wide, and if neighbouring
+# pixels differ by under this fraction of what distant ones do. In a table that ratio is about 1.
+MIN_IMAGE_SIDE = 7
+MAX_ROUGHNESS = 0.75
 
 
 def mistakes(
@@ -81,22 +83,24 @@ def mistakes(
         left.set_title(f"Mean absolute error {sizes.mean():.3g}")
     else:
         both = ([codes[label] for label in labels.tolist()] for labels in (truth, predicted))
-        artists["matrix"] = _matrix(left, confusion_matrix(*both, labels=range(len(codes))), codes)
+        artists["matrix"] = _draw_confusion_matrix(
+            left, confusion_matrix(*both, labels=range(len(codes))), codes
+        )
         left.set_title(f"{len(wrong):,} of {len(truth):,} rows wrong")
     left.set(xlabel="predicted", ylabel="true")
     artists["rows"] = labelled[rows]
-    verdicts = [f"{text(truth[row])} → {text(predicted[row])}" for row in rows]
+    outcomes = [f"{text(truth[row])} → {text(predicted[row])}" for row in rows]
     names = [f"row {text(index[row])}" for row in rows]
     right.set_title("The worst, true → predicted" if len(rows) else "No mistakes")
     if len(rows) == 0:
         right.set_axis_off()
     elif shape is None:
-        lines = [f"{name}: {verdict}" for name, verdict in zip(names, verdicts, strict=True)]
+        lines = [f"{name}: {outcome}" for name, outcome in zip(names, outcomes, strict=True)]
         artists["bars"] = canvas.bars(right, lines, sizes[order], ORANGE)
         right.set_xlabel(measure)
     else:
         images = np.asarray(to_dense(take_rows(X, rows)), float).reshape(-1, *shape)
-        artists["images"] = _gallery(right, images, verdicts, names)
+        artists["images"] = _draw_images(right, images, outcomes, names)
     return drawing
 
 
@@ -116,20 +120,20 @@ def _confidence(
     return values
 
 
-def _matrix(ax: Any, counts: np.ndarray, classes: Any) -> Any:
-    """Only mistakes are coloured: beside the right answers, a few would not show."""
+def _draw_confusion_matrix(ax: Any, counts: np.ndarray, classes: Any) -> Any:
+    """Colour only the mistakes, which would not show on the scale of the correct predictions."""
     right = np.eye(len(counts), dtype=bool)
     errors = np.ma.masked_array(counts, right)
     darkest = max(errors.max(), 1)
     colours = colormaps["Oranges"].with_extremes(bad="#e4e4e4", under="white")
     image = ax.imshow(errors, colours, vmin=0.01, vmax=darkest * 1.15, aspect="auto")
-    if len(counts) <= MOST_WRITTEN:
+    if len(counts) <= MAX_COUNTED_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
             ink = "white" if row != column and count > 0.7 * darkest else INK if count else GREY
             ax.text(column, row, count, ha="center", va="center", color=ink, fontsize="small")
     else:
         ax.figure.colorbar(image, ax=ax, label="mistakes")
-    places = range(0, len(counts), -(-len(counts) // MOST_NAMED))
+    places = range(0, len(counts), -(-len(counts) // MAX_NAMED_CLASSES))
     names = [text(label) for label in classes][:: places.step]
     slanted = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 40 else {}
     ax.set_xticks(places, names, fontsize="small", **slanted)
@@ -139,7 +143,7 @@ def _matrix(ax: Any, counts: np.ndarray, classes: Any) -> Any:
 
 def _image_shape(X: Any, asked: Any) -> tuple[int, ...] | None:
     shape = getattr(X, "shape", (0,))[1:]
-    if asked is None or hasattr(X, "matrix"):  # a LIBSVM file does not give its width
+    if asked is None or hasattr(X, "matrix"):  # A LIBSVM file does not give its width.
         return None
     if not isinstance(asked, str):
         if math.prod(asked) != math.prod(shape) or tuple(asked[2:]) not in ((), (3,)):
@@ -148,17 +152,17 @@ def _image_shape(X: Any, asked: Any) -> tuple[int, ...] | None:
     if len(shape) == 2 or shape[2:] == (3,):
         return shape
     side = math.isqrt(math.prod(shape))
-    if side < SMALLEST_SIDE or shape != (side * side,):
+    if side < MIN_IMAGE_SIDE or shape != (side * side,):
         return None
     rows = take_rows(X, sample_rows(count_rows(X), 50, 0))
     if hasattr(rows, "columns") and np.asarray(rows).dtype.kind not in "biuf":
         return None
     images = np.asarray(to_dense(rows), float).reshape(-1, side, side)
     near, far = (np.abs(images - np.roll(images, gap, axis=1)).mean() for gap in (1, side // 2))
-    return (side, side) if near < SMOOTHNESS * far else None
+    return (side, side) if near < MAX_ROUGHNESS * far else None
 
 
-def _gallery(ax: Any, images: np.ndarray, verdicts: list[str], names: list[str]) -> list[Any]:
+def _draw_images(ax: Any, images: np.ndarray, outcomes: list[str], names: list[str]) -> list[Any]:
     images = (images - images.min()) / (np.ptp(images) or 1)
     n_columns = math.ceil(math.sqrt(len(images)))
     height = images.shape[1] / images.shape[2]
@@ -167,7 +171,7 @@ def _gallery(ax: Any, images: np.ndarray, verdicts: list[str], names: list[str])
         x = 1.15 * (at % n_columns)
         y = pitch * (at // n_columns)
         drawn.append(ax.imshow(image, "gray_r", vmin=0, vmax=1, extent=(x, x + 1, y + height, y)))
-        caption = f"{verdicts[at]}\n{names[at]}"
+        caption = f"{outcomes[at]}\n{names[at]}"
         ax.text(x + 0.5, y + height + 0.04, caption, ha="center", va="top", fontsize="small")
     ax.set(xlim=(-0.1, 1.15 * n_columns), ylim=(pitch * -(-len(images) // n_columns), -0.1))
     ax.set_axis_off()

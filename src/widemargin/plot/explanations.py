@@ -13,7 +13,7 @@ from sklearn.utils import check_scalar
 from widemargin.explain import Importance, Influence, Shapley
 from widemargin.explain.influential_rows import ABSENT
 from widemargin.plot import canvas
-from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE, SCALE, Drawing, text
+from widemargin.plot.canvas import BLUE, COLOUR_MAP, GREY, INK, ORANGE, Drawing, text
 
 
 def influence(explanation: Influence, row: int = 0, *, top: int = 10, ax: Any = None) -> Drawing:
@@ -164,7 +164,7 @@ def _dots(explanation: Shapley, top: int, ax: Any) -> Drawing:
         style: dict[str, Any] = {"color": GREY}
         if all(isinstance(value, Real) for value in own) and not np.isnan(own).all():
             ranks = rankdata(own, nan_policy="omit") - 0.5
-            colours = colormaps[SCALE].with_extremes(bad=GREY)
+            colours = colormaps[COLOUR_MAP].with_extremes(bad=GREY)
             style = {"c": ranks / np.isfinite(ranks).sum(), "cmap": colours, "vmin": 0, "vmax": 1}
         dots = ax.scatter(
             values[:, at], line + offsets, s=14, linewidths=0, plotnonfinite=True, **style

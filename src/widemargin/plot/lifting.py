@@ -1,4 +1,4 @@
-"""The kernel trick, made visible: add one feature, and separate the classes by a flat cut.
+"""A plot of the kernel trick: add one feature, and separate the classes by a hyperplane.
 
 With the added feature h(x), a linear SVM finds  w·x + v h(x) + b = 0.  That is flat in the lifted
 space, and curved once it is projected back onto x.
@@ -34,9 +34,9 @@ def lift(
     C: float = 1000.0,
     ax: Any = None,
 ) -> Drawing:
-    """Lift one feature to two, or two to three, and draw the flat cut that separates two classes.
+    """Lift one feature to two, or two to three, and draw the hyperplane between two classes.
 
-    The original rows lie on the floor, with the cut's projection back among them.
+    The original rows lie on the floor, with the hyperplane's projection among them.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def lift(
     plane = np.r_[weights, model.intercept_[0] - weights @ scaler.mean_]
 
     drawing = canvas.panels(ax, size=(6.4, 4.6 if X.shape[1] == 1 else 5.6))
-    low, high = canvas.span(lifted[:, -1], 2)
+    low, high = canvas.padded_range(lifted[:, -1], 2)
     limits = low - (0.12 if X.shape[1] == 1 else 0.7) * (high - low), high
     if X.shape[1] == 1:
         keys = _draw_line(drawing, X, height, plane, limits)
@@ -95,7 +95,9 @@ def lift(
         ax, floor, labels, classes, alpha=0.6, clip_on=False, **style
     )
     artists["points"] = canvas.scatter_classes(ax, lifted, labels, classes, **style)
-    artists["support_vectors"] = canvas.ring(ax, lifted[model.support_], len(X), **style)
+    artists["support_vectors"] = canvas.circle_support_vectors(
+        ax, lifted[model.support_], len(X), **style
+    )
     keys.append(Line2D([], [], label="projection", **PROJECTION))
     artists["legend"] = canvas.legend(ax, [*artists["points"], artists["support_vectors"], *keys])
     return drawing
@@ -131,7 +133,7 @@ def _draw_line(
 ) -> list[Any]:
     ax = drawing.ax
     artists = drawing.artists
-    x = canvas.span(X, 600)
+    x = canvas.padded_range(X, 600)
     curve = height(x[:, None])
     artists["surface"] = ax.plot(x, curve, color=GREY, linewidth=1)[0]
     grid = np.meshgrid(x[[0, -1]], limits)
@@ -142,7 +144,7 @@ def _draw_line(
     )
     artists["plane"] = canvas.contours(ax, grid, [values], [0.0], BOUNDARY)
     artists["margins"] = canvas.contours(ax, grid, [values], [-1.0, 1.0], MARGIN)
-    cuts = canvas.crossings(x, _signed(plane, x, curve))
+    cuts = canvas.zero_crossings(x, _signed(plane, x, curve))
     artists["projection"] = ax.vlines(cuts, limits[0], np.interp(cuts, x, curve), **PROJECTION)
     ax.set_xlim(x[0], x[-1])
     return [Line2D([], [], label="cut", **BOUNDARY)]
@@ -162,7 +164,7 @@ def _draw_plane(
     ax.view_init(elev=14, azim=-58)
     ax.set_box_aspect((4, 4, 3.6))
     ax.locator_params(nbins=5)
-    grid = np.meshgrid(*(canvas.span(values, 81) for values in X.T))
+    grid = np.meshgrid(*(canvas.padded_range(values, 81) for values in X.T))
     surface = height(np.column_stack([axis.ravel() for axis in grid])).reshape(grid[0].shape)
     values = _signed(plane, *grid, surface)
 
@@ -172,7 +174,7 @@ def _draw_plane(
     artists["surface"] = ax.plot_wireframe(
         *grid, visible(surface), rstride=8, cstride=8, color=GREY, linewidth=0.4, zorder=1
     )
-    with np.errstate(divide="ignore", invalid="ignore"):  # a cut may ignore the added feature
+    with np.errstate(divide="ignore", invalid="ignore"):  # The added feature's weight may be 0.
         cut = -_signed(plane, *grid, np.zeros(1)) / plane[2]
     artists["plane"] = ax.plot_surface(
         *grid, visible(cut), color=INK, alpha=0.2, shade=False, linewidth=0, zorder=2

@@ -1,4 +1,4 @@
-"""A search's scores: the C × gamma heat map, and overfitting along gamma."""
+"""Plots of a search's scores: a heat map over C and gamma, and validation curves along gamma."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.plot import canvas
-from widemargin.plot.canvas import BLUE, INK, ORANGE, SCALE, Drawing, text
+from widemargin.plot.canvas import BLUE, COLOUR_MAP, INK, ORANGE, Drawing, text
 
-MOST_TICKS = 8
-FLOOR_QUANTILE = 0.25  # hopeless cells would use up the colours that tell the good ones apart
+MAX_TICKS = 8
+# The colour scale starts at this quantile of the scores, so that the good ones can be told apart.
+FLOOR_QUANTILE = 0.25
 STAR: canvas.Style = {"marker": "*", "markersize": 14, "color": "white", "markeredgecolor": INK}
 
 
 @dataclass
 class _Parameter:
-    """A searched parameter's distinct values, in order, and each candidate's place among them."""
+    """A searched parameter's distinct values in order, and each candidate's position."""
 
     name: str
     values: list[Any]
-    places: np.ndarray
+    positions: np.ndarray
 
     @classmethod
     def of(cls, results: dict[str, Any], name: str) -> _Parameter:
@@ -41,10 +42,18 @@ class _Parameter:
         return self.values != [None]
 
 
+@dataclass
 class _Grid:
-    """The best candidate for each pair of a row's and a column's value, or -1, and its score."""
+    """The cells of the heat map, each with its best candidate (or -1) and that one's score."""
 
-    def __init__(self, results: dict[str, Any], scores: np.ndarray, best: int) -> None:
+    rows: _Parameter
+    columns: _Parameter
+    candidates: np.ndarray
+    scores: np.ndarray
+    best_cell: tuple[int, int]
+
+    @classmethod
+    def of(cls, results: dict[str, Any], scores: np.ndarray, best: int) -> _Grid:
         penalty = "nu" if _keys(results, "nu") and not _keys(results, "C") else "C"
         if not (_keys(results, penalty) or _keys(results, "gamma")):
             raise ValueError("The search tried neither C nor gamma.")
@@ -52,13 +61,13 @@ class _Grid:
         columns = _Parameter.of(results, "gamma")
         if len(columns.values) == 1:
             rows, columns = columns, rows
-        self.rows, self.columns = rows, columns
-        self.best_cell = rows.places[best], columns.places[best]
-        self.candidates = np.full((len(rows.values), len(columns.values)), -1)
-        for at in [*np.argsort(scores, kind="stable"), best]:  # the better overwrite the worse
+        candidates = np.full((len(rows.values), len(columns.values)), -1)
+        for at in [*np.argsort(scores, kind="stable"), best]:  # Better scores overwrite worse.
             if np.isfinite(scores[at]):
-                self.candidates[rows.places[at], columns.places[at]] = at
-        self.scores = np.where(self.candidates >= 0, scores[self.candidates], np.nan)
+                candidates[rows.positions[at], columns.positions[at]] = at
+        cell_scores = np.where(candidates >= 0, scores[candidates], np.nan)
+        best_cell = rows.positions[best], columns.positions[best]
+        return cls(rows, columns, candidates, cell_scores, best_cell)
 
 
 def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Drawing:
@@ -94,7 +103,7 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
     best = getattr(search, "best_index_", None) if metric in ("score", refit) else None
     best = int(np.nanargmax(scores) if best is None else best)
 
-    grid = _Grid(results, scores, best)
+    grid = _Grid.of(results, scores, best)
     drawing = canvas.panels(ax, 2, size=(10.5, 4.2))
     _heat_map(drawing, grid, metric)
     _curves(drawing, grid, results, metric)
@@ -102,12 +111,12 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
 
 
 def _find_search(model: Any) -> Any:
-    if hasattr(model, "trial"):  # the model of `widemargin.train`
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if hasattr(model, "trial"):  # It is a result of `widemargin.train`.
         model = getattr(model.trial, "search", None)
         if model is None:
             raise ValueError("This model holds no search: it needed none, or was saved and loaded.")
-    while isinstance(model, Pipeline):
-        model = model[-1]
     if not hasattr(model, "cv_results_"):
         check_is_fitted(model)
         raise TypeError(f"Expected a search with cv_results_; got {type(model).__name__}.")
@@ -121,7 +130,7 @@ def _heat_map(drawing: Drawing, grid: _Grid, metric: str) -> None:
     row, column = grid.best_cell
     floor = np.nanquantile(scores, FLOOR_QUANTILE)
     floor = floor if floor < np.nanmax(scores) else np.nanmin(scores)
-    colours = colormaps[SCALE].with_extremes(bad="white")
+    colours = colormaps[COLOUR_MAP].with_extremes(bad="white")
     artists["scores"] = ax.imshow(scores, colours, vmin=floor, origin="lower", aspect="auto")
     artists["best"] = ax.plot(column, row, **STAR)[0]
     artists["colorbar"] = ax.figure.colorbar(
@@ -140,7 +149,7 @@ def _curves(drawing: Drawing, grid: _Grid, results: dict[str, Any], metric: str)
     row, column = grid.best_cell
     line = grid.candidates[row]
     title = f"At {grid.rows.name} = {_short(grid.rows.values[row])}"
-    if 2 * (line >= 0).sum() <= len(line):  # an automatic search may have left this row early
+    if 2 * (line >= 0).sum() <= len(line):  # An automatic search may have left this row early.
         best_rows = np.nan_to_num(grid.scores, nan=-np.inf).argmax(axis=0)
         line = grid.candidates[best_rows, np.arange(len(line))]
         title = f"At the best {grid.rows.name} for each {grid.columns.name}"
@@ -177,5 +186,7 @@ def _short(value: Any) -> str:
 
 
 def _ticks(axis: Any, values: list[Any]) -> None:
-    places = range(0, len(values), -(-len(values) // MOST_TICKS))
-    axis.set_ticks(places, [_short(values[place]) for place in places], fontsize="small")
+    positions = range(0, len(values), -(-len(values) // MAX_TICKS))
+    axis.set_ticks(
+        positions, [_short(values[position]) for position in positions], fontsize="small"
+    )

@@ -16,8 +16,7 @@ from scipy import sparse
 from widemargin import explain
 from widemargin.explain.attributions import shapley_values
 from widemargin.explain.contrasts import choose_contrast, decision_values, predict_top_two
-from widemargin.explain.feature_groups import find_feature_groups
-from widemargin.explain.rows import mix_columns
+from widemargin.explain.inputs import find_feature_groups, mix_columns
 from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
 from widemargin.unwrap import Unwrapped, unwrap
 

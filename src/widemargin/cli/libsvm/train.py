@@ -62,7 +62,7 @@ ROUNDING = 1e-9
 
 @dataclass
 class TrainingFile:
-    """A data file as an estimator takes it.
+    """The rows and labels of a training file, in the form that an estimator takes.
 
     Attributes
     ----------

@@ -20,7 +20,7 @@ from sklearn import preprocessing
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.io.atomic import atomic_write
-from widemargin.io.dual import Dual, kernel_parameters, unwrap_plain
+from widemargin.io.dual import Dual, kernel_parameters, unwrap_bare
 from widemargin.io.libsvm.ranges import RangeMap, Ranges
 from widemargin.io.libsvm.reader import KERNEL_TYPES, NOISE_KEYWORDS, TYPES
 from widemargin.kernels import RBF, LengthScaled, Warped
@@ -59,7 +59,7 @@ def write_libsvm_model(
         pipeline with scalers, whose true labels and units then go into the model.
     """
     if range_path is None:
-        _write(unwrap_plain(model), path, zero_based)
+        _write(unwrap_bare(model), path, zero_based)
         return
     scaled, ranges = _separate_scaling(unwrap(model), zero_based)
     with atomic_write(range_path) as stream:  # Neither file appears unless both can be made.
@@ -94,7 +94,7 @@ def _header(model: Unwrapped, dual: Dual, order: np.ndarray) -> dict[str, Any]:
     if model.svm.n_features_in_ >= 2**31:
         raise ValueError("LIBSVM's feature indices must be below 2**31.")
     kernel_type = next(word for word, (name, _) in KERNEL_TYPES.items() if name == kernel)
-    nearest = "c_svc" if len(order) else "epsilon_svr"  # These stand for a landmark model.
+    nearest = "c_svc" if len(order) else "epsilon_svr"  # For a landmark model.
     svm_type = next((word for word, kind in TYPES.items() if isinstance(model.svm, kind)), nearest)
     header = {"svm_type": svm_type, "kernel_type": kernel_type}
     header |= {name: parameters[name] for name in KERNEL_TYPES[kernel_type][1]}
@@ -127,7 +127,7 @@ def format_rows(matrix: sp.csr_array, first_index: int, style: str) -> Iterator[
 
 
 def _format_each(numbers: np.ndarray, style: str) -> np.ndarray:
-    """Formatting is slow and numbers repeat, so each different one is formatted once."""
+    """Format each number. That is slow and numbers repeat, so each distinct one is done once."""
     different = np.unique(numbers)
     texts = np.array(list(map(style.format, different.tolist())), object)
     return texts[different.searchsorted(numbers)]

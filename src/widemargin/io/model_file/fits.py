@@ -41,7 +41,7 @@ def optional(name: str) -> Any:
 
 
 class LibsvmDetails(Record):
-    """What a LIBSVM model file says beyond the function. `LibsvmExpansion` describes each field."""
+    """The further fields of a `LibsvmExpansion`, which describes each of them."""
 
     any_width: bool
     zero_based: bool | None

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str] | None = None, *, X: Any = None) -> ModelProto:
-    """Return a fitted model as an ONNX model, which has been tried in onnxruntime.
+    """Return a fitted model as an ONNX model, which has been checked in onnxruntime.
 
     Parameters
     ----------
     model : estimator
-        The result of `widemargin.train`, or one of widemargin's estimators, alone or in a pipeline
-        after scikit-learn's scalers.
+        The result of `widemargin.train`, or one of widemargin's estimators. It may be in a search,
+        or in a pipeline after a `TableTransformer` and scikit-learn's scalers.
     path : str or path-like, default=None
         A file to write it to.
     X : array-like or table, default=None
-        Rows on which the export must give the model's own answers. By default some are made up.
+        Rows on which the export must give the model's own answers. By default they are generated.
 
     Returns
     -------

@@ -33,7 +33,7 @@ METHODS = {"prediction": "predict", "probabilities": "predict_proba", "score": "
 
 @dataclass
 class Output:
-    """One of a graph's results."""
+    """An output of a graph, with its NumPy type."""
 
     tensor: Tensor
     dtype: Any = np.float64
