@@ -7,7 +7,7 @@ until the script imports them, because they read their thread limits from the en
 
 import builtins
 import sys
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -54,7 +54,10 @@ class _PatchingFinder:
     """An import hook that loads `sklearn.svm` with a `_PatchingLoader`."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name == "sklearn.svm" else None
+        if name != "sklearn.svm":
+            return None
+        specs = (one.find_spec(name, path, target) for one in sys.meta_path if one is not self)
+        spec = next(filter(None, specs), None)
         if spec and spec.origin:
             spec.loader = _PatchingLoader(name, spec.origin)
         return spec

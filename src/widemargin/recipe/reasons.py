@@ -17,6 +17,7 @@ from widemargin import explain
 from widemargin.explain.attributions import shapley_values
 from widemargin.explain.contrasts import choose_contrast, decision_values, predict_top_two
 from widemargin.explain.inputs import find_feature_groups, mix_columns
+from widemargin.runtime import thread_budget
 from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
 from widemargin.unwrap import Unwrapped, unwrap
 
@@ -204,7 +205,8 @@ class Explainer:
         groups = find_feature_groups(model, features, background, features, None)
         contrast = choose_contrast(model, features, pairs)
         try:
-            values = shapley_values(model, features, background, groups, contrast)
+            with thread_budget(model.svm.n_jobs):
+                values = shapley_values(model, features, background, groups, contrast)
         except explain.UnsupportedKernelError:
             return self._swap_each_column(features, background, pairs)
         return Contributions(groups.names, values, pairs, "shapley")

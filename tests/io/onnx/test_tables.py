@@ -97,7 +97,7 @@ def test_the_defaults():
             {},
         ),
         (
-            ["Acme™", "½ cup", "oﬃce", "Việt", "한국", "ガス"],
+            ["Acme™", "½ cup", "oﬃce", "Việt", "한국", "ガス", "น้ำ"],
             ["acmetm", "oﬀice", "ofﬁce", "Viê\u0323t", unicodedata.normalize("NFD", "한국"), "ｶﾞｽ"],
             {},
         ),
@@ -141,7 +141,19 @@ def test_text():
 
 def test_text_beyond_ascii():
     random = np.random.default_rng(0)
-    terms = ["İzmir", "café", "final", "οδος", "σας", "привет", "한국", "ガス", "việt", "co2"]
+    terms = [
+        "İzmir",
+        "café",
+        "final",
+        "οδος",
+        "σας",
+        "привет",
+        "한국",
+        "ガス",
+        "việt",
+        "co2",
+        "ǰan",
+    ]
     texts = [" ".join(random.choice(terms, 3)) for _ in range(80)]
     model = wm.train({"note": texts}, random.normal(size=80), columns={"note": "text"}, **FIXED)
     later = [*terms, "ﬁnal", "ＣＡＦÉ!", "ΟΔΟΣ ΣΑΣ", "οδοσ", "пРИВЕТ", "ｶﾞｽ", "CO₂\nİZMIR", "cafè"]

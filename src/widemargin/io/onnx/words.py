@@ -33,6 +33,8 @@ PADDING = "\x01"
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 # A run of ASCII that ends in a space, or else one character with the marks that combine with it.
 CHUNK = r"[\x00-\x7f]* |(?s:.)[\pM\x{1160}-\x{11ff}\x{ff9e}\x{ff9f}]*"
+# The Thai and Lao vowel "am" folds to one of these marks and then a letter, like a ligature.
+LEADING_MARKS = "\u0e4d\u0ecd"
 # The spellings of a character with more combining marks than this are too many to list.
 MAX_MARKS = 3
 # So are those of a word with more sigmas than this.
@@ -118,13 +120,12 @@ def _folded(cells: Tensor, terms: list[str], case: Case) -> Tensor:
         if not letters.isdisjoint(folded):
             table |= dict.fromkeys(characters, folded)
     table = dict(sorted(table.items())) | {"Σ": "Σ"}
-    # Only the C locale is on every machine, and it changes the case of ASCII alone.
-    action = {"case_change_action": case.__name__.upper(), "locale": "C"}
-    texts = xp.apply("StringNormalizer", cells.reshape(-1), **action)
-    chunks = _tokens(xp.apply("StringConcat", texts, np.array(" ")), CHUNK, padding="")
+    chunks = _tokens(xp.apply("StringConcat", cells.reshape(-1), np.array(" ")), CHUNK, padding="")
     positions = _look_up(chunks, {form: at for at, form in enumerate(table)}, default=-1)
     replacements = xp.look_up(np.array(list(table.values())), positions)
-    return xp.join_strings(xp.where(positions >= np.array(0), replacements, chunks))
+    texts = xp.join_strings(xp.where(positions >= np.array(0), replacements, chunks))
+    # Only the C locale is on every machine, and it changes the case of ASCII alone.
+    return xp.apply("StringNormalizer", texts, case_change_action=case.__name__.upper(), locale="C")
 
 
 def _tokens(texts: Tensor, pattern: str, padding: str = PADDING) -> Tensor:
@@ -235,8 +236,8 @@ def _clusters(text: str) -> list[str]:
     """Split a text into characters, each with the combining marks that follow it."""
     clusters: list[str] = []
     for character in text:
-        is_mark = clusters and unicodedata.category(character)[0] == "M"
-        clusters.append(clusters.pop() + character if is_mark else character)
+        is_mark = unicodedata.category(character)[0] == "M" and character not in LEADING_MARKS
+        clusters.append(clusters.pop() + character if clusters and is_mark else character)
     return clusters
 
 
