@@ -128,6 +128,7 @@ def test_a_closing_row_of_totals_is_left_out_and_said_to_be(tmp_path, word):
         ("a,y\nfirst note,rare\n" + "".join(f"note {i},u\n" for i in range(99)), ["a", "y"], 100),
         (",x,y\n,yes,yes\nu,no,yes\nu,no,no\n", ["unnamed 1", "x", "y"], 3),
         (",,x,y\nu,p,yes,yes\nu,q,no,yes\nv,p,no,no\n", ["unnamed 1", "unnamed 2", "x", "y"], 3),
+        ("a,b,y,\nAl,Al,u,\nBo,Cy,u,\nDi,Ed,v,\n", ["a", "b", "y"], 3),
         ("a,,y\nu,yes,yes\nu,no,yes\nv,no,no\n", ["a", "unnamed 2", "y"], 3),
         (";;; About\n;;; it\n\nx,y\n\nA,1,2\nA,3,4\nB,5,7\n", ["unnamed 1", "x", "y"], 3),
         ("9,125;11,0545;12,984;y\n0,5;0,2;0,3;a\n", ["9,125", "11,0545", "12,984", "y"], 1),

@@ -67,6 +67,7 @@ def read(form, values):
     return np.where(np.isinf(found), np.inf, found)
 
 
+@pytest.mark.filterwarnings("ignore:.*whether the day comes first")
 @pytest.mark.parametrize("name", [*NUMBERS, *DATES])
 def test_a_cell_is_read_as_it_is_alone(name):
     rng = np.random.default_rng(0)

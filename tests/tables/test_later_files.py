@@ -31,6 +31,7 @@ def blocks(request, monkeypatch):
     ("content", "lines"),
     [
         ("state,area,age\n#N/A,#N/A,#N/A\ngood,5,1\ngood,7,2\n", [2, 3, 4]),
+        ("state,area,age\n[deleted],,\ngood,5,1\n", [2, 3]),
         ("state,area,age\n,refused,\ngood,5,1\ngood,7,2\n", [2, 3, 4]),
         ("state,area,age\ngood,5,1\n,,\n-,-,-\n\ngood,7,2\n,,\n", [2, 3, 4, 6]),
         ("state,area,age\ngood,1,1\npoor,2,2\naverage,3,3\n", [2, 3, 4]),

@@ -216,9 +216,12 @@ def test_a_date_in_the_other_order_is_unreadable_unless_the_user_gives_that_orde
     assert read(day_first, ["03/10/2023"]).tolist() == [days(2023, 10, 3)]
     assert read(day_first, ["10/25/2023"], day_first=False).tolist() == [days(2023, 10, 25)]
     assert read(iso, ["10/25/2023", "25/10/2023"]).tolist() == [days(2023, 10, 25)] * 2
-    for training, cell in [(day_first, "10/25/2023"), (iso, "03/10/2023")]:
-        form = DateFormat.infer(as_cells(training, "x"))
-        assert np.isinf(form.read(as_cells([cell, "25/10/2023"], "x"))).tolist() == [True, False]
+    later = as_cells(["03/10/2023", "10/25/2023", "25/10/2023"], "x")
+    form = DateFormat.infer(as_cells(day_first, "x"))
+    assert np.isinf(form.read(later)).tolist() == [False, True, False]
+    form = DateFormat.infer(as_cells(iso, "x"))
+    with pytest.warns(UserWarning, match="Pass day_first=True or day_first=False"):
+        assert np.isinf(form.read(later)).tolist() == [True, False, False]
 
 
 def test_years_of_two_digits_alone_are_in_a_fixed_century():

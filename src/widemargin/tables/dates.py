@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from widemargin.messages import option
+from widemargin.messages import option, warn
 from widemargin.records import Record
 from widemargin.tables.cells import Cells, as_text
 from widemargin.tables.numbers import UNREADABLE
@@ -173,7 +173,13 @@ class DateFormat(Record, tag="date"):
             return (cells.times - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         given = cells.notation.day_first
         day_first = self.day_first if given is None else given
-        pairs = zip(cells.distinct[0], cells.parsed(parse_stamp), strict=True)
+        stamps = cells.parsed(parse_stamp)
+        if day_first is None and any(stamp and stamp.has_two_readings for stamp in stamps):
+            warn(
+                f"Column {cells.name!r} has dates that cannot be read, since training did not show "
+                f"whether the day comes first. Pass {_either_order()}."
+            )
+        pairs = zip(cells.distinct[0], stamps, strict=True)
         days = [self._days(stamp, day_first) if stamp else self._gap(cell) for cell, stamp in pairs]
         return cells.spread(days, float)
 
@@ -260,10 +266,13 @@ def _shown_order(cells: Cells) -> bool | None:
         if stamp and stamp.has_two_readings:
             raise ValueError(
                 f"Column {cells.name!r} holds {cell!r}, and its dates do not settle which "
-                f"number is the day. Pass {option('day_first', True)} or "
-                f"{option('day_first', False)}."
+                f"number is the day. Pass {_either_order()}."
             )
     return None
+
+
+def _either_order() -> str:
+    return f"{option('day_first', True)} or {option('day_first', False)}"
 
 
 def _check_year_is_last(cells: Cells, short: set[int]) -> None:

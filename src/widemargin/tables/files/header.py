@@ -31,7 +31,7 @@ HEAD_CELLS = 200_000
 MAX_CHANCE = 1e-3
 
 _COMMENT = re.compile(r"##|#( \D|$)")
-_BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
+_UNIT = re.compile(r"\(\D.*\)")
 _RULE = re.compile(r":?[-=]{2,}:?")
 _UNNAMED = re.compile(r"column\d+")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]++([.,][0-9]+)?")
@@ -230,7 +230,8 @@ def _end_of_header(rows: list[list[str]], start: int, expected: Expected | None)
         if all(map(_RULE.fullmatch, cells)):
             continue
         if expected is not None:  # Any other row is owed an answer.
-            if set(cells) <= set(expected.units) or all(map(_BRACKETED.fullmatch, cells)):
+            are_units = len(set(cells)) > 1 and all(map(_UNIT.fullmatch, cells))
+            if are_units or set(cells) <= set(expected.units):
                 continue
             return at
         found = _compare(rows[at], rows[at + 1 :])
@@ -265,12 +266,18 @@ def _with_groups_joined(rows: list[list[str]], expected: Expected | None) -> lis
     for top in range(max(first - 1, 0), min(first + 1, len(rows) - 2)):
         upper, lower, *below = rows[top:]
         groups = list(accumulate(upper, lambda group, cell: cell or group, initial=""))[1:]
-        sizes = Counter(filter(None, groups))
-        if len(upper) != len(lower) or len(sizes) < 2 or max(sizes.values()) < 2:
+        if len(upper) != len(lower):
+            continue
+        sizes = Counter(
+            group
+            for group, *cells in zip(groups, upper, lower, strict=True)
+            if group and any(cells)
+        )
+        if len(sizes) < 2 or max(sizes.values()) < 2:
             continue
         names = [
-            f"{group} {name}".strip() if sizes[group] != 1 else group
-            for group, name in zip(groups, lower, strict=True)
+            f"{group} {name}".strip() if name and sizes[group] != 1 else own
+            for group, own, name in zip(groups, upper, lower, strict=True)
         ]
         if expected is not None:
             joined_count, *counts = expected.count_names([names, upper, lower])
