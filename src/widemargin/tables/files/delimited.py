@@ -292,13 +292,14 @@ def _split_row(
     readings = []
     for quoting in quotings:
         cells, n_lines = _parse(_lines_from(lines, at, blocks), dialect, quoting, strict=True)
-        if cells and (width is None or _has_width(cells, width)):
-            if n_lines == 1:
-                return cells, 1
-            if width is None or not _are_rows(lines[at : at + n_lines], dialect.separator, width):
-                readings.append((cells, n_lines))
+        if cells and (
+            width is None or _is_one_row(cells, lines[at : at + n_lines], dialect, width)
+        ):
+            readings.append((cells, n_lines))
+            if "\\" not in lines[at]:  # No other quoting gives a shorter row.
+                break
     if readings:
-        return readings[0]
+        return min(readings, key=lambda reading: reading[1])
     if dialect.separator in UNQUOTED_SEPARATORS:
         return dialect.split_unquoted(lines[at]), 1
     cells, _ = _parse(iter([lines[at]]), dialect, quotings[0], strict=False)
@@ -338,12 +339,14 @@ def _parse(
             csv.field_size_limit(limit)
 
 
-def _are_rows(lines: list[str], separator: str, width: int) -> bool:
-    """Return whether the lines of one quoted cell are really rows between two stray quotes."""
-    widths = [line.count(separator) + 1 for line in lines if line.strip(" \n")]
-    if separator in UNQUOTED_SEPARATORS:
-        return min(widths[0], widths[-1]) >= width
-    return width > 1 and len(widths) > MAX_PROSE_LINES and set(widths[1:-1]) == {width}
+def _is_one_row(cells: list[str], lines: list[str], dialect: Dialect, width: int) -> bool:
+    """Return whether these cells fill a row, and are not many rows between two stray quotes."""
+    if len(lines) == 1 or width == 1 or not _has_width(cells, width):
+        return _has_width(cells, width)
+    widths = [line.count(dialect.separator) + 1 for line in lines if line.strip(" \n")]
+    if dialect.separator in UNQUOTED_SEPARATORS:
+        return min(widths[0], widths[-1]) < width
+    return len(widths) <= MAX_PROSE_LINES or set(widths[1:-1]) != {width}
 
 
 def _has_width(cells: Sequence[str], width: int) -> bool:

@@ -5,7 +5,10 @@ of those is over twice the largest term. So the sum of two rows is never a total
 is the last step of a doubling series.
 """
 
+import math
 import re
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +25,11 @@ MAX_SUMMARY_ROWS = 8
 MIN_DATA_ROWS = 5
 # So many totals of higher levels can follow a subtotal, such as a country's and the grand total.
 MAX_HIGHER_TOTALS = 2
+# The next subtotal is sought among so many rows, in turn, and so many near matches are compared.
+GROUP_LENGTHS = (64, 2048, 65_536)
+MAX_CANDIDATES = 16
+# A table whose first so many subtotals could all be chance has none.
+MAX_WEAK_SUBTOTALS = 10
 # A total is of the exact values, so it can differ by this fraction from the sum of rounded ones.
 SUM_TOLERANCE = 1e-3
 # Means and subtotals count only if data would match as well with less than these probabilities.
@@ -33,13 +41,25 @@ MAX_DECIMALS = 9
 _TOTAL = re.compile(r"(grand )?totals?:?", re.I)
 
 
+class _Subtotal(NamedTuple):
+    """A row that is a sum in some columns, and the probability of so close a match by chance.
+
+    It is plain if one of the sums is over twice its largest term.
+    """
+
+    row: int
+    chance: float
+    is_sum: np.ndarray
+    is_plain: bool
+
+
 def without_totals(table: Table) -> Table:
     """Return the table without its totals and closing notes, and warn of any that it had."""
     numbers, texts = _numbers_and_texts(table)
     with_numbers = np.flatnonzero(~np.isnan(numbers).all(axis=1))
     rows = with_numbers
     with np.errstate(all="ignore"):  # Sums that overflow match nothing.
-        while len(rows) > MIN_DATA_ROWS:  # Each round finds one level of totals.
+        while len(rows) > MIN_DATA_ROWS:  # Each round finds a summary or a level of subtotals.
             found = _closing_summary(numbers[rows], rows, texts) or _subtotals(numbers[rows])
             if not found:
                 break
@@ -152,78 +172,46 @@ def _is_statistic(row: np.ndarray, data: np.ndarray) -> bool:
 
 
 def _subtotals(numbers: np.ndarray) -> list[int]:
-    """Return the positions of the rows that total the rows since the previous such row."""
-    values = np.nan_to_num(numbers)
-    sums = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-    starts, ends = _candidate_groups(values)
-    totals = numbers[ends]
-    margins, errors = _rounding_margin(totals), np.abs(totals - (sums[ends] - sums[starts]))
-    is_sum = _is_sum(totals, margins, sums[ends] - sums[starts])
-    kept = np.flatnonzero(_is_half(is_sum, totals))
-    if not len(kept):
-        return []
-    bounds = np.column_stack([starts[kept], ends[kept]]).ravel()
-    largest = np.maximum.reduceat(np.abs(values), bounds)[::2]
-    is_plain = is_sum[kept] & (np.abs(totals[kept]) > 2 * largest)
-    chances = np.ones(len(ends))
-    closeness = 2 * np.maximum(margins, errors)[kept] / np.abs(totals[kept])
-    chances[kept] = np.where(is_plain, closeness, 1).prod(axis=1)
+    """Return the positions of the rows that each total the rows since the previous one.
 
-    groups: list[int] = []  # They are chosen from the bottom up, and do not overlap.
-    for at in np.lexsort([chances, -ends]).tolist():
-        if chances[at] < 1 and (not groups or ends[at] < starts[groups[-1]]):
-            groups.append(at)
-    # Real subtotals divide a table, so most groups start right after another one.
-    adjacent = np.array(groups, int)[np.isin(starts[groups], [0, *(ends[groups] + 1)])]
-    if not groups or 2 * len(adjacent) < len(groups):
-        return []
-    summed = is_sum[adjacent].mean(axis=0) > 0.5
-    # A design that repeats the doses 1, 2, 3, 4 and 10 is one coincidence, not many.
-    different = np.unique(totals[adjacent][:, summed], axis=0, return_index=True)[1]
-    covers_little = 4 * (ends - starts)[groups].sum() < len(numbers)
-    if covers_little or chances[adjacent[different]].prod() > MAX_CHANCE_OF_SUBTOTALS:
-        return []
-
-    found = ends[groups].tolist()
-    gaps = zip([0, *(ends[groups[::-1]] + 1)], [*starts[groups[::-1]], len(numbers)], strict=True)
-    for start, stop in gaps:
-        found += [start + at for at in _small_subtotals(values[start:stop, summed])]
-    return found
-
-
-def _small_subtotals(values: np.ndarray) -> list[int]:
-    """Return the subtotals between two proven groups, of groups too small or uneven to prove any.
-
-    They must account for all the rows, but for the totals of higher levels.
+    They count only if they are unlikely to be chance, and divide a third of the table or more.
     """
-    found, start = [], 0
-    while len(rest := values[start:]) > 1:
-        is_sum = _is_sum(rest[1:], _rounding_margin(rest[1:]), rest[:-1].cumsum(axis=0))
-        matches = np.flatnonzero(is_sum.all(axis=1) & rest[1:].any(axis=1))
-        if not len(matches):
-            break
-        found.append(start + 1 + int(matches[-1]))
-        start = found[-1] + 1
-    return found if len(values) - start <= MAX_HIGHER_TOTALS else []
+    found: list[_Subtotal] = []
+    while subtotal := _next_subtotal(numbers, found[-1].row + 1 if found else 0):
+        found.append(subtotal)
+        if len(found) == MAX_WEAK_SUBTOTALS and not any(one.is_plain for one in found):
+            return []
+    # A design that repeats the doses 1, 2, 3, 4 and 10 is one coincidence, not many.
+    plain = {numbers[one.row, one.is_sum].tobytes(): one for one in found if one.is_plain}
+    chance = math.prod(one.chance for one in plain.values())
+    if chance > MAX_CHANCE_OF_SUBTOTALS or 3 * found[-1].row < len(numbers):
+        return []
+    # The other groups are too small or uneven to prove anything, but add up in the same columns.
+    summed = np.mean([one.is_sum for one in plain.values()], axis=0) > 0.5
+    return [one.row for one in found if one.is_plain or one.is_sum[summed].all()]
 
 
-def _candidate_groups(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return pairs of rows, where a number of the second is near the sum from the first on."""
-    starts, ends = [], []
-    for column in np.abs(values.T):
-        previous = np.maximum(np.maximum(column[:-3], column[1:-2]), column[2:-1])
-        large = 3 + np.flatnonzero(column[3:] > 2 * previous)
-        sums = np.concatenate([[0], column.cumsum()])
-        tolerance = _rounding_margin(column[large]) + SUM_TOLERANCE * column[large]
-        wanted = sums[large] - column[large]
-        first = np.searchsorted((sums[:-1] + sums[1:]) / 2, wanted)  # It is the nearest.
-        is_near = (np.abs(sums[first] - wanted) <= tolerance) & (first + 3 <= large)
-        starts.append(first[is_near])
-        ends.append(large[is_near])
-    return np.concatenate(starts), np.concatenate(ends)
+def _next_subtotal(numbers: np.ndarray, start: int) -> _Subtotal | None:
+    """Return the row that best matches the sum from `start` on, among as few rows as have one."""
+    firsts = range(start, start + 1 + MAX_HIGHER_TOTALS * (start > 0))
+    for length, first in product(GROUP_LENGTHS, firsts):
+        rows = numbers[first : first + length]
+        sums = np.nancumsum(rows[:-1], axis=0)
+        # No margin is over 1, which rules out nearly all rows quickly.
+        near = np.flatnonzero(_is_half(_is_sum(rows[1:], 1, sums), rows[1:]))[:MAX_CANDIDATES]
+        totals, margins = rows[near + 1], _rounding_margin(rows[near + 1])
+        is_sum = _is_sum(totals, margins, sums[near])
+        closeness = 2 * np.maximum(margins, np.abs(totals - sums[near])) / np.abs(totals)
+        chances = np.where(is_sum, np.minimum(closeness, 1), 1).prod(axis=1)
+        chances[~_is_half(is_sum, totals)] = 1
+        if chances.min(initial=1) < 1:
+            best = chances.argmin()
+            is_plain = _is_large(totals[best], rows[: near[best] + 1])[is_sum[best]].any()
+            return _Subtotal(int(first + near[best] + 1), chances[best], is_sum[best], is_plain)
+    return None
 
 
-def _is_sum(row: np.ndarray, margin: np.ndarray, sums: np.ndarray) -> np.ndarray:
+def _is_sum(row: np.ndarray, margin: np.ndarray | float, sums: np.ndarray) -> np.ndarray:
     return np.abs(row - sums) <= margin + SUM_TOLERANCE * np.abs(row)
 
 
