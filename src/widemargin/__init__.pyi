@@ -19,6 +19,11 @@ from .io import load as load
 from .io import save as save
 from .model_selection import SVCCV as SVCCV
 from .model_selection import SVRCV as SVRCV
+from .model_selection.cross_validation import cross_val_predict as cross_val_predict
+from .model_selection.cross_validation import cross_val_score as cross_val_score
+from .model_selection.cross_validation import permutation_test_score as permutation_test_score
+from .model_selection.elimination import RFE as RFE
+from .model_selection.elimination import RFECV as RFECV
 from .recipe import AutoOneClassSVM as AutoOneClassSVM
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR

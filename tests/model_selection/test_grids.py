@@ -230,3 +230,16 @@ def test_out_of_fold_values_are_those_of_the_best_candidate(n_classes, preproces
 
 def test_accuracy_on_many_classes_leaves_no_out_of_fold_values():
     assert wm.SVCCV(CS, GAMMAS, refit=False).fit(*data(200, 4)).out_of_fold_ is None
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_separable_rows_of_large_values_are_not_rescaled(n_classes):
+    X, y = data(50, n_classes, 200)
+    X = X[:40] * np.geomspace(30, 3e4, 200)
+    options = {"cv": KFold(4), "scoring": LogLoss(), "kernel": "linear", "refit": False}
+    found = wm.SVCCV([1], **options).fit(X, y[:40]).out_of_fold_.values
+    expected = [
+        wm.SVC(kernel="linear").fit(X[train], y[train]).expansion_(X[test])
+        for train, test in KFold(4).split(X)
+    ]
+    np.testing.assert_allclose(found, np.concatenate(expected), atol=0.01)

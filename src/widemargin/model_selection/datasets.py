@@ -58,6 +58,16 @@ class Dataset:
         return self.data.n_rows
 
     @property
+    def n_classes(self) -> int:
+        """The number of classes, or 0 for a regression."""
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of a model's outputs: one for each pair of classes, or the prediction."""
+        return max(self.n_classes * (self.n_classes - 1) // 2, 1)
+
+    @property
     def weighted_rows(self) -> np.ndarray:
         """A mask of the rows whose weight is positive."""
         return np.ones(self.n_rows, bool) if self.weights is None else self.weights > 0

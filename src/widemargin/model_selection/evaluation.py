@@ -195,7 +195,16 @@ class Evaluator:
     def _plan_tasks(self, path: list[Candidate]) -> tuple[list[tuple[int, slice]], int]:
         """Return the data set and folds of each task of a path, and how many may run at once."""
         estimator = path[0].applied_to(self.estimator)
-        size, at_once = plan_folds(self.datasets[0], estimator, len(path), self.settings)
+        first = self.datasets[0]
+        size, at_once = plan_folds(first, len(first.splits), estimator, len(path), self.settings)
+        cache = self.settings.cache_bytes
+        if (
+            at_once > 1
+            and self.settings.heuristics.whole_set_up_to**2 < first.n_rows**2 <= cache / 8
+        ):
+            # A task may hold the whole kernel matrix, which is larger than a Gram block.
+            stored = stored_bytes(first.data.engine(kernel_of(estimator), True), cache)
+            at_once = min(at_once, int(cache / max(stored, 1)))
         groups = [
             (position, slice(start, start + size))
             for position, dataset in enumerate(self.datasets)
@@ -212,20 +221,17 @@ class Evaluator:
         return Broadcast(self.datasets)
 
 
-def plan_folds(dataset: Dataset, estimator: Any, n_Cs: int, settings: Settings) -> tuple[int, int]:
-    """Return how many folds one task solves, and how many such tasks fit in the cache."""
+def plan_folds(
+    dataset: Dataset, n_folds: int, estimator: Any, n_Cs: int, settings: Settings
+) -> tuple[int, int]:
+    """Return how many of `n_folds` one task solves, and how many such tasks fit in the cache."""
     n_rows, cache = dataset.n_rows, settings.cache_bytes
     variables_per_row = 2 if dataset.classes is None else len(dataset.classes) - 1
     fold_bytes = n_Cs * BYTES_PER_VARIABLE * variables_per_row * n_rows
     size = 1 if n_rows >= MIN_ROWS_FOR_SINGLE_FOLDS else int(cache / 2 / fold_bytes)
-    size = min(max(size, 1), len(dataset.splits))
+    size = min(max(size, 1), n_folds)
     # One task fills a device or a cluster, and a user's function need not be thread-safe.
     if not isinstance(dataset.data, LocalData) or is_function(estimator.kernel):
         return size, 1
-    # A task holds one Gram block, or else the whole kernel matrix.
-    block_rows = settings.heuristics.whole_set_up_to
-    kernel_bytes = 8 * min(n_rows, block_rows) ** 2
-    if n_rows > block_rows and 8 * n_rows**2 <= cache:
-        engine = dataset.data.engine(kernel_of(estimator), True)
-        kernel_bytes = max(kernel_bytes, stored_bytes(engine, cache))
-    return size, max(int(cache / max(kernel_bytes, size * fold_bytes)), 1)
+    block_bytes = 8 * min(n_rows, settings.heuristics.whole_set_up_to) ** 2
+    return size, max(int(cache / max(block_bytes, size * fold_bytes)), 1)

@@ -22,6 +22,7 @@ from widemargin.estimators.formulations import PairBatches
 from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.validation import class_weights
 from widemargin.estimators.weighted_rows import WeightedRows
+from widemargin.kernels import Linear
 from widemargin.model_selection.datasets import Dataset
 from widemargin.runtime import parallel_map
 from widemargin.solver import BatchSolution, ProblemBatch, Settings, Status, solve_batch
@@ -31,52 +32,93 @@ from widemargin.solver import BatchSolution, ProblemBatch, Settings, Status, sol
 MAX_POLISHED_ROWS = 50
 # From this many rows for each class, the pairs of classes share kernel values among themselves.
 ROWS_PER_CLASS = 100
+# From this many folds that hold out a row or two each, a fit to all the rows spares more of them
+# than it costs.
+MIN_LEAVE_ONE_OUT_FOLDS = 8
 
 
-def fit_folds(
-    dataset: Dataset,
-    estimator: Any,
-    Cs: np.ndarray,
-    settings: Settings,
-    engine: Engine | None = None,
-) -> FoldModels:
-    """Fit `estimator` to the training rows of each split, at each of the ascending `Cs`.
+def fit_folds(dataset: Dataset, estimator: Any, Cs: np.ndarray, settings: Settings) -> FoldModels:
+    """Fit `estimator`, whose gamma is a number, to each split's training rows at ascending `Cs`.
 
-    Its gamma must be a number. A caller that has the kernel values already passes their `engine`.
+    As in a single fit, a linear kernel may rescale huge columns, by an amount that suits Σ|b|. That
+    sum is first bounded and then measured, and the folds are solved again if it matters.
     """
-    engine = engine or make_engine(dataset, estimator, Cs[-1], settings)
+    kernel = kernel_of(estimator)
+    unit = float(np.ptp(dataset.targets)) if dataset.classes is None else 1.0
+    total = Cs[-1] * (dataset.n_rows if dataset.weights is None else dataset.weights.sum())
+    engine = large_columns.engine_for(dataset.data, kernel, total, unit, settings.tol)
+    while True:
+        diagnosis.refuse_overflow(engine, kernel)
+        models = fit_folds_on(engine, dataset, estimator, Cs, settings)
+        if not (
+            isinstance(kernel, Linear) and 0 < models.dual_sum < total / large_columns.OVERESTIMATE
+        ):
+            return models
+        total, magnitude = models.dual_sum, engine.magnitude
+        engine = large_columns.engine_for(dataset.data, kernel, total, unit, settings.tol)
+        if engine.magnitude == magnitude:
+            return models
+
+
+def fit_folds_on(
+    engine: Engine, dataset: Dataset, estimator: Any, Cs: np.ndarray, settings: Settings
+) -> FoldModels:
+    """Act as `fit_folds`, on the kernel values of this engine."""
     training = WeightedRows(engine, dataset.targets, None)
     weights = np.array([training.merge(each) for each in training_weights(dataset, estimator)])
-    settings = replace(settings, polish=len(training.rows) <= MAX_POLISHED_ROWS)
-    n_classes = 0 if dataset.classes is None else len(dataset.classes)
+    if len(training.rows) <= MAX_POLISHED_ROWS:
+        settings = replace(settings, polish=True)
+    n_classes = dataset.n_classes
     if n_classes <= 2 or len(training.rows) < ROWS_PER_CLASS * n_classes:
         engine = stored_if_cheaper(engine, settings.cache_bytes)
 
     if n_classes == 0:
         y, offset = training.centred_targets()
         batch = ProblemBatch.of(estimator._problem(training.rows, y), weights, Cs)
-        return _RegressionModels(solve_batch(engine, batch, settings), training, offset)
+        return _single_output_models(_solve(engine, batch, settings), training, 0, offset)
     members = pairs.class_members(training.rows, training.targets, n_classes)
-    every_pair = np.arange(n_classes * (n_classes - 1) // 2)
+    every_pair = np.arange(dataset.n_outputs)
     batches = PairBatches(estimator._problem, members, every_pair, weights, Cs)
     if n_classes == 2:
-        return _BinaryModels(solve_batch(engine, batches.batch(every_pair), settings), training)
+        solution = _solve(engine, batches.batch(every_pair), settings)
+        return _single_output_models(solution, training, 2)
 
     def solve(task: np.ndarray) -> _SolvedPairs:
-        return _SolvedPairs(solve_batch(engine, batches.batch(task), settings), training.targets)
+        return _SolvedPairs(_solve(engine, batches.batch(task), settings), training.targets)
 
     at_once = batches.plan_tasks(engine, settings)
     return _MulticlassModels(parallel_map(solve, batches.tasks, at_once), batches, training, engine)
 
 
-def make_engine(dataset: Dataset, estimator: Any, max_C: float, settings: Settings) -> Engine:
-    """Return the engine of the estimator's kernel, precise enough for any C up to `max_C`."""
-    kernel = kernel_of(estimator)
-    unit = float(np.ptp(dataset.targets)) if dataset.classes is None else 1.0
-    total = max_C * (dataset.n_rows if dataset.weights is None else dataset.weights.sum())
-    engine = large_columns.engine_for(dataset.data, kernel, total, unit, settings.tol)
-    diagnosis.refuse_overflow(engine, kernel)
-    return engine
+def _solve(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolution:
+    """Solve a batch. In leave-one-out, only the folds that hold out a support vector need that.
+
+    The other folds have the solution of all the rows, provided that a free support vector fixes
+    its intercept, and that the sum of the coefficients does not follow the weights, as with ν.
+    """
+    weights, problems = batch.fold_weights, batch.problems
+    if len(weights) < MIN_LEAVE_ONE_OUT_FOLDS or problems.fill:
+        return solve_batch(engine, batch, settings)
+    all_rows = weights.max(axis=0)
+    if np.count_nonzero(is_reduced := weights != all_rows) > 2 * len(weights):
+        return solve_batch(engine, batch, settings)
+    whole = solve_batch(engine, replace(batch, fold_weights=all_rows[None]), settings)
+    sizes = np.abs(whole.coefficients[0])
+    bounds = np.outer(batch.Cs, all_rows[problems.rows] * (problems.upper - problems.lower))
+    is_free = (sizes > 0) & (sizes < (1 - 1e-9) * bounds)
+    needs_fit = is_reduced[:, problems.rows[sizes.any(axis=0)]].any(axis=1)
+    needs_fit |= not np.logical_or.reduceat(is_free, batch.starts[:-1], axis=1).all()
+
+    by_fold = [name for name, value in vars(whole).items() if np.ndim(value) == 3]
+    solution = replace(
+        whole, **{name: getattr(whole, name).repeat(len(weights), 0) for name in by_fold}
+    )
+    if needs_fit.any():
+        rest = solve_batch(engine, replace(batch, fold_weights=weights[needs_fit]), settings)
+        solution.effort += rest.effort
+        for name in by_fold:
+            getattr(solution, name)[needs_fit] = getattr(rest, name)
+    return solution
 
 
 def kernel_of(estimator: Any) -> Any:
@@ -107,9 +149,11 @@ class FoldModels(ABC):
         Whether every fold reached `tol`.
     effort : float
         The work that the solver counted.
+    dual_sum : float
+        The largest Σ|b| of any one problem.
     """
 
-    def __init__(self, statuses: np.ndarray, effort: float) -> None:
+    def __init__(self, statuses: np.ndarray, effort: float = 0.0, dual_sum: float = 0.0) -> None:
         """`statuses` has the shape (n_folds, n_Cs, n_problems)."""
         self.converged = (statuses == int(Status.CONVERGED)).all(axis=(0, 2))
         self.n_solved = len(self.converged)
@@ -117,6 +161,7 @@ class FoldModels(ABC):
             given_up = np.isin(statuses, (Status.MAX_TIME, Status.MAX_EFFORT)).any(axis=(0, 2))
             self.n_solved = int(np.append(given_up, True).argmax())
         self.effort = effort
+        self.dual_sum = dual_sum
 
     @abstractmethod
     def decision_values(self, c: int, fold: int, rows: np.ndarray) -> np.ndarray:
@@ -124,31 +169,45 @@ class FoldModels(ABC):
 
     @abstractmethod
     def predict(self, c: int, folds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Predict each of `rows` with the model of its entry in `folds`, in the form of targets."""
+        """Predict each of `rows` with the model of its entry in `folds`, which is ascending.
+
+        The predictions have the form of the data set's targets.
+        """
 
 
-class _SingleOutputModels(FoldModels):
-    """Models with one problem. Every row is among its variables, so the solver has its value."""
+class TabulatedModels(FoldModels):
+    """Models whose outputs are known for every row, as `values[fold, c, output, row]`."""
 
-    def __init__(self, solution: BatchSolution, training: WeightedRows, offset: float = 0) -> None:
-        super().__init__(solution.status, solution.effort)
-        self._values = solution.decision_values() + offset
-        variable = np.zeros(len(training.targets), np.intp)
-        variable[solution.rows[::-1]] = np.arange(len(solution.rows))[::-1]  # the first of twins
-        self._variable = variable[training.firsts(np.arange(len(variable)))]
+    def __init__(
+        self, values: np.ndarray, n_classes: int, statuses: np.ndarray, **totals: float
+    ) -> None:
+        super().__init__(statuses, **totals)
+        self._values = values
+        self._n_classes = n_classes
 
     def decision_values(self, c: int, fold: int, rows: np.ndarray) -> np.ndarray:
-        return self._values[fold, c, self._variable[rows]][None]
+        return self._values[fold, c].take(rows, axis=1)
 
-
-class _RegressionModels(_SingleOutputModels):
     def predict(self, c: int, folds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self._values[folds, c, self._variable[rows]]
+        values = self._values[folds, c, :, rows].T
+        return pairs.vote(values, self._n_classes) if self._n_classes else values[0]
 
 
-class _BinaryModels(_SingleOutputModels):
-    def predict(self, c: int, folds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return pairs.vote(self._values[folds, c, self._variable[rows]][None], 2)
+def _single_output_models(
+    solution: BatchSolution, training: WeightedRows, n_classes: int, offset: float = 0.0
+) -> FoldModels:
+    """With one problem, every row is among the variables, so the solver has its value."""
+    variable = np.zeros(len(training.targets), np.intp)
+    variable[solution.rows[::-1]] = np.arange(len(solution.rows))[::-1]  # the first of twins
+    values = solution.decision_values().take(
+        variable[training.firsts(np.arange(len(variable)))], -1
+    )
+    totals = {"effort": solution.effort, "dual_sum": _dual_sum(solution)}
+    return TabulatedModels(values[:, :, None] + offset, n_classes, solution.status, **totals)
+
+
+def _dual_sum(solution: BatchSolution) -> float:
+    return float(np.add.reduceat(np.abs(solution.coefficients), solution.starts[:-1], -1).max())
 
 
 class _SolvedPairs:
@@ -159,9 +218,11 @@ class _SolvedPairs:
 
     def __init__(self, solution: BatchSolution, codes: np.ndarray) -> None:
         self.statuses, self.effort = solution.status.astype(np.int8), solution.effort
+        self.dual_sum = _dual_sum(solution)
         rows, starts = solution.rows, solution.starts
         decisions = solution.decision_values().reshape(-1, len(rows))
-        self.intercepts = solution.bias.reshape(len(decisions), -1)  # (models, pairs)
+        margins = solution.margin.reshape(len(decisions), -1)  # (models, pairs); 1 except for ν
+        self.intercepts = solution.bias.reshape(margins.shape) / margins
 
         # These are the models and rows where a row's own class loses a pair.
         in_first_class = codes[rows] == codes[rows[starts[:-1]]].repeat(np.diff(starts))
@@ -172,7 +233,9 @@ class _SolvedPairs:
         cuts = len(rows) * np.arange(len(decisions))[:, None] + starts
         self.counts = np.diff(support.searchsorted(cuts))  # (models, pairs)
         self.rows = rows[support % len(rows)]
-        self.coefficients = solution.coefficients.ravel()[support]
+        self.coefficients = solution.coefficients.ravel()[support] / margins.repeat(
+            self.counts.ravel()
+        )
 
 
 class _MulticlassModels(FoldModels):
@@ -191,7 +254,9 @@ class _MulticlassModels(FoldModels):
         engine: Engine,
     ) -> None:
         statuses = np.concatenate([part.statuses for part in parts], axis=2)
-        super().__init__(statuses, sum(part.effort for part in parts))
+        super().__init__(
+            statuses, sum(part.effort for part in parts), max(part.dual_sum for part in parts)
+        )
         self._n_folds, self._n_Cs, self._n_pairs = statuses.shape
         self._parts = parts
         self._tasks = batches.tasks

@@ -53,12 +53,16 @@ class Predictions:
         self.fold_rows = [train if training else test for train, test in dataset.splits]
         self.rows = np.concatenate(self.fold_rows)
         self.folds = np.arange(len(self.fold_rows)).repeat([len(rows) for rows in self.fold_rows])
+        self._predicted: np.ndarray | None = None
         self._decisions: dict[int, np.ndarray] = {}
 
-    @cached_property
+    @property
     def predicted(self) -> np.ndarray:
         """The prediction for each of `rows`: a value, or a position among the classes."""
-        return self.models.predict(self.c, self.folds, self.rows)
+        # In Python 3.11, `cached_property` would let only one thread at a time compute it.
+        if self._predicted is None:
+            self._predicted = self.models.predict(self.c, self.folds, self.rows)
+        return self._predicted
 
     def labels(self, fold: int) -> np.ndarray:
         """Return what one fold's `predict` would."""
@@ -76,15 +80,12 @@ class Predictions:
 
     def decision_function(self, fold: int) -> np.ndarray:
         """Return what one fold's `decision_function` would."""
-        values, classes = self.decision_values(fold), self.dataset.classes
-        if classes is None or len(classes) == 2:
-            return values[0]
-        return pairs.class_scores(values, len(classes))
+        values, n_classes = self.decision_values(fold), self.dataset.n_classes
+        return values[0] if n_classes <= 2 else pairs.class_scores(values, n_classes)
 
     def values_at_hand(self) -> np.ndarray | None:
         """Return the outputs for `rows`, of shape (n_rows, n_outputs), if that costs no work."""
-        classes, folds = self.dataset.classes, range(len(self.fold_rows))
-        n_outputs = 1 if classes is None else len(classes) * (len(classes) - 1) // 2
+        n_outputs, folds = self.dataset.n_outputs, range(len(self.fold_rows))
         is_known = n_outputs == 1 or len(self._decisions) == len(folds)
         if not is_known or n_outputs * self.dataset.n_rows > MAX_KEPT_VALUES:
             return None

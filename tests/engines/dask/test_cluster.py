@@ -339,3 +339,15 @@ assert not any(worker["memory_limit"] for worker in workers)  # At 80% of one, i
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (0, "")
+
+
+def test_permutations_and_feature_elimination_spread(client):
+    rows = np.random.default_rng(0).normal(size=(40, 60))
+    labels, model = rows[:, 0] > 0, wm.SVC(kernel="linear")
+    for study, expected_tasks in (
+        (lambda: wm.permutation_test_score(model, rows, labels, n_permutations=15)[1], 8),
+        (lambda: wm.RFECV(model, step=10, cv=3).fit(rows, labels).ranking_, 3),
+    ):
+        result, n_tasks = tasks_run(client, study)
+        assert n_tasks == expected_tasks
+        assert_array_equal(result, study())
