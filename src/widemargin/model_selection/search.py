@@ -222,8 +222,14 @@ class PatternSearch:
         )
         near = [centre._replace(gamma=gamma, C=C) for gamma, C in product(gammas, Cs)]
         if self.axes.gamma.unit and self.axes.C.unit:
-            # The scores have a ridge along which gamma falls as C rises. Skip the steps across it.
-            near = [each for each in near if (each.gamma - centre.gamma) * (each.C - centre.C) <= 0]
+            # The scores have a ridge along which gamma falls as C rises. Skip the steps across it,
+            # except for a small one down, which is quick to solve and leads to a smoother model.
+            near = [
+                each
+                for each in near
+                if (each.gamma - centre.gamma) * (each.C - centre.C) <= 0
+                or (step == 1 and each.C < centre.C)
+            ]
         return near + [centre._replace(epsilon=epsilon) for epsilon in epsilons]
 
     def _score_unless_slow(self, candidates: list[Candidate]) -> None:
