@@ -14,6 +14,15 @@ def to_dense(X: Any) -> Any:
     return X.toarray() if sp.issparse(X) else X
 
 
+def sparse_if_mostly_zero(X: np.ndarray) -> Any:
+    """Return an array as a float64 CSR matrix if under an eighth of it is non-zero."""
+    if 8 * np.count_nonzero(X) >= X.size:
+        return X
+    rows, columns = np.divmod(np.flatnonzero(X != 0), X.shape[1])
+    indptr = np.searchsorted(rows, np.arange(len(X) + 1))
+    return sp.csr_array((X[rows, columns].astype(np.float64), columns, indptr), shape=X.shape)
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
     if hasattr(X, "iloc"):

@@ -18,6 +18,8 @@ KERNELS = [
     k.Exponential(),
     k.Matern(),
     k.Periodic(),
+    k.Tanimoto(),
+    k.MinMax(),
     k.RBF().with_length_scale([1, 2, 3, 4, 5]) * k.Linear().on([0, 2]) + 2 * k.RationalQuadratic(),
 ]
 

@@ -28,6 +28,10 @@ def chi2(x, z):
     return sum((a - b) ** 2 / (a + b) for a, b in zip(x, z, strict=True) if a + b)
 
 
+def ratio(shared, together):
+    return shared / together if together else 1.0
+
+
 class Wave(k.MetricKernel):
     """A kernel as a user would add it."""
 
@@ -58,6 +62,8 @@ CATALOGUE = {
     "rbf-width": (k.RBF(sigma=2), lambda x, z: math.exp(-(r(x, z) ** 2) / 8)),
     "laplacian": (k.Laplacian(0.2), lambda x, z: math.exp(-0.2 * abs(x - z).sum())),
     "chi2": (k.Chi2(0.2), lambda x, z: math.exp(-0.2 * chi2(x, z))),
+    "tanimoto": (k.Tanimoto(), lambda x, z: ratio(x @ z, x @ x + z @ z - x @ z)),
+    "minmax": (k.MinMax(), lambda x, z: ratio(np.minimum(x, z).sum(), np.maximum(x, z).sum())),
     "periodic": (k.Periodic(0.3), lambda x, z: math.exp(-0.3 * (np.sin(x - z) ** 2).sum())),
     "periodic-2": (
         k.Periodic(0.3, period=2),
@@ -121,4 +127,4 @@ def rows(kernel, count, density=1.0, seed=0):
     """Random rows that the kernel accepts."""
     random = np.random.default_rng(seed)
     X = 0.7 * random.normal(size=(count, WIDTH)) * (random.random((count, WIDTH)) < density)
-    return abs(X) if isinstance(kernel, k.Chi2) else X
+    return abs(X) if isinstance(kernel, k.Chi2 | k.MinMax) else X

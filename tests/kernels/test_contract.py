@@ -69,8 +69,12 @@ def test_works_in_any_array_namespace(kernel, formula):
         assert features.shape[1] == len(leaf.sources(WIDTH))
         x, z = features[:, None, :], features[None, :, :]
         terms = {"dot": x * z, "sqeuclidean": (x - z) ** 2, "manhattan": abs(x - z)}
-        term = (x - z) ** 2 / (x + z) if leaf.metric == "chi2" else terms[leaf.metric]
-        values.append(leaf.map(xp.sum(term, axis=2), xp))
+        if leaf.metric == "chi2":
+            terms["chi2"] = (x - z) ** 2 / (x + z)
+        metrics = {name: xp.sum(term, axis=2) for name, term in terms.items()}
+        metrics["tanimoto"] = metrics["sqeuclidean"] / (metrics["sqeuclidean"] + metrics["dot"])
+        metrics["minmax"] = metrics["manhattan"] / xp.sum(xp.maximum(x, z), axis=2)
+        values.append(leaf.map(metrics[leaf.metric], xp))
     K = kernel.combine(values).to_device(xp.Device("CPU_DEVICE"))
     assert_allclose(np.from_dlpack(K), naive(formula, X, X), **CLOSE)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.compiled.jit import Array1D, Array2D, Real, inner, loop
-from widemargin.compiled.metrics import DOT, SQEUCLIDEAN
+from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, TANIMOTO
 from widemargin.compiled.parallel import JobDescriptor, loop_body, parallel_for
 from widemargin.compiled.vectors import CACHE_LINE, keep_loops_as_written, prefetch
 
@@ -43,7 +43,7 @@ class ColumnPlan(NamedTuple):
 def _norm_term(metric: int, value: float) -> float:
     if metric == DOT:
         return 0.0
-    return value * value if metric == SQEUCLIDEAN else abs(value)
+    return value * value if metric in (SQEUCLIDEAN, TANIMOTO) else abs(value)
 
 
 @loop(reorder=True)

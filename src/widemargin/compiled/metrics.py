@@ -6,6 +6,11 @@ Each metric is a sum over features of a term φ(x, z):
 
 For the three distances φ(x, z) = φ(x, 0) + φ(0, z) − 2 overlap(x, z), and the overlap vanishes
 when x or z does. That is what lets sparse columns be skipped. A dot product is its own overlap.
+
+The two Jaccard distances are 1 − s / (a − s), where a is the sum of the two rows' norms and s is a
+sum over features that is its own overlap too:
+
+    tanimoto  x z, with norms Σ x²      minmax  min(x, z), with norms Σ x
 """
 
 from __future__ import annotations
@@ -16,10 +21,11 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from widemargin.compiled.vectors import call
+from widemargin.compiled.vectors import call, emit_where_greater
 
-DOT, SQEUCLIDEAN, MANHATTAN, CHI2 = range(4)
-CODES = {"dot": DOT, "sqeuclidean": SQEUCLIDEAN, "manhattan": MANHATTAN, "chi2": CHI2}
+DOT, SQEUCLIDEAN, MANHATTAN, CHI2, TANIMOTO, MINMAX = range(6)
+JACCARD = {"tanimoto": TANIMOTO, "minmax": MINMAX}
+CODES = {"dot": DOT, "sqeuclidean": SQEUCLIDEAN, "manhattan": MANHATTAN, "chi2": CHI2, **JACCARD}
 
 
 def _filled(like: Any, value: float) -> Any:
@@ -35,8 +41,10 @@ def _over_sum(builder: Any, numerator: Any, x: Any, z: Any) -> Any:
 
 
 def _add_term(builder: Any, metric: int, x: Any, z: Any, total: Any) -> Any:
-    if metric == DOT:
+    if metric in (DOT, TANIMOTO):
         return call(builder, "fmuladd", x, z, total)
+    if metric == MINMAX:
+        return builder.fadd(total, emit_where_greater(builder, x, z, z, x))
     difference = builder.fsub(x, z)
     if metric == SQEUCLIDEAN:
         return call(builder, "fmuladd", difference, difference, total)
@@ -46,6 +54,8 @@ def _add_term(builder: Any, metric: int, x: Any, z: Any, total: Any) -> Any:
 
 
 def _add_overlap(builder: Any, metric: int, x: Any, z: Any, total: Any) -> Any:
+    if metric in (TANIMOTO, MINMAX):
+        return _add_term(builder, metric, x, z, total)
     if metric in (DOT, SQEUCLIDEAN):
         return call(builder, "fmuladd", x, z, total)
     if metric == MANHATTAN:

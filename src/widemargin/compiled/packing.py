@@ -12,6 +12,7 @@ import numpy as np
 
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import Array1D, Array3D, Real, inline, inner
+from widemargin.compiled.metrics import MINMAX, TANIMOTO
 from widemargin.compiled.vectors import (
     CACHE_LINE,
     STRIP,
@@ -105,7 +106,7 @@ def pack_rows(X: HybridMatrix, rows: np.ndarray, params: KernelParams, packed: P
             row, own_lane = np.uintp(rows[np.uintp(start + i)]), np.uintp(lane + i)
             for position in range(n_transposed, n_dense):
                 panel[np.uintp(position), own_lane] = X.dense[row, np.uintp(position)]
-            if params.sparse or params.expanded:
+            if params.sparse or params.expanded or params.metric in (TANIMOTO, MINMAX):
                 panel[np.uintp(params.first_rare), own_lane] = X.norms[row]
             if params.sparse:
                 for entry in range(X.indptr[row + row], X.indptr[row + row + np.uintp(1)]):

@@ -19,7 +19,7 @@ import numpy as np
 from widemargin.compiled.elementary import scaled_exp2
 from widemargin.compiled.hybrid import HybridMatrix
 from widemargin.compiled.jit import inline, inner
-from widemargin.compiled.metrics import DOT, SQEUCLIDEAN, add_overlap, add_terms
+from widemargin.compiled.metrics import DOT, MINMAX, SQEUCLIDEAN, TANIMOTO, add_overlap, add_terms
 from widemargin.compiled.packing import KernelParams, PackedRows
 from widemargin.compiled.vectors import (
     CACHE_LINE,
@@ -34,6 +34,7 @@ from widemargin.compiled.vectors import (
     prefetch,
     splat,
     store,
+    where_greater,
 )
 
 # The opcodes of the scalar maps:  v;  2 ** (scale v);  (scale v + offset) ** degree.
@@ -91,6 +92,32 @@ def _add_frequent(metric: int, X: HybridMatrix, row: int, panel: np.ndarray, tot
 
 
 @inner
+def _finish_jaccard(
+    X: HybridMatrix,
+    tile_rows: np.ndarray,
+    params: KernelParams,
+    panel: np.ndarray,
+    rare: np.ndarray,
+    left: int,
+    tile: np.ndarray,
+) -> None:
+    """Turn the overlaps in the dense columns into Jaccard distances over all columns."""
+    keep_loops_as_written()
+    zero, panel_norms = splat(tile, 0), load(panel, len(panel) - 1, 0)
+    for i in range(len(tile_rows)):
+        row = tile_rows[np.uintp(i)]
+        overlap = load(tile, i, 0) + (load(rare, i, left) if params.n_rare else zero)
+        if params.metric == TANIMOTO:
+            overlap = _add_frequent(np.intp(DOT), X, row, panel, overlap)
+        else:
+            overlap = _add_frequent(np.intp(MINMAX), X, row, panel, overlap)
+        union = panel_norms + splat(tile, X.norms[np.uintp(row)]) - overlap
+        distance = maximum(zero, union - overlap) / union
+        # Two empty rows are at a distance of 0, and the NaN of an overflow is kept.
+        store(tile, i, 0, where_greater(union, zero, distance, union))
+
+
+@inner
 def write_metric(
     X: HybridMatrix,
     tile_rows: np.ndarray,
@@ -107,7 +134,7 @@ def write_metric(
     """
     keep_loops_as_written()
     metric = params.metric
-    is_product = params.expanded or metric == DOT
+    is_product = params.expanded or metric in (DOT, TANIMOTO)
     # The common metrics are passed as constants, which gives each a loop with no choice inside.
     if is_product:
         _write_dense_part(np.intp(DOT), params.expanded, X, tile_rows, panel, tile)
@@ -115,6 +142,9 @@ def write_metric(
         _write_dense_part(np.intp(SQEUCLIDEAN), np.bool_(False), X, tile_rows, panel, tile)
     else:
         _write_dense_part(metric, np.bool_(False), X, tile_rows, panel, tile)
+    if metric in (TANIMOTO, MINMAX):
+        _finish_jaccard(X, tile_rows, params, panel, rare, left, tile)
+        return
     if not params.sparse:
         return
     for i in range(len(tile_rows)):
@@ -163,8 +193,10 @@ def write_rare_overlaps(
     for i in range(len(tile_rows)):
         for j in range(0, n_packed, lanes_of(out)):
             store(out, i, left + j, splat(out, 0))
-        if params.metric in (DOT, SQEUCLIDEAN):
+        if params.metric in (DOT, SQEUCLIDEAN, TANIMOTO):
             _add_rare(np.intp(DOT), X, tile_rows[i], params.first_rare, packed, out[i, left:])
+        elif params.metric == MINMAX:
+            _add_rare(np.intp(MINMAX), X, tile_rows[i], params.first_rare, packed, out[i, left:])
         else:
             _add_rare(params.metric, X, tile_rows[i], params.first_rare, packed, out[i, left:])
 

@@ -55,7 +55,9 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     precomputed = kernel == PRECOMPUTED
     if precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
-    if (plain := _plain(estimator, X, reset)) is None:
+    if _keeps_integers(kernel, X):
+        plain = validate_data(estimator, X, reset=reset, dtype=None)
+    elif (plain := _plain(estimator, X, reset)) is None:
         check = check_array if any_width else partial(validate_data, estimator, reset=reset)
         plain = check(X, accept_sparse="csr", dtype=list(_FLOATS))
     X = canonical(plain)
@@ -65,6 +67,12 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
         shape = "x".join(map(str, X.shape))
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
     return LocalData(X)
+
+
+def _keeps_integers(kernel: Any, X: Any) -> bool:
+    """Whether X is spared a copy in float64, which for a million fingerprints would take 16 GB."""
+    is_large = type(X) is np.ndarray and X.size > MAX_FAST_PATH_VALUES
+    return is_large and X.dtype.kind in "biu" and getattr(kernel, "takes_integers", False)
 
 
 def _refuse_row_numbers(K: np.ndarray) -> None:

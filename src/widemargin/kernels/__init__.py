@@ -22,6 +22,7 @@ from widemargin.kernels.distance import (
     RationalQuadratic,
 )
 from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
+from widemargin.kernels.overlap import MinMax, Tanimoto
 from widemargin.kernels.warped import Warped
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Log",
     "Matern",
     "MetricKernel",
+    "MinMax",
     "OnColumns",
     "Periodic",
     "Polynomial",
@@ -46,5 +48,6 @@ __all__ = [
     "Scaled",
     "Sigmoid",
     "Sum",
+    "Tanimoto",
     "Warped",
 ]

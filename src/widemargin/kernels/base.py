@@ -19,7 +19,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from widemargin.arrays import divide_columns, take_columns
+from widemargin.arrays import divide_columns, has_negative, take_columns
 from widemargin.compiled import tiles
 from widemargin.rules import POSITIVE, Rule, enforce, is_real
 
@@ -68,11 +68,14 @@ class Kernel(BaseEstimator, ABC):
         valid in an SVM, thanks to the intercept, but cannot be multiplied or whitened.
     is_stationary : bool
         Whether k(x, z) depends on x − z alone.
+    takes_integers : bool
+        Whether an array of integers or Booleans reaches `embed` as it is, without a copy in floats.
     rules : dict
         For each parameter's name, a test of its value and the requirement in words.
     """
 
     rules: ClassVar[Mapping[str, Rule]] = {}
+    takes_integers = False
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes to `__rmul__`
 
     @property
@@ -211,6 +214,16 @@ class MetricKernel(Kernel):
 
     def combine(self, values: Sequence[Any]) -> Any:
         return values[0]
+
+
+def refuse_negative(X: Any, kernel: str) -> Any:
+    """Return X, unless it has a negative value."""
+    if has_negative(X):
+        raise ValueError(
+            f"Negative values in data passed to the {kernel} kernel, which needs features of 0 or "
+            "more. Scale them with MinMaxScaler(clip=True), or choose another kernel."
+        )
+    return X
 
 
 # ---- Sums, products and multiples of kernels

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from widemargin.arrays import has_negative, side_by_side
-from widemargin.kernels.base import CompiledMap, MetricKernel
+from widemargin.arrays import side_by_side
+from widemargin.kernels.base import CompiledMap, MetricKernel, refuse_negative
 from widemargin.rules import FRACTION, NOT_NEGATIVE, POSITIVE, InvalidParameterError, Rule, is_real
 
 # ---- Kernels of the form exp(−gamma d), which differ in the distance d
@@ -100,12 +100,7 @@ class Chi2(Decaying):
     metric = "chi2"
 
     def embed(self, X: Any) -> Any:
-        if has_negative(X):
-            raise ValueError(
-                "Negative values in data passed to the Chi2 kernel, which needs features of 0 or "
-                "more. Scale them with MinMaxScaler(clip=True), or choose another kernel."
-            )
-        return X
+        return refuse_negative(X, "Chi2")
 
 
 class Periodic(Decaying):

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.arrays import column_medians, sample_of
+from widemargin.compiled.metrics import JACCARD
 from widemargin.compiled.products import Coefficients, mirror
 from widemargin.engines import costs
 from widemargin.engines.array_api.device import Canaries, Device, DeviceRows
@@ -22,6 +23,7 @@ from widemargin.engines.base import Engine, Indices, Matvec, as_sparse, one_outp
 from widemargin.engines.cpu.rounding import FLOAT32_UNIT, FLOAT64_UNIT, SAFE_SCALE, SAFE_VALUE
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import Kernel, MetricKernel
+from widemargin.kernels.overlap import jaccard_distance
 
 # A symmetric matrix is downloaded in strips of this many columns, from the top to the diagonal.
 STRIP_COLUMNS = 256
@@ -265,7 +267,7 @@ class DeviceLeaf:
         self.shifts = np.zeros(self.width)
         if shift or kernel.shiftable:
             self.shifts = column_medians(device.get(sample_of(X)))
-        self.is_heavy = np.full(self.width, kernel.metric != "dot")
+        self.is_heavy = np.full(self.width, kernel.metric not in ("dot", "tanimoto"))
         if kernel.metric == "sqeuclidean" and kernel.steepness < math.inf:
             ends = device.get(xp.stack([xp.min(X, axis=0), xp.max(X, axis=0)]))
             largest = np.square(ends - self.shifts).max(axis=0)
@@ -310,6 +312,12 @@ class DeviceLeaf:
                 total = xp.abs(total)  # Rounding may have taken it below 0.
         for column in range(0 if x.heavy is None else x.heavy.shape[1]):
             total = total + _term(xp, metric, x.heavy[:, column][:, None], z.heavy[:, column])
+        if metric in JACCARD:
+            left, right = (
+                xp.sum(side.heavy if metric == "minmax" else side.light**2, axis=1)
+                for side in (x, z)
+            )
+            total = jaccard_distance(total, left[:, None] + right)
         return self.kernel.map(total, xp)
 
     def magnitude(self, X: DeviceFeatures, Z: DeviceFeatures) -> float:
@@ -340,6 +348,8 @@ class DeviceLeaf:
         if self.kernel.metric == "dot":
             scalar_map = self.kernel.compiled_map()
             return 2 + feature_sum * (scalar_map.degree if scalar_map else 1)
+        if self.kernel.metric in JACCARD:
+            return 4 + 2 * feature_sum
         steepness = self.kernel.steepness
         growth = 4 + feature_sum + (2 * feature_sum * steepness * light if light else 0)
         # Storing in float32 moves a heavy value before the subtraction that would have been exact.
@@ -347,6 +357,8 @@ class DeviceLeaf:
 
 
 def _term(xp: Any, metric: str, x: Any, z: Any) -> Any:
+    if metric == "minmax":
+        return xp.minimum(x, z)
     difference = x - z
     if metric == "manhattan":
         return xp.abs(difference)

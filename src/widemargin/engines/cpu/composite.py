@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compiled.metrics import CODES
+from widemargin.compiled.metrics import CODES, JACCARD
 from widemargin.compiled.near_distances import NEAR, recompute_near
 from widemargin.compiled.products import Coefficients
 from widemargin.compiled.vectors import padded, staggered
@@ -262,7 +262,8 @@ class Leaf:
         metric = kernel.metric, scalar_map or CompiledMap()
         self.tiler = Tiler(kernel.embed(X), *metric, kernel.shiftable, steepness, heuristics)
         self.layout = self.tiler.layout
-        self._recomputes = self.layout.sparse and kernel.metric != "dot" and not self.is_fused
+        may_cancel = self.layout.sparse and kernel.metric not in ("dot", *JACCARD)
+        self._recomputes = may_cancel and not self.is_fused
         nothing_unseen = np.zeros(X.shape[0] if self._recomputes else 0)
         self.training_rows = LeafRows(self.tiler.training_rows, nothing_unseen)
 
@@ -317,7 +318,13 @@ class Leaf:
         program = Program.trace(lambda tiles, xp: self.finish(tiles[0], xp), 1)
         if program is None or not 1 / SAFE_SCALE < length < SAFE_SCALE:
             return math.inf, math.inf
-        exact, off = self._metric_errors(length)
+        if self.kernel.metric in JACCARD:  # The distance is at most 4/3.
+            exact = _PROBES * (4 / 3)
+            off = np.full_like(
+                exact, rounding.error_bound(self.tiler, X.prepared, Z.prepared, False)
+            )
+        else:
+            exact, off = self._metric_errors(length)
         buffer = np.zeros((2 + len(program.steps), padded(len(exact))), np.float32)
         buffer[:2, : len(exact)] = exact - off, exact + off
         if self.kernel.metric != "dot":

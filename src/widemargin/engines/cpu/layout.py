@@ -22,7 +22,7 @@ from widemargin.compiled.hybrid import (
     convert_sparse,
     shift_dense,
 )
-from widemargin.compiled.metrics import CODES
+from widemargin.compiled.metrics import CODES, JACCARD
 from widemargin.engines import costs
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.runtime import parallel_map, spans
@@ -62,7 +62,8 @@ def plan_layout(
     Parameters
     ----------
     X : float array, or float64 CSR matrix with sorted indices and no repeats
-    metric : {"dot", "sqeuclidean", "manhattan", "chi2"}
+    metric : str
+        One of `compiled.metrics.CODES`.
     shift : bool
         Whether columns may be shifted.
     steepness : float
@@ -73,7 +74,7 @@ def plan_layout(
     is_dense = _choose_dense(statistics, heuristics.sparse_density)
     layout = Layout(X.shape[1], metric, statistics, is_dense, heuristics)
     prepared = layout.prepare(X)
-    may_cancel = layout.sparse and metric != "dot" and steepness > 0
+    may_cancel = layout.sparse and metric not in ("dot", *JACCARD) and steepness > 0
     if may_cancel and prepared.largest_sparse_norm > MAX_SCALED_NORM / steepness:
         is_dense = is_dense | _heavy_columns(layout, prepared.float64)
         layout = Layout(X.shape[1], metric, statistics, is_dense, heuristics)
@@ -203,6 +204,15 @@ class Layout:
 
     def prepare(self, X: Any) -> PreparedRows:
         """Convert a matrix of the planned width to this layout."""
+        prepared = self._convert(X)
+        if self.metric in JACCARD:  # These take their norms over the dense columns too.
+            dense, *_, norms = prepared.float64
+            with np.errstate(over="ignore"):
+                is_minmax = self.metric == "minmax"
+                norms += dense.sum(axis=1) if is_minmax else np.einsum("ij,ij->i", dense, dense)
+        return prepared
+
+    def _convert(self, X: Any) -> PreparedRows:
         shifts_zeros = self.used is None and self.sparse and self._plan.shifts[self.n_dense :].any()
         if shifts_zeros and not isinstance(X, np.ndarray):
             X = X.toarray()
@@ -326,6 +336,12 @@ class PreparedRows:
     def largest_sparse_norm(self) -> float:
         """The largest norm of a row outside the dense columns."""
         return float(self.float64.norms.max(initial=0))
+
+    @cached_property
+    def smallest_norm(self) -> float:
+        """The smallest norm that is not 0."""
+        norms = self.float64.norms
+        return float(norms.min(initial=np.inf, where=norms > 0))
 
     def metric_with_itself(self) -> np.ndarray:
         """Return the metric between each row and itself."""

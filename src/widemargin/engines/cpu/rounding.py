@@ -15,6 +15,7 @@ import math
 
 import numpy as np
 
+from widemargin.compiled.metrics import JACCARD
 from widemargin.compiled.tiles import DECAY, RUN, TILE_HEIGHT
 from widemargin.engines.cpu.layout import PreparedRows
 from widemargin.engines.cpu.tiler import Tiler
@@ -38,7 +39,7 @@ MAX_RELATIVE_ERROR = 1e-2
 def magnitude(tiler: Tiler, squared_length: float) -> float:
     """Bound the kernel's values between rows that are no longer than this."""
     opcode, scale, offset, degree = tiler.map
-    if opcode == DECAY:
+    if opcode == DECAY or tiler.layout.metric in JACCARD:
         return 1.0 if math.isfinite(4 * scale * squared_length) else math.inf
     try:
         return (abs(scale) * squared_length + abs(offset)) ** degree
@@ -54,6 +55,11 @@ def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64
     if not (float64 or (1 / SAFE_SCALE < length < SAFE_SCALE and abs(scale) < SAFE_SCALE)):
         return math.inf
     feature_sum = 1 + math.sqrt(layout.n_terms)
+    if layout.metric in JACCARD:
+        if not float64 and min(rows.smallest_norm, centres.smallest_norm) < 1 / SAFE_SCALE:
+            return math.inf
+        # The overlap is at most half of the norms, and the union at least half, so none cancels.
+        return unit * (2 + TILE_SUM + 2 * (4 + feature_sum)) * max(abs(scale), 1)
     if opcode != DECAY:
         size = magnitude(tiler, length)
         if not (float64 or 1 / SAFE_VALUE < size < SAFE_VALUE):

@@ -14,24 +14,29 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.arrays import to_dense
+from widemargin.compiled.metrics import JACCARD
 from widemargin.estimators import pairs
 from widemargin.io.onnx.graph import Tensor
 from widemargin.kernels import Chi2, Kernel, LengthScaled, Linear, MetricKernel, Periodic, Warped
 from widemargin.kernels.base import TransformedLeaf
+from widemargin.kernels.overlap import TINY, MinMax, Tanimoto, jaccard_distance
 from widemargin.kernels.warped import warp
 from widemargin.unwrap import Unwrapped
 
 # A squared distance taken as ‖x‖² + ‖z‖² − 2 x·z is off by about 1e-16 ‖z‖². Up to this value of
 # gamma ‖z‖², a kernel's values still have twelve digits.
 MAX_CANCELLATION = 1e4
-TINY = float(np.finfo(np.float64).tiny)
+# These methods leave the values of the features as they are.
+PLAIN_EMBEDDINGS = MetricKernel.embed, Chi2.embed, Tanimoto.embed, MinMax.embed
 
-# Each metric is the sum of this term over the features.
+# Each metric, or for a Jaccard distance the overlap, is the sum of this term over the features.
 TERMS: dict[str, Callable[[Tensor, Any], Tensor]] = {
     "dot": lambda x, z: x * z,
     "sqeuclidean": lambda x, z: _square(x - z),
     "manhattan": lambda x, z: abs(x - z),
     "chi2": lambda x, z: _square(x - z) / x.graph.maximum(x + z, TINY),
+    "tanimoto": lambda x, z: x * z,
+    "minmax": lambda x, z: x.graph.minimum(x, z),
 }
 
 
@@ -208,17 +213,25 @@ def _embed(leaf: MetricKernel, X: Tensor) -> Tensor:
         angles = X.fmod(leaf.period) * (math.pi / leaf.period)
         sines = xp.sin(angles)
         return xp.hstack([sines * xp.cos(angles), sines * sines])
-    if type(leaf).embed not in (MetricKernel.embed, Chi2.embed):  # The latter only checks signs.
+    if type(leaf).embed not in PLAIN_EMBEDDINGS:
         raise ValueError(f"ONNX cannot express the embed method of the kernel {leaf!r}.")
     return X
 
 
 def _metric_values(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
     """Return the dot products or the distances that the kernel maps to its values."""
+    sums = _sum_of_terms(leaf, X, centres)
+    if leaf.metric not in JACCARD:
+        return sums
+    left, right = (X, centres) if leaf.metric == "minmax" else (X * X, centres * centres)
+    return jaccard_distance(sums, left.sum(1, keepdims=True) + right.sum(axis=1))
+
+
+def _sum_of_terms(leaf: MetricKernel, X: Tensor, centres: Any) -> Tensor:
     term = TERMS[leaf.metric]
     if sp.issparse(centres):
         return _sparse_metric(leaf.metric, X, sp.coo_array(centres))
-    if leaf.metric == "dot":
+    if leaf.metric in ("dot", "tanimoto"):
         return X @ centres.T
     if leaf.metric == "sqeuclidean":
         middle = centres.mean(axis=0)
@@ -244,7 +257,7 @@ def _sparse_metric(metric: str, X: Tensor, centres: sp.coo_array) -> Tensor:
         return xp.apply("ScatterElements", to_zeros, owners, changes, reduction="add")
 
     values = xp.map_rows(to_centres, X)
-    return values if metric == "dot" else xp.maximum(values, 0)
+    return values if metric in ("dot", "tanimoto") else xp.maximum(values, 0)
 
 
 def _square(x: Tensor) -> Tensor:
