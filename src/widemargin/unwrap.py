@@ -71,7 +71,8 @@ class Unwrapped:
     most_probable : bool
         Whether the label is the most probable class, and not the winner of the votes.
     stakes : ndarray of shape (n_classes,) or None
-        The weights under which a table model makes its probabilities agree with its label.
+        The weights under which a table model of file format 2 makes its probabilities agree with
+        its label.
     """
 
     transformers: tuple[Any, ...]
@@ -228,8 +229,8 @@ def unwrap_any(model: Any) -> Unwrapped | Ensemble:
         )
     if hasattr(model, "label_binarizer_"):
         return _unwrap_one_vs_rest(model)
-    if hasattr(model, "parts_"):
-        return _unwrap_table_model(model)
+    if hasattr(model, "state_"):  # It is a result of `widemargin.train`.
+        return model.unwrapped()
     if hasattr(model, "expansion_"):
         sigmoids = (model.probA_, model.probB_) if np.size(getattr(model, "probA_", ())) else None
         classes = getattr(model, "classes_", None)
@@ -240,35 +241,6 @@ def unwrap_any(model: Any) -> Unwrapped | Ensemble:
         "Expected a widemargin estimator, alone, in a refitted search or at the end of a Pipeline, "
         f"not a {type(model).__module__}.{type(model).__name__}. widemargin.io.from_sklearn "
         "converts scikit-learn's SVMs."
-    )
-
-
-def _unwrap_table_model(model: Any) -> Unwrapped:
-    """Take apart a result of `widemargin.train`. Nothing else here reads its internals."""
-    from widemargin.tables import TableTransformer  # Other models need not wait for the import.
-
-    parts = model.parts_
-    table = TableTransformer(
-        decimal=model.decimal, day_first=model.day_first, missing=model.missing, check_input=False
-    )
-    table.schema_, table.encoder_, table.profile_ = parts.schema, parts.encoder, parts.profile
-    found = replace(
-        unwrap(parts.estimator),
-        transformers=(table,),
-        support=parts.support_rows,
-        feature_sources=model.feature_sources,
-        table_model=model,
-    )
-    if found.is_regression:
-        return found.with_target_scaling(parts.target.mean, parts.target.scale)
-    if (rule := parts.rule) is None:
-        return found
-    return replace(
-        found,
-        classes=model.classes_[found.classes],
-        sigmoids=found.sigmoids if model.has_probabilities or rule.most_probable else None,
-        most_probable=rule.most_probable,
-        stakes=rule.stakes[found.classes],
     )
 
 

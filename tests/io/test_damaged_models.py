@@ -161,7 +161,7 @@ def with_array(content):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (lambda: edited(b'"version": 1', b'"version": 3'), "newer format, version 3.* Upgrade"),
+        (lambda: edited(b'"version": 1', b'"version": 4'), "newer format, version 4.* Upgrade"),
         (lambda: edited(b'"SVC"', b'"os.system"'), "'os.system', which this version does not know"),
         (lambda: edited(b'"n_features_in_": 5', b'"n_features_in_": 9'), "rows of 9 features"),
         (lambda: edited(b'"1.npy"', b'"0.npy"'), "missing or used twice"),

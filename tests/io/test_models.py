@@ -176,6 +176,15 @@ def test_a_pipeline_that_takes_a_table(reload):
     assert_same_answers(model, reload(model), table)
 
 
+@pytest.mark.parametrize("kind", [wm.RFE, wm.RFECV])
+def test_a_feature_elimination(kind, reload):
+    X, y, _ = problem()
+    model = kind(wm.SVC(kernel="linear")).fit(X, y)
+    again = reload(model)
+    np.testing.assert_array_equal(again.ranking_, model.ranking_)
+    np.testing.assert_array_equal(again.decision_function(X), model.decision_function(X))
+
+
 def test_every_public_estimator_is_known():
     ours = {name for name in wm.__all__ if name[0].isupper()} - {"LinearSVC", "LinearSVR"}
     assert ours <= CLASSES.keys()

@@ -29,7 +29,7 @@ def test_new_normal_rows_raise_the_asked_share(model):
     assert scores.metrics["alarm_rate"] == np.mean(model.decision_function(new) < 0)
     assert scores.interval[0] < scores.metrics["alarm_rate"] < scores.interval[1]
     assert model.summary.scores.n_rows == 300
-    assert_array_equal(model.predict(new), model.estimator.predict(model.transform(new)))
+    assert_array_equal(model.predict(new) == -1, model.decision_function(new) < 0)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -84,9 +84,9 @@ def test_weights_reach_the_search_the_fit_and_the_scores(kind, y):
     model = kind(gamma=0.2, scale="standard").fit(X, mixed, sample_weight=weights)
     assert model.score(X, y) > 0.8
     assert model.summary.validation_score > 0.75
-    trial = model.trial
+    test_set, predictions = model.holdout_.test_set, model.holdout_.predictions
     metric = metrics.accuracy_score if kind is wm.AutoSVC else metrics.r2_score
-    expected = metric(trial.truth, trial.predicted, sample_weight=weights[trial.positions])
+    expected = metric(test_set.y, predictions.values, sample_weight=weights[test_set.positions])
     assert model.summary.scores.metrics[model.summary.metric] == pytest.approx(expected)
     assert model.score(X, mixed, weights) == pytest.approx(
         metric(mixed, model.predict(X), sample_weight=weights)

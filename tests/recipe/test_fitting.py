@@ -19,7 +19,7 @@ WAVE = np.sin(X[:200, 0])
 
 
 def test_landmarks_are_chosen_by_the_support_vectors_that_an_exact_fit_would_have(monkeypatch):
-    monkeypatch.setattr(fitting, "PROBE_ROWS", (150, 600))
+    monkeypatch.setattr(fitting, "SAMPLE_SIZES", (150, 600))
     # Patience for 300 support vectors.
     work = 300 * len(X) * (2 + fitting.KERNEL_COST)
     monkeypatch.setattr(fitting, "WORK_PER_SECOND", work / fitting.PATIENCE_SECONDS)
@@ -74,7 +74,7 @@ def test_a_device_is_given_the_features(moved):
 
 def test_a_device_without_float64_is_refused_before_the_search(moved, monkeypatch):
     monkeypatch.setattr(Device, "has_float64", False)
-    monkeypatch.delattr(training, "make_plan")
+    monkeypatch.delattr(training, "choose_plan")
     with pytest.raises(ValueError, match="has no float64"):
         wm.train(X, CLEAN, device="device1")
 

@@ -18,6 +18,10 @@ def printed(model):
     return model.summary.scores.metrics[model.summary.metric]
 
 
+def headline(model):
+    return next(iter(model.summary.scores_by_split))
+
+
 def noise(n_rows, seed=0):
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd"))
@@ -31,7 +35,7 @@ def test_copies_of_rows_do_not_flatter(form):
     model = wm.train(form(X.iloc[rows]), y[rows], C=100, gamma=1.5, scale="standard")
     assert printed(model) < 0.7
     assert "300 of 450 rows repeat" in model.summary.notes[0]
-    held_out = model.trial.positions
+    held_out = model.holdout_.test_set.positions
     assert not set(rows[held_out]) & set(np.delete(rows, held_out))
 
 
@@ -40,7 +44,7 @@ def test_copies_with_ids_of_their_own_or_later_in_the_file_are_still_copies():
     twice = pd.concat([X, X]).assign(id=[f"R{row}" for row in range(200)])
     for order in (None, True):
         model = wm.train(twice, np.tile(y, 2), order=order, C=100, gamma=1.5, scale="standard")
-        assert model.summary.scores is None or printed(model) < 0.75
+        assert model.summary.scores is None if order else printed(model) < 0.75
 
 
 def comments(n_rows, seed=0):
@@ -52,7 +56,7 @@ def test_copies_with_comments_of_their_own_are_still_copies():
     X, y = noise(120)
     rows = np.repeat(np.arange(120), 3)
     table = X.iloc[rows].assign(comment=comments(len(rows)))
-    held_out = wm.train(table, y[rows], **FIXED).trial.positions
+    held_out = wm.train(table, y[rows], **FIXED).holdout_.test_set.positions
     assert not set(rows[held_out]) & set(np.delete(rows, held_out))
 
 
@@ -83,19 +87,17 @@ def visits(name="patient_id", spell=int, n_patients=60, seed=0):
 def test_an_entity_that_flatters_is_kept_on_one_side(name, spell):
     X, y = visits(name, spell)
     model = wm.train(X, y, **FIXED)
-    assert model.summary.scored_on == "rows of held-out groups"
-    assert printed(model) < 0.8
-    assert name not in model.feature_sources
+    assert list(model.summary.scores_by_split) == [f"new {name}", "random"]
+    assert printed(model) < 0.8 < model.summary.scores_by_split["random"].metrics["accuracy"]
     assert repr(name) in model.summary.notes[0]
     assert "split='random'" in model.summary.notes[0]
     low, high = model.summary.scores.interval
-    assert high - low > 0.35  # Twelve patients say less than seventy-two rows would.
+    assert high - low > 0.2  # It is that of 60 patients. 360 independent rows would give 0.1.
 
 
 def test_the_user_can_overrule_the_split():
     X, y = visits()
-    for options in ({"split": "random"}, {"columns": {"patient_id": "category"}}):
-        assert printed(wm.train(X, y, **options, **FIXED)) > 0.9
+    assert printed(wm.train(X, y, split="random", **FIXED)) > 0.9
 
 
 def test_a_store_and_an_id_that_does_not_matter_leave_the_split_alone():
@@ -104,7 +106,7 @@ def test_a_store_and_an_id_that_does_not_matter_leave_the_split_alone():
     X["customer_id"] = rng.integers(100, size=300)
     X["date"] = pd.date_range("2024-01-01", periods=300)
     model = wm.train(X, X.x + 3 * (X.store_id % 2) + rng.normal(0, 0.3, 300), C=4, gamma=0.05)
-    assert model.summary.scored_on == "held-out rows"
+    assert list(model.summary.scores_by_split) == ["random"]
     assert "store_id" in model.feature_sources
     assert printed(model) > 0.8
 
@@ -116,7 +118,7 @@ def test_a_random_walk_is_scored_on_later_days():
     shuffled = rng.permutation(400)
     model = wm.train(X.iloc[shuffled], walk[shuffled], **FIXED)
     assert model.summary.scored_on == "held-out later rows"
-    assert shuffled[model.trial.positions].min() == 320
+    assert shuffled[model.holdout_.test_set.positions].min() == 320
     assert printed(model) < 0.1
 
 
@@ -126,19 +128,21 @@ def test_a_time_is_known_by_its_values_under_any_name(times):
     assert wm.train({"czas": times}, walk, **FIXED).summary.scored_on == "held-out later rows"
 
 
-@pytest.mark.parametrize("spell", [lambda days: days, lambda days: days.year])
-def test_the_passing_of_time_does_not_spoil_later_predictions(spell):
+@pytest.mark.parametrize(
+    ("spell", "order"), [(lambda days: days, None), (lambda days: days.year, "when")]
+)
+def test_the_passing_of_time_does_not_spoil_later_predictions(spell, order):
     X, _ = noise(200)
     days = pd.date_range("2018-01-01", periods=200, freq="W")
     y = X.a * X.b > 0
-    model = wm.train(X[["a", "b"]].assign(when=spell(days)), y, **FIXED)
+    model = wm.train(X[["a", "b"]].assign(when=spell(days)), y, order=order, **FIXED)
     assert model.score(X.assign(when=spell(days + pd.Timedelta(weeks=520))), y) > 0.8
 
 
 def test_an_entity_or_a_time_may_be_the_index_of_a_frame():
     X, y = visits()
     model = wm.train(X.set_index("patient_id"), y, **FIXED)
-    assert model.summary.scored_on == "rows of held-out groups"
+    assert headline(model).startswith("new ")
     walks = noise(300)[0].cumsum().set_index(pd.date_range("2022-01-01", periods=300))
     assert wm.train(walks, "a", **FIXED).summary.scored_on == "held-out later rows"
 
@@ -196,13 +200,14 @@ def test_a_column_in_the_order_of_a_long_tailed_quantity_is_named():
     assert "'root' alone predicts" in model.summary.notes[0]
 
 
-def test_a_flag_is_left_out_if_it_repeats_the_labels_and_else_named():
+def test_a_flag_that_repeats_the_labels_is_left_out_with_a_note_unless_declared():
     X, y = noise(80)
     X["is_spam"] = y == 1
-    assert "is_spam" not in wm.train(X, np.where(y, "spam", "ham"), **FIXED).feature_sources
-    assert "is_spam" not in wm.train(X, y, **FIXED).feature_sources
-    cause = wm.train(X, np.where(y, "blocked", "shown"), **FIXED)
-    assert "'is_spam' alone predicts" in cause.summary.notes[0]
+    for labels in (y, np.where(y, "spam", "ham")):
+        model = wm.train(X, labels, **FIXED)
+        assert "is_spam" not in model.feature_sources
+        assert "columns={'is_spam': 'category'}" in model.summary.notes[0]
+    assert printed(wm.train(X, y, columns={"is_spam": "category"}, **FIXED)) > 0.9
 
 
 @pytest.mark.parametrize("leak", ["amount", "gap", "level"])
@@ -259,7 +264,7 @@ def test_a_date_that_does_not_matter_leaves_the_split_alone(seed):
     X, _ = noise(400, seed)
     y = X.a + np.random.default_rng(9).normal(size=400)
     model = wm.train(X.assign(date=pd.date_range("2024-01-01", periods=400)), y, **FIXED)
-    assert model.summary.scored_on == "held-out rows"
+    assert list(model.summary.scores_by_split) == ["random"]
 
 
 def test_a_category_that_is_mostly_missing_is_no_entity():
@@ -273,14 +278,14 @@ def test_an_entity_is_known_by_its_values_in_a_shuffled_table(spell):
     X, y = visits("household", spell)
     order = np.random.default_rng(0).permutation(len(y))
     model = wm.train(X.iloc[order], y[order], **FIXED)
-    assert model.summary.scored_on == "rows of held-out groups"
+    assert headline(model).startswith("new ")
 
 
 def test_a_measurement_is_no_entity_for_a_word_in_its_name():
     rng = np.random.default_rng(0)
     price = rng.integers(40, size=300)
     model = wm.train({"unit_price": price, "x": rng.normal(size=300)}, np.sin(price / 2), **FIXED)
-    assert model.summary.scored_on == "held-out rows"
+    assert list(model.summary.scores_by_split) == ["random"]
     assert "unit_price" in model.feature_sources
 
 
@@ -296,7 +301,7 @@ def stepped(n_rows, seed):
 def test_a_mistyped_number_in_a_held_out_row_does_not_spoil_the_final_model(form, kernel, column):
     (X, y), (fresh, truth) = stepped(300, 0), stepped(1000, 1)
     clean = wm.train(form(X), y, kernel=kernel)
-    X[clean.trial.positions[0], column] = 9999
+    X[clean.holdout_.test_set.positions[0], column] = 9999
     model = wm.train(form(X), y, kernel=kernel)
     assert model.summary.n_rows == 300
     assert model.score(form(fresh), truth) > clean.score(form(fresh), truth) - 0.02

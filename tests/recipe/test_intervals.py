@@ -1,12 +1,15 @@
 """Intervals of predictions, and of scores."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.stats import binomtest
 
 import widemargin as wm
-from widemargin.recipe.uncertainty import jackknife_interval, wilson_interval
+from widemargin.recipe.confidence import confidence_interval, wilson_interval
+from widemargin.tables import UnfamiliarInputWarning
 
 FIXED = {"C": 2.0, "gamma": 0.2, "scale": "standard"}
 
@@ -26,7 +29,8 @@ def model():
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_intervals_cover_their_level_in_quiet_and_in_noisy_rows(model, level):
     X, y = houses(4000, 1)
-    low, high = model.predict_interval(X, level=level).T
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarInputWarning):
+        low, high = model.predict_interval(X, level=level).T  # A few of so many rows are unusual.
     covered = (low <= y) & (y <= high)
     is_noisy = np.abs(X[:, 1]) > 1
     assert covered.mean() == pytest.approx(level, abs=0.04)
@@ -60,12 +64,11 @@ def test_a_scores_interval_holds_the_truth_for_rows_in_groups():
     held = []
     for _ in range(200):
         right = (rng.random(60) < 0.7)[groups]
-        low, high = jackknife_interval(
+        low, high = confidence_interval(
+            "accuracy",
             lambda weights, right=right: np.average(right, weights=weights),
             np.ones(300),
             groups,
-            np.zeros(300, int),
-            None,
         )
         held.append(low <= 0.7 <= high)
     assert 0.9 < np.mean(held) < 1

@@ -44,7 +44,8 @@ def test_the_scales_are_saved(model, tmp_path):
 def test_a_given_kernel_or_gamma_is_taken_as_it_is(given):
     model = wm.train(TABLE[TRAIN], VALUES[TRAIN] > 0.3, **given)
     assert model.estimator.kernel == model.summary.kernel == "rbf"
-    assert not model.summary.relevance
+    assert not model.summary.learned_scales
+    assert next(iter(model.summary.relevance)) == "dose"
 
 
 def test_a_column_of_large_numbers_is_not_left_to_dwarf_the_others():

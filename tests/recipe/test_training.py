@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import softmax
 from sklearn import metrics, svm
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
@@ -37,7 +38,7 @@ def test_the_defaults_learn_a_table(model):
     X, y = patients(seed=1)
     assert np.mean(model.predict(X) == y) == model.score(X, y) > 0.9
     assert model.summary.tuned == ["C", "gamma"]
-    assert (model.summary.n_rows, model.summary.scores.n_rows) == (200, 40)
+    assert (model.summary.n_rows, model.summary.scores.n_rows) == (200, 200)
     assert [use.kind for use in model.summary.columns] == ["id", "number", "number", "category"]
 
 
@@ -47,16 +48,23 @@ def test_the_same_seed_gives_the_same_model_on_any_threads(model):
     assert_array_equal(again.estimator.dual_coef_, model.estimator.dual_coef_)
 
 
-def test_the_held_out_rows_reach_neither_the_preparation_nor_the_search(model):
-    X, y = patients()
-    held_out = model.trial.positions
-    X.loc[held_out, ["age", "ward"]] = [np.nan, "annex"]
-    X.loc[held_out, "dose"] += 1e3
-    first, second = model.trial.model, wm.train(X, y).trial.model
-    assert first.summary.scaling_scores == second.summary.scaling_scores
-    assert first.summary.parameters == second.summary.parameters
-    assert_array_equal(first.transform(X), second.transform(X))
-    assert_array_equal(first.estimator.dual_coef_, second.estimator.dual_coef_)
+def test_the_held_out_rows_reach_neither_the_preparation_nor_the_search():
+    X, y = patients(600)
+    first = wm.train(X, y).holdout_
+    X.loc[first.test_set.positions, ["age", "ward"]] = [np.nan, "annex"]
+    X.loc[first.test_set.positions, "dose"] += 0.5
+    second = wm.train(X, y, split="random").holdout_
+    assert first.search.best_params_ == second.search.best_params_
+    features = (each.state.transformer.transform(X) for each in (first, second))
+    assert_array_equal(*features)
+    assert_array_equal(first.state.estimator.dual_coef_, second.state.estimator.dual_coef_)
+
+
+def test_nested_cross_validation_does_not_reward_tuning_on_noise():
+    rng = np.random.default_rng(0)
+    models = [wm.train(rng.normal(size=(40, 30)), np.arange(40) % 2) for _ in range(6)]
+    assert np.mean([model.summary.validation_score for model in models]) > 0.5
+    assert np.mean([model.summary.scores.metrics["accuracy"] for model in models]) < 0.58
 
 
 def test_fixed_choices_give_scikit_learns_model_and_scores():
@@ -138,9 +146,9 @@ def test_the_scaling_suits_the_data():
     signal = rng.normal(size=(150, 2))
     y = np.hypot(*signal.T) > 1.2
     faint_noise = np.hstack([signal, 1e-3 * rng.normal(size=(150, 20))])
-    assert wm.train(faint_noise, y).encoder.scaling.method == "shared"
+    assert wm.train(faint_noise, y).transformer.scale == "shared"
     mixed_units = wm.train(signal * [1, 1e4], y)
-    assert mixed_units.encoder.scaling.method != "shared"
+    assert mixed_units.transformer.scale != "shared"
     assert mixed_units.summary.scores.metrics["accuracy"] > 0.85
 
 
@@ -171,23 +179,25 @@ def test_groups_stop_a_model_from_scoring_by_recognising_them():
     assert wm.train(X, y, split="random", **FIXED).summary.scores.metrics["accuracy"] > 0.8
     grouped = wm.train(X, y, groups="person", **FIXED)
     assert grouped.summary.scores.metrics["accuracy"] < 0.75
-    assert "person" not in grouped.feature_sources
+    assert list(grouped.summary.scores_by_split) == ["new person"]
 
 
 def test_in_time_order_the_latest_rows_are_scored():
     X, y = patients()
     X["seen"] = pd.date_range("2024-01-01", periods=200)[::-1].strftime("%d.%m.%Y")
-    assert_array_equal(wm.train(X, y, order="seen", **FIXED).trial.positions, range(40))
-    assert_array_equal(wm.train(X, y, order=True, **FIXED).trial.positions, range(160, 200))
+    assert_array_equal(wm.train(X, y, order="seen", **FIXED).holdout_.test_set.positions, range(40))
+    assert_array_equal(
+        wm.train(X, y, order=True, **FIXED).holdout_.test_set.positions, range(160, 200)
+    )
 
 
-def test_with_probabilities_the_label_is_the_most_probable_class():
-    X, _ = patients()
-    y = np.random.default_rng(0).choice(["a", "b", "c"], len(X))
-    model = wm.train(X, y, probability=True, **FIXED)
-    chances = model.predict_proba(X)
-    assert_allclose(chances.sum(axis=1), 1)
-    assert_array_equal(model.predict(X), model.classes_[chances.argmax(axis=1)])
+def test_the_probabilities_of_several_classes_are_calibrated():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=3000)
+    X = rng.normal(size=(3000, 3)) + 1.5 * np.eye(3)[y]
+    found = wm.train(X[:600], y[:600], probability=True, **FIXED).predict_proba(X[600:])
+    assert_allclose(found.sum(axis=1), 1)
+    assert np.abs(found - softmax(1.5 * X[600:], axis=1)).mean() < 0.08
 
 
 def test_scikit_learn_can_score_the_model_and_tell_what_it_offers():
@@ -228,15 +238,15 @@ def test_a_handful_of_rows_gives_a_model(n_rows):
 
 
 def test_a_search_with_no_time_gives_a_model_and_no_score_of_its_own(monkeypatch):
-    monkeypatch.setattr(search, "time_share", lambda clock, share: 1e-9)
+    monkeypatch.setattr(search, "time_limit", lambda deadline, fraction: 1e-9)
     model = wm.train(*patients(), max_time=60)
-    assert (model.summary.validation_score, model.trial.search) == (None, None)
+    assert (model.summary.validation_score, model.holdout_.search) == (None, None)
     assert "cut the search short" in model.summary.notes[0]
     assert model.summary.scores.metrics["accuracy"] > 0.7
 
 
 def test_when_time_runs_out_the_scored_model_is_kept(monkeypatch):
-    monkeypatch.setattr(training, "time_share", lambda clock, share: 60 if share < 1 else 1e-9)
+    monkeypatch.setattr(training, "time_limit", lambda _, fraction: 60 if fraction < 1 else 1e-9)
     model = wm.train(*patients(), max_time=60, **FIXED)
     assert model.summary.n_rows == 160
     assert "No time was left" in model.summary.notes[-1]
@@ -288,7 +298,7 @@ def test_a_saved_model_is_the_same_estimator(model, tmp_path):
     again = wm.load(tmp_path / "model")
     X, _ = patients(seed=1)
     assert (type(again), again.get_params()) == (wm.AutoSVC, model.get_params())
-    assert (again.summary, again.parts_.rule) == (model.summary, model.parts_.rule)
+    assert (again.summary, again.rule) == (model.summary, model.rule)
     assert_array_equal(again.decision_function(X), model.decision_function(X))
 
 
@@ -317,6 +327,8 @@ def test_damaged_parts_are_refused(model, path, value):
     arrays = {}
     plain = encode(model, arrays, objects.describe)
     place = plain["$object"]["fit"]["parts"]
+    if path[0] in ("schema", "encoder"):
+        place = place["transformer"]["$object"]["fit"]
     for step in path[:-1]:
         place = place[step]
     assert path[-1] in place

@@ -50,8 +50,8 @@ def test_the_page_is_whole_and_users_text_stays_text(render):
     y = np.where(X[:, 0] + X[:, 2] > 0, label, "$no$")
     model = wm.train(table, y, scale="standard", kernel="rbf")
     page = Page(render(model, title="</title><u>"))
-    expected = "scores doubts curve thresholds confusion importance mistakes boundary search model"
-    assert page.sections == [*expected.split(), "columns"]
+    expected = "scores curve calibration thresholds confusion importance mistakes boundary search"
+    assert page.sections == [*expected.split(), "model", "columns"]
     assert not page.tags & {"script", "b", "i", "u", "link", "a"}
     assert {name, "{{ 7*7 }}", "</title><u>", label.replace("\x1b", "\\x1b")} <= set(page.text)
     for source in (value for name, value in page.attributes if name == "src"):

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from widemargin.tables import Encoder, Schema, as_data
-from widemargin.tables.scaling import DESCRIPTIONS, Scaling, outlying
+from widemargin.tables.scaling import DESCRIPTIONS, Scaling, find_outliers
 
 X = np.random.default_rng(0).normal(size=(40, 4)) * [1, 100, 1e-3, 5]
 X[:30, 3] = 0
@@ -67,7 +67,10 @@ def test_text_is_weighted_as_by_tf_idf():
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
-def test_outliers_lie_well_beyond_the_range_of_a_column_that_varies(form):
-    usual = form([[0.0, 1, -4], [10, 1, 0]])
-    rows = form([[14.0, 1, 0], [16, 1, 0], [0, 0, 0], [0, 99, 0], [0, 1, -7], [np.nan, 1, 1]])
-    assert np.flatnonzero(outlying(rows, usual, 0.5)).tolist() == [1, 4]
+def test_an_outlier_is_a_rare_number_far_beyond_the_others(form):
+    rows = np.random.default_rng(0).normal(size=(200, 4))
+    rows[:, 2], rows[:, 3] = np.arange(200) == 50, np.exp(rows[:, 3])  # a rare flag; a long tail
+    rows[7, 0], rows[9, 1], rows[11, 0] = 9999, -500, 8
+    assert np.flatnonzero(find_outliers(form(rows))).tolist() == [7, 9]
+    rows[100:140, 0] = 9999
+    assert np.flatnonzero(find_outliers(form(rows))).tolist() == [9]

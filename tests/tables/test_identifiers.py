@@ -1,23 +1,28 @@
-"""Counters are ids and measurements are features, whatever they are called."""
+"""A counter that does not help is an id, and a measurement is a feature, whatever its name."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import rankdata
 
+import widemargin as wm
 from widemargin.io import read_data
-from widemargin.tables import Schema, as_data
+from widemargin.tables import Schema
 
 RNG = np.random.default_rng(0)
 N = 150
 NOISE = RNG.normal(size=N)
+ERRORS = np.random.default_rng(1).normal(0, 0.3, N)
 MEASURED = RNG.integers(20, 900, N)
 WITH_GAPS = np.sort(RNG.choice(4 * N, N, replace=False))
 
 
-def kind(name, values, first):
+def kind(name, values, first, target):
     pairs = [(name, values), ("noise", NOISE)]
-    columns = Schema.infer(as_data(dict(pairs if first else pairs[::-1]))).columns
-    return columns[0 if first else 1].kind
+    model = wm.train(
+        dict(pairs if first else pairs[::-1]), target, C=1, gamma=0.5, scale="standard"
+    )
+    return model.summary.columns[0 if first else 1].kind
 
 
 @pytest.mark.parametrize("first", [True, False])
@@ -32,6 +37,7 @@ def kind(name, values, first):
         ("case", np.sort(np.append(np.arange(N - 1), 7))),
         ("case", list(map(str, WITH_GAPS))),
         ("row.names", RNG.permutation(10**5)[:N]),
+        ("place", RNG.permutation(N)),
         ("No", RNG.permutation(N)),
         ("Order number", 10 * np.arange(N)),
         ("Account No.", RNG.choice(9 * 10**7, N, replace=False) + 10**7),
@@ -39,7 +45,7 @@ def kind(name, values, first):
     ],
 )
 def test_a_counter_is_an_id(name, values, first):
-    assert kind(name, values, first) == "id"
+    assert kind(name, values, first, NOISE + ERRORS) == "id"
 
 
 @pytest.mark.parametrize("first", [True, False])
@@ -56,15 +62,13 @@ def test_a_counter_is_an_id(name, values, first):
         ("year", np.arange(1870, 1870 + N)),
         ("fecha", pd.date_range("2024-01-01", periods=N).strftime("%Y%m%d").astype(int)),
         ("dose", 5 * np.arange(N)),
+        ("temperature", 20 + np.arange(N)),
+        ("age", 18 + RNG.permutation(N)),
     ],
 )
 def test_a_measurement_is_a_number(name, values, first):
-    assert kind(name, values, first) == "number"
-
-
-def test_a_shuffled_counter_is_an_id_only_where_it_opens_the_table():
-    assert kind("place", RNG.permutation(N), first=True) == "id"
-    assert kind("place", RNG.permutation(N), first=False) == "number"
+    target = NOISE + ERRORS + 4 * rankdata(values) / N
+    assert kind(name, values, first, target) == "number"
 
 
 def test_the_index_that_pandas_saves_is_an_id_and_not_the_target(tmp_path):

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from widemargin.recipe import PreparedModel
+from widemargin.recipe.prediction import Predictor
 from widemargin.recipe.reasons import Reasons, direction
 from widemargin.recipe.scores import Scores
 from widemargin.report import wording
@@ -45,13 +46,15 @@ def show_training(model: PreparedModel, title: str) -> None:
     if summary.scores:
         _print("")
         show_scores(model, summary.scores, wording.scored_rows(model))
+    if len(summary.scores_by_split) > 1:
+        _print(_table(*wording.split_table(summary), numbers_from=1))
 
 
-def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
+def show_scores(model: Predictor, scores: Scores, rows: str) -> None:
     """Print the scores on `rows` beside the baseline, and the confusion matrix if it is small."""
     _print(_text(f"Scores on {rows}", "bold"))
-    heads: tuple[str, ...] = ("", "Model", wording.baseline_name(model))
-    _print(_table(heads, wording.score_rows(model, scores), numbers_from=1))
+    heads: tuple[str, ...] = ("", "Model", wording.baseline_name(model, scores))
+    _print(_table(heads, wording.score_rows(scores), numbers_from=1))
     _print(_text(wording.headline(scores)))
     if 0 < len(scores.labels) <= MAX_CLASSES:
         width = max(60 // (len(scores.labels) + 1), 4)
@@ -61,17 +64,17 @@ def show_scores(model: PreparedModel, scores: Scores, rows: str) -> None:
         _print(_table(heads, counts, numbers_from=1))
 
 
-def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
+def show_reasons(model: Predictor, reasons: Reasons, row: int) -> None:
     """Print one row's prediction, and the columns and training rows behind it."""
     name, number = model.target.name, wording.number
     pair = None if reasons.against is None else (reasons.prediction, reasons.against)
-    if model.task == "regression":
+    if model.target.task == "regression":
         _print(_text(f"Row {row:,}: {name} is predicted to be {number(reasons.decision)}", "bold"))
     else:
         verdict = "normal" if reasons.prediction == 1 else "an alarm"
         verdict = f"{name} is predicted to be {reasons.prediction}" if pair else verdict
         _print(_text(f"Row {row:,}: {verdict}", "bold"))
-        above, below = (direction(model.task, pair, sign) for sign in (1, -1))
+        above, below = (direction(model.target.task, pair, sign) for sign in (1, -1))
         meaning = f"Positive values push {above}, and negative ones {below}."
         _print(_text(f"{meaning} The decision value is {wording.signed(reasons.decision)}."))
     _print(_text(f"A typical training row gets {number(reasons.typical)}."))
@@ -90,7 +93,7 @@ def show_reasons(model: PreparedModel, reasons: Reasons, row: int) -> None:
     _print(_table(heads, _terms(model, reasons, pair), numbers_from=2))
 
 
-def _terms(model: PreparedModel, reasons: Reasons, pair: Any) -> Iterator[tuple[str, ...]]:
+def _terms(model: Predictor, reasons: Reasons, pair: Any) -> Iterator[tuple[str, ...]]:
     """The training rows on either side, with remainders and totals, so that the list adds up."""
     for sign, total in ((1, reasons.total_for), (-1, reasons.total_against)):
         listed = [one for one in reasons.neighbours if sign * one.contribution > 0]
@@ -101,7 +104,11 @@ def _terms(model: PreparedModel, reasons: Reasons, pair: Any) -> Iterator[tuple[
         if total:
             rest = total - sum(one.contribution for one in listed)
             yield "  the others", "", "", wording.signed(rest)
-            side = direction(model.task, pair, sign) if model.task != "regression" else _SIDES[sign]
+            side = (
+                direction(model.target.task, pair, sign)
+                if model.target.task != "regression"
+                else _SIDES[sign]
+            )
             yield printable(f"All {side}", 40), "", "", wording.signed(total)
     yield "Intercept", "", "", wording.signed(reasons.intercept)
     yield "Sum", "", "", wording.signed(reasons.decision)
@@ -118,18 +125,18 @@ def training_record(model: Any) -> dict[str, Any]:
     """A training run, for scripts."""
     summary = to_builtins(model.summary)
     target = model.target
-    for private in ("scores", "trivial"):
+    for private in ("scores", "trivial", "validation_score", "scaling_scores"):
         del summary[private]
     record = {"task": target.task, "target": target.name, "classes": target.classes}
     if target.classes:
         record |= {"positive": model.positive_, "threshold": model.threshold_}
-    record |= summary | {"scaling": model.encoder.scaling.method}
-    return record | scores_record(model, model.summary.scores)
+    record |= summary | {"scaling": model.transformer.scale}
+    return record | scores_record(model.summary.scores) | {"metric": model.summary.metric}
 
 
-def scores_record(model: PreparedModel, scores: Scores | None) -> dict[str, Any]:
+def scores_record(scores: Scores | None) -> dict[str, Any]:
     """Scores, for scripts: the metric that was aimed at, then everything."""
-    metric = model.summary.metric
+    metric = scores.metric if scores else ""
     return {
         "metric": metric,
         "score": scores and scores.metrics.get(metric),

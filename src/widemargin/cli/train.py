@@ -78,7 +78,7 @@ def train(
     ] = False,
     split: Annotated[
         Literal["auto", "random"],
-        _option("auto splits by an id or a time if a random split would flatter the score."),
+        _option("auto also scores on new subjects or later rows, if that makes a difference."),
     ] = "auto",
     weights: Annotated[str | None, _option("How much each row counts.", "COLUMN")] = None,
     metric: Annotated[

@@ -30,7 +30,8 @@ from widemargin.cli.files import (
 )
 
 CheckInput = Annotated[
-    bool, Option(help="Whether to stop if a column is mostly unlike its training values.")
+    bool,
+    Option(help="Whether to stop if most of a column is unreadable, empty or of another size."),
 ]
 
 
@@ -59,7 +60,7 @@ def predict(
     from widemargin.tables.files.writer import csv_chunks
 
     check_outputs([output], [model, file, ranges])
-    fitted = _load(model, ranges).set_params(check_input=check_input)
+    fitted = _load(model, ranges, check_input)
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
     with blame(file), destination as stream:
@@ -89,16 +90,15 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled file."""
     from widemargin.cli import terminal
-    from widemargin.io.adoption import AdoptedParts
 
     check_outputs([report], [model, file, ranges])
-    fitted = _load(model, ranges).set_params(check_input=check_input)
+    fitted = _load(model, ranges, check_input)
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     # Only `train` records the target's name. A LIBSVM line starts with its own.
-    usual = None if isinstance(fitted.parts_, AdoptedParts) else fitted.target.name
+    usual = fitted.target.name if fitted.summary else None
     labelled = (
         (batch.rows, None)
-        if fitted.task == "anomaly"
+        if fitted.target.task == "anomaly"
         else batch.split(target or usual if batch.labels is None else target)
         for batch in batches
     )
@@ -108,7 +108,7 @@ def evaluate(
         else:
             scores = fitted.evaluate_batches(labelled, weights)
     if json:
-        terminal.print_json(terminal.scores_record(fitted, scores))
+        terminal.print_json(terminal.scores_record(scores))
     else:
         terminal.show_scores(fitted, scores, file.name)
 
@@ -169,14 +169,10 @@ def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
             yield batch
 
 
-def _load(path: Path, ranges: Path | None) -> Any:
+def _load(path: Path, ranges: Path | None, check_input: bool = True) -> Any:
     """Read any model file as a model that takes a file's rows."""
-    from widemargin.recipe import PreparedModel
+    from widemargin.cli.adapter import as_predictor
 
-    fitted = load_model(path)
-    if isinstance(fitted, PreparedModel) and ranges is None:
-        return fitted
-    from widemargin.io.adoption import adopt
-
+    model = load_model(path)
     with blame(path):
-        return adopt(fitted, ranges)
+        return as_predictor(model, ranges, check_input)

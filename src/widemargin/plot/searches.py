@@ -113,8 +113,8 @@ def validation(search: Any, *, metric: str | None = None, ax: Any = None) -> Dra
 def _find_search(model: Any) -> Any:
     while isinstance(model, Pipeline):
         model = model[-1]
-    if hasattr(model, "trial"):  # It is a result of `widemargin.train`.
-        model = getattr(model.trial, "search", None)
+    if hasattr(model, "state_"):  # It is a result of `widemargin.train`.
+        model = getattr(model.holdout_, "search", None)
         if model is None:
             raise ValueError("This model holds no search: it needed none, or was saved and loaded.")
     if not hasattr(model, "cv_results_"):

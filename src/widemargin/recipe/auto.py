@@ -6,14 +6,15 @@ import numpy as np
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.recipe.density import log_sums
-from widemargin.recipe.guides import read_weights
+from widemargin.estimators import pairs
+from widemargin.messages import warn
+from widemargin.recipe.dataset import read_dataset, read_weights
+from widemargin.recipe.decision import put_first
 from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.options import AnomalyOptions, ClassifierOptions, Options, RegressorOptions
-from widemargin.recipe.reading import read_problem
-from widemargin.recipe.scores import Truth, plain_score
+from widemargin.recipe.scores import TestSet, plain_score
 from widemargin.runtime import Deadline
-from widemargin.tables import Task, as_labelled
+from widemargin.tables import Task, UnfamiliarInputWarning, as_labelled
 
 
 def _wants_probabilities(model: "AutoSVC") -> bool:
@@ -28,13 +29,13 @@ class _Supervised(PreparedModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, or for regression R², as scikit-learn's estimators give it."""
         data, labels = as_labelled(X, y)
-        truth = Truth(*self.target.read(labels))
-        truth.weights = read_weights(data, sample_weight)
-        return plain_score(truth, self._parts.predict(self.transform(data)))
+        values, classes = self.target.read(labels)
+        test_set = TestSet(values, classes, read_weights(data, sample_weight))
+        return plain_score(test_set, self._state.predict(self.transform(data)))
 
 
 class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
-    """A classifier that takes a table as it is, tunes itself and knows how good it is.
+    """Support vector classifier with automatic preprocessing and tuning.
 
     Parameters
     ----------
@@ -70,13 +71,11 @@ class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
 
     @property
     def positive_(self) -> Any:
-        rule = self._parts.rule
-        return None if not rule or rule.positive is None else self.target.classes[rule.positive]
+        return None if self.rule.positive is None else self.target.classes[self.rule.positive]
 
     @property
     def threshold_(self) -> float | None:
-        rule = self._parts.rule
-        return rule.threshold if rule else None
+        return self.rule.threshold
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The values whose sign, or whose largest, gives the label.
@@ -84,19 +83,28 @@ class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
         With two classes the shape is (n_rows,), and a value is positive for ``classes_[1]``. With
         more, it is (n_rows, n_classes).
         """
-        return self._parts.decide(self.transform(X))
+        features, state = self.transform(X), self._state
+        values, known = state.expansion(features), self.estimator.classes_
+        if len(self.target.classes) == 2:
+            return values[:, 0]
+        # A class that no training row had loses every vote.
+        scores = np.full((len(values), len(self.target.classes)), -1.0)
+        scores[:, known] = pairs.class_scores(
+            pairs.first_class_sign(len(known)) * values.T, len(known)
+        )
+        return put_first(scores, self.rule.decide(values.T, known, False).values)
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, of shape (n_rows, n_classes), whatever the costs are."""
-        probabilities = self._parts.assess(self.transform(X), probabilities=True).probabilities
+        probabilities = self.assess(self.transform(X), probabilities=True).probabilities
         if probabilities is None:
             raise ValueError("This model was fitted with probability=False. Fit it again.")
         return probabilities
 
 
 class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
-    """A regression that takes a table as it is, tunes itself and knows how far off it may be.
+    """Support vector regression with automatic preprocessing, tuning and prediction intervals.
 
     Parameters
     ----------
@@ -117,7 +125,8 @@ class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """For each row, a range that holds the true value in a share `level` of such rows.
 
-        The ranges are conformal, from out-of-fold errors, and wider where the model errs more.
+        The ranges are conformal, from out-of-fold errors, and wider where the model errs more. They
+        hold for rows like those of training, so any other row causes an `UnfamiliarInputWarning`.
 
         Returns
         -------
@@ -125,11 +134,19 @@ class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
             The lower and the upper end.
         """
         features = self.transform(X)
-        return self._parts.interval(features, self._parts.predict(features), level)
+        intervals = self.intervals(features, self._state.predict(features), level)
+        if self.check_input and (rows := np.flatnonzero(self._is_unfamiliar(features))).size:
+            warn(
+                f"{len(rows):,} of {len(intervals):,} rows, such as row {rows[0] + 1}, are unlike "
+                "the training rows, so their intervals may not hold. is_unfamiliar finds them.",
+                UnfamiliarInputWarning,
+                stacklevel=2,
+            )
+        return intervals
 
 
 class AutoOneClassSVM(OutlierMixin, PreparedModel, AnomalyOptions):
-    """An anomaly detector that takes a table of normal rows, and raises as many alarms as asked.
+    """One-class SVM for anomaly detection in a raw table, with a chosen rate of false alarms.
 
     `predict` gives 1 for a normal row and -1 for an alarm, as in scikit-learn.
 
@@ -158,15 +175,15 @@ class AutoOneClassSVM(OutlierMixin, PreparedModel, AnomalyOptions):
 
     @property
     def offset_(self) -> float:
-        return float(np.log(self.estimator.offset_[0]))
+        return float(np.log(self._state.alarm_threshold or 1))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each row, negative for an alarm, that keeps falling however far out it is."""
-        return self.score_samples(X) - self.offset_
+        return np.asarray(self.assess(self.transform(X), probabilities=False).scores)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The logarithm of each row's weighted similarity to the support vectors."""
-        return log_sums(self.estimator, self.transform(X))
+        return self.decision_function(X) + self.offset_
 
 
 ESTIMATORS: dict[Task, type[PreparedModel]] = {
@@ -187,8 +204,9 @@ def train(
     """Prepare the data, tune a support vector machine, score it honestly and fit it.
 
     This is what ``widemargin train`` runs. It picks `AutoSVC` or `AutoSVR` by the target, and fits
-    it. Unless `test` is given, a fifth of the rows is held out from the preparation and the search
-    to give the score, and the model is then fitted again to all the rows.
+    it. The score comes from rows that neither the preparation nor the search saw: those of `test`,
+    a held-out fifth, or every row of a small table, by nested cross-validation. The model that is
+    returned is fitted to all the rows of `X`.
 
     Parameters
     ----------
@@ -207,8 +225,9 @@ def train(
         A column's name, or times, or True for the order of the rows. Every score then comes from
         rows that are later than those trained on.
     split : {"auto", "random"}, default="auto"
-        Without `groups` and `order`, "auto" looks for an id or a time that would flatter a random
-        split, and splits by that. Equal rows stay on one side either way.
+        Without `groups` and `order`, "auto" looks for related rows, such as one patient's visits,
+        that would make a random split overestimate the score, and then gives both scores. Equal
+        rows stay on one side of the split either way.
     task : {"classification", "regression", "anomaly"}, optional
         By default the values of `y` decide. "anomaly" needs no `y`, and fits `AutoOneClassSVM`.
     columns : dict, optional
@@ -221,7 +240,8 @@ def train(
     missing : list of str, optional
         The spellings of a missing value, in place of "NA", "null" and the like.
     check_input : bool, default=True
-        Whether the model refuses later rows in which a column is mostly unlike its training values.
+        Whether the model refuses later rows in which most of a column is unreadable, newly missing
+        or wrong by an order of magnitude.
     scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
         How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
     kernel : {"auto", "rbf", "linear", "poly", "sigmoid"}, default="auto"
@@ -253,7 +273,7 @@ def train(
         Seconds. The search is cut short to leave time for the fits.
     n_jobs : int, optional
         Threads; by default every allowed core.
-    random_state : int, default=0
+    random_state : int, RandomState or None, default=0
     verbose : bool, default=False
         Whether to show progress bars.
 
@@ -264,6 +284,6 @@ def train(
     """
     settings = Options.of(options)
     deadline = Deadline(settings.max_time)
-    problem = read_problem(X, y, sample_weight, groups, order, settings)
-    task = problem.target.task
-    return ESTIMATORS[task](**settings.for_task(task))._fit(problem, test, deadline)
+    dataset = read_dataset(X, y, sample_weight, groups, order, settings)
+    task = dataset.target.task
+    return ESTIMATORS[task](**settings.for_task(task))._fit(dataset, test, deadline)

@@ -1,149 +1,394 @@
-"""Finding the entity or the time that would flatter a random split.
+"""Finding the related rows that would make a random split overestimate the score.
 
 If one patient's visits lie on both sides of a split, a model can score by recognising the patient.
-If yesterday and tomorrow teach today, it can score by interpolating. The next rows allow neither.
-So each column that could be such an entity or time is put to a test: quick models are validated on
-splits that respect the column, and on like splits that do not (Roberts et al., 2017,
-"Cross-validation strategies for data with temporal, spatial, hierarchical, or phylogenetic
-structure").
+If it trains on yesterday and tomorrow, it can score today by interpolating. The next rows may allow
+neither. Rows can be related by a repeated value, by a date, by being near copies, or by standing
+together in the file. A relation is tested if the errors of related rows are correlated: quick
+models are validated on folds that respect it, and on similar folds that do not (Roberts et al.,
+2017, "Cross-validation strategies for data with temporal, spatial, hierarchical, or phylogenetic
+structure"). Column names are not used.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from widemargin.estimators import SVC, SVR, KernelWarning
-from widemargin.messages import muted
-from widemargin.recipe.problem import Problem
-from widemargin.recipe.rule import balanced_costs
-from widemargin.recipe.splits import Split
-from widemargin.recipe.suspects import Suspect
+from widemargin.arrays import to_dense
+from widemargin.messages import option
+from widemargin.model_selection.splitters import TEST_FOLDS, Splitter, join_groups
+from widemargin.recipe.dataset import Dataset, group_codes, read_numbers
+from widemargin.recipe.probe import (
+    MIN_GROUPS,
+    MIN_Z,
+    PROBE_ROWS,
+    Probe,
+    sample_runs,
+    squared_distances,
+)
 from widemargin.tables import Matrix
-from widemargin.tables.scaling import variances
 
-# The quick models see so many rows, which keeps the test of a column to a fraction of a second.
-PROBE_ROWS = 1_200
-PROBE_FOLDS = 3
-PROBE_C = 4.0
-# They stand for the models that a search could choose. Each has a gamma, in units of 1 / total
-# variance, and a factor for the suspect's own features: smooth without them, fine enough to know
-# an entity by its other columns, and then leaning on them more and more.
-PROBES = ((0.2, 0.0), (2.0, 0.0), (16.0, 0.0), (0.2, 1.0), (0.2, 6.0), (0.2, 50.0))
-# A split scores clearly worse if the loss grows by this share of a constant prediction's loss, ...
-LEAST_GAP = 0.08
-# ... and by this many standard errors.
-LEAST_ERRORS = 2.5
-# A trend holds if it leaves no more than this share of the variation within each later stretch.
-TREND_LOSS = 0.8
-# A sample of entities has at least this many, even if that takes only some rows of each.
-LEAST_SAMPLED = 30
+# A split scores clearly worse if the loss grows by this fraction of a constant prediction's loss,
+MIN_GAP = 0.08
+# and by this many standard errors more than half of that.
+MIN_ERRORS = 2.0
+# So many columns are screened, and the most correlated few of them are tested.
+MAX_SCREENED = 100
+MAX_TESTED = 3
+# With fewer levels, a category is a month or a region, and a whole number is a count or a setting.
+# The next rows are likely to have the same ones, unless the table takes them one after another.
+MANY_LEVELS = 20
+# A relation can matter only if this fraction of the rows have a relative.
+MIN_RELATED = 0.1
+# Neighbours in time are compared in runs of this length.
+NEIGHBOURS = 8
+# Neighbours in the file may be related if they are this much nearer than random rows.
+SMALL_JUMPS = 0.95
+# A smaller whole number is neither a year nor a timestamp.
+MIN_YEAR = 1800
+# Neighbours err alike, so the rows that are tested count as only this many independent stretches.
+STRETCHES = 8
+# A file is sorted by a column if this fraction of the steps that change it go one way.
+SORTED = 0.95
+# A near copy is at most this fraction as far away as a row's 20th neighbour. That is measured on a
+# few hundred rows, and the copies of all rows are then found among a few random projections.
+NEAR = 0.25
+NEIGHBOURHOOD = 20
+NEAR_ROWS = 300
+PROJECTIONS = 12
+# Linking each row to so few of its nearest copies is enough to join them all.
+LINKS = 4
 
 
 @dataclass(frozen=True)
-class Dependence:
-    """A column that flatters a random split.
+class Scheme:
+    """A way to split the rows, and what its scores stand for.
 
     Attributes
     ----------
-    suspect : Suspect
+    label : str
+        Its key in ``summary.scores_by_split``.
+    splitter : Splitter
+    test_rows : str
+        What its test rows are called.
+    relatives : str
+        What the rows that it keeps together have in common.
+    order : ndarray of shape (n_rows,) or None
+        The time or the place in the file, if rows that are close in it have related errors.
+    is_cautious : bool
+        Whether it gives the headline if it scores worse. The new levels of a category do not.
+    column : str
+        The column that holds its groups, if one does.
     gap : float
-        How much the loss grows if splits respect the column, as a share of a constant's loss.
-    trend_holds : bool
-        Whether a time helps to predict later rows, as it does for a trend but not a random walk.
+        How much more loss the quick models have than under a random split, or 0 if that is unclear.
     """
 
-    suspect: Suspect
-    gap: float
-    trend_holds: bool
+    label: str
+    splitter: Splitter
+    test_rows: str = "held-out rows"
+    relatives: str = ""
+    order: np.ndarray | None = None
+    is_cautious: bool = True
+    column: str = ""
+    gap: float = 0.0
+
+    def __getitem__(self, rows: np.ndarray) -> "Scheme":
+        order = None if self.order is None else self.order[rows]
+        return replace(self, splitter=self.splitter[rows], order=order)
+
+    def units(self, rows: np.ndarray) -> np.ndarray:
+        """Number `rows` so that those with different numbers have independent errors."""
+        if self.order is None:
+            return self.splitter.groups[rows]
+        order = self.order[rows]
+        return np.searchsorted(np.quantile(order, np.arange(1, STRETCHES) / STRETCHES), order)
+
+    @classmethod
+    def by_groups(cls, dataset: Dataset, name: str, groups: np.ndarray) -> "Scheme":
+        splitter = replace(dataset.splitter, groups=join_groups(groups, dataset.splitter.groups))
+        return cls(
+            f"new {name}",
+            splitter,
+            "held-out groups",
+            f"have the same {name!r}",
+            column=name,
+        )
+
+    @classmethod
+    def by_time(cls, dataset: Dataset, name: str, times: np.ndarray) -> "Scheme":
+        times = np.nan_to_num(times, nan=np.nanmin(times))  # A row without one is never tested.
+        splitter = replace(dataset.splitter, times=times)
+        return cls("later rows", splitter, "held-out later rows", f"are close in {name!r}", times)
+
+    @classmethod
+    def given(cls, dataset: Dataset) -> "Scheme":
+        """Return the split that the caller asked for, which is random by default."""
+        splitter = dataset.splitter
+        if splitter.times is not None:
+            return cls.by_time(dataset, dataset.arguments["order"], splitter.times)
+        if "groups" in dataset.arguments:
+            return cls.by_groups(dataset, dataset.arguments["groups"] or "groups", splitter.groups)
+        return cls("random", splitter)
 
 
-def find_dependence(problem: Problem, suspects: list[Suspect]) -> Dependence | None:
-    """The suspect whose neglect flatters the score most, if any clearly does."""
-    found = [each for suspect in suspects if (each := _test(problem, suspect))]
-    return max(found, key=lambda each: each.gap, default=None)
+def find_schemes(dataset: Dataset) -> list[Scheme]:
+    """Return the split to tune on, followed by any others whose scores would differ."""
+    default = Scheme.given(dataset)
+    is_open = default.label == "random" and dataset.options.split == "auto"
+    if not (is_open and default.splitter.test_folds()):
+        return [default]
+    probe = Probe.of(dataset)
+    copies = list(_near_copies(probe))
+    found = [*_repeated_values(probe), *_dates(probe), *copies, *_consecutive_rows(probe)]
+
+    # The earlier relations say more, so a later one has to explain far more to take their place.
+    chosen = default
+    for scheme in found:
+        if scheme.is_cautious and scheme.gap > 2 * chosen.gap:
+            chosen = scheme
+    for scheme in (scheme for scheme in copies if scheme is not chosen):
+        groups = join_groups(chosen.splitter.groups, scheme.splitter.groups)
+        chosen = replace(chosen, splitter=replace(chosen.splitter, groups=groups))
+    others = [each for each in found if each.splitter.times is not None or not each.is_cautious]
+    by_label: dict[str, Scheme] = {}
+    for scheme in (chosen, default, *others):
+        by_label.setdefault(scheme.label, scheme)
+    return list(by_label.values())
 
 
-def _test(problem: Problem, suspect: Suspect) -> Dependence | None:
-    sample, folds, control_folds = _folds(problem, suspect)
-    y = problem.y[sample]
-    if not (folds and control_folds) or np.ptp(y) == 0:
-        return None
-    encoder = problem.encoder(sample, "standard", use_text=not problem.text_is_optional)
-    features = encoder.apply(problem.rows[sample])
-    is_own = np.equal(encoder.sources(problem.schema), suspect.name)
-    if suspect.is_time:  # A date's first feature is the time itself, and its cycles follow.
-        is_own &= is_own.cumsum() == 1
-    ignored = _losses(problem, features, is_own, y, control_folds)
-    means = np.nanmean(ignored, axis=1)
-    respected = _losses(problem, features, is_own, y, folds)
-    respected_means = np.nanmean(respected, axis=1)
-
-    growth = respected[respected_means.argmin()] - ignored[means.argmin()]
-    growth = growth[~np.isnan(growth)]
-    if len(growth) < 2:
-        return None
-    error = growth.std(ddof=1) / np.sqrt(len(growth))
-    if growth.mean() <= max(LEAST_GAP, LEAST_ERRORS * error):
-        return None
-    # A trend must clearly beat the other features alone, and each later stretch's own mean too.
-    without = min(
-        mean for mean, (_, factor) in zip(respected_means, PROBES, strict=True) if not factor
-    )
-    own_means = 1 if problem.target.classes else np.mean([y[t].var() for _, t in folds]) / y.var()
-    trend_holds = respected_means.min() < min(without - LEAST_GAP, TREND_LOSS * own_means)
-    return Dependence(suspect, float(growth.mean()), suspect.is_time and bool(trend_holds))
+def describe_split(headline: Scheme | None, n_splits: int) -> list[str]:
+    """Return the note that explains a headline which is not that of a random split."""
+    if headline is None or n_splits < 2 or headline.label == "random":
+        return []
+    return [
+        f"Rows that {headline.relatives} are alike, so a random split overestimates the score of "
+        f"new ones. The headline score therefore comes from {headline.test_rows}. If your next "
+        "rows are related to the training rows in the same way, the random split's score applies, "
+        f"and {option('split', 'random')} tunes the model for them."
+    ]
 
 
-def _folds(problem: Problem, suspect: Suspect) -> tuple[np.ndarray, list[Split], list[Split]]:
-    """A sample of the rows, folds of it that respect the suspect, and like ones that do not."""
-    random = np.random.default_rng(problem.options.random_state)
-    splitter = control = problem.splitter
-    if suspect.is_time:
-        sample = splitter.sample(np.arange(len(problem.y)), PROBE_ROWS)
-        splitter = replace(splitter, times=suspect.values)
-        # Folds in time train on fewer rows, so the control follows a random order likewise.
-        control = replace(splitter, times=random.permutation(suspect.values))
-    else:
-        splitter = replace(splitter, groups=problem.with_duplicates(suspect.values))
+def _with_gap(probe: Probe, scheme: Scheme, column: str | None = None) -> Scheme:
+    """Return the split with its `gap`. The quick models may rely on `column`."""
+    splitter, control = scheme.splitter, probe.dataset.splitter
+    random = np.random.default_rng(control.seed)
+    if splitter.times is None:
         turns = random.permutation(splitter.groups.max() + 1)[splitter.groups]
-        sample = _whole_groups(turns, suspect.values)
-    return sample, splitter.folds(sample, PROBE_FOLDS), control.folds(sample, PROBE_FOLDS)
-
-
-def _whole_groups(turns: np.ndarray, entities: np.ndarray) -> np.ndarray:
-    """A sample that takes entities in turn, each with all the rows that there is room for."""
-    shuffled = np.random.default_rng(0).permutation(len(turns))
-    rows = shuffled[np.lexsort((entities[shuffled], turns[shuffled]))]
-    starts = np.flatnonzero(np.diff(entities[rows], prepend=np.nan) != 0)
-    place_in_entity = np.arange(len(rows)) - starts.repeat(np.diff(starts, append=len(rows)))
-    return np.sort(
-        rows[place_in_entity < PROBE_ROWS / min(len(starts), LEAST_SAMPLED)][:PROBE_ROWS]
+        rows = sample_runs(np.argsort(turns, kind="stable"), PROBE_ROWS, random)
+    else:  # Folds in time order train on fewer rows, so the control follows a random order too.
+        rows = splitter.sample(PROBE_ROWS)
+        control = replace(control, times=random.permutation(splitter.times))
+    splits = [each[rows].folds(TEST_FOLDS) for each in (splitter, control)]
+    growth = (
+        np.subtract(*probe.losses(rows, splits, column, splitter.times is None))
+        if all(splits)
+        else rows * np.nan
+    )
+    is_tested = ~np.isnan(growth)
+    if is_tested.sum() < 2:
+        return scheme
+    # One odd group is no evidence, so the standard error counts groups rather than rows.
+    units = (splitter.groups[rows] if scheme.order is None else rows)[is_tested]
+    gap = float(growth[is_tested].mean())
+    error = np.linalg.norm(np.bincount(units, growth[is_tested] - gap)) / is_tested.sum()
+    return (
+        replace(scheme, gap=gap) if gap > max(MIN_GAP, MIN_GAP / 2 + MIN_ERRORS * error) else scheme
     )
 
 
-def _losses(
-    problem: Problem, features: Matrix, is_own: np.ndarray, y: np.ndarray, folds: list[Split]
-) -> np.ndarray:
-    """Each probe's loss on each row, NaN if that is in no fold. A constant's mean loss is 1."""
-    has_classes = bool(problem.target.classes)
-    if has_classes:
-        totals = np.bincount(y)
-        costs = balanced_costs(totals)[y] / (1 - 1 / np.count_nonzero(totals))
-    else:
-        y = (y - y.mean()) / y.std()
-    unit = 1 / (float(variances(features).sum()) or 1.0)
-    losses = np.full((len(PROBES), len(y)), np.nan)
-    model = SVC(class_weight="balanced") if has_classes else SVR()
-    for found, (gamma, factor) in zip(losses, PROBES, strict=True):
-        if factor and not is_own.any():  # The suspect has no features to lean on.
-            found[:] = losses[0]
+def _repeated_values(probe: Probe) -> Iterator[Scheme]:
+    """Yield the splits by the columns whose equal values relate their rows, the closest first.
+
+    If the other columns cannot recognise a group, the gap comes only from a category's new levels.
+    """
+    dataset, related = probe.dataset, []
+    columns = [cells for cells in dataset.index if cells.times is None]
+    for column in dataset.schema.columns:
+        is_whole = column.kind == "number" and not (dataset.numbers_of(column.name) % 1 > 0).any()
+        if (
+            is_whole or column.kind in ("id", "category")
+        ) and column.name not in dataset.arguments.values():
+            columns.append(dataset.data[column.name])
+        if len(columns) == MAX_SCREENED:
+            break
+    for cells in columns:
+        groups = group_codes(cells)[dataset.positions]
+        sizes = np.bincount(groups)
+        sizes = sizes[sizes > 1]
+        if (
+            len(sizes) < MIN_GROUPS
+            or sizes.sum() < MIN_RELATED * len(groups)
+            or 2 * sizes.max() > len(groups)
+        ):
             continue
-        stretched = features @ sparse.diags_array(np.where(is_own, factor, 1.0))
-        model.set_params(C=PROBE_C, gamma=gamma * unit, n_jobs=problem.options.n_jobs)
-        for train, test in folds:
-            with muted(KernelWarning, ConvergenceWarning):
-                errors = model.fit(stretched[train], y[train]).predict(stretched[test]) - y[test]
-            found[test] = costs[test] * (errors != 0) if has_classes else errors**2
-    return losses
+        has_many = len(sizes) >= MANY_LEVELS
+        is_likely = has_many or np.count_nonzero(np.diff(groups)) < 2 * len(np.unique(groups))
+        if (is_likely or cells.name not in dataset.schema.number_names) and (
+            shared := probe.shared_error(groups)
+        ):
+            related.append((shared, cells.name, groups, has_many, is_likely))
+    for _, name, groups, has_many, is_likely in sorted(related, key=lambda each: -each[0])[
+        :MAX_TESTED
+    ]:
+        scheme = Scheme.by_groups(dataset, name, groups)
+        if (found := _with_gap(probe.without(name), scheme)).gap:
+            yield replace(found, is_cautious=bool(is_likely))
+            return
+        if has_many and (found := _with_gap(probe, scheme, name)).gap:
+            yield replace(found, is_cautious=False)
+
+
+def _dates(probe: Probe) -> Iterator[Scheme]:
+    """Yield the splits by the dates that order the file or relate its rows.
+
+    A date of birth does neither, however much the age matters.
+    """
+    dataset = probe.dataset
+    names = [column.name for column in dataset.used_columns if column.kind == "date"]
+    dates = [(name, dataset.numbers_of(name)) for name in names[:MAX_TESTED]]
+    for cells in (cells for cells in dataset.index if cells.times is not None):
+        dates.append((cells.name, read_numbers(cells)[dataset.positions]))
+    for name, times in dates:
+        if np.isnan(times).mean() > MIN_RELATED or len(np.unique(times)) <= TEST_FOLDS:
+            continue
+        is_related = probe.shared_error(_ranks(times) // NEIGHBOURS, min_z=2 * MIN_Z) > 0
+        if is_related or _is_sorted(times[:, None])[0]:
+            found = _with_gap(probe, Scheme.by_time(dataset, name, times), name)
+            if found.gap or is_related:  # The final model sees more, and gets the last word.
+                yield found
+
+
+def _near_copies(probe: Probe) -> Iterator[Scheme]:
+    """Yield the split that keeps near copies together, if many rows have one with their target."""
+    dataset = probe.dataset
+    _, leaders, codes = np.unique(dataset.splitter.groups, return_index=True, return_inverse=True)
+    features, targets = probe.basic_features[leaders], probe.targets[leaders]
+    n_rows, width = features.shape
+    rank = min(NEIGHBOURHOOD, n_rows // 4)
+    if rank < 2 or not width:
+        return
+    random = np.random.default_rng(dataset.options.seed)
+    sample = random.permutation(n_rows)[: max(min(NEAR_ROWS, 2**24 // n_rows), 30)]
+    distances = squared_distances(features[sample], features)
+    distances[np.arange(len(sample)), sample] = np.inf
+    neighbours = np.argpartition(distances, [0, rank], axis=1)[:, [0, rank]]
+    near, far = np.sqrt(np.take_along_axis(distances, neighbours, axis=1)).T
+    has_copy = near < NEAR * far
+    if has_copy.mean() < MIN_RELATED:
+        return
+    differences = np.square(targets[neighbours] - targets[sample, None]).sum(axis=2)
+    near_loss, far_loss = differences[has_copy].mean(axis=0) / 2
+    if far_loss - near_loss < max(MIN_GAP, far_loss / 2):
+        return
+
+    if width > PROJECTIONS:
+        features = features @ random.normal(0, PROJECTIONS**-0.5, (width, PROJECTIONS))
+    points = to_dense(features)
+    radius = min(4 * np.quantile(near[has_copy], 0.9) + 1e-6, 1.5 * NEAR * np.median(far))
+    copies = KDTree(points).query(points, LINKS, distance_upper_bound=radius)[1]
+    rows = np.nonzero(copies < n_rows)[0]
+    links = sparse.coo_array(
+        (np.ones(len(rows)), (rows, copies[copies < n_rows])), (n_rows, n_rows)
+    )
+    groups = connected_components(links, directed=False)[1][codes]
+    if np.bincount(groups).max() > len(groups) / (2 * TEST_FOLDS):
+        return  # These are no copies, but a chain of neighbours in one or two dimensions.
+    splitter = replace(dataset.splitter, groups=groups)
+    scheme = Scheme("new samples", splitter, "held-out samples", "are near copies of each other")
+    if (found := _with_gap(probe, scheme)).gap:
+        yield found
+
+
+def _consecutive_rows(probe: Probe) -> Iterator[Scheme]:
+    """Yield the split into runs of consecutive rows of each class, if it has a gap.
+
+    Holding out a fifth of a file that is sorted by a column, or by the target, would only test
+    extrapolation. Such a file is cut into five times as many runs.
+    """
+    dataset = probe.dataset
+    classes = dataset.y if dataset.target.classes else np.zeros(len(dataset), int)
+    order = np.argsort(classes, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
+    sorted_by = _sorted_columns(dataset, order, classes[order])
+    random = np.random.default_rng(dataset.options.seed)
+    jumps = [_jumps(probe.basic_features[rows]) for rows in members]
+    by_chance = (
+        _jumps(probe.basic_features[random.permutation(rows)[:PROBE_ROWS]]) for rows in members
+    )
+    expected = sum(
+        len(own) * other.mean() for own, other in zip(jumps, by_chance, strict=True) if len(own)
+    )
+    if not sorted_by and np.concatenate(jumps).sum() >= SMALL_JUMPS * expected:
+        return
+
+    # The sections are tested in different orders, so that no level of a crossed design is left out.
+    n_sections = TEST_FOLDS if sorted_by else 1
+    fold_of_run = np.concatenate([random.permutation(TEST_FOLDS) for _ in range(n_sections)])
+    folds = np.empty(len(dataset), int)
+    for rows, own in zip(members, jumps, strict=True):
+        folds[rows] = fold_of_run[_cut_into_runs(own, len(fold_of_run))]
+    _, leaders, codes = np.unique(dataset.splitter.groups, return_index=True, return_inverse=True)
+    splitter = replace(dataset.splitter, groups=folds[leaders[codes]])
+    scheme = Scheme(
+        "consecutive rows",
+        splitter,
+        "held-out runs of rows",
+        "stand together in the table",
+        dataset.positions,
+    )
+    name = next((name for name in sorted_by if name in dataset.schema.number_names), None)
+    if not (found := _with_gap(probe, scheme, name)).gap:
+        return
+    # Years and timestamps that order the file, and relate its rows, will go on rising.
+    if (
+        name
+        and (values := dataset.numbers_of(name)).min() > MIN_YEAR
+        and (np.diff(values) >= 0).all()
+        and not (values % 1).any()
+    ):
+        found = replace(Scheme.by_time(dataset, name, values), gap=found.gap)
+    yield found
+
+
+def _sorted_columns(dataset: Dataset, order: np.ndarray, classes: np.ndarray) -> list[str]:
+    """Return the names of the columns, or of the target, by which each class's rows are sorted."""
+    names, columns = [dataset.target.name], [dataset.y]
+    for name, words in dataset.rows.words.items():
+        if words.texts is None:  # Levels are numbered in the order in which they first occur.
+            _, firsts, codes = np.unique(words.codes, return_index=True, return_inverse=True)
+            names, columns = [*names, name], [*columns, firsts[codes]]
+    if not sparse.issparse(dataset.rows.numbers):
+        names, columns = names + dataset.schema.number_names, [*columns, dataset.rows.numbers]
+    is_sorted = _is_sorted(np.column_stack(columns)[order], np.diff(classes) == 0)
+    return [name for name, found in zip(names, is_sorted, strict=True) if found]
+
+
+def _is_sorted(columns: np.ndarray, counted: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Return whether each column nearly always rises or falls, over the `counted` steps."""
+    rises = (columns[1:] > columns[:-1])[counted].sum(axis=0)
+    falls = (columns[1:] < columns[:-1])[counted].sum(axis=0)
+    return (np.maximum(rises, falls) >= SORTED * (rises + falls)) & (rises + falls > 1)
+
+
+def _jumps(features: Matrix) -> np.ndarray:
+    """Return the Manhattan distance from each row to the next."""
+    return abs(features[1:] - features[:-1]).sum(axis=1)
+
+
+def _cut_into_runs(jumps: np.ndarray, n_runs: int) -> np.ndarray:
+    """Number about equal runs of rows. They end at large jumps, so that replicates stay whole."""
+    n_rows = len(jumps) + 1
+    is_start = np.zeros(n_rows, int)
+    for middle in np.arange(1, n_runs) * (n_rows - 1) / n_runs:
+        reach = n_rows / n_runs / 3
+        first, last = round(middle - reach), min(round(middle + reach) + 1, n_rows - 1)
+        if 0 <= first < last:
+            is_start[1 + first + jumps[first:last].argmax()] = 1
+    return is_start.cumsum()
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(values, kind="stable"))

@@ -7,10 +7,11 @@ so coverage does not rest on the additive model being right. Only the widths do.
 """
 
 import math
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from widemargin.arrays import to_dense
 from widemargin.records import Record
 from widemargin.runtime import single_threaded_blas
 from widemargin.tables import Matrix
@@ -18,9 +19,11 @@ from widemargin.tables import Matrix
 # The size bends at these quantiles of the prediction, and at the mean of each feature.
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
 # Of wider rows, only the features that go most with the size of the error are kept.
-MOST_FEATURES = 100
+MAX_FEATURES = 100
 # Errors under this share of the mean error count as alike, or their logarithms would dominate.
 FLOOR = 0.3
+# With fewer groups or stretches of time than this, all rows get the same width.
+MIN_UNITS = 200
 # Ridge penalties for each row; leave-one-out error chooses. The last leaves a constant width.
 PENALTIES = (1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 1e6)
 
@@ -62,15 +65,27 @@ class ErrorModel(Record):
 
     @classmethod
     def fit(
-        cls, features: Matrix, predictions: np.ndarray, errors: np.ndarray, weights: np.ndarray
+        cls,
+        features: Matrix,
+        predictions: np.ndarray,
+        errors: np.ndarray,
+        weights: np.ndarray,
+        units: np.ndarray,
     ) -> "ErrorModel":
-        """Learn from out-of-fold `predictions` and their `errors`, one for each row."""
+        """Learn from out-of-fold `predictions` and their `errors`, one for each row.
+
+        Rows with the same one of `units` have related errors.
+        """
         errors = np.abs(errors)
         logs = np.log(errors + (FLOOR * errors.mean() or np.finfo(float).tiny))
-        chosen = _most_telling(features, logs)
-        values = _dense(features[:, chosen])
+        chosen = _most_related(features, logs)
+        values = to_dense(features[:, chosen])
         means, knots = values.mean(axis=0), np.quantile(predictions, KNOTS)
         terms = _terms(values, means, predictions, knots)
+        n_units = len(np.unique(units))
+        if n_units < min(len(units) / 2, MIN_UNITS):  # Their errors would pass for a pattern.
+            terms[:] = 0
+            errors = errors * (1 + 2 / n_units)  # So few understate the errors of the next one.
         with single_threaded_blas():
             coefficients, left_out = _ridge(terms, logs)
         limits = float(left_out.min()), float(left_out.max())
@@ -88,7 +103,7 @@ class ErrorModel(Record):
                 f"An interval at level {level} needs {math.ceil(round(level / (1 - level), 9)):,} "
                 f"validated training rows, but this model had {len(self.ratios):,}."
             )
-        terms = _terms(_dense(features[:, self.features]), self.means, predictions, self.knots)
+        terms = _terms(to_dense(features[:, self.features]), self.means, predictions, self.knots)
         logs = np.clip(terms @ self.coefficients[:-1] + self.coefficients[-1], *self.limits)
         radii = self.ratios[max(rank, 1) - 1] * np.exp(logs)
         return np.column_stack([predictions - radii, predictions + radii])
@@ -101,28 +116,27 @@ def _terms(
     return np.column_stack([values, np.abs(values - means), predictions, bends])
 
 
-def _most_telling(features: Matrix, logs: np.ndarray) -> np.ndarray:
-    if features.shape[1] <= MOST_FEATURES:
+def _most_related(features: Matrix, logs: np.ndarray) -> np.ndarray:
+    if features.shape[1] <= MAX_FEATURES:
         return np.arange(features.shape[1])
     covariances = np.abs(features.T @ (logs - logs.mean()))
-    return np.sort(np.argsort(-covariances, kind="stable")[:MOST_FEATURES])
+    return np.sort(np.argsort(-covariances, kind="stable")[:MAX_FEATURES])
 
 
 def _ridge(terms: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The best penalty's coefficients, ending in the constant, and its leave-one-out fits."""
-    n_rows = len(targets)
+    """Return the best ridge's coefficients, intercept last, and its leave-one-out predictions."""
+    from sklearn.linear_model import RidgeCV  # Predicting should not wait for it.
+
     centres, spreads = terms.mean(axis=0), terms.std(axis=0)
     spreads[spreads <= 1e-12 * np.abs(centres)] = np.inf
-    left, singular, right = np.linalg.svd((terms - centres) / spreads, full_matrices=False)
-    deviations = targets - targets.mean()
-    projections = left.T @ deviations
-    gains = singular / (singular**2 + n_rows * np.array(PENALTIES)[:, None])
-    leverages = 1 / n_rows + (gains * singular) @ np.square(left).T
-    residuals = (deviations - (gains * singular * projections) @ left.T) / (1 - leverages)
-    best = np.square(residuals).sum(axis=1).argmin()
-    slopes = right.T @ (gains[best] * projections) / spreads
-    return np.append(slopes, targets.mean() - centres @ slopes), targets - residuals[best]
+    penalties = len(targets) * np.array(PENALTIES)
+    ridge = RidgeCV(penalties, scoring=_negative_loss, store_cv_results=True)
+    ridge.fit((terms - centres) / spreads, targets)
+    slopes = ridge.coef_ / spreads
+    left_out = ridge.cv_results_[:, np.abs(penalties - ridge.alpha_).argmin()]
+    return np.append(slopes, ridge.intercept_ - centres @ slopes), left_out
 
 
-def _dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+def _negative_loss(estimator: Any, X: np.ndarray, y: np.ndarray) -> float:
+    """With a scorer, `RidgeCV` keeps its leave-one-out predictions, and not just their errors."""
+    return -float(np.square(estimator.predict(X) - y).mean())

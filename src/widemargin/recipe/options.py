@@ -6,12 +6,16 @@ are written once. `widemargin.AutoSVC` and its siblings describe them.
 
 import math
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
+import numpy as np
+from sklearn.utils import check_random_state
+
 from widemargin.messages import option
 from widemargin.recipe.scores import METRICS
-from widemargin.tables import Label, Notation, Table, Task, as_data, listed
+from widemargin.tables import Label, Notation, Table, Target, Task, as_data, listed
 from widemargin.tables.scaling import Method
 
 KernelName = Literal["auto", "rbf", "linear", "poly", "sigmoid"]
@@ -25,7 +29,7 @@ _CHOICES = {
     "metric": (None, *METRICS["classification"], *METRICS["regression"]),
     "decimal": (None, ".", ","),
 }
-_LEAST_WHOLE_NUMBERS = {"folds": 2, "degree": 1, "random_state": 0, "n_landmarks": 2}
+_MINIMUMS = {"folds": 2, "degree": 1, "n_landmarks": 2}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,7 +49,7 @@ class CommonOptions:
     scheduler: str | None = None
     max_time: float | None = None
     n_jobs: int | None = None
-    random_state: int = 0
+    random_state: int | None = 0
     verbose: bool = False
 
     @property
@@ -130,12 +134,21 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
         if self.device and self.scheduler:
             raise ValueError("Choose a device or a scheduler, not both.")
 
+    @cached_property
+    def seed(self) -> int:
+        """`random_state`, or a number drawn from it if it is None or a generator."""
+        state = self.random_state
+        return int(
+            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )
+
     def for_task(self, task: Task) -> dict[str, Any]:
         """The parameters that the task's estimator takes."""
         return {field.name: getattr(self, field.name) for field in fields(_OPTIONS_OF[task])}
 
-    def check_task(self, task: Task, target_name: str) -> None:
-        """Refuse the choices that mean nothing for the task."""
+    def check_target(self, target: Target) -> None:
+        """Refuse the choices that mean nothing for the target."""
+        task, target_name, n_classes = target.task, target.name, len(target.classes)
         own = {"task", *self.for_task(task)}
         foreign = [
             option(field.name)
@@ -151,6 +164,14 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
             raise ValueError(
                 f"{subject} has no use for {foreign[0]}." + ("" if self.task else advice)
             )
+        needs_two = {
+            "The metric roc_auc": self.metric == "roc_auc",
+            option("positive"): self.positive is not None,
+            option("threshold"): self.threshold is not None,
+        }
+        for name, is_asked in needs_two.items():
+            if is_asked and n_classes > 2:
+                raise ValueError(f"{name} needs two classes, but the target has {n_classes}.")
 
     def _check_numbers(self) -> None:
         for name in ("C", "gamma", "max_time", "epsilon"):
@@ -162,7 +183,11 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
             self._refuse("threshold", "a probability between 0 and 1")
         if not _is_between(self.false_alarms, 0, 1):
             self._refuse("false_alarms", "a share between 0 and 1")
-        for name, least in _LEAST_WHOLE_NUMBERS.items():
+        state = self.random_state
+        is_seed = isinstance(state, Integral) and 0 <= int(state) < 2**32
+        if not (is_seed or state is None or isinstance(state, np.random.RandomState)):
+            self._refuse("random_state", "a whole number from 0 up, a RandomState or None")
+        for name, least in _MINIMUMS.items():
             value = getattr(self, name)
             if (name, value) == ("n_landmarks", None):
                 continue

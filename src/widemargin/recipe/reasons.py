@@ -19,7 +19,7 @@ from widemargin.explain.contrasts import choose_contrast, decision_values, predi
 from widemargin.explain.inputs import find_feature_groups, mix_columns
 from widemargin.runtime import thread_budget
 from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
-from widemargin.unwrap import Unwrapped, unwrap
+from widemargin.unwrap import Unwrapped
 
 # A reason quotes at most this many characters of a cell, and this many words of a text.
 MAX_CHARACTERS = 60
@@ -28,6 +28,11 @@ MAX_WORDS = 3
 MAX_SWAPPED_COLUMNS = 1_000
 # Rows with a column swapped or a word left out are made in batches of this size.
 BATCH_ROWS = 6_000
+# The ranking of the columns costs about this many rows × support vectors × features, within these
+# numbers of rows. It keeps this many columns.
+RELEVANCE_WORK = 4e6
+RELEVANCE_ROWS = (30, 200)
+RELEVANT_COLUMNS = 100
 
 _DIRECTIONS = {
     "regression": ("raises the prediction", "lowers the prediction"),
@@ -144,14 +149,16 @@ class Explainer:
     background: Matrix
     terms: dict[str, list[str]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, table_model: Any) -> Explainer:
-        """Return the explainer of a result of `widemargin.train`."""
-        model = unwrap(table_model)
-        vocabularies = model.table_transformer.encoder_.vocabularies
-        terms = {one.column: one.terms for one in vocabularies if one.is_text}
-        background = table_model.background.matrix(model.svm.n_features_in_)
-        return cls(model.with_transformers(), background, terms)
+    def relevance(self, features: Matrix, seed: int) -> dict[str, float]:
+        """Return the leading columns' fractions of the mean absolute contributions to some rows."""
+        cost = max(len(self.model.support), 1) * min(features.shape[1], 200)
+        size = int(np.clip(RELEVANCE_WORK / cost, *RELEVANCE_ROWS))
+        found = self.contributions(
+            features[np.random.default_rng(seed).permutation(features.shape[0])[:size]]
+        )
+        sizes = np.abs(found.values).mean(axis=0)
+        leading = np.argsort(-sizes, kind="stable")[:RELEVANT_COLUMNS]
+        return {found.columns[at]: float(sizes[at] / (sizes.sum() or 1)) for at in leading}
 
     def explain_row(self, features: Matrix, cells: CellReader, top: int) -> Reasons:
         """Explain a single row by its `top` columns and its `top` training rows."""
@@ -198,10 +205,11 @@ class Explainer:
                     texts[row, at] = f"{one.describe()} ({direction(task, pair, one.contribution)})"
         return {f"reason_{at}": column for at, column in enumerate(texts.T, 1)}
 
-    def contributions(self, features: Matrix) -> Contributions:
-        """Attribute each row's decision value to the columns."""
+    def contributions(self, features: Matrix, pairs: np.ndarray | None = None) -> Contributions:
+        """Attribute each row's decision value, between its two leading labels by default."""
         model, background = self.model, self._background_like(features)
-        pairs = None if model.classes is None else model.classes[predict_top_two(model, features)]
+        if pairs is None and model.classes is not None:
+            pairs = model.classes[predict_top_two(model, features)]
         groups = find_feature_groups(model, features, background, features, None)
         contrast = choose_contrast(model, features, pairs)
         try:
@@ -310,4 +318,6 @@ def is_input_column(schema: AnySchema, name: str) -> bool:
 def direction(task: Task, pair: Any, contribution: float) -> str:
     """Say which way a contribution moves the prediction."""
     side = int(contribution < 0)
-    return _DIRECTIONS[task][side] if pair is None else f"toward {pair[side]}"
+    if pair is not None:
+        return f"toward {pair[side]}"
+    return _DIRECTIONS["regression" if task == "regression" else "anomaly"][side]

@@ -2,15 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
 
-from widemargin.recipe.rule import DecisionRule
-from widemargin.recipe.uncertainty import jackknife_interval, wilson_interval
+from widemargin.recipe.confidence import confidence_interval
 from widemargin.records import Record
 from widemargin.tables import Label, Task
 
@@ -31,8 +30,9 @@ METRICS: dict[Task, dict[str, str]] = {
     },
     "anomaly": {},
 }
-# The values that a headline metric can take, where those are not 0 to 1.
-_RANGES = {"r2": (-np.inf, 1.0)} | dict.fromkeys(("rmse", "mae", "cost"), (0.0, np.inf))
+LESS_IS_BETTER = ("cost", "log_loss", "rmse", "mae")
+# Scores differ from this much on, or for a loss from this fraction of the baseline's.
+MIN_DIFFERENCE = 0.02
 
 # scikit-learn's input checks save and restore the process's warning filters. Two threads that do
 # so at once can leave them changed, so its metrics are called by one thread at a time.
@@ -58,7 +58,7 @@ class Predictions(NamedTuple):
     scores: np.ndarray | None = None
     probabilities: np.ndarray | None = None
 
-    def at(self, rows: np.ndarray) -> "Predictions":
+    def take(self, rows: np.ndarray) -> "Predictions":
         """Those of some of the rows."""
         return Predictions(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
@@ -69,29 +69,45 @@ class Predictions(NamedTuple):
         return cls(*(None if part[0] is None else np.concatenate(part) for part in parts))  # type: ignore[arg-type]
 
 
-@dataclass
-class Truth:
-    """What is known of the rows that are scored.
+@dataclass(frozen=True)
+class TestSet:
+    """The rows that are scored.
 
     Attributes
     ----------
-    values : ndarray of shape (n_rows,)
+    y : ndarray of shape (n_rows,)
         Quantities, or positions among `labels`. NaN for a row without a target.
     labels : list
         The classes, then any labels that only these rows have. Empty for regression.
-    weights, groups : ndarray of shape (n_rows,) or None
-        How much each row counts, and a number that rows share if they are not independent.
+    weights : ndarray of shape (n_rows,) or None
+    rows : Rows or None
+    positions : ndarray of shape (n_rows,) or None
+        Where the rows stand in the caller's data.
+    units : ndarray of shape (n_rows,) or None
+        A number that rows share if their errors are not independent.
+    is_cross_validated : bool
+        Whether each row was also a training row of the models that predicted the others.
     """
 
-    values: np.ndarray
+    __test__ = False  # It is not a test for pytest to collect.
+
+    y: np.ndarray
     labels: list[Label]
     weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
+    rows: Any = None
+    positions: Any = None
+    units: np.ndarray | None = None
+    is_cross_validated: bool = False
+
+    def __getitem__(self, rows: np.ndarray) -> "TestSet":
+        by_row = ("y", "weights", "rows", "positions", "units")
+        present = (name for name in by_row if getattr(self, name) is not None)
+        return replace(self, **{name: getattr(self, name)[rows] for name in present})
 
     def known(self) -> np.ndarray:
         """The positions of the rows that count."""
         counts = True if self.weights is None else self.weights > 0
-        known = np.flatnonzero(~np.isnan(self.values) & counts)
+        known = np.flatnonzero(~np.isnan(self.y) & counts)
         if not len(known):
             raise ValueError("No row has a value for the target, so there is nothing to score.")
         return known
@@ -117,6 +133,8 @@ class Scores(Record):
         The headline: the metric that training aimed at.
     interval : list of float
         Its 95% interval. Empty if these rows cannot give one.
+    trivial : float or None
+        What the baseline predicts: the position of a class, a quantity, or a rate of alarms.
     """
 
     n_rows: int
@@ -127,73 +145,87 @@ class Scores(Record):
     accuracy_interval: list[float] = []  # noqa: RUF012
     metric: str = ""
     interval: list[float] = []  # noqa: RUF012
+    trivial: float | None = None
 
 
 def measure(
-    truth: Truth, predictions: Predictions, rule: DecisionRule | None, trivial: float, metric: str
+    test_set: TestSet, predictions: Predictions, rule: Any, trivial: float, metric: str
 ) -> Scores:
-    """Score `predictions`. `trivial` is the baseline's one prediction, `metric` the headline."""
-    known = truth.known()
-    y = truth.values[known] if rule is None else truth.values[known].astype(int)
-    weights = np.ones(len(y)) if truth.weights is None else truth.weights[known]
-    groups = np.arange(len(y)) if truth.groups is None else truth.groups[known]
-    predictions = predictions.at(known)
-    of_model, of_baseline = (
-        _regression_metrics(y, each) if rule is None else _classification_metrics(y, each, rule)
-        for each in (predictions, _constant(predictions, trivial, y, weights))
-    )
+    """Score `predictions`. `trivial` is the baseline's one prediction, and `metric` the headline.
+
+    `rule` is a classifier's `DecisionRule`, and otherwise None.
+    """
+    known = test_set.known()
+    test_set, predictions = replace(test_set, rows=None)[known], predictions.take(known)
+    y = test_set.y.astype(int) if rule else test_set.y
+    weights = np.ones(len(y)) if test_set.weights is None else test_set.weights
+    of_model: dict[str, Metric]
+    of_baseline: dict[str, Metric]
+    if metric == "alarm_rate":
+        of_model = {metric: lambda weights: np.average(predictions.values < 0, weights=weights)}
+        of_baseline = {metric: lambda weights: trivial}
+    else:
+        of_model, of_baseline = (
+            _classification_metrics(y, each, rule) if rule else _regression_metrics(y, each)
+            for each in (predictions, _constant(predictions, trivial, y, weights))
+        )
+
+    def interval(name: str) -> list[float]:
+        classes = y if name in ("balanced_accuracy", "f1_macro", "roc_auc") else None
+        units, is_cross_validated = test_set.units, test_set.is_cross_validated
+        return confidence_interval(
+            name, of_model[name], weights, units, classes, is_cross_validated
+        )
+
     with _ONE_AT_A_TIME:
         scores = Scores(
             n_rows=len(y),
             metrics={name: float(function(weights)) for name, function in of_model.items()},
             baseline={name: float(function(weights)) for name, function in of_baseline.items()},
             metric=metric,
+            interval=interval(metric) if metric in of_model else [],
+            trivial=trivial,
         )
-        strata = np.zeros(len(y), int) if rule is None else y
-
-        def interval(name: str) -> list[float]:
-            independent = truth.weights is None and len(np.unique(groups)) == len(y)
-            if name == "accuracy" and independent:
-                return wilson_interval(scores.metrics[name], len(y))
-            return jackknife_interval(of_model[name], weights, groups, strata, _RANGES.get(name))
-
-        if metric in of_model:
-            scores.interval = interval(metric)
-        if rule is not None:
-            is_headline = metric == "accuracy"
-            scores.accuracy_interval = scores.interval if is_headline else interval("accuracy")
-            scores.labels = truth.labels
-            confusion = np.zeros((len(truth.labels), len(truth.labels)), dtype=int)
+        if rule:
+            scores.accuracy_interval = (
+                scores.interval if metric == "accuracy" else interval("accuracy")
+            )
+            scores.labels = test_set.labels
+            confusion = np.zeros((len(test_set.labels), len(test_set.labels)), dtype=int)
             np.add.at(confusion, (y, predictions.values), 1)
             scores.confusion = confusion.tolist()
     return scores
 
 
-def count_alarms(truth: Truth, predictions: Predictions, asked: float) -> Scores:
-    """The share of the rows that an anomaly model rejects, beside the share that was `asked`."""
-    is_alarm = predictions.values < 0
-    weights = np.ones(len(is_alarm)) if truth.weights is None else truth.weights
-    groups = np.arange(len(is_alarm)) if truth.groups is None else truth.groups
+def differ(scores: Scores, other: Scores) -> bool:
+    """Return whether the headline metric, or the ranking of the rows, differs enough to matter."""
+    for name in {scores.metric, "roc_auc"} & scores.metrics.keys() & other.metrics.keys():
+        unit = scores.baseline[name] if name in LESS_IS_BETTER else 1
+        if abs(scores.metrics[name] - other.metrics[name]) > MIN_DIFFERENCE * unit:
+            return True
+    return False
 
-    def rate(weights: np.ndarray) -> float:
-        return float(np.average(is_alarm, weights=weights))
 
-    return Scores(
-        n_rows=len(is_alarm),
-        metrics={"alarm_rate": rate(weights)},
-        baseline={"alarm_rate": asked},
-        metric="alarm_rate",
-        interval=jackknife_interval(rate, weights, groups, np.zeros(len(groups)), None),
+def is_clearly_worse(scores: Scores, other: Scores) -> bool:
+    """Return whether the headline of `other` lies beyond the better end of this one's interval."""
+    if not (scores.interval and other.interval):
+        return False
+    value = other.metrics[other.metric]
+    return (
+        value < scores.interval[0]
+        if scores.metric in LESS_IS_BETTER
+        else value > scores.interval[1]
     )
 
 
-def plain_score(truth: Truth, predicted: np.ndarray) -> float:
-    """The accuracy, or for a quantity R², alone."""
-    known = truth.known()
-    weights = None if truth.weights is None else truth.weights[known]
-    metric = metrics.accuracy_score if truth.labels else metrics.r2_score
+def plain_score(test_set: TestSet, predicted: np.ndarray) -> float:
+    """Return the accuracy, or for a quantity R², alone."""
+    known = test_set.known()
+    metric = metrics.accuracy_score if test_set.labels else metrics.r2_score
     with _ONE_AT_A_TIME:
-        return float(metric(truth.values[known], predicted[known], sample_weight=weights))
+        return float(
+            metric(test_set.y[known], predicted[known], sample_weight=test_set[known].weights)
+        )
 
 
 def _constant(like: Predictions, trivial: float, y: np.ndarray, weights: np.ndarray) -> Predictions:
@@ -220,7 +252,7 @@ def _regression_metrics(y: np.ndarray, predictions: Predictions) -> dict[str, Me
 
 
 def _classification_metrics(
-    y: np.ndarray, predictions: Predictions, rule: DecisionRule
+    y: np.ndarray, predictions: Predictions, rule: Any
 ) -> dict[str, Metric]:
     predicted = predictions.values
     present = np.unique(y)

@@ -1,191 +1,375 @@
-"""Choosing by validation: the scaling, the use of text, class weights, and then the model."""
+"""Choosing by cross-validation: the objective, the preparation, and then the model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.kernels import RBF
-from widemargin.recipe.plan import EPSILON, Plan
-from widemargin.recipe.problem import Problem
-from widemargin.recipe.rule import balanced_costs
-from widemargin.recipe.validation import COUNTING_METRICS, deciding_score, headline_score, validate
+from widemargin.messages import muted, option
+from widemargin.model_selection import SVCCV, SVRCV
+from widemargin.model_selection.log_loss import CalibratedAccuracy, LogLoss
+from widemargin.model_selection.splitters import Split
+from widemargin.recipe.dataset import Dataset
+from widemargin.recipe.decision import balanced_costs, given_costs
+from widemargin.recipe.scores import METRICS
 from widemargin.runtime import Deadline, ProgressBar
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
 
-# Scalings are compared on a sample, over a coarse grid: gamma is in units of 1 / total variance.
+# From this fraction, always predicting the majority looks good by accuracy, so that is no guide.
+DOMINANT_CLASS = 0.8
+# A majority counts as one from this many times an even fraction.
+UNEVEN = 1.2
+# A model whose accuracy is within this of the majority's fraction has only learned that fraction.
+NO_BETTER = 0.01
+# Where a class has this many times another's rows, the hinge loss may give up on the smaller one.
+IMBALANCE = 2
+# LIBSVM's defaults are too coarse for an unscaled target whose deviation is under SMALL_SPREAD.
+EPSILON = 0.1
+TOLERANCE = 1e-3
+SMALL_SPREAD = 0.25
+# Preparations are compared on a sample, on a coarse grid. Gamma is in units of 1 / total variance.
 TRIAL_ROWS = 1_500
 TRIAL_CS = (1.0, 8.0)
 TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
-# Those trials take at most this share of the time that is left, and the search this share after.
-TRIAL_SHARE = 0.2
-SEARCH_SHARE = 0.55
-# Where a class has this many times another's rows, the hinge loss may give up on the smaller one.
-IMBALANCE = 2
+# Those trials take at most this fraction of the time that is left, and the search this one after.
+TRIAL_TIME = 0.2
+SEARCH_TIME = 0.55
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
 # With more features than this, most occur in too few rows to have a scale learned for them.
 SCALED_FEATURES = 50_000
-# The summary keeps this many of the columns that matter most.
-RELEVANT_COLUMNS = 100
+# Stands for C = inf in a search, where some candidates have no hard margin.
+HARD_C = 2.0**15
+# These metrics count mistakes by their costs, so the decision rule and a log loss can serve them.
+COUNTING_METRICS = ("accuracy", "balanced_accuracy", "cost")
 
-_CUT_SHORT = "The time limit cut the search short, so better parameters may exist."
+
+@dataclass(frozen=True)
+class Objective:
+    """What training aims at.
+
+    Attributes
+    ----------
+    metric : str
+        The headline.
+    costs : ndarray of shape (n_classes,)
+        What a mistake on each class costs. They set the decision rule.
+    y_mean, y_scale : float
+        The SVM sees a quantity as (y - y_mean) / y_scale.
+    spread : float
+        The standard deviation of a quantity as the SVM sees it, where that is small, and else 1.
+    """
+
+    metric: str
+    costs: np.ndarray = field(default_factory=lambda: np.empty(0))
+    y_mean: float = 0.0
+    y_scale: float = 1.0
+    spread: float = 1.0
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        """Return `y` as the SVM sees it."""
+        return y if len(self.costs) else (y - self.y_mean) / self.y_scale
 
 
-def time_share(deadline: Deadline, share: float) -> float | None:
-    """That share of the seconds that are left, or None if there is no limit."""
+@dataclass(frozen=True)
+class Plan:
+    """The choices with which a model can be fitted to any of the rows.
+
+    Attributes
+    ----------
+    objective : Objective
+    class_weights : ndarray of shape (n_classes,)
+        What the fits weigh the classes by. The decision rule undoes any difference from the costs.
+    kernel : str or Kernel
+        A kernel object holds its own gamma, but not the scales of the features.
+    method, use_text
+        How numbers are scaled, and whether free text is kept.
+    parameters, tuned, validation_score, scaling_scores, landmarks, notes
+        As in `Summary`.
+    search : SVCCV, SVRCV or None
+    search_positions : ndarray or None
+        Where the rows of the search stand in the caller's data.
+    """
+
+    objective: Objective
+    class_weights: np.ndarray
+    kernel: Any
+    method: Method = "standard"
+    use_text: bool = True
+    parameters: dict[str, float] = field(default_factory=dict)
+    tuned: list[str] = field(default_factory=list)
+    validation_score: float | None = None
+    scaling_scores: dict[str, float] = field(default_factory=dict)
+    landmarks: bool = False
+    notes: list[str] = field(default_factory=list)
+    search: Any = None
+    search_positions: np.ndarray | None = None
+
+    @property
+    def learns_scales(self) -> bool:
+        """Whether each fit learns a scale for each feature from its own rows."""
+        return bool(getattr(self.search, "scale_rounds_", None))
+
+    @property
+    def kernel_name(self) -> str:
+        """The kernel in words, such as "rbf + laplacian"."""
+        if isinstance(self.kernel, str):
+            return self.kernel
+        return " + ".join(type(leaf).__name__.lower() for leaf in self.kernel.leaves())
+
+    def class_weight_for(self, y: np.ndarray) -> dict[int, float] | None:
+        """Return the `class_weight` of an SVM that is fitted to `y`."""
+        return None if (self.class_weights == 1).all() else _by_label(self.class_weights, y)
+
+    def with_note(self, note: str) -> "Plan":
+        return replace(self, notes=[*self.notes, note])
+
+
+def time_limit(deadline: Deadline, fraction: float) -> float | None:
+    """Return that fraction of the seconds that are left, or None if there is no limit."""
     left = deadline.remaining()
-    return None if np.isinf(left) else max(share * left, 0.05)
+    return None if np.isinf(left) else max(fraction * left, 0.05)
 
 
-def complete(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> Plan:
-    """Decide everything that the plan's aim and the caller leave open, looking at `rows` alone."""
-    plan.kernel = "rbf" if problem.options.kernel == "auto" else problem.options.kernel
-    _choose_preparation(plan, problem, rows, deadline)
-    _choose_model(plan, problem, rows, deadline)
-    return plan
+def choose_plan(dataset: Dataset, deadline: Deadline) -> Plan:
+    """Settle the objective, and search for the model that meets it."""
+    options = dataset.options
+    if not dataset.target.classes:
+        return tune(dataset, _regression_objective(dataset), deadline)
+    if isinstance(options.class_weight, dict):
+        costs = given_costs(options.class_weight, dataset.target)
+        return tune(dataset, Objective(options.metric or "cost", costs), deadline)
+    totals = dataset.class_totals
+    majority = totals.max() / totals.sum()
+    may_balance = options.class_weight == "auto" and options.metric not in ("accuracy", "cost")
+    should_balance = majority >= DOMINANT_CLASS or options.metric == "balanced_accuracy"
+    if options.class_weight != "balanced" and not (may_balance and should_balance):
+        plan = tune(
+            dataset, Objective(options.metric or "accuracy", np.ones(len(totals))), deadline
+        )
+        # With a weak signal, even a smaller majority is the most accurate guess for every row.
+        score = plan.validation_score if plan.objective.metric == "accuracy" else None
+        is_futile = score is not None and score < majority + NO_BETTER
+        if not (may_balance and is_futile and majority > UNEVEN / len(totals)):
+            return plan
+    objective = Objective(options.metric or "balanced_accuracy", balanced_costs(totals))
+    plan = tune(dataset, objective, deadline)
+    if options.class_weight != "auto" or options.threshold is not None:
+        return plan
+    return plan.with_note(
+        f"One class has {majority:.0%} of the rows, so the classes are weighted to count equally. "
+        f"For the highest plain accuracy instead, pass {option('class_weight', None)}."
+    )
 
 
-def _choose_preparation(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> None:
+def tune(dataset: Dataset, objective: Objective, deadline: Deadline) -> Plan:
+    """Choose everything that the objective and the caller leave open."""
+    kernel = "rbf" if dataset.options.kernel == "auto" else dataset.options.kernel
+    plan = _choose_preparation(Plan(objective, objective.costs, kernel), dataset, deadline)
+    given = _given_parameters(objective, dataset)
+    names = ["C"] if kernel == "linear" else ["C", "gamma"]
+    if not all(name in given for name in names):
+        plan = _choose_model(plan, dataset, deadline)
+    names += ["epsilon"] * (dataset.target.task == "regression")
+    chosen = (
+        {"epsilon": EPSILON * objective.spread, "C": objective.spread} | plan.parameters | given
+    )
+    return replace(
+        plan,
+        parameters={name: float(chosen[name]) for name in names},
+        tuned=[name for name in names if name not in given and plan.search is not None],
+    )
+
+
+def _regression_objective(dataset: Dataset) -> Objective:
+    y, options = dataset.y, dataset.options
+    mean = float(np.average(y, weights=dataset.weights))
+    deviation = float(np.sqrt(np.average((y - mean) ** 2, weights=dataset.weights))) or 1.0
+    scale = 1.0 if options.scale == "none" else deviation
+    spread = deviation / scale if deviation < SMALL_SPREAD * scale else 1.0
+    return Objective(options.metric or "r2", y_mean=mean, y_scale=scale, spread=spread)
+
+
+def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
     """Try one change after another on a sample, and keep each that scores better."""
-    options = problem.options
-    methods = _worth_trying(problem, rows) if options.scale == "auto" else [options.scale]
-    plan.method = methods[0]
+    options, sample = dataset.options, dataset.sample(TRIAL_ROWS)
+    methods = _scalings_to_try(sample) if options.scale == "auto" else [options.scale]
+    plan = replace(plan, method=methods[0])
+    folds = sample.splitter.repeated_folds(3 if len(sample) > TRIAL_ROWS / 2 else 5)
     changes: list[dict[str, Any]] = [{"method": method} for method in methods]
-    sample = problem.splitter.sample(rows, TRIAL_ROWS)
-    folds = problem.splitter.validation_folds(sample, 3 if len(sample) > TRIAL_ROWS / 2 else 5)
-    if not folds:
-        return
-    if problem.text_is_optional:
-        plan.use_text = False
-        changes.append({"use_text": True})
-    if (weights := _other_class_weights(plan, problem, rows)) is not None:
-        changes.append({"class_weights": weights})
-    if len(changes) == 1:
-        return
-    limit = time_share(deadline, TRIAL_SHARE / len(changes))
+    changes += [{"use_text": True}] * dataset.text_is_optional
+    if _needs_more_weight(plan.objective, dataset):
+        changes.append({"class_weights": balanced_costs(dataset.class_totals)})
+    if len(changes) == 1 or not folds:
+        return plan
+
+    plan = replace(plan, use_text=not dataset.text_is_optional)
+    limit = time_limit(deadline, TRIAL_TIME / len(changes))
     best = -np.inf
+    scaling_scores: dict[str, float] = {}
     with ProgressBar("Comparing preparations" if options.verbose else None) as bar:
         for done, change in enumerate(changes):
             bar.update(done / len(changes))
-            search = _trial(replace(plan, **change), problem, sample, folds, limit)
+            changed = replace(plan, **change)
+            features = sample.fit_transformer(changed.method, changed.use_text).encode(sample.rows)
+            grids = {
+                "C": np.multiply(TRIAL_CS, plan.objective.spread),
+                "gamma": np.multiply(TRIAL_GAMMAS, _gamma_unit(features)),
+                "epsilon": [EPSILON * plan.objective.spread],
+            }
+            search = _search(changed, sample, features, folds, grids, max_time=limit)
             # The score is NaN if time ran out first.
             if "method" in change and len(methods) > 1 and np.isfinite(search.best_score_):
-                plan.scaling_scores[change["method"]] = headline_score(
-                    plan, problem, sample, search
-                )
-            if (score := deciding_score(search)) > best:
-                best = score
-                vars(plan).update(change)
+                scaling_scores[changed.method] = _headline_score(plan.objective, sample, search)
+            deciding = search.cv_results_[f"mean_test_{next(iter(search.scoring))}"]
+            if deciding[search.best_index_] > best:
+                plan, best = changed, deciding[search.best_index_]
         bar.update(1, plan.method)
+    return replace(plan, scaling_scores=scaling_scores)
 
 
-def _trial(plan: Plan, problem: Problem, rows: np.ndarray, folds: Any, limit: float | None) -> Any:
-    features = problem.encoder(rows, plan.method, plan.use_text).apply(problem.rows[rows])
-    grids: dict[str, Any] = {
-        "C": np.multiply(TRIAL_CS, plan.spread),
-        "gamma": np.multiply(TRIAL_GAMMAS, _gamma_unit(features)),
-        "epsilon": [EPSILON * plan.spread],
-    }
-    grids |= {name: [value] for name, value in _given(plan, problem).items()}
-    return validate(plan, problem, features, rows, folds, grids, max_time=limit)
-
-
-def _worth_trying(problem: Problem, rows: np.ndarray) -> list[Method]:
-    """The scalings that could be best. A tie goes to the first."""
-    numbers = problem.rows.numbers[rows]
+def _scalings_to_try(dataset: Dataset) -> list[Method]:
+    """Return the scalings that could be best. A tie goes to the first."""
+    numbers = dataset.rows.numbers
     if numbers.shape[1] == 0 or has_unit_rows(numbers):
         return ["none"]
     values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-    if np.isin(values, (0, 1)).all():  # Of indicators, the other scalings make copies of these two.
+    if ((values == 0) | (values == 1)).all():  # The other scalings would be copies of these two.
         return ["shared", "standard"]
-    if _learns_scales(problem):
+    if _may_learn_scales(dataset):
         # Those need only a fair start. Among a table's columns of many units, "shared" wins where
         # the large ones happen to matter, and the scales then never find the small ones.
-        is_mixed = bool(problem.schema.columns) and not share_a_unit(numbers)
+        is_mixed = bool(dataset.schema.columns) and not share_a_unit(numbers)
         return ["standard", "log"] if is_mixed else ["standard", "log", "shared"]
     return ["standard", "log", "range", "shared"]
 
 
-def _other_class_weights(plan: Plan, problem: Problem, rows: np.ndarray) -> np.ndarray | None:
-    """Weights for the fits that may rank the rows better than the costs do as weights.
+def _needs_more_weight(objective: Objective, dataset: Dataset) -> bool:
+    """Return whether balanced class weights may rank the rows better than the costs as weights.
 
     If one of two classes has too little weight, the hinge loss is least for a nearly constant
     function. The decision rule follows the costs whatever the weights are.
     """
-    if not (_learns_scales(problem) and plan.metric in COUNTING_METRICS and len(plan.costs) == 2):
-        return None
-    totals = problem.class_totals(rows)
-    weighted = (totals * plan.costs)[totals > 0]
-    return balanced_costs(totals) if weighted.max() >= IMBALANCE * weighted.min() else None
+    is_binary = objective.metric in COUNTING_METRICS and len(objective.costs) == 2
+    if not (is_binary and _may_learn_scales(dataset)):
+        return False
+    weighted = dataset.class_totals * objective.costs
+    return bool(weighted.max() >= IMBALANCE * weighted.min() > 0)
 
 
-def _learns_scales(problem: Problem) -> bool:
-    """Whether the caller has left the kernel and gamma open."""
-    return problem.options.kernel == "auto" and problem.options.gamma is None
+def _may_learn_scales(dataset: Dataset) -> bool:
+    return dataset.options.kernel == "auto" and dataset.options.gamma is None
 
 
-def _choose_model(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> None:
-    given = _given(plan, problem)
-    names = ["C"] if plan.kernel == "linear" else ["C", "gamma"]
-    all_given = all(name in given for name in names)
-    if problem.target.task == "regression":
-        names.append("epsilon")
-    chosen = {"epsilon": EPSILON * plan.spread, "C": plan.spread}
-    if not all_given:
-        chosen |= _search(plan, problem, rows, deadline)
-    if plan.search is not None:
-        plan.tuned = [name for name in names if name not in given]
-    plan.parameters = {name: float((chosen | given)[name]) for name in names}
-
-
-def _search(plan: Plan, problem: Problem, rows: np.ndarray, deadline: Deadline) -> dict[str, float]:
-    """Return the best parameters, and put the rest of what the search found into the plan."""
-    options = problem.options
-    sample = problem.splitter.sample(rows, SEARCH_ROWS)
-    encoder = problem.encoder(rows, plan.method, plan.use_text)
-    features = encoder.apply(problem.rows[sample])
-    folds = problem.splitter.validation_folds(sample, options.folds)
+def _choose_model(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
+    """Return the plan with the kernel and the parameters that the search finds."""
+    options, sample = dataset.options, dataset.sample(SEARCH_ROWS)
+    features = dataset.fit_transformer(plan.method, plan.use_text).encode(sample.rows)
+    folds = sample.splitter.repeated_folds(options.folds)
     if not folds:
-        problem.notes.append("There are too few rows or groups to tune on.")
-        return {"gamma": _gamma_unit(features)}
+        plan = replace(plan, parameters={"gamma": _gamma_unit(features)})
+        return plan.with_note("There are too few rows or groups to tune on.")
 
-    limit = time_share(deadline, SEARCH_SHARE)
+    limit = time_limit(deadline, SEARCH_TIME)
     search_deadline = Deadline(limit)
-    settings: dict[str, Any] = {"max_time": limit, "verbose": options.verbose}
-    if _learns_scales(problem) and features.shape[1] <= SCALED_FEATURES:
-        settings |= {"learn_scales": True, "kernel": "auto"}
+    settings: dict[str, Any] = {"return_train_score": True}
+    if _may_learn_scales(dataset) and features.shape[1] <= SCALED_FEATURES:
+        settings = {"learn_scales": True, "kernel": "auto"}
+    search = _search(
+        plan, sample, features, folds, {}, max_time=limit, verbose=options.verbose, **settings
+    )
+    plan = replace(plan, parameters=search.best_params_)
+    if search_deadline.expired():
+        plan = plan.with_note(
+            "The time limit cut the search short, so better parameters may exist."
+        )
+    if not np.isfinite(search.best_score_):
+        return plan
+    kernel = search.kernel_learner_.kernel if search.learn_scales else plan.kernel
+    return replace(
+        plan,
+        kernel="rbf" if isinstance(kernel, RBF) else kernel,
+        validation_score=_headline_score(plan.objective, sample, search),
+        search=search,
+        search_positions=sample.positions,
+    )
+
+
+def _search(
+    plan: Plan,
+    dataset: Dataset,
+    features: Matrix,
+    folds: list[Split],
+    grids: dict[str, Any],
+    **settings: Any,
+) -> Any:
+    """Return a fitted search with no refit. What neither `grids` nor the caller gives, it finds."""
+    options, objective = dataset.options, plan.objective
+    grids = grids | {name: [value] for name, value in _given_parameters(objective, dataset).items()}
+    y = objective.targets(dataset.y)
+    if dataset.target.classes:
+        search = SVCCV(class_weight=plan.class_weight_for(y))
+        if objective.metric == "roc_auc":  # It is not defined on one class.
+            folds = [fold for fold in folds if np.ptp(y[fold[1]]) > 0] or folds
     else:
-        settings["return_train_score"] = True
-    grids = {name: [value] for name, value in _given(plan, problem).items()}
-    search = validate(plan, problem, features, sample, folds, grids, **settings)
-    if search_deadline.expired() and _CUT_SHORT not in problem.notes:
-        problem.notes.append(_CUT_SHORT)
-    if np.isfinite(search.best_score_):
-        plan.search = search
-        plan.validation_score = headline_score(plan, problem, sample, search)
-    if plan.search is not None and search.learn_scales:
-        plan.kernel_learner = search.kernel_learner_ if search.scale_rounds_ else None
-        kernel = search.kernel_learner_.kernel
-        plan.kernel = "rbf" if isinstance(kernel, RBF) else kernel
-        plan.relevance = _by_column(search.relevance_, encoder.sources(problem.schema))
-    return search.best_params_
+        # A search that finds C itself shrinks the tolerance itself.
+        tol = TOLERANCE * (objective.spread if "C" in grids else 1)
+        search = SVRCV(epsilons=grids.get("epsilon"), tol=tol)
+        if objective.metric == "r2" and min(len(test) for _, test in folds) < 2:
+            folds = [fold for fold in folds if len(fold[1]) > 1] or folds
+    search.set_params(
+        Cs=np.nan_to_num(grids["C"], posinf=HARD_C) if "C" in grids else None,
+        gammas=None if plan.kernel == "linear" else grids.get("gamma"),
+        cv=folds,
+        scoring=_scoring(objective, dataset),
+        kernel=plan.kernel,
+        degree=options.degree,
+        coef0=options.coef0,
+        refit=False,
+        return_train_score=False,
+        n_jobs=options.n_jobs,
+        random_state=options.seed,
+    ).set_params(**settings)
+    # A note tells of the time limit, and the final fit tells of the rest.
+    with muted(ConvergenceWarning):
+        return search.fit(features, y, dataset.weights)
 
 
-def _by_column(shares: np.ndarray, sources: list[str]) -> dict[str, float]:
-    """Add up the features' shares by the column that they come from, the largest first."""
-    totals: dict[str, float] = {}
-    for source, share in zip(sources, shares.tolist(), strict=True):
-        totals[source] = totals.get(source, 0.0) + share
-    return dict(sorted(totals.items(), key=lambda item: -item[1])[:RELEVANT_COLUMNS])
+def _scoring(objective: Objective, dataset: Dataset) -> dict[str, Any]:
+    """Return the scorers. The first decides, and the one called "score" is the headline's."""
+    if objective.metric not in COUNTING_METRICS:
+        return {"score": METRICS[dataset.target.task][objective.metric]}
+    costs = {
+        "accuracy": np.ones(len(objective.costs)),
+        "balanced_accuracy": balanced_costs(dataset.class_totals),
+        "cost": objective.costs,
+    }[objective.metric]
+    return {
+        "neg_log_loss": LogLoss(True, _by_label(objective.costs, dataset.y)),
+        "score": CalibratedAccuracy(True, _by_label(costs, dataset.y)),
+    }
 
 
-def _given(plan: Plan, problem: Problem) -> dict[str, float]:
-    options = problem.options
-    epsilon = None if options.epsilon is None else options.epsilon / plan.y_scale
+def _headline_score(objective: Objective, dataset: Dataset, search: Any) -> float:
+    """Return the chosen candidate's score, as the objective's metric and in the target's units."""
+    score = float(search.best_score_)
+    if objective.metric == "cost":
+        return (1 - score) * float(np.average(objective.costs[dataset.y], weights=dataset.weights))
+    return -score * objective.y_scale if objective.metric in ("rmse", "mae") else score
+
+
+def _given_parameters(objective: Objective, dataset: Dataset) -> dict[str, float]:
+    options = dataset.options
+    epsilon = None if options.epsilon is None else options.epsilon / objective.y_scale
     given = {"C": options.C, "gamma": options.gamma, "epsilon": epsilon}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _by_label(values: np.ndarray, y: np.ndarray) -> dict[int, float]:
+    return {label: float(values[label]) for label in np.unique(y).tolist()}
 
 
 def _gamma_unit(features: Matrix) -> float:

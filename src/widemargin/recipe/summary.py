@@ -1,11 +1,11 @@
 """The record of a training run: what was decided, why, and how good the result is."""
 
 import numpy as np
-from msgspec import field
+from msgspec import field, structs
 
 from widemargin.recipe.scores import Scores
 from widemargin.records import Record
-from widemargin.tables import AnySchema, Column, Encoder, MatrixSchema, Rows
+from widemargin.tables import Column, MatrixSchema, Rows, TableTransformer
 
 _DATE_PARTS = {"time": "time", "year": "season", "week": "weekday", "day": "time of day"}
 
@@ -18,7 +18,7 @@ class ColumnUse(Record):
     action: str
 
 
-class Summary(Record):
+class Summary(Record, kw_only=True):
     """What `widemargin.train` did.
 
     Attributes
@@ -36,7 +36,7 @@ class Summary(Record):
     metric : str
         What the search aimed at.
     validation_score : float or None
-        The search's best score. Being the best of many, it flatters.
+        The search's best score. Being the best of many, it is too high, and is no result.
     scaling_scores : dict of float
         The validation score of each scaling that was tried.
     n_centres : int
@@ -48,15 +48,19 @@ class Summary(Record):
         anomalies, the share of false alarms that was asked for.
     scores : Scores or None
         The scores on rows that neither the preparation nor the search saw, if there were enough.
+    scores_by_split : dict of Scores
+        Those scores, and the scores under each other split that gives a different result. The keys
+        are "random", "new" and a column's name, "later rows", "new samples", "consecutive rows"
+        or "test rows". The first is the headline.
     scored_on : str
-        Which rows those were.
+        Which rows the headline comes from.
     notes : list of str
         Other decisions that the user should know of.
     learned_scales : bool
         Whether the kernel has a scale of its own for each feature.
     relevance : dict of float
-        The columns that matter most, first, with their shares of the variance that the kernel sees
-        once the features are scaled by the gradient. It is empty if the kernel or gamma was given.
+        The columns that move the predictions most, first, with their fractions of the total mean
+        absolute Shapley value.
     """
 
     n_rows: int
@@ -64,22 +68,30 @@ class Summary(Record):
     columns: list[ColumnUse]
     kernel: str
     parameters: dict[str, float]
-    tuned: list[str]
+    tuned: list[str] = field(default_factory=list)
     metric: str
-    validation_score: float | None
-    scaling_scores: dict[str, float]
+    validation_score: float | None = None
+    scaling_scores: dict[str, float] = field(default_factory=dict)
     n_centres: int
-    landmarks: bool
+    landmarks: bool = False
     trivial: float
-    scores: Scores | None
-    scored_on: str
-    notes: list[str]
+    scores: Scores | None = None
+    scores_by_split: dict[str, Scores] = field(default_factory=dict)
+    scored_on: str = ""
+    notes: list[str] = field(default_factory=list)
     learned_scales: bool = False
     relevance: dict[str, float] = field(default_factory=dict)
 
+    def with_scores(self, by_split: dict[str, Scores], scored_on: str) -> "Summary":
+        """Return the summary with these scores, of which the first are the headline."""
+        headline = next(iter(by_split.values()))
+        return structs.replace(self, scores=headline, scores_by_split=by_split, scored_on=scored_on)
 
-def column_uses(schema: AnySchema, encoder: Encoder, rows: Rows) -> list[ColumnUse]:
+
+def column_uses(transformer: TableTransformer, rows: Rows) -> list[ColumnUse]:
     """Say in words what became of each column of a table."""
+    schema, encoder = transformer.schema_, transformer.encoder_
+    capped = {schema.number_names[at] for at, _ in encoder.latest}
     if isinstance(schema, MatrixSchema):
         return []
     gaps = dict(zip(schema.number_names, np.isnan(rows.numbers).sum(axis=0), strict=True))
@@ -87,6 +99,7 @@ def column_uses(schema: AnySchema, encoder: Encoder, rows: Rows) -> list[ColumnU
     uses = []
     for column in schema.columns:
         said = [_action(column, terms.get(column.name)), column.note]
+        said += ["a later time counts as the last one here"] * (column.name in capped)
         if gaps.get(column.name):
             said.append(f"{gaps[column.name]:,} missing, set to the median and flagged")
         uses.append(ColumnUse(column.name, column.kind, "; ".join(filter(None, said))))

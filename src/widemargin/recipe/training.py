@@ -1,185 +1,297 @@
-"""The recipe: hold some rows out, plan and validate on the rest, score, and fit to everything."""
+"""Training a table model: audit, split, search, calibrate, score, and refit on all the rows."""
 
 import math
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from msgspec import structs
 
+from widemargin.model_selection.evaluation import OutOfFold
+from widemargin.model_selection.splitters import FEW_ROWS, Split
 from widemargin.recipe import fitting
-from widemargin.recipe.aim import make_plan
-from widemargin.recipe.calibration import Calibration, calibrate
+from widemargin.recipe.audit import audit, left_out
+from widemargin.recipe.backend import Backend, open_backend
+from widemargin.recipe.dataset import Dataset
+from widemargin.recipe.decision import Calibration, DecisionRule, positive_class
+from widemargin.recipe.dependence import Scheme, describe_split, find_schemes
+from widemargin.recipe.holdout import Holdout, held_out_rows, rank_holdouts, read_test_set
 from widemargin.recipe.intervals import ErrorModel
-from widemargin.recipe.judging import Trial, held_out_judge, test_judge, with_scores
-from widemargin.recipe.parts import Background, Parts
-from widemargin.recipe.placement import Place, workplace
-from widemargin.recipe.plan import OutOfFold
-from widemargin.recipe.problem import Problem
-from widemargin.recipe.rule import DecisionRule, positive_class
-from widemargin.recipe.search import time_share
+from widemargin.recipe.novelty import Novelty
+from widemargin.recipe.scores import Predictions, measure
+from widemargin.recipe.search import Plan, choose_plan, time_limit, tune
+from widemargin.recipe.state import Background, FittedState
 from widemargin.recipe.summary import Summary, column_uses
-from widemargin.runtime import Deadline, clock
-from widemargin.tables import Encoder, Profile
+from widemargin.runtime import Deadline, ProgressBar, clock
+from widemargin.tables import Matrix
 
-# The share of the time left after the search that validating the plan may take.
-VALIDATION_SHARE = 0.3
-# A fit may take this share of the time that is left, so that there is some for scoring it. The
-# scored fit gets the second share of the whole limit even if earlier steps overran.
-FIT_SHARE = 0.75
-LEAST_FIT_SHARE = 0.15
+# A fifth of a small table is too little for a score, so all of its rows are scored, by nested
+# cross-validation. Where the rows come in groups, a table is small up to this many.
+FEW_GROUPED_ROWS = 2_000
+# The fraction of the time left after the search that calibration may take.
+CALIBRATION_TIME = 0.3
+# A fit may take this fraction of the time that is left, so that there is some for scoring it. It
+# gets the second fraction of the whole limit even if earlier steps overran.
+FIT_TIME = 0.75
+MIN_FIT_TIME = 0.15
 # The last fit has a quarter more rows than the scored one, and takes about half as long again.
-# It is begun only if this many times the scored fit's seconds are left.
-LAST_FIT_FACTOR = 1.5 / FIT_SHARE
+LAST_FIT_FACTOR = 1.5 / FIT_TIME
+# The score of a split other than the one that was tuned on comes from at most this many rows.
+OTHER_SPLIT_ROWS = 20_000
+# The summary gives the coverage of the intervals at this level on later rows.
+LEVEL = 0.9
 
 
-def run(problem: Problem, test: Any, deadline: Deadline, wrap: Any) -> tuple[Parts, Trial | None]:
-    """Train. `wrap` makes a model of `Parts`, for the trial."""
-    options = problem.options
+def train_supervised(
+    dataset: Dataset, test: Any, deadline: Deadline
+) -> tuple[FittedState, Holdout | None]:
+    """Return the fitted model, and the predictions of unseen rows that its headline comes from."""
+    findings = audit(dataset)
+    dataset = dataset.with_columns(left_out(findings))
     # The test rows and the device come first, so that a fault in them costs no search.
-    judge = None if test is None else test_judge(problem, test)
-    with workplace(problem) as place:
-        everything = np.arange(len(problem.y))
-        split = None if judge else problem.splitter.hold_out()
-        taught, held_out = split or (everything, everything[:0])
-        judge = held_out_judge(problem, held_out) if split else judge
-        fitter = _Fitter(problem, taught, held_out, place, deadline)
+    test_set = None if test is None else read_test_set(dataset, test)
+    with open_backend(dataset) as backend:
+        scheme, *other_schemes = find_schemes(dataset)
+        dataset = replace(dataset, splitter=scheme.splitter)
+        trainer = Trainer(dataset, backend, deadline)
+        folds = [] if test_set else trainer.test_folds(scheme)
 
+        # With one test fold, the choices are made on the other rows. With several, they are made
+        # on all the rows, and again for each fold without its rows.
+        rows = dataset[folds[0][0]] if len(folds) == 1 else dataset
+        recipe = trainer.calibrate(choose_plan(rows, deadline), rows)
         started = clock()
-        limit = options.max_time
-        allowed = limit and max(FIT_SHARE * deadline.remaining(), LEAST_FIT_SHARE * limit)
-        parts = scored = fitter.fit(taught, allowed)
-        seconds = clock() - started
-        if judge is None:
-            problem.notes.append("There are too few rows or groups to hold any out for a score.")
-            parts.errors = fitter.error_model(parts.encoder, held_out, np.empty(0))
-            return parts, None
+        state = trainer.fit(recipe, rows)
+        refit_seconds = LAST_FIT_FACTOR * (clock() - started)
 
-        predictions = scored.assess(scored.encoder.apply(judge.rows), probabilities=True)
-        if split and (time_share(deadline, 1) or math.inf) < LAST_FIT_FACTOR * seconds:
-            problem.notes.append("No time was left to fit the model again with the held-out rows.")
-        elif split:
-            parts = fitter.fit(everything, time_share(deadline, FIT_SHARE))
-    parts, trial = with_scores(parts, wrap(scored), judge, predictions, fitter.plan.search)
-    parts.errors = fitter.error_model(parts.encoder, held_out, predictions.values[: len(held_out)])
-    return parts, trial
+        holdouts = []
+        if len(folds) > 1:
+            holdouts.append(trainer.cross_validate(recipe, dataset, scheme, nested=True))
+        elif folds or test_set:
+            holdouts.append(
+                Holdout.of(
+                    state,
+                    test_set or held_out_rows(dataset, scheme, folds),
+                    None if test_set else scheme,
+                )
+            )
+        if len(folds) == 1 and trainer.has_time(refit_seconds):
+            rows, state = dataset, trainer.fit(recipe, dataset)
+        if folds and trainer.has_time(len(other_schemes) * refit_seconds):
+            holdouts += trainer.score_other_splits(recipe, other_schemes)
+        notes = [finding.note for finding in findings if finding.note]
+        return trainer.finish(recipe.plan, state, rows, holdouts, notes)
 
 
-class _Fitter:
-    """Plans and validates on the taught rows once, and then fits that plan to any rows."""
+@dataclass(frozen=True)
+class Recipe:
+    """A plan, and for a classifier the calibration of its decision values."""
 
-    def __init__(
+    plan: Plan
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The steps of training, each on some rows of `dataset`."""
+
+    dataset: Dataset
+    backend: Backend
+    deadline: Deadline
+
+    def has_time(self, seconds: float) -> bool:
+        return (time_limit(self.deadline, 1) or math.inf) >= seconds
+
+    def calibrate(self, plan: Plan, rows: Dataset) -> Recipe:
+        """Decide on landmarks, and fit the probabilities to out-of-fold decision values."""
+        plan = fitting.choose_landmarks(plan, rows, len(self.dataset))
+        may_shift = self._may_shift(plan)
+        if not (may_shift or rows.options.probability):
+            return Recipe(plan)
+        found = self._out_of_fold(plan, rows)
+        return Recipe(
+            plan, Calibration.fit(found, rows.y, rows.sample_weight, plan.class_weights, may_shift)
+        )
+
+    def fit(self, recipe: Recipe, rows: Dataset) -> FittedState:
+        """Fit the preparation and the SVM to `rows`."""
+        plan, options = recipe.plan, rows.options
+        transformer = rows.fit_transformer(plan.method, plan.use_text)
+        features, weights = rows.features(transformer), rows.weights
+        if self._may_shift(plan) and len(rows) < len(self.dataset):
+            weights = fitting.scaled_weights(rows.sample_weight, self.dataset.sample_weight.sum())
+        limit = options.max_time and max(
+            FIT_TIME * self.deadline.remaining(), MIN_FIT_TIME * options.max_time
+        )
+        svm = fitting.fit_svm(plan, rows, features, weights, self.backend, limit, options.verbose)
+        rule = None
+        if rows.target.classes:
+            positive = positive_class(options.positive, rows.target, self.dataset.y)
+            rule = DecisionRule.of(
+                plan.objective.costs, positive, options.threshold, recipe.calibration, svm.classes_
+            )
+        return FittedState(
+            transformer=transformer,
+            target=structs.replace(
+                rows.target, mean=plan.objective.y_mean, scale=plan.objective.y_scale
+            ),
+            estimator=svm,
+            support_rows=rows.positions[svm.support_],
+            background=Background.of(features, options.seed),
+            rule=rule,
+        )
+
+    def test_folds(self, scheme: Scheme) -> list[Split]:
+        """Return all the folds of a small table, and else one. A time limit allows only one too."""
+        folds = scheme.splitter.test_folds()
+        is_small = len(self.dataset) <= (FEW_ROWS if scheme.label == "random" else FEW_GROUPED_ROWS)
+        return folds if is_small and self.dataset.options.max_time is None else folds[-1:]
+
+    def cross_validate(
+        self, recipe: Recipe, dataset: Dataset, scheme: Scheme, *, nested: bool
+    ) -> Holdout:
+        """Predict each test fold by a model of the other rows, tuned on those too if `nested`."""
+        folds, parts = self.test_folds(scheme), []
+        # These models' own folds are not repeated, which costs them very little accuracy.
+        quiet = replace(dataset.options, verbose=False)
+        dataset = replace(dataset, options=quiet, splitter=replace(scheme.splitter, repeats=1))
+        with ProgressBar("Scoring" if self.dataset.options.verbose else None) as bar:
+            for train, test in folds:
+                rows, own = dataset[train], recipe
+                if nested:
+                    own = self.calibrate(tune(rows, recipe.plan.objective, self.deadline), rows)
+                state = self.fit(own, rows)
+                parts.append(
+                    state.assess(state.transformer.encode(dataset.rows[test]), probabilities=True)
+                )
+                bar.update(len(parts) / len(folds))
+        return Holdout(held_out_rows(dataset, scheme, folds), Predictions.joined(parts), scheme)
+
+    def score_other_splits(self, recipe: Recipe, schemes: list[Scheme]) -> list[Holdout]:
+        """Return what the same choices give under each of these splits that has a test set."""
+        rows = self.dataset.splitter.sample(OTHER_SPLIT_ROWS)
+        usable = (scheme[rows] for scheme in schemes if self.test_folds(scheme[rows]))
+        return [
+            self.cross_validate(recipe, self.dataset[rows], one, nested=False) for one in usable
+        ]
+
+    def finish(
         self,
-        problem: Problem,
-        taught: np.ndarray,
-        held_out: np.ndarray,
-        place: Place,
-        deadline: Deadline,
-    ) -> None:
-        self.problem, self.place = problem, place
-        options, classes = problem.options, problem.target.classes
-        positive = positive_class(options.positive, problem.target, problem.y)
-        self.plan = plan = make_plan(problem, taught, deadline)
-        if plan.tuned:
-            problem.mark_outliers(taught)
-        plan.landmarks = fitting.needs_landmarks(problem, plan, taught)
-        self.rule = DecisionRule.of(plan.costs, positive, options.threshold) if classes else None
-        # With its parameters given, a classifier is LIBSVM's own, unless a threshold is given too.
-        self.may_shift = bool(classes) and (bool(plan.tuned) or options.threshold is not None)
-        self.calibration = None
-        if self.may_shift or options.probability:
-            self.calibration = self._calibrate(taught, deadline)
-        # A regression's errors play no part in its score, so its folds can use every row. They are
-        # then nearer to those of the final model. The held-out rows are one of those folds.
-        elif not classes and len(held_out) < fitting.ENOUGH_ROWS:
-            plan.out_of_fold = self._validate(np.arange(len(problem.y)), deadline, held_out)
+        plan: Plan,
+        state: FittedState,
+        rows: Dataset,
+        holdouts: list[Holdout],
+        notes: list[str],
+    ) -> tuple[FittedState, Holdout | None]:
+        """Add what only the final model needs: the scores, and what it has to know of new rows."""
+        dataset, summary = self.dataset, _summarise(plan, state, rows)
+        rule, trivial, metric = state.rule, summary.trivial, summary.metric
+        scores = [measure(one.test_set, one.predictions, rule, trivial, metric) for one in holdouts]
+        ranked = rank_holdouts(holdouts, scores)
+        holdout = next((holdout for holdout, _ in ranked.values()), None)
+        notes = [
+            *notes,
+            *describe_split(holdout.scheme if holdout else None, len(ranked)),
+            *plan.notes,
+        ]
+        if holdout is None:
+            notes.append("There are too few rows or groups to hold any out for a score.")
+        elif rows is not dataset:
+            notes.append("No time was left to fit the model again with the held-out rows.")
 
-    def fit(self, rows: np.ndarray, max_time: float | None) -> Parts:
-        """The planned model, with its encoder and its estimator fitted to `rows`."""
-        problem, plan = self.problem, self.plan
-        encoder = problem.encoder(rows, plan.method, plan.use_text)
-        features = encoder.apply(problem.rows[rows])
-        verbose = problem.options.verbose
-        estimator = fitting.fit(
-            problem, plan, features, rows, self.place, max_time, verbose, self.may_shift
+        transformer = copy(state.transformer).fit_profile(
+            dataset.rows, holdout.scheme.column if holdout and holdout.scheme else ""
         )
-        if self.rule and self.calibration:
-            self.rule.install(estimator, self.calibration)
-        times = None if problem.splitter.times is None else problem.splitter.times[rows]
-        return Parts(
-            schema=problem.schema,
-            encoder=encoder,
-            target=structs.replace(problem.target, mean=plan.y_mean, scale=plan.y_scale),
-            estimator=estimator,
-            summary=self._summary(rows, encoder, estimator),
-            background=Background.of(features, problem.options.random_state),
-            support_rows=problem.positions[rows][estimator.support_],
-            rule=self.rule,
-            profile=Profile.fit(problem.schema, problem.rows[rows], encoder, times),
+        features = transformer.encode(dataset.rows)
+        support = np.searchsorted(dataset.positions, state.support_rows)
+        state = structs.replace(
+            state,
+            transformer=transformer,
+            novelty=Novelty.fit(dataset, transformer, features, support),
         )
+        if dataset.target.task == "regression":
+            errors, remarks = self._error_model(plan, features, holdout)
+            state, notes = structs.replace(state, errors=errors), notes + remarks
+        relevance = state.explainer().relevance(features, dataset.options.seed)
+        summary = structs.replace(summary, notes=notes, relevance=relevance)
+        if holdout:
+            by_split = {label: scores for label, (_, scores) in ranked.items()}
+            summary = summary.with_scores(by_split, holdout.description)
+            holdout = replace(holdout, search=plan.search)
+        return structs.replace(state, summary=summary), holdout
 
-    def error_model(
-        self, encoder: Encoder, held_out: np.ndarray, predicted: np.ndarray
-    ) -> ErrorModel | None:
-        """A regression's model of its errors on the out-of-fold rows, and on any held-out ones."""
-        problem, plan = self.problem, self.plan
-        if problem.target.classes:
-            return None
-        found = plan.out_of_fold or OutOfFold(held_out[:0], np.empty((0, 1)))
-        rows = np.append(found.rows, held_out)
-        predicted = np.append(plan.y_mean + plan.y_scale * found.values[:, 0], predicted)
-        rows, firsts = np.unique(rows, return_index=True)
+    def _error_model(
+        self, plan: Plan, features: Matrix, holdout: Holdout | None
+    ) -> tuple[ErrorModel | None, list[str]]:
+        """Learn from the held-out rows and, if those are few, from the folds of the others."""
+        dataset, objective = self.dataset, plan.objective
+        scheme = holdout and holdout.scheme
+        predicted = np.full(len(dataset), np.nan)
+        held_out = np.searchsorted(
+            dataset.positions, holdout.test_set.positions if holdout and scheme else []
+        )
+        if len(held_out) < len(dataset) / 2:
+            found, positions = plan.search and plan.search.out_of_fold_, plan.search_positions
+            if found is None and len(held_out) < fitting.ENOUGH_ROWS:
+                others = dataset[np.setdiff1d(np.arange(len(dataset)), held_out)]
+                found, positions = self._out_of_fold(plan, others), others.positions
+            if found is not None and positions is not None:
+                rows = np.searchsorted(dataset.positions, positions[found.rows])
+                predicted[rows] = objective.y_mean + objective.y_scale * found.values[:, 0]
+        notes = []
+        if holdout and scheme:
+            earlier = np.delete(np.abs(dataset.y - predicted), held_out)
+            predicted[held_out] = holdout.predictions.values
+            if scheme.splitter.times is not None and not np.isnan(earlier).all():
+                is_inside = np.abs(dataset.y - predicted)[held_out] <= np.nanquantile(
+                    earlier, LEVEL
+                )
+                notes.append(
+                    f"The {LEVEL:.0%} prediction intervals that earlier rows gave covered "
+                    f"{is_inside.mean():.0%} of the later rows. If the target drifts, they cover "
+                    "fewer the further ahead the rows are."
+                )
+        rows = np.flatnonzero(~np.isnan(predicted))
         if len(rows) < 2:
-            return None
-        features = encoder.apply(problem.rows[rows])
-        errors = problem.y[rows] - predicted[firsts]
-        return ErrorModel.fit(features, predicted[firsts], errors, problem.weights_of(rows))
+            return None, notes
+        units = (scheme or Scheme.given(dataset)).units(rows)
+        errors = dataset.y[rows] - predicted[rows]
+        return ErrorModel.fit(
+            features[rows], predicted[rows], errors, dataset.sample_weight[rows], units
+        ), notes
 
-    def _validate(
-        self, rows: np.ndarray, deadline: Deadline, known: np.ndarray
-    ) -> OutOfFold | None:
-        part = Deadline(time_share(deadline, VALIDATION_SHARE))
-        return fitting.out_of_fold(self.problem, self.plan, rows, known, self.place, part)
+    def _out_of_fold(self, plan: Plan, rows: Dataset) -> OutOfFold | None:
+        total = self.dataset.sample_weight.sum() if rows.target.classes else None
+        deadline = Deadline(time_limit(self.deadline, CALIBRATION_TIME))
+        return fitting.out_of_fold(plan, rows, total, self.backend, deadline)
 
-    def _calibrate(self, taught: np.ndarray, deadline: Deadline) -> Calibration:
-        problem, plan = self.problem, self.plan
-        found = plan.out_of_fold or self._validate(taught, deadline, taught[:0])
-        if found is None:
-            return Calibration(1.0, -np.log(plan.class_weights))
-        known = np.unique(problem.y[taught])
-        y = np.searchsorted(known, problem.y[found.rows])
-        # A row that was validated in several deals is still one row.
-        weights = problem.weights_of(found.rows) / problem.weights_of(found.rows).mean()
-        weights = weights / np.bincount(found.rows)[found.rows]
-        fitted = calibrate(
-            found.values, y, weights, plan.class_weights[known], may_shift=self.may_shift
+    def _may_shift(self, plan: Plan) -> bool:
+        """With its parameters given, a classifier is LIBSVM's own, unless a threshold is given."""
+        has_threshold = self.dataset.options.threshold is not None
+        return bool(self.dataset.target.classes) and (bool(plan.tuned) or has_threshold)
+
+
+def _summarise(plan: Plan, state: FittedState, rows: Dataset) -> Summary:
+    objective = plan.objective
+    if rows.target.classes:
+        trivial = np.argmax(
+            (objective.costs if objective.metric == "cost" else 1) * rows.class_totals
         )
-        biases = -np.log(plan.class_weights)
-        biases[known] = fitted.biases
-        return Calibration(fitted.slope, biases)
-
-    def _summary(self, rows: np.ndarray, encoder: Encoder, estimator: Any) -> Summary:
-        problem, plan = self.problem, self.plan
-        if problem.target.classes:
-            costs = plan.costs if plan.metric == "cost" else 1
-            trivial = np.argmax(costs * problem.class_totals(rows))
-        else:
-            trivial = np.average(problem.y[rows], weights=problem.weights_of(rows))
-        return Summary(
-            n_rows=len(rows),
-            n_features=estimator.n_features_in_,
-            columns=column_uses(problem.schema, encoder, problem.rows[rows]),
-            kernel=plan.kernel_name,
-            parameters=plan.parameters,
-            tuned=plan.tuned,
-            metric=plan.metric,
-            validation_score=plan.validation_score,
-            scaling_scores=plan.scaling_scores,
-            n_centres=len(estimator.support_),
-            landmarks=plan.landmarks,
-            trivial=float(trivial),
-            scores=None,
-            scored_on="",
-            notes=problem.notes,
-            learned_scales=plan.kernel_learner is not None,
-            relevance=plan.relevance,
-        )
+    else:
+        trivial = np.average(rows.y, weights=rows.weights)
+    return Summary(
+        n_rows=len(rows),
+        n_features=state.estimator.n_features_in_,
+        columns=column_uses(state.transformer, rows.rows),
+        kernel=plan.kernel_name,
+        parameters=plan.parameters,
+        tuned=plan.tuned,
+        metric=objective.metric,
+        validation_score=plan.validation_score,
+        scaling_scores=plan.scaling_scores,
+        n_centres=len(state.support_rows),
+        landmarks=plan.landmarks,
+        trivial=float(trivial),
+        learned_scales=plan.learns_scales,
+    )

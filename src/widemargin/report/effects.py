@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from widemargin.recipe.reasons import Contributions, Explainer, is_input_column
+from widemargin.recipe.reasons import Contributions, is_input_column
 from widemargin.report.evidence import Evidence
 from widemargin.report.text import printable
 from widemargin.report.wording import class_name, number
@@ -35,26 +35,31 @@ class Effects:
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Effects":
-        model = evidence.model
-        cost = max(model.summary.n_centres, 1) * min(len(set(model.feature_sources)), 200)
+        explainer = evidence.model.explainer()
+        cost = max(len(explainer.model.support), 1) * min(evidence.features.shape[1], 200)
         size = int(np.clip(WORK / cost, FEWEST_ROWS, MOST_ROWS))
-        sample = np.random.default_rng(0).permutation(len(evidence.trial.rows))[:size]
-        return cls(evidence, sample, Explainer.of(model).contributions(evidence.features[sample]))
+        sample = np.random.default_rng(0).permutation(len(evidence.test.rows))[:size]
+        return cls(evidence, sample, explainer.contributions(evidence.features[sample]))
 
     @property
     def importance(self) -> dict[str, float]:
-        """Each column's mean absolute share, largest first."""
+        """Each column's fraction of the mean absolute contributions, as the summary has it."""
+        if (summary := self.evidence.final.summary) and summary.relevance:
+            return summary.relevance
         sizes = np.abs(self.shares.values).mean(axis=0)
+        sizes /= sizes.sum() or 1
         order = np.argsort(-sizes, kind="stable")
         return {self.shares.columns[at]: float(sizes[at]) for at in order}
 
     def direction(self, column: str) -> str:
         """Say which of a column's values push toward what."""
-        if not is_input_column(self.evidence.model.schema, column):
+        if column not in self.shares.columns or not is_input_column(
+            self.evidence.model.schema, column
+        ):
             return ""
         outcomes, pushes = self._pushes(column)
         clear = CLEAR_SHARE * np.abs(pushes).max(axis=1).mean()
-        rows = self.evidence.trial.rows[self.sample]
+        rows = self.evidence.test.rows[self.sample]
         words = rows.words.get(column)
         if words is None:
             named = self._ranges(column, rows, pushes, clear)
@@ -80,8 +85,12 @@ class Effects:
         """Return the outcomes, and how far the column pushes each row toward each of them."""
         values, model = self._shares_of(column), self.evidence.model
         if self.shares.pairs is None:
-            return _ENDS[model.task], np.column_stack([values, -values])
-        winners, rivals = (labels[:, None] == model.classes_ for labels in self.shares.pairs.T)
+            return _ENDS.get(model.target.task, _ENDS["anomaly"]), np.column_stack(
+                [values, -values]
+            )
+        winners, rivals = (
+            labels[:, None] == np.array(model.target.classes) for labels in self.shares.pairs.T
+        )
         outcomes = [class_name(model, label) for label in model.target.classes]
         return outcomes, values[:, None] * (1.0 * winners - rivals)
 
@@ -89,7 +98,7 @@ class Effects:
         """Return the rows in which each word is among those that tell."""
         features = self.evidence.features[self.sample]
         signs = np.sign(self._shares_of(column))
-        explainer = Explainer.of(self.evidence.model)
+        explainer = self.evidence.model.explainer()
         told = explainer.leading_words(features, column, self.shares.pairs, signs)
         every = dict.fromkeys(word for words in told for word in words)
         return {repr(word): np.array([word in words for words in told]) for word in every}

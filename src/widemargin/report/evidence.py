@@ -1,17 +1,18 @@
 """The scored rows that a report is about, and the reasons to doubt their score."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from widemargin.recipe import PreparedModel
-from widemargin.recipe.guides import read_weights
-from widemargin.recipe.judging import Trial
-from widemargin.recipe.scores import Scores, Truth
+from widemargin.recipe.prediction import Predictor
+from widemargin.recipe.scores import LESS_IS_BETTER, Predictions, Scores, TestSet
 from widemargin.report import wording
-from widemargin.tables import Matrix, Screen, Table, as_labelled
+from widemargin.tables import Matrix, Table
 
 # A score on fewer rows than this, or on fewer rows of a class, moves by points from file to file.
 FEW_ROWS = 100
@@ -19,17 +20,18 @@ FEW_OF_A_CLASS = 10
 # So many columns' unfamiliar cells are listed.
 MAX_FINDINGS = 5
 
-_LESS_IS_BETTER = ("cost", "log_loss", "rmse", "mae")
-
 
 @dataclass
 class Evidence:
-    """Scored rows with all that is known of them.
+    """The scored rows that a report is about.
 
     Attributes
     ----------
-    trial : Trial
-        Only the rows that have a target.
+    model : Predictor
+        The model to explain them by. If one fold was held out, it is the model that did not see it.
+    test : TestSet
+    predictions : Predictions
+        Both have only the rows that have a target.
     scores : Scores
     source : str
         Which rows they are, in words.
@@ -37,78 +39,87 @@ class Evidence:
         The table that they came from, if it is at hand.
     notes : list of str
         What training noted, and what is unfamiliar in these rows.
-    final : PreparedModel
+    final : Predictor
         The model that the user has. After training, it has also learned from the scored rows.
+    search : SVCCV, SVRCV or None
     """
 
-    trial: Trial
+    model: Predictor
+    test: TestSet
+    predictions: Predictions
     scores: Scores
     source: str
     table: Table | None
     notes: list[str]
-    final: PreparedModel
+    final: Predictor
+    search: Any = None
+
+    def __post_init__(self) -> None:
+        known = self.test.known()
+        self.test, self.predictions = self.test[known], self.predictions.take(known)
 
     @classmethod
-    def of_training(cls, model: PreparedModel, scored: Any = None) -> "Evidence | None":
-        """The rows that gave the model its score, if it has them. `scored` is their X."""
-        if model.trial is None:
+    def of_training(cls, model: PreparedModel, X: Any = None) -> "Evidence | None":
+        """Return the rows that gave the model its score, if it has them. They are rows of `X`."""
+        if (holdout := model.holdout_) is None:
             return None
+        scored, summary = copy(model), model.summary
+        if holdout.state:
+            scored.state_ = structs.replace(holdout.state, summary=summary)
         source = f"{wording.scored_rows(model)}, which neither the preparation nor the search saw"
-        table = _as_table(model, scored)
+        table = None if X is None else _as_table(model.as_written(X))
         return cls(
-            _labelled(model.trial), model.summary.scores, source, table, model.summary.notes, model
+            scored,
+            holdout.test_set,
+            holdout.predictions,
+            summary.scores,
+            source,
+            table,
+            summary.notes,
+            model,
+            holdout.search,
         )
 
     @classmethod
-    def of_rows(cls, model: PreparedModel, X: Any, y: Any, sample_weight: Any) -> "Evidence":
+    def of_rows(cls, model: Predictor, X: Any, y: Any, sample_weight: Any) -> "Evidence":
         """Score a model on other rows."""
-        data = model.as_written(X)
-        truth = Truth(np.ones(data.shape[0]), [])
-        if model.task != "anomaly":
-            data, labels = as_labelled(data, y)
-            truth = Truth(*model.target.read(labels))
-        truth.weights = read_weights(data, sample_weight)
-        rows = model.schema.read(data)
-        screen = Screen(model.parts_.profile, model.encoder)
-        screen.add(rows)
-        if model.check_input:
-            screen.check()
-        found = model.parts_.assess(model.encoder.apply(rows), probabilities=True)
-        scores = model.parts_.measure(truth, found)
-        trial = Trial(model, rows, truth.values, *found, truth.weights, np.arange(len(rows)), None)
-        notes = screen.findings()[:MAX_FINDINGS] + model.summary.notes
+        test, predictions, batch = model.predict_labelled([(X, y)], sample_weight, warn=False)
+        test = replace(test, rows=batch.rows, positions=np.arange(len(batch.rows)))
+        scores = model.measure(test, predictions)
+        notes = batch.monitor.findings()[:MAX_FINDINGS] + (
+            model.summary.notes if model.summary else []
+        )
         source = wording.counted(scores.n_rows, "row")
-        return cls(_labelled(trial), scores, source, _as_table(model, data), notes, model)
+        return cls(model, test, predictions, scores, source, _as_table(batch.data), notes, model)
 
     @property
-    def model(self) -> Any:
-        """The model that was scored."""
-        return self.trial.model
+    def task(self) -> str:
+        return self.model.target.task
 
     @cached_property
     def features(self) -> Matrix:
         """The rows as the model sees them."""
-        return self.model.encoder.apply(self.trial.rows)
+        return self.model.transformer.encode(self.test.rows)
 
     def cells(self, name: str, rows: np.ndarray) -> list[str]:
         """Return a column's cells in some of the rows, as the user wrote them if that is known."""
         if self.table is not None and name in self.table.columns:
-            return [self.table[name].text(position) for position in self.trial.positions[rows]]
-        return self.model.schema.show(self.trial.rows, name, rows)
+            return [self.table[name].text(position) for position in self.test.positions[rows]]
+        return self.model.schema.show(self.test.rows, name, rows)
 
     def places(self, rows: np.ndarray) -> tuple[str, np.ndarray]:
         """Return "Line" or "Row", and that number for some of the rows."""
         if self.table is not None and self.table.lines is not None:
-            return "Line", self.table.lines[self.trial.positions[rows]]
-        return "Row", self.trial.positions[rows] + 1
+            return "Line", self.table.lines[self.test.positions[rows]]
+        return "Row", self.test.positions[rows] + 1
 
     def doubts(self) -> list[str]:
         """Return what a reader should know before trusting the score."""
         scores, doubts = self.scores, []
-        if scores.interval and self.model.task != "anomaly":
+        if scores.interval and self.task != "anomaly":
             low, high = scores.interval
             baseline = scores.baseline[scores.metric]
-            if high >= baseline if scores.metric in _LESS_IS_BETTER else low <= baseline:
+            if high >= baseline if scores.metric in LESS_IS_BETTER else low <= baseline:
                 doubts.append("These rows do not show that the model beats the baseline.")
         counts = [
             (sum(row), label) for row, label in zip(scores.confusion, scores.labels, strict=True)
@@ -123,13 +134,5 @@ class Evidence:
         return doubts + self.notes
 
 
-def _as_table(model: PreparedModel, X: Any) -> Table | None:
-    data = None if X is None else model.as_written(X)
+def _as_table(data: Any) -> Table | None:
     return data if isinstance(data, Table) else None
-
-
-def _labelled(trial: Trial) -> Trial:
-    known = Truth(trial.truth, [], trial.weights).known()
-    by_row = ("rows", "truth", "predicted", "scores", "probabilities", "weights", "positions")
-    parts = {name: getattr(trial, name) for name in by_row}
-    return replace(trial, **{name: part[known] for name, part in parts.items() if part is not None})

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from widemargin import plot
-from widemargin.recipe.model import PreparedModel
+from widemargin.recipe.prediction import Predictor
 from widemargin.report.evidence import Evidence
 from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.sections import NARROW, WIDE, Section, picture
@@ -21,27 +21,30 @@ MAX_BLENDED_FEATURES = 1_000
 
 def pictures(evidence: Evidence, importance: dict[str, float]) -> Iterator[Section]:
     """Those pictures that apply. `importance` is that of the columns, largest first."""
-    trial, labels = evidence.trial, evidence.scores.labels
-    rows, truth = trial.rows, trial.truth
+    test = evidence.test
+    labels = evidence.scores.labels
+    rows, truth = test.rows, test.y
     if labels:
         truth = np.array([str(label) for label in labels])[truth.astype(int)]
-    if not sparse.issparse(rows.numbers):
-        filled = np.where(np.isnan(rows.numbers), trial.model.encoder.fill, rows.numbers)
+    if not sparse.issparse(rows.numbers) and np.isnan(rows.numbers).any():
+        filled = np.where(
+            np.isnan(rows.numbers), evidence.model.transformer.encoder_.fill, rows.numbers
+        )
         rows = replace(rows, numbers=filled)
     if len(rows) > 2:
         if labels and not rows.words:
-            yield from _gallery(trial.model, rows, truth, trial.positions)
-        yield from _boundary(trial.model, rows, truth, importance)
+            yield from _gallery(evidence.model, rows, truth, test.positions)
+        yield from _boundary(evidence.model, rows, truth, importance)
     # A sum of kernels takes its parameters from those of its parts, and so has nothing to draw.
-    if trial.search is not None and len(trial.search.cv_results_["params"]) > 1:
+    if evidence.search is not None and len(evidence.search.cv_results_["params"]) > 1:
         figure = Figure(WIDE, layout="constrained")
-        plot.validation(trial.search, ax=figure.subplots(1, 2))
+        plot.validation(evidence.search, ax=figure.subplots(1, 2))
         caption = "The cross-validated score of each setting that was tried. The star was chosen."
         yield picture("search", "Search", caption, figure)
 
 
 def _boundary(
-    model: PreparedModel, rows: Rows, truth: np.ndarray, importance: dict[str, float]
+    model: Predictor, rows: Rows, truth: np.ndarray, importance: dict[str, float]
 ) -> Iterator[Section]:
     """A slice along two columns of numbers if they carry the model, and else along two blends."""
     names = model.schema.number_names
@@ -49,7 +52,10 @@ def _boundary(
     leading = [name for name in importance if name in position][:2]
     carried = sum(importance[name] for name in leading) >= sum(importance.values()) / 2
     caption = "What the model predicts, with the scored rows drawn over it."
-    if not (leading and carried) and 2 <= model.summary.n_features <= MAX_BLENDED_FEATURES:
+    if (
+        not (leading and carried)
+        and 2 <= model.explainer().background.shape[1] <= MAX_BLENDED_FEATURES
+    ):
         view, points = on_best_plane(model, rows, truth)
         axes, titles = [0, 1], ["first blend of the features", "second blend"]
         caption += " This is a slice along the plane that best spreads the rows."
@@ -70,17 +76,21 @@ def _boundary(
     ax.set_title("")
     for axis, title in zip([ax.xaxis, ax.yaxis], titles, strict=False):
         axis.set_label_text(printable(title, 45), parse_math=False)
-    yield picture("boundary", "Fit" if model.task == "regression" else "Boundary", caption, figure)
+    yield picture(
+        "boundary", "Fit" if model.target.task == "regression" else "Boundary", caption, figure
+    )
 
 
 def _gallery(
-    model: PreparedModel, rows: Rows, truth: np.ndarray, positions: np.ndarray
+    model: Predictor, rows: Rows, truth: np.ndarray, positions: np.ndarray
 ) -> Iterator[Section]:
     """The worst mistakes, if the rows turn out to be images."""
     view = on_numbers(model, rows)
     numbers = rows.numbers
     side = round(numbers.shape[1] ** 0.5)
-    if side**2 != numbers.shape[1] or not set(truth) & set(map(str, model.classes_)):
+    if side**2 != numbers.shape[1] or not set(truth) & set(
+        map(str, np.array(model.target.classes))
+    ):
         return
     figure = Figure(NARROW, layout="constrained")
     ax = figure.subplots()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.recipe.reasons import Explainer, cell_reader, is_input_column
+from widemargin.recipe.reasons import cell_reader, is_input_column
 from widemargin.recipe.scores import Scores
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section
@@ -18,7 +18,7 @@ NAMED_COLUMNS = 3
 def worst_rows(evidence: Evidence) -> Section:
     """Return the worst mistakes, each with the columns that led to it."""
     rows, caption = _choose(evidence)
-    is_anomaly = evidence.model.task == "anomaly"
+    is_anomaly = evidence.task == "anomaly"
     title = "The most unusual rows" if is_anomaly else "Worst mistakes"
     if not len(rows):
         return Section("mistakes", title, caption, wide=True)
@@ -49,18 +49,18 @@ def confusion(scores: Scores) -> list[tuple[str, list[int], int]]:
 
 
 def _choose(evidence: Evidence) -> tuple[np.ndarray, str]:
-    trial = evidence.trial
-    if trial.scores is None:
-        order = np.argsort(-np.abs(trial.truth - trial.predicted), kind="stable")
+    test, predictions = evidence.test, evidence.predictions
+    if predictions.scores is None:
+        order = np.argsort(-np.abs(test.y - predictions.values), kind="stable")
         return order[:MAX_ROWS], "The rows with the largest errors."
-    if evidence.model.task == "anomaly":
-        return np.argsort(trial.scores, kind="stable")[
+    if evidence.task == "anomaly":
+        return np.argsort(predictions.scores, kind="stable")[
             :MAX_ROWS
         ], "The rows with the lowest scores."
-    wrong = np.flatnonzero(trial.truth != trial.predicted)
+    wrong = np.flatnonzero(test.y != predictions.values)
     if not len(wrong):
         return wrong, "No row was wrong."
-    wrong = wrong[np.argsort(-np.abs(trial.scores[wrong]), kind="stable")]
+    wrong = wrong[np.argsort(-np.abs(predictions.scores[wrong]), kind="stable")]
     caption = (
         f"The model got {counted(len(wrong), 'row')} wrong. Those it was surest of come first:"
     )
@@ -68,34 +68,43 @@ def _choose(evidence: Evidence) -> tuple[np.ndarray, str]:
 
 
 def _outcomes(evidence: Evidence, rows: np.ndarray) -> list[tuple[str, list[str]]]:
-    trial, labels = evidence.trial, evidence.scores.labels
-    if trial.scores is not None and not labels:
-        return [("Score", [number(score, 3) for score in trial.scores[rows]])]
+    test, predictions = evidence.test, evidence.predictions
+    labels = evidence.scores.labels
+    if predictions.scores is not None and not labels:
+        return [("Score", [number(score, 3) for score in predictions.scores[rows]])]
 
     def spell(value: float) -> str:
         return printable(labels[int(value)], 24) if labels else number(value)
 
-    predicted = trial.predicted[rows]
-    shown = [("True", [*map(spell, trial.truth[rows])]), ("Predicted", [*map(spell, predicted)])]
-    if trial.probabilities is not None:
-        chances = trial.probabilities[rows, predicted.astype(int)]
+    predicted = predictions.values[rows]
+    shown = [("True", [*map(spell, test.y[rows])]), ("Predicted", [*map(spell, predicted)])]
+    if predictions.probabilities is not None:
+        chances = predictions.probabilities[rows, predicted.astype(int)]
         shown.append(("Probability", [*map(percent, chances)]))
     return shown
 
 
 def _causes(evidence: Evidence, rows: np.ndarray) -> list[str]:
     """Name each row's leading columns that push toward the wrong answer, or toward the alarm."""
-    trial, model = evidence.trial, evidence.model
+    test, predictions = evidence.test, evidence.predictions
+    model = evidence.model
     features = evidence.features[rows]
-    explainer = Explainer.of(model)
-    shares = explainer.contributions(features)
+    explainer = model.explainer()
+    pairs = None
+    if (
+        known := explainer.model.classes
+    ) is not None:  # The wrong label is set against the true one.
+        labels = np.array(evidence.scores.labels, object)
+        pairs = labels[np.column_stack([predictions.values, test.y.astype(int)])[rows]]
+        pairs = pairs if all(label in known.tolist() for label in pairs.flat) else None
+    shares = explainer.contributions(features, pairs)
     signs = {
         "classification": np.ones(len(rows)),
-        "regression": np.sign(trial.predicted[rows] - trial.truth[rows]),
+        "regression": np.sign(predictions.values[rows] - test.y[rows]),
         "anomaly": -np.ones(len(rows)),
-    }[model.task]
+    }[model.target.task]
     shares.values = np.where(shares.values * signs[:, None] > 0, shares.values, 0)
-    cells = cell_reader(model.schema, trial.rows, rows)
+    cells = cell_reader(model.schema, test.rows, rows)
     leading = explainer.leading_columns(features, cells, shares, NAMED_COLUMNS)
     causes = []
     for row, of_row in zip(rows, leading, strict=True):

@@ -13,6 +13,7 @@ import jinja2
 import widemargin
 from widemargin.io import atomic_write
 from widemargin.recipe import PreparedModel
+from widemargin.recipe.prediction import Predictor
 from widemargin.report import figures, mistakes, performance, wording
 from widemargin.report.effects import Effects
 from widemargin.report.evidence import Evidence
@@ -62,14 +63,14 @@ def write_report(
 
 
 def write_page(
-    model: PreparedModel, path: str | os.PathLike[str], title: str, evidence: Evidence | None
+    model: Predictor, path: str | os.PathLike[str], title: str, evidence: Evidence | None
 ) -> None:
     """Write the page for a model and its scored rows, if it has any."""
     scores = evidence.scores if evidence else model.summary.scores
     content: dict[str, Any] = {
         "title": title,
         "purpose": "finds unusual rows"
-        if model.task == "anomaly"
+        if model.target.task == "anomaly"
         else f"predicts {model.target.name!r}",
         "version": widemargin.__version__,
         "facts": wording.facts(model),
@@ -78,13 +79,19 @@ def write_page(
     }
     if scores:
         content |= {
-            "scores": wording.score_rows(model, scores),
+            "scores": wording.score_rows(scores),
             "source": evidence.source if evidence else wording.scored_rows(model),
-            "baseline": wording.baseline_name(model),
+            "baseline": wording.baseline_name(model, scores),
             "certainty": wording.headline(scores),
             "n_labels": len(scores.labels),
             "confusion": mistakes.confusion(scores),
         }
+    if model.summary and len(model.summary.scores_by_split) > 1:
+        heads, rows = wording.split_table(model.summary)
+        caption = "The score in training depends on how the next rows are related to these."
+        content["splits"] = Section(
+            "splits", "Scores by split", caption, "", heads, rows, range(1, 4)
+        )
     if evidence:
         content |= _from_rows(evidence)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_made_printable)
@@ -102,13 +109,13 @@ def _made_printable(value: Any) -> Any:
 def _from_rows(evidence: Evidence) -> dict[str, Any]:
     effects = Effects.of(evidence)
     importance = effects.importance
-    total, largest = sum(importance.values()), max(importance.values(), default=0)
+    largest = max(importance.values(), default=0)
     return {
         "performance": list(performance.sections(evidence)),
         "effects": [
             (
                 printable(name, 40),
-                wording.percent(size / total),
+                wording.percent(size),
                 round(100 * size / largest),
                 effects.direction(name),
             )
@@ -120,8 +127,8 @@ def _from_rows(evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _columns(model: PreparedModel) -> Section | None:
-    uses = model.summary.columns
+def _columns(model: Predictor) -> Section | None:
+    uses = model.summary.columns if model.summary else []
     rows = [(use.name, use.kind, use.action) for use in uses[:MAX_COLUMNS]]
     caption = f"The first {len(rows)} of {len(uses):,}." if len(rows) < len(uses) else ""
     heads = ("Column", "Kind", "What was done")

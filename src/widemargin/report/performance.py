@@ -11,7 +11,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section, new_axes, picture
-from widemargin.report.wording import class_name, number, percent
+from widemargin.report.wording import number, percent, positive_name
 
 # If the positive class is rarer than this, ROC hides the false alarms that outnumber its rows.
 RARE_SHARE = 0.2
@@ -31,14 +31,14 @@ MAX_POINTS = 3_000
 def sections(evidence: Evidence) -> Iterator[Section]:
     """Yield those that suit the model's task."""
     model = evidence.model
-    if model.task == "regression":
+    if model.target.task == "regression":
         yield _predictions(evidence)
         yield from _intervals(evidence)
-    elif model.task == "anomaly":
+    elif model.target.task == "anomaly":
         yield from _alarms(evidence)
     else:
-        positive = model.parts_.rule.positive
-        is_positive = evidence.trial.truth == positive
+        positive = model.rule.positive
+        is_positive = evidence.test.y == positive
         has_both = positive is not None and 0 < is_positive.mean() < 1
         if has_both:
             yield _curve(evidence, is_positive)
@@ -49,20 +49,23 @@ def sections(evidence: Evidence) -> Iterator[Section]:
 
 def _share(flags: np.ndarray, among: Any, evidence: Evidence) -> float:
     """Return the weighted share of the rows `among` that have a flag, or NaN if there are none."""
-    weights = among * (1.0 if evidence.trial.weights is None else evidence.trial.weights)
+    weights = among * (1.0 if evidence.test.weights is None else evidence.test.weights)
     weights = np.broadcast_to(weights, flags.shape)
     return float(np.average(flags, weights=weights)) if weights.any() else np.nan
 
 
 def _curve(evidence: Evidence, is_positive: np.ndarray) -> Section:
-    trial, model = evidence.trial, evidence.model
-    label = class_name(model, model.positive_)
-    flagged = trial.predicted == model.parts_.rule.positive
+    test, predictions = evidence.test, evidence.predictions
+    model = evidence.model
+    label = positive_name(model)
+    flagged = predictions.values == model.rule.positive
     recall = _share(flagged, is_positive, evidence)
     share = _share(is_positive, True, evidence)
     found = f"share of {label} that is found"
     if share < RARE_SHARE:
-        y, x, _ = precision_recall_curve(is_positive, trial.scores, sample_weight=trial.weights)
+        y, x, _ = precision_recall_curve(
+            is_positive, predictions.scores, sample_weight=test.weights
+        )
         ax = new_axes(f"recall: {found}", "precision: flagged rows that are right")
         own, chance, title = (
             (recall, _share(is_positive, flagged, evidence)),
@@ -70,7 +73,7 @@ def _curve(evidence: Evidence, is_positive: np.ndarray) -> Section:
             "Precision and recall",
         )
     else:
-        x, y, _ = roc_curve(is_positive, trial.scores, sample_weight=trial.weights)
+        x, y, _ = roc_curve(is_positive, predictions.scores, sample_weight=test.weights)
         ax = new_axes("false alarms: other rows that are flagged", found)
         own, chance, title = (_share(flagged, ~is_positive, evidence), recall), [0, 1], "ROC curve"
     ax.plot(x, y, color=BLUE)
@@ -82,18 +85,18 @@ def _curve(evidence: Evidence, is_positive: np.ndarray) -> Section:
 
 
 def _calibration(evidence: Evidence, positive: int | None) -> Iterator[Section]:
-    trial = evidence.trial
-    n_bins = min(len(trial.truth) // ROWS_IN_A_BIN, CALIBRATION_BINS)
-    if trial.probabilities is None or n_bins < 2:
+    test, predictions = evidence.test, evidence.predictions
+    n_bins = min(len(test.y) // ROWS_IN_A_BIN, CALIBRATION_BINS)
+    if predictions.probabilities is None or n_bins < 2:
         return
-    claimed = trial.predicted if positive is None else np.full(len(trial.truth), positive)
-    chances = trial.probabilities[np.arange(len(claimed)), claimed.astype(int)]
-    weights = np.ones(len(chances)) if trial.weights is None else trial.weights
-    pairs = np.column_stack([chances, trial.truth == claimed])
+    claimed = predictions.values if positive is None else np.full(len(test.y), positive)
+    chances = predictions.probabilities[np.arange(len(claimed)), claimed.astype(int)]
+    weights = np.ones(len(chances)) if test.weights is None else test.weights
+    pairs = np.column_stack([chances, test.y == claimed])
     bins = np.array_split(np.argsort(chances), n_bins)
     said, seen = np.transpose([np.average(pairs[rows], 0, weights[rows]) for rows in bins])
     model = evidence.model
-    label = "the predicted class" if positive is None else class_name(model, model.positive_)
+    label = "the predicted class" if positive is None else positive_name(model)
     ax = new_axes(f"probability of {label}", "share of rows that have it")
     ax.plot([0, 1], [0, 1], "--", color=GREY)
     errors = np.sqrt(said * (1 - said) / len(bins[-1]))
@@ -107,14 +110,15 @@ def _calibration(evidence: Evidence, positive: int | None) -> Iterator[Section]:
 
 
 def _thresholds(evidence: Evidence, positive: int, is_positive: np.ndarray) -> Section:
-    trial, rule = evidence.trial, evidence.model.parts_.rule
-    assert trial.scores is not None
-    if trial.probabilities is None or rule.threshold is None:
-        values, own, head, spell = trial.scores, 0.0, "Score", lambda cut: number(cut, 3)
+    test, predictions = evidence.test, evidence.predictions
+    rule = evidence.model.rule
+    assert predictions.scores is not None
+    if predictions.probabilities is None or rule.threshold is None:
+        values, own, head, spell = predictions.scores, 0.0, "Score", lambda cut: number(cut, 3)
         cuts = np.quantile(values, 1 - np.array(FLAGGED_SHARES)).round(2).tolist()
     else:
         values, own, head, spell = (
-            trial.probabilities[:, positive],
+            predictions.probabilities[:, positive],
             rule.threshold,
             "Probability",
             percent,
@@ -125,16 +129,16 @@ def _thresholds(evidence: Evidence, positive: int, is_positive: np.ndarray) -> S
     costs = np.where(is_positive, rule.costs[positive], rule.costs[1 - positive])
     rows = []
     for cut in cuts:
-        flagged = trial.predicted == positive if cut == own else values >= cut
+        flagged = predictions.values == positive if cut == own else values >= cut
         shares = [
             _share(flagged, True, evidence),
             _share(is_positive, flagged, evidence),
             _share(flagged, is_positive, evidence),
         ]
-        cost = np.average(costs * (flagged != is_positive), weights=trial.weights)
+        cost = np.average(costs * (flagged != is_positive), weights=test.weights)
         said = ["–" if np.isnan(share) else percent(share) for share in shares]
         rows.append([spell(cut), *said, f"{cost:.3f}"])
-    label = class_name(evidence.model, evidence.model.positive_)
+    label = positive_name(evidence.model)
     caption = (
         f"What flagging {label} from each threshold would give, with the mistakes' cost per row. "
         "The model's own threshold is marked."
@@ -144,11 +148,11 @@ def _thresholds(evidence: Evidence, positive: int, is_positive: np.ndarray) -> S
 
 
 def _predictions(evidence: Evidence) -> Section:
-    trial = evidence.trial
-    shown = slice(None, None, 1 + len(trial.truth) // MAX_POINTS)
+    test, predictions = evidence.test, evidence.predictions
+    shown = slice(None, None, 1 + len(test.y) // MAX_POINTS)
     ax = new_axes("predicted", f"true {evidence.model.target.name}")
-    ax.scatter(trial.predicted[shown], trial.truth[shown], 14, BLUE, alpha=0.5, linewidths=0)
-    ax.axline((trial.truth.mean(),) * 2, slope=1, linestyle="--", color=GREY)
+    ax.scatter(predictions.values[shown], test.y[shown], 14, BLUE, alpha=0.5, linewidths=0)
+    ax.axline((test.y.mean(),) * 2, slope=1, linestyle="--", color=GREY)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12), 6)))
     ax.locator_params(nbins=5)
@@ -157,24 +161,25 @@ def _predictions(evidence: Evidence) -> Section:
 
 
 def _intervals(evidence: Evidence) -> Iterator[Section]:
-    trial, final, rows = evidence.trial, evidence.final, []
-    features = final.encoder.apply(trial.rows)
+    test, predictions = evidence.test, evidence.predictions
+    final, rows = evidence.final, []
+    features = final.transformer.encode(test.rows)
     for level in INTERVAL_LEVELS:
         with suppress(ValueError):  # The model may have validated too few rows for this level.
-            low, high = final.parts_.interval(features, trial.predicted, level).T
-            covered = _share((low <= trial.truth) & (trial.truth <= high), True, evidence)
+            low, high = final.intervals(features, predictions.values, level).T
+            covered = _share((low <= test.y) & (test.y <= high), True, evidence)
             reaches = np.percentile(high - low, [50, 90]) / 2
             rows.append([percent(level), percent(covered), *(f"± {number(r, 3)}" for r in reaches)])
     if rows:
         caption = "How often the true value lay in the model's range, and how wide that was."
-        if final is not trial.model:
+        if final is not evidence.model:
             caption += " These rows helped to set it: evaluate on others for an independent count."
         heads = ("Asked for", "Held", "Typical", "Widest tenth")
         yield Section("intervals", "Ranges", caption, "", heads, rows, range(4))
 
 
 def _alarms(evidence: Evidence) -> Iterator[Section]:
-    scores = evidence.trial.scores
+    scores = evidence.predictions.scores
     assert scores is not None
     # A few rows far out would squeeze all the others into one bar.
     floor = -max(np.percentile(np.abs(scores), 90), 1)

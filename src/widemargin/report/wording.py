@@ -2,8 +2,9 @@
 
 import math
 
-from widemargin.recipe import PreparedModel
+from widemargin.recipe.prediction import Predictor
 from widemargin.recipe.scores import Scores
+from widemargin.recipe.summary import Summary
 from widemargin.report.text import printable
 from widemargin.tables import Label
 from widemargin.tables.scaling import DESCRIPTIONS
@@ -65,11 +66,17 @@ def metric_value(metric: str, value: float) -> str:
     return number(value) if metric in ("rmse", "mae") else f"{value:.3f}"
 
 
-def facts(model: PreparedModel) -> dict[str, str]:
+def facts(model: Predictor) -> dict[str, str]:
     """What was decided, a line for each decision."""
     summary, target = model.summary, model.target
+    if summary is None:  # It is not a table model, and has no record of its training.
+        found = model.explainer().model
+        return {
+            "Task": target.task,
+            "Model": f"{found.svm}; {counted(len(found.support), 'support vector')}",
+        }
     count = f" into {len(target.classes)} classes" if target.classes else ""
-    scaling = f"{model.encoder.scaling.method}: {DESCRIPTIONS[model.encoder.scaling.method]}"
+    scaling = f"{model.transformer.scale}: {DESCRIPTIONS[model.transformer.scale]}"
     if len(summary.scaling_scores) > 1:
         scaling += f" (best of {len(summary.scaling_scores)} in validation)"
     shown = dict(summary.parameters)
@@ -87,16 +94,14 @@ def facts(model: PreparedModel) -> dict[str, str]:
     }
     if len(summary.relevance) > 1:
         lines["Relevance"] = _leading_columns(summary.relevance)
-    if model.task == "anomaly":
+    if model.target.task == "anomaly":
         lines["Task"] = f"anomalies, with {100 * summary.trivial:g}% of false alarms"
-    if (rule := model.parts_.rule) and rule.positive is not None and rule.threshold:
+    if (rule := model.rule) and rule.positive is not None and rule.threshold:
         lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
-        if model.parts_.is_calibrated:
+        if rule.is_calibrated:
             lines["Decision"] += f", and says so from a probability of {percent(rule.threshold)}"
-    if summary.validation_score is not None:
-        name = METRIC_NAMES.get(summary.metric, summary.metric)
-        best = metric_value(summary.metric, summary.validation_score)
-        lines["Search"] = f"tuned {', '.join(summary.tuned)}. {name} in cross-validation: {best}"
+    if summary.tuned:
+        lines["Search"] = f"tuned {', '.join(summary.tuned)} by cross-validation"
     return lines
 
 
@@ -109,24 +114,44 @@ def _leading_columns(relevance: dict[str, float]) -> str:
     return words + (f"; the others {rest:.0%}" if rest >= LEAST_RELEVANCE else "")
 
 
-def class_name(model: PreparedModel, label: Label) -> str:
+def class_name(model: Predictor, label: Label) -> str:
     """A label, after the target's name if it says little alone, as 1 and "yes" do."""
     text = printable(label, 24)
     is_bare = text.lower() in TRUE_WORDS | FALSE_WORDS or not any(map(str.isalpha, text))
     return f"{printable(model.target.name, 24)} = {text}" if is_bare else text
 
 
-def baseline_name(model: PreparedModel) -> str:
+def positive_name(model: Predictor) -> str:
+    """The name of the class that a binary classifier looks for."""
+    return class_name(model, model.target.classes[model.rule.positive])
+
+
+def baseline_name(model: Predictor, scores: Scores) -> str:
     """What the trivial model does."""
-    if model.task == "anomaly":
+    if model.target.task == "anomaly":
         return "Asked for"
-    trivial, classes = model.summary.trivial, model.target.classes
+    trivial, classes = scores.trivial or 0, model.target.classes
     return f"Always {printable(classes[int(trivial)], 24) if classes else number(trivial)}"
 
 
-def score_rows(model: PreparedModel, scores: Scores) -> list[tuple[str, str, str]]:
+def split_table(summary: Summary) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """The heads and the rows of a table of the headline metric under each split."""
+    metric = summary.metric
+    rows: list[tuple[str, ...]] = [
+        (
+            label + " (headline)" * (at == 0),
+            metric_value(metric, scores.metrics[metric]) if metric in scores.metrics else "",
+            " to ".join(metric_value(metric, end) for end in scores.interval),
+            f"{scores.n_rows:,}",
+        )
+        for at, (label, scores) in enumerate(summary.scores_by_split.items())
+    ]
+    return ("Test rows", METRIC_NAMES[metric], "95% interval", "Rows"), rows
+
+
+def score_rows(scores: Scores) -> list[tuple[str, str, str]]:
     """Each metric's name, value and baseline, starting with the one that was aimed at."""
-    metrics = sorted(scores.metrics, key=lambda metric: metric != model.summary.metric)
+    metrics = sorted(scores.metrics, key=lambda metric: metric != scores.metric)
     return [
         (
             METRIC_NAMES[m],
@@ -149,7 +174,7 @@ def headline(scores: Scores) -> str:
     return " ".join(said)
 
 
-def scored_rows(model: PreparedModel) -> str:
+def scored_rows(model: Predictor) -> str:
     """Which rows the training run's scores come from."""
     assert model.summary.scores is not None
     return f"{model.summary.scores.n_rows:,} {model.summary.scored_on}"

@@ -7,7 +7,7 @@ and the century, a `DateFormat` holds as training found it.
 import math
 import re
 from datetime import UTC, date, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from widemargin.records import Record
 from widemargin.tables.cells import Cells, as_text
 from widemargin.tables.numbers import UNREADABLE
 from widemargin.tables.spelling import is_missing
-
-DatePart = Literal["time", "year", "week", "day"]
 
 CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 SECONDS_A_DAY = 86_400
@@ -208,32 +206,6 @@ def show(days: float) -> str:
     if math.isnan(days):
         return ""
     return str(np.datetime64(round(days * SECONDS_A_DAY), "s")).removesuffix("T00:00:00")
-
-
-def useful_parts(days: np.ndarray) -> list[DatePart]:
-    """Return the time, and each cycle that the dates go round twice and stop at several places."""
-    days = days[np.isfinite(days)]
-    kept: list[DatePart] = ["time"]
-    for part in ("year", "week", "day"):
-        length = CYCLE_DAYS[part]
-        steps = np.unique(np.round(days / length % 1 * 24) % 24)
-        if len(steps) <= 2:
-            continue
-        if np.ptp(days) >= 2 * length and np.diff(np.unique(days)).min() < length:
-            kept.append(part)
-    return kept
-
-
-def expand(days: np.ndarray, parts: list[DatePart]) -> list[np.ndarray]:
-    """Return the time itself, and a point on a circle for each cycle: December is by January."""
-    expanded = []
-    for part in parts:
-        if part == "time":
-            expanded.append(days)
-        else:
-            angle = 2 * np.pi * (days / CYCLE_DAYS[part] % 1)
-            expanded += [np.cos(angle), np.sin(angle)]
-    return expanded
 
 
 def _month_number(fields: dict[str, str]) -> int:

@@ -1,6 +1,6 @@
 """From rows to features, with everything that is learned from the training rows to do it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +8,9 @@ from scipy import sparse
 
 from widemargin.records import Record
 from widemargin.tables.inputs import Matrix
-from widemargin.tables.matrices import AnySchema
 from widemargin.tables.rows import Rows, Words
 from widemargin.tables.scaling import Method, Scaling
+from widemargin.tables.schema import AnySchema
 from widemargin.tables.spelling import is_vague
 
 # The commonest levels of a category and words of a text are kept; the rest are too rare to learn.
@@ -136,28 +136,29 @@ class Encoder(Record):
         rows: Rows,
         method: Method,
         *,
-        use_text: bool,
-        shift_matters: bool,
+        use_text: bool = True,
+        shift_matters: bool = True,
         mark_new: bool = False,
-        times: Sequence[int] = (),
+        capped: Collection[str] = (),
         is_outlier: np.ndarray | None = None,
     ) -> "Encoder":
         """Learn the stand-ins, scales, levels and words of `rows`.
 
         With `mark_new`, a level that training lacks is as far from the others as they are from
-        each other. Without, it is nearer to all of them, which suits a prediction. `times` are
-        the positions of the numbers that stop at their last value. Outliers do not set the scales.
+        each other. Without, it is nearer to all of them, which suits a prediction. `capped` names
+        the times that stop at their last training value. Outliers do not set the scales.
         """
         numbers = rows.numbers
         fill = np.zeros(numbers.shape[1])
         flagged = []
         if not sparse.issparse(numbers):
-            for at, values in enumerate(numbers.T):
-                present = values[~np.isnan(values)]
-                fill[at] = np.median(present) if len(present) else 0.0
-                if 0 < len(present) < len(values):
-                    flagged.append(at)
-            numbers = np.where(np.isnan(numbers), fill, numbers)
+            is_missing = np.isnan(numbers)
+            n_missing = is_missing.sum(axis=0)
+            fill = np.median(numbers, axis=0)
+            fill[n_missing == len(numbers)] = 0
+            flagged = np.flatnonzero((n_missing > 0) & (n_missing < len(numbers))).tolist()
+            fill[flagged] = np.nanmedian(numbers[:, flagged], axis=0)
+            numbers = np.where(is_missing, fill, numbers)
         vocabularies = [
             Vocabulary.fit(column.name, rows.words[column.name], mark_new)
             for column in schema.columns
@@ -165,6 +166,7 @@ class Encoder(Record):
         ]
         usual = numbers[~is_outlier] if is_outlier is not None and is_outlier.any() else numbers
         scaling = Scaling.fit(usual, method, shift_matters=shift_matters)
+        times = [schema.number_names.index(name) for name in capped]
         latest = [(at, float(numbers[:, at].max())) for at in times]
         return cls(fill, flagged, scaling, vocabularies, latest)
 

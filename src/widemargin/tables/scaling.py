@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from widemargin.arrays import to_dense
 from widemargin.records import Record
 from widemargin.tables.inputs import Matrix
 
@@ -21,6 +22,14 @@ DESCRIPTIONS: dict[Method, str] = {
     "shared": "all columns divided by the largest value",
     "none": "the numbers as they are",
 }
+# An outlier is among this fraction of a column's most extreme values, and beyond the range of the
+# others by this many times that range. For normal values, that is 16 standard deviations out.
+OUTLIER_FRACTION = 0.01
+OUTLIER_RANGES = 3
+# No scaled number is larger than this, so that its square is finite.
+MAX_FEATURE = 1e100
+# A sparse matrix with more columns than this is not searched for outliers.
+MAX_DENSIFIED = 200
 
 
 class Scaling(Record):
@@ -59,7 +68,7 @@ class Scaling(Record):
         if method == "log":
             scaling.knee = _knees(numbers, filled)
             numbers = scaling.apply(numbers)
-        low, high = _dense(numbers.min(axis=0)), _dense(numbers.max(axis=0))
+        low, high = np.ravel(to_dense(numbers.min(axis=0))), np.ravel(to_dense(numbers.max(axis=0)))
         if method == "shared":
             scaling.factor /= max(-low.min(), high.max()) or 1.0
             return scaling
@@ -85,6 +94,7 @@ class Scaling(Record):
             np.arcsinh(values / self.knee[at], out=values)
         values -= self.shift[at]
         values *= self.factor[at]
+        values.clip(-MAX_FEATURE, MAX_FEATURE, out=values)
         return scaled
 
 
@@ -106,22 +116,24 @@ def share_a_unit(numbers: np.ndarray) -> bool:
     return len(sizes) == 0 or bool(np.median(sizes) >= sizes.max() / 2)
 
 
-def outlying(numbers: Matrix, usual: Matrix, margin: float) -> np.ndarray:
-    """Tell which rows have a number beyond its range in `usual`, by over `margin` times that range.
+def find_outliers(numbers: Matrix) -> np.ndarray:
+    """Return whether each row has a number, such as a mistyped 9999, that would set a scale alone.
 
-    A column that does not vary in `usual` has no outliers, and a missing number is none.
+    Such a number is far beyond the range that is left without the most extreme rows. If more rows
+    than those have one, the data has long tails and no row is an outlier.
     """
-    if sparse.issparse(usual):
-        low, high = _dense(usual.min(axis=0)), _dense(usual.max(axis=0))
-        values, at = numbers.data, numbers.indices
-    else:
-        low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
-        values, at = numbers, ...
-    slack = np.where(high > low, margin * high - margin * low, np.inf)
-    is_far = (values < (low - slack)[at]) | (values > (high + slack)[at])
-    if not sparse.issparse(numbers):
-        return is_far.any(axis=1)
-    return np.diff(np.append(0, is_far.cumsum())[numbers.indptr]) > 0
+    n_rows, width = numbers.shape
+    n_extreme = 1 + int(OUTLIER_FRACTION * n_rows)
+    if n_rows < 10 * n_extreme or (sparse.issparse(numbers) and width > MAX_DENSIFIED):
+        return np.zeros(n_rows, bool)
+    numbers = to_dense(numbers)
+    is_missing = np.isnan(numbers)
+    low = np.partition(np.where(is_missing, np.inf, numbers), n_extreme, axis=0)[n_extreme]
+    high = -np.partition(np.where(is_missing, np.inf, -numbers), n_extreme, axis=0)[n_extreme]
+    with np.errstate(all="ignore"):
+        slack = np.where(high > low, OUTLIER_RANGES * (high - low), np.inf)
+        is_outlier = ((numbers < low - slack) | (numbers > high + slack)).any(axis=1)
+    return is_outlier & (is_outlier.sum() <= 2 * n_extreme)
 
 
 def variances(matrix: Matrix) -> np.ndarray:
@@ -140,7 +152,3 @@ def _knees(numbers: Matrix, filled: np.ndarray) -> np.ndarray:
     values = logs.data if sparse.issparse(logs) else logs
     np.log(values, out=values, where=values > 0)
     return np.exp(logs.sum(axis=0) / np.maximum(filled, 1)) / 4
-
-
-def _dense(vector: Matrix) -> np.ndarray:
-    return vector.toarray().ravel() if sparse.issparse(vector) else vector

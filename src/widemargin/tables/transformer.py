@@ -10,13 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.records import Fit
 from widemargin.tables.cells import Mark, Notation
+from widemargin.tables.drift import DriftMonitor, Profile
 from widemargin.tables.encoding import Encoder
 from widemargin.tables.inputs import Matrix, as_data
-from widemargin.tables.matrices import AnySchema, infer_schema
 from widemargin.tables.names import listed
-from widemargin.tables.profile import Profile
+from widemargin.tables.rows import Rows
 from widemargin.tables.scaling import Method
-from widemargin.tables.screening import check_rows
+from widemargin.tables.schema import AnySchema, infer_schema
 from widemargin.tables.table import Table
 
 
@@ -25,15 +25,22 @@ class TransformerFit(Fit, tag="table_transformer"):
 
     schema_: AnySchema = field(name="schema")
     encoder_: Encoder = field(name="encoder")
-    profile_: Profile = field(name="profile")
+    profile_: Profile | None = field(name="profile")
 
     def __post_init__(self) -> None:
-        if self.schema_.width != len(self.encoder_.fill) or not self.profile_.fits(self.encoder_):
+        schema, encoder, profile = self.schema_, self.encoder_, self.profile_
+        kinds = {column.name: column.kind for column in schema.columns}
+        has_its_words = all(
+            kinds.get(words.column) in (("text", "sequence") if words.is_text else ("category",))
+            for words in encoder.vocabularies
+        )
+        has_its_profile = profile is None or profile.fits(encoder)
+        if not (schema.width == len(encoder.fill) and has_its_words and has_its_profile):
             raise ValueError("The transformer's schema, encoder and profile are of other columns.")
 
 
 class TableTransformer(TransformerMixin, BaseEstimator):
-    """Turn a table as it is into features, as `widemargin.train` does.
+    """Transformer from a raw table to numeric features, as used by `widemargin.train`.
 
     Numbers are scaled, and their gaps filled and flagged. Categories become indicators, dates the
     time and its cycles, and free text and sequences tf-idf weights. Ids and constant columns are
@@ -53,7 +60,8 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     missing : list of str, default=None
         The spellings of a missing value, in place of "NA", "null" and the like.
     check_input : bool, default=True
-        Whether `transform` refuses a column that is mostly unlike its values in `fit`.
+        Whether `transform` refuses rows in which most of a column is unreadable, newly missing or
+        wrong by an order of magnitude.
 
     Attributes
     ----------
@@ -62,7 +70,7 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     encoder_ : Encoder
         The scales, the stand-ins for missing numbers, the levels and the words.
     profile_ : Profile
-        What later input is held against.
+        The training values that later rows are compared with.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         The names of a table's columns.
@@ -91,14 +99,23 @@ class TableTransformer(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"scale must be one of {listed(get_args(Method))}, not {self.scale!r}."
             )
-        data = self._as_data(X)
+        data = self.as_data(X)
         if 0 in data.shape:
             raise ValueError(f"X must have rows and columns, but its shape is {data.shape}.")
         schema = infer_schema(data, self.columns)
         rows = schema.read(data, strict=True)
-        self.encoder_ = Encoder.fit(schema, rows, self.scale, use_text=True, shift_matters=True)
-        self.profile_ = Profile.fit(schema, rows, self.encoder_)
+        return self.fit_encoder(schema, rows).fit_profile(rows)
+
+    def fit_encoder(self, schema: AnySchema, rows: Rows, **options: Any) -> Self:
+        """Fit to rows that `schema` has read, but learn no profile. See `Encoder.fit`."""
+        self.encoder_ = Encoder.fit(schema, rows, self.scale, **options)
         self.schema_ = schema
+        self.profile_: Profile | None = None
+        return self
+
+    def fit_profile(self, rows: Rows, groups: str = "") -> Self:
+        """Learn what the training rows are like. The column `groups` is to have new levels."""
+        self.profile_ = Profile.fit(self.schema_, rows, self.encoder_, groups)
         return self
 
     def transform(self, X: Any) -> Matrix:
@@ -106,11 +123,38 @@ class TableTransformer(TransformerMixin, BaseEstimator):
 
         They are sparse if `X` is, or if there are over 200 levels and words.
         """
-        check_is_fitted(self)
-        rows = self.schema_.read(self._as_data(X))
+        rows = self.read(X)
         if self.check_input:
-            check_rows(self.profile_, self.encoder_, rows)
+            monitor = self.monitor()
+            monitor.add(rows)
+            monitor.check()
+            monitor.warn()
+        return self.encode(rows)
+
+    def as_data(self, X: Any) -> Any:
+        """Return `X` as a table or a matrix. A table carries the notation of the parameters."""
+        data = as_data(X)
+        notation = Notation(self.decimal, self.day_first, self.missing)
+        return data.written_in(notation) if isinstance(data, Table) else data
+
+    def read(self, X: Any) -> Rows:
+        """Return the values of the cells, which is the first half of `transform`."""
+        if not hasattr(self, "schema_"):
+            check_is_fitted(self)
+        return self.schema_.read(self.as_data(X))
+
+    def encode(self, rows: Rows) -> Matrix:
+        """Return the features of rows that have been read, which is the second half."""
         return self.encoder_.apply(rows)
+
+    def monitor(self) -> DriftMonitor:
+        """Return a new monitor, which compares rows with the training data."""
+        return DriftMonitor(self.profile_, self.encoder_.vocabularies)
+
+    @property
+    def feature_sources(self) -> list[str]:
+        """The input column that each feature comes from."""
+        return self.encoder_.sources(self.schema_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return a name for each feature, such as "age", "age missing" or "ward=north"."""
@@ -134,8 +178,3 @@ class TableTransformer(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.string = True
         return tags
-
-    def _as_data(self, X: Any) -> Any:
-        data = as_data(X)
-        notation = Notation(self.decimal, self.day_first, self.missing)
-        return data.written_in(notation) if isinstance(data, Table) else data

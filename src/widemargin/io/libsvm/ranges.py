@@ -20,7 +20,8 @@ import scipy.sparse as sp
 
 from widemargin.arrays import pad_columns, take_columns
 from widemargin.io.consistency import require
-from widemargin.tables import IndexedRows, Matrix, MatrixSchema
+from widemargin.tables import Matrix, MatrixSchema
+from widemargin.tables.libsvm import IndexedRows
 from widemargin.unwrap import Unwrapped, unwrap
 
 
@@ -147,7 +148,10 @@ class LibsvmTransformer:
 
     def transform(self, X: Any) -> Matrix:
         """Return the aligned and scaled features, of shape (n_rows, n_features_out)."""
-        features = self.schema.read(X).numbers
+        return self.scale(self.schema.read(X).numbers)
+
+    def scale(self, features: Matrix) -> Matrix:
+        """Return the features of rows that `schema` has aligned."""
         if self.ranges is not None:
             scaled = self.ranges.scale(IndexedRows(sp.csr_array(features))).by_index
             features = self._stored(scaled)

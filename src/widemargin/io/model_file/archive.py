@@ -25,7 +25,7 @@ from numpy.lib import format as npy
 from widemargin import __version__
 from widemargin.records import Record
 
-FORMAT, VERSION = "widemargin", 2
+FORMAT, VERSION = "widemargin", 3
 DOCUMENT = "model.json"
 # An array holds numbers, text or times. One of objects would need pickle.
 ARRAY_KINDS = "biufUSMm"

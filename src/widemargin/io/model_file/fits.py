@@ -172,6 +172,25 @@ class MultiOutputFit(Fit, tag="multi_output"):
             _check_same_input(member, model)
 
 
+class EliminationFit(Fit, tag="elimination"):
+    """Recursive feature elimination."""
+
+    estimator_: Any = field(name="estimator")
+    support_: np.ndarray = field(name="support")
+    ranking_: np.ndarray = field(name="ranking")
+    n_features_in_: int = field(name="n_features")
+    feature_names_in_: OptionalArray = optional("feature_names")
+    cv_results_: dict[str, np.ndarray] | UnsetType = optional("results")
+
+    def restore(self, model: Any) -> None:
+        super().restore(model)
+        model.n_features_ = self.support_.sum()
+        has_shape = self.support_.shape == self.ranking_.shape == (check_width(model),)
+        require(has_shape and self.support_.dtype == bool, "its selection is of other features")
+        width = getattr(self.estimator_, "n_features_in_", None)
+        require(width == model.n_features_, "its estimator does not take the selected features")
+
+
 class OneVsRestFit(Fit, tag="one_vs_rest"):
     """scikit-learn's OneVsRestClassifier.
 

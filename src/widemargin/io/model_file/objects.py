@@ -29,6 +29,7 @@ CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(MACHINES, ("widemargin", fits.MachineFit)),
     **dict.fromkeys(("SVCCV", "SVRCV"), ("widemargin", fits.SearchFit)),
     **dict.fromkeys(TABLE_MODELS, ("widemargin", None)),  # See `fit_record`.
+    **dict.fromkeys(("RFE", "RFECV"), ("widemargin", fits.EliminationFit)),
     "TableTransformer": ("widemargin", None),
     **dict.fromkeys(kernels.__all__, ("widemargin.kernels", None)),
     **dict.fromkeys(features.__all__, ("widemargin.features", fits.SeriesMapFit)),
@@ -107,7 +108,7 @@ def fit_record(name: str) -> Any:
     require(name in CLASSES, f"it holds a {name!r}, which this version does not know")
     # Importing these takes time that other models need not spend.
     if name in TABLE_MODELS:
-        return import_module("widemargin.recipe.saved").TableFit
+        return import_module("widemargin.recipe.state").TableFit
     if name == "TableTransformer":
         return import_module("widemargin.tables.transformer").TransformerFit
     return CLASSES[name][1]
@@ -122,9 +123,12 @@ def check_model(model: Any) -> None:
             check_model(step)
     check_is_fitted(model)
     if type(model).__name__ in TABLE_MODELS:
+        check_model(model.transformer)
         check_model(model.estimator)
     for member in fits.fitted_members(model):
         check_model(member)
+    if hasattr(model, "ranking_"):
+        check_model(model.estimator_)
     if hasattr(model, "regressor_"):
         check_model(model.regressor_)
         check_model(model.transformer_)

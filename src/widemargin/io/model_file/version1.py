@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from widemargin.io.model_file import objects, version1_table
+from widemargin.io.model_file import objects, old_tables
 from widemargin.io.model_file.archive import Build
 
 # An attribute's name in format 2. Any other only loses its closing underscore.
@@ -58,6 +58,6 @@ BUILDERS: dict[str, Build] = objects.BUILDERS | {
     "$object": _object,
     "$expansion": dict,
     "$libsvm_expansion": _libsvm_function,
-    "$prepared": version1_table.table_model,
+    "$prepared": old_tables.from_version1,
     "$table": np.asarray,
 }

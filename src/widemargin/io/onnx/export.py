@@ -82,6 +82,7 @@ def predict(model: Unwrapped, X: Tensor) -> dict[str, Output]:
     if model.classes is None:
         if model.table_model:  # Its score is the logarithm of the sum over its threshold.
             score = svm.log_sums(model, X) - np.log(-model.expansion.intercept)
+            score = _with_novelty(score, model.table_model.state_.novelty, X)
         else:
             score = svm.decisions(model, X).take(0)
         is_inlier = (score >= 0).astype(np.int64)
@@ -95,6 +96,18 @@ def predict(model: Unwrapped, X: Tensor) -> dict[str, Output]:
     return outputs | {"score": Output(_class_score(model, values, winners))}
 
 
+def _with_novelty(score: Tensor, novelty: Any, X: Tensor) -> Tensor:
+    """Lower the score of a row outside the training rows' ellipsoid, as `FittedState` does."""
+    if novelty is None or not len((ellipsoid := novelty.ellipsoid).features):
+        return score
+    xp, values = X.graph, X.take(ellipsoid.features) - ellipsoid.mean
+    along = (values @ ellipsoid.components) ** 2
+    across = xp.maximum((values * values).sum(1) - along.sum(1), 0)
+    squares = (along / ellipsoid.variances[:-1]).sum(1) + across / ellipsoid.variances[-1]
+    excess = xp.maximum(xp.sqrt(squares) / novelty.limits[0], 1)
+    return xp.where(excess > 1, xp.minimum(score, -xp.log(excess)), score)
+
+
 def _all_classes(model: Unwrapped) -> Any:
     """A table model may have labels that no training row had."""
     return model.table_model.classes_ if model.table_model else model.classes
@@ -102,7 +115,7 @@ def _all_classes(model: Unwrapped) -> Any:
 
 def _probabilities(model: Unwrapped, values: Tensor, winners: Tensor) -> Tensor:
     probabilities, classes = svm.probabilities(model, values), _all_classes(model)
-    if model.stakes is not None and len(model.stakes) > 2 and not model.most_probable:
+    if model.stakes is not None:
         probabilities = _agreeing(probabilities, winners, model.stakes)
     if len(classes) > len(model.label_order):
         return probabilities @ np.eye(len(classes))[np.isin(classes, np.asarray(model.classes))]
@@ -110,7 +123,7 @@ def _probabilities(model: Unwrapped, values: Tensor, winners: Tensor) -> Tensor:
 
 
 def _agreeing(probabilities: Tensor, winners: Tensor, stakes: np.ndarray) -> Tensor:
-    """Exchange each row's leader with its winner, as `DecisionRule.agreeing` does."""
+    """Exchange each row's leader with its winner, as `DecisionRule.label_first` says."""
     xp, units = probabilities.graph, np.eye(len(stakes))
     weighted = probabilities * stakes
     exchange = xp.look_up(units, winners) - xp.look_up(units, weighted.argmax())

@@ -16,8 +16,7 @@ from widemargin.tables.dates import CYCLE_DAYS, SECONDS_A_DAY
 from widemargin.tables.encoding import Encoder
 from widemargin.tables.inputs import as_data
 from widemargin.tables.libsvm import IndexedRows
-from widemargin.tables.matrices import AnySchema, MatrixSchema
-from widemargin.tables.schema import Schema
+from widemargin.tables.schema import AnySchema, MatrixSchema, Schema
 from widemargin.tables.terms import SequenceFormat
 
 # The fraction of generated cells that are left empty.

@@ -8,7 +8,8 @@ from sklearn import metrics, svm
 
 import widemargin as wm
 from widemargin.estimators.pairs import class_pairs
-from widemargin.recipe.calibration import calibrate
+from widemargin.model_selection.evaluation import OutOfFold
+from widemargin.recipe.decision import Calibration
 
 QUICK = {"gamma": 0.1, "scale": "standard"}
 
@@ -66,9 +67,9 @@ def test_asking_for_probabilities_changes_no_label(given, n_classes):
     plain, asked = (wm.train(X[:200], y, probability=p, **given) for p in (False, True))
     labels = plain.predict(X_NEW)
     assert_array_equal(labels, asked.predict(X_NEW))
-    stakes = asked.parts_.rule.stakes
-    assert_array_equal(labels, (asked.predict_proba(X_NEW) * stakes).argmax(axis=1))
-    if n_classes > 2:
+    if n_classes == 2:
+        assert_array_equal(labels, (asked.predict_proba(X_NEW) * asked.rule.stakes).argmax(axis=1))
+    else:
         assert_array_equal(labels, plain.decision_function(X_NEW).argmax(axis=1))
 
 
@@ -125,6 +126,7 @@ def test_calibration_finds_the_slope_and_shifts_only_where_they_are_real():
     for shifts in ([0, 0, 0], [0.8, 0, -0.4]):
         scores = (logits - shifts) / 2.5
         decisions = scores[:, first] - scores[:, second]
-        found = calibrate(decisions, y, np.ones(3000), np.ones(3), may_shift=True)
+        validated = OutOfFold(np.arange(3000), decisions)
+        found = Calibration.fit(validated, y, np.ones(3000), np.ones(3), may_shift=True)
         assert found.slope == pytest.approx(2.5, rel=0.1)
         assert_allclose(found.biases - found.biases[1], shifts, atol=0.15 * any(shifts))

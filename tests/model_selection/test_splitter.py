@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from widemargin.recipe.splits import Splitter
+from widemargin.model_selection.splitters import Splitter
 
 ROWS = np.arange(100)
 Y = (ROWS % 10 == 0).astype(int)
 
 
 def every_split(splitter):
-    return [splitter.hold_out(), *splitter.folds(ROWS, 4)]
+    return [splitter.test_folds()[-1], *splitter.folds(4)]
 
 
 def test_classes_keep_their_proportion():
-    train, test = Splitter(Y, ROWS).hold_out()
+    train, test = Splitter(Y, ROWS).test_folds()[-1]
     assert sorted([*train, *test]) == list(ROWS)
     assert (len(test), Y[test].sum()) == (20, 2)
 
@@ -40,6 +40,6 @@ def test_the_only_row_of_a_class_is_always_trained_on():
 
 def test_a_sample_keeps_a_rare_class():
     y = (np.arange(10_000) < 12).astype(int)
-    sample = Splitter(y, np.arange(len(y))).sample(np.arange(10_000), 500)
+    sample = Splitter(y, np.arange(len(y))).sample(500)
     assert len(sample) < 520
     assert y[sample].sum() == 12

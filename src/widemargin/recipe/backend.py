@@ -10,11 +10,12 @@ import joblib
 
 from widemargin.engines.array_api.device import open_device
 from widemargin.messages import warn
-from widemargin.recipe.problem import Problem
+from widemargin.recipe.dataset import Dataset
 from widemargin.runtime.cluster import large_graphs
 from widemargin.tables import Matrix
 
-Place = Callable[[Matrix], Any]
+# A function that moves features to where the SVM is to be fitted.
+Backend = Callable[[Matrix], Any]
 
 # A scheduler answers at once, but a cloud can take minutes to start a worker.
 CONNECT_SECONDS = 10
@@ -22,24 +23,24 @@ WORKER_SECONDS = 300
 
 
 @contextmanager
-def workplace(problem: Problem) -> Iterator[Place]:
+def open_backend(dataset: Dataset) -> Iterator[Backend]:
     """Connect, before any work is done, and yield the function that moves features there.
 
     On a cluster, searches and class pairs are spread whole. A single problem has its rows spread.
     """
-    device, scheduler = problem.options.device, problem.options.scheduler
+    device, scheduler = dataset.options.device, dataset.options.scheduler
     if device not in (None, "cpu"):
         n_levels = sum(
-            len(words.levels) for words in problem.rows.words.values() if not words.texts
+            len(words.levels) for words in dataset.rows.words.values() if not words.texts
         )
-        yield open_device(str(device), (len(problem.y), problem.schema.width + n_levels)).put
+        yield open_device(str(device), (len(dataset.y), dataset.schema.width + n_levels)).put
     elif scheduler:
         with (
             _connect(scheduler) as client,
             joblib.parallel_config(backend="dask"),
             large_graphs(),
         ):
-            yield partial(_on_cluster, client) if len(problem.target.classes) <= 2 else _here
+            yield partial(_on_cluster, client) if len(dataset.target.classes) <= 2 else _here
     else:
         yield _here
 
