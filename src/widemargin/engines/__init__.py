@@ -19,8 +19,10 @@ from widemargin.engines.location import (
     on_host,
     persist_together,
 )
+from widemargin.engines.wide import MAX_GRAM_ROWS, WideData, with_gram_matrix
 
 __all__ = [
+    "MAX_GRAM_ROWS",
     "PRECOMPUTED",
     "ArrayData",
     "Coefficients",
@@ -30,6 +32,7 @@ __all__ = [
     "EngineHeuristics",
     "LinearWeights",
     "LocalData",
+    "WideData",
     "array_data",
     "is_dask",
     "is_on_device",
@@ -40,4 +43,5 @@ __all__ = [
     "stored_bytes",
     "stored_if_cheaper",
     "tiler_of",
+    "with_gram_matrix",
 ]

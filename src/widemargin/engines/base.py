@@ -128,7 +128,7 @@ class Engine(ABC):
         def add(start: int) -> None:
             span = slice(start, start + PART_ROWS)
             for some, weights in parts:
-                sums[:, span] += weights @ self._transposed_part(rows[span], some)
+                sums[:, span] += weights @ self.submatrix(rows[span], some).T
 
         with single_threaded_blas():
             parallel_map(add, range(0, len(rows), PART_ROWS), None if self.thread_safe else 1)
@@ -188,9 +188,6 @@ class Engine(ABC):
     def _diagonal(self) -> np.ndarray:
         parts = np.split(self.all_rows, range(SAMPLE_ROWS, self.n_rows, SAMPLE_ROWS))
         return np.concatenate([self.submatrix(part, part).diagonal() for part in parts])
-
-    def _transposed_part(self, rows: Indices, centres: Indices) -> np.ndarray:
-        return self.submatrix(rows, centres).T
 
     def _replace(self, side: str, X: Any) -> Self:
         # `copy.copy` would take a tenth of the time of predicting one row.

@@ -24,6 +24,9 @@ class EngineHeuristics:
     few_rows: int = 8
     # From this many nanoseconds a value, half of a symmetric matrix is copied and not computed.
     mirrored_from: float = 0.9
+    # A single fit of up to this many wide rows takes its kernel values from their Gram matrix. With
+    # more, the tiles make up for their layout by working in float32.
+    gram_matrix_up_to: float = 400
 
     # From this many rows, the product of a narrow RBF kernel skips rows that lie far apart. With
     # fewer, the Python for each group of rows costs what skipping saves.

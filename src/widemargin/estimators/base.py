@@ -20,7 +20,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widemargin.engines import Data, persist_together
+from widemargin.engines import Data, persist_together, with_gram_matrix
 from widemargin.estimators import diagnosis, large_columns
 from widemargin.estimators.fit import FitContext, FitResult
 from widemargin.estimators.machine import KernelMachine
@@ -111,6 +111,7 @@ class BaseSVM(KernelMachine, ABC):
         sample_weight = check_weights(sample_weight, data.n_rows)
         targets, weights = self._targets(y, data.n_rows, sample_weight)
         data = overwrite_unweighted(data, sample_weight, self.kernel)
+        data = with_gram_matrix(data, settings.heuristics.engine.gram_matrix_up_to)
         self.gamma_ = resolve_gamma(self, data, sample_weight)
         kernel = resolve_kernel(self, self.gamma_)
         engine = data.engine(kernel, self._sums_to_zero, settings.heuristics.engine)

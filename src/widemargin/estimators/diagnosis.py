@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import OutlierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines import Data, Engine
@@ -153,7 +153,7 @@ def warn_if_useless(
     estimator: Any, outputs: Outputs, data: Data, engine: Engine, training: WeightedRows
 ) -> None:
     """Warn if a finished model is unlikely to predict well, and name the cause."""
-    if is_regressor(estimator):
+    if isinstance(estimator, RegressorMixin):
         _warn_if_targets_are_unscaled(estimator, outputs, training.targets[training.rows])
     if not isinstance(estimator.kernel_, Kernel) or len(training.rows) < MIN_ROWS:
         return
@@ -161,7 +161,7 @@ def warn_if_useless(
         cause, change = fault
         remedy = f"{_dominant_column(estimator, data)}{_SCALE}, or {change}."
         _warn(f"{cause}, so the model is unlikely to predict well. {remedy}", KernelWarning)
-    elif is_outlier_detector(estimator) and _has_no_weights(estimator, outputs, engine, training):
+    elif _has_no_weights(estimator, outputs, engine, training):
         _warn(
             "The model's weights are zero to within tol, so its predictions are noise. A one-class "
             "SVM separates the rows from the origin, which this kernel cannot do if the features "
@@ -178,7 +178,7 @@ def _has_no_weights(
     It is if the mean score of the support vectors, ‖w‖² / Σ b, is within the solver's violation
     and rounding. A stationary kernel does not depend on the origin.
     """
-    if estimator.kernel_.is_stationary:
+    if not isinstance(estimator, OutlierMixin) or estimator.kernel_.is_stationary:
         return False
     total = outputs.coefficients.sum()
     violation = outputs.violations[0] * estimator._decision_scale(training)
@@ -223,9 +223,9 @@ def _kernel_fault(
         )
     if flat and np.ptp(K) <= FLAT_KERNEL * np.abs(K).max():
         return "The kernel is nearly constant: all rows look alike to it", "raise gamma"
-    # With coefficients up to C, this is about the most that the decision function could vary.
-    reach = np.ptp(K) * len(training.rows) * max(getattr(estimator, "C", math.inf), 1)
-    if flat and reach < 1 and _collapsed(estimator, data, training):
+    # With coefficients up to C, the decision function varies by about K's range times this at most.
+    total = len(training.rows) * max(getattr(estimator, "C", math.inf), 1)
+    if flat and np.ptp(K) * total < 1 and _collapsed(estimator, data, training):
         return f"The kernel's values vary by only {np.ptp(K):.2g}", "raise C"
     if _isolated(engine, training.rows[:MAX_PROBED]):
         return "The kernel is nearly the identity: no row resembles any other", "lower gamma"
@@ -305,7 +305,8 @@ def _probes(rows: np.ndarray) -> np.ndarray:
 def _isolated(engine: Engine, rows: np.ndarray) -> bool:
     probes = _probes(rows)
     totals = np.abs(engine.submatrix(probes, rows)).sum(axis=1)
-    return bool(np.mean(totals < (1 + ISOLATED) * np.abs(engine.diagonal(probes))) > 0.5)
+    is_isolated = totals < (1 + ISOLATED) * np.abs(engine.diagonal(probes))
+    return bool(2 * np.count_nonzero(is_isolated) > len(probes))
 
 
 def _dominant_column(estimator: Any, data: Data) -> str:

@@ -20,7 +20,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.arrays import to_dense
-from widemargin.engines import Data, Engine, LocalData
+from widemargin.engines import Data, Engine, LocalData, WideData
 from widemargin.estimators.fit import FitContext, FitResult
 from widemargin.estimators.outputs import Outputs
 from widemargin.expansion import Expansion, RescaledExpansion
@@ -44,6 +44,8 @@ EVEN_EXCESS = 60
 KEPT_RATIO = 10
 # A solution is kept unless its Σ|b| is this many times smaller than the rescaling assumed.
 OVERESTIMATE = 100
+# Wide rows are first tried as they are, for this many nanoseconds of the solver's effort.
+TRIAL_EFFORT = 2e6
 # The spreads are taken from about this many rows.
 SAMPLE_ROWS = 1000
 # Up to this many large columns are searched for near copies, such as a start and an end time.
@@ -95,16 +97,32 @@ def fit_linear(
     their own.
     """
     total = C * fit.training.weights.sum()
+    if is_dual and isinstance(fit.data, WideData) and _may_exceed(fit.engine, total, unit):
+        # Wide rows are nearly always separable, so that Σ|b| is far below its bound. Measuring it
+        # takes less time than finding the spreads of so many columns.
+        result = train(replace(fit, settings=replace(fit.settings, max_effort=TRIAL_EFFORT)))
+        if result.converged and not _may_exceed(fit.engine, _dual_sum(result), unit):
+            return result
     while rescaling := _rescaling(fit.data, fit.engine, total, unit, fit.settings.tol):
         data = LocalData(rescaling.apply(fit.data.X))
         result = train(replace(fit, data=data, engine=data.engine(fit.kernel, shift=True)))
-        measured = float(abs(result.expansion.coefficients).sum(axis=0).max())
+        measured = _dual_sum(result)
         if measured == 0:  # The function is a constant, on any columns.
             return result
         if not (result.converged and is_dual) or measured > total / OVERESTIMATE:
             return replace(result, expansion=_on_original_columns(result, fit, rescaling, has_nu))
         total = measured
     return train(fit)
+
+
+def _dual_sum(result: FitResult) -> float:
+    """Return the largest Σ|b| of any output."""
+    return float(abs(result.expansion.coefficients).sum(axis=0).max())
+
+
+def _may_exceed(engine: Engine, total: float, unit: float) -> bool:
+    """Return whether the rows are long enough for some column to be too large at this Σ|b|."""
+    return engine.magnitude * float(total) > EXCESS * BUDGET * unit
 
 
 def engine_for(data: Data, kernel: Any, total: float, unit: float, tol: float) -> Engine:
@@ -139,7 +157,7 @@ def _rescaling(
     """
     if not isinstance(data, LocalData) or data.X.shape[1] > MAX_COLUMNS or unit == 0:
         return None
-    if not engine.magnitude > EXCESS * BUDGET * unit / total:
+    if not _may_exceed(engine, total, unit):
         return None
     sample = data.take(Subsampler(np.ones(data.n_rows)).take(SAMPLE_ROWS))
     columns, spreads = _column_spreads(sample)

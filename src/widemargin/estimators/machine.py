@@ -65,9 +65,8 @@ class KernelMachine(OnnxHooks, BaseEstimator):
         """Check X, and join the results of `function` on its batches."""
         if not hasattr(self, "expansion_"):
             check_is_fitted(self)
-        data = check_features(self, X, reset=False)
         with nullcontext() if self.n_jobs is None else thread_budget(self.n_jobs):
-            return data.apply(
+            return check_features(self, X, reset=False).apply(
                 lambda rows: _joined([function(b) for b in self.expansion_.batches(rows)])
             )
 

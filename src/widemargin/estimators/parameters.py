@@ -95,7 +95,7 @@ def check_parameter(owner: Any, name: str, value: Any, rule: Rule | None = None)
 def check_parameters(estimator: Any) -> None:
     """Raise an error that names the first invalid parameter."""
     for name, value in vars(estimator).items():
-        if name in RULES:
+        if name in RULES and not RULES[name][0](value):
             check_parameter(estimator, name, value)
 
 

@@ -28,6 +28,7 @@ from widemargin.engines import (
     on_host,
 )
 from widemargin.estimators.parameters import is_function
+from widemargin.runtime import parallel_map, spans
 
 # Above this weight, the sums and squares of the coefficients could overflow.
 MAX_WEIGHT = 1e100
@@ -38,6 +39,8 @@ MAX_FAST_PATH_VALUES = 100_000
 MAX_CLASSES = 2_000
 # About this many labels are sorted to find the classes. The rest are only looked up among those.
 SAMPLED_LABELS = 1000
+# Checking one value takes about this many nanoseconds, while the matrix is in the CPU's cache.
+CHECKED_VALUE = 0.1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -140,7 +143,7 @@ def _plain(estimator: Any, X: Any, reset: bool) -> Any:
     if type(X) is np.ndarray and X.dtype.kind in "biu":
         X = X.astype(np.float64)
     values = X if type(X) is np.ndarray else X.data[None]
-    if X.dtype not in _FLOATS or not math.isfinite(np.einsum("ij->", values)):
+    if X.dtype not in _FLOATS or not _sum_is_finite(values):
         return None
     if not reset:
         known = getattr(estimator, "feature_names_in_", None)
@@ -151,6 +154,14 @@ def _plain(estimator: Any, X: Any, reset: bool) -> Any:
     if names:
         estimator.feature_names_in_ = np.array(names, object)
     return X
+
+
+def _sum_is_finite(values: np.ndarray) -> bool:
+    """A large precomputed kernel takes as long to read here as to fit, so threads share that."""
+    if values.size < MAX_FAST_PATH_VALUES:
+        return math.isfinite(np.einsum("ij->", values))
+    parts = [values[slice(*span)] for span in spans(len(values), CHECKED_VALUE * values.size)]
+    return all(map(math.isfinite, parallel_map(partial(np.einsum, "ij->"), parts)))
 
 
 def _is_table(values: Any, kind: str) -> bool:

@@ -21,7 +21,7 @@ from sklearn import get_config, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_random_state, indexable
 
-from widemargin.engines import PRECOMPUTED, LocalData, is_dask, is_on_device
+from widemargin.engines import PRECOMPUTED, LocalData, is_dask, is_on_device, with_gram_matrix
 from widemargin.estimators.parameters import check_parameter
 from widemargin.estimators.validation import (
     check_features,
@@ -38,7 +38,6 @@ from widemargin.model_selection.plans import (
     SVMPlan,
     Unsupported,
     make_plan,
-    with_gram_matrix,
 )
 from widemargin.model_selection.scoring import Predictions, Scoring
 from widemargin.model_selection.splitters import Split

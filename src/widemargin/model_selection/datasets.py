@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 from widemargin.arrays import divide_columns, take_rows
-from widemargin.engines import Data, LocalData
+from widemargin.engines import Data, LocalData, with_gram_matrix
 from widemargin.estimators.validation import check_features
 from widemargin.model_selection.splitters import Split
 from widemargin.solver.sampling import MIN_PER_CLASS, Subsampler, class_strata
@@ -129,7 +129,8 @@ class Dataset:
         positions = np.arange(self.n_rows) % stacked.shape[0]
         positions[test] = len(train) + np.arange(len(test))
         positions[train] = np.arange(len(train))
-        return replace(self, data=LocalData(stacked[positions]), splits=[split], original=None)
+        data = with_gram_matrix(LocalData(stacked[positions]))
+        return replace(self, data=data, splits=[split], original=None)
 
 
 def one_for_each_fold(datasets: Sequence[Dataset]) -> list[Dataset]:

@@ -19,10 +19,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import validate_data
 
+from widemargin.engines import MAX_GRAM_ROWS
 from widemargin.engines.cpu.precomputed import MatrixEngine
 from widemargin.model_selection.cross_validation import FAILURES, make_dataset
 from widemargin.model_selection.datasets import Dataset
-from widemargin.model_selection.plans import MAX_GRAM_ROWS, Path, SVMPlan, Unsupported, converged
+from widemargin.model_selection.plans import Path, SVMPlan, Unsupported, converged
 from widemargin.model_selection.scoring import Predictions, Scoring
 from widemargin.model_selection.separate_folds import SeparateFolds
 from widemargin.model_selection.splitters import Split

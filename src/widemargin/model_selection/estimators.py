@@ -36,6 +36,7 @@ from widemargin.engines import (
     is_on_device,
     on_host,
     persist_together,
+    with_gram_matrix,
 )
 from widemargin.estimators import SVC, SVR
 from widemargin.estimators.onnx_hooks import OnnxHooks
@@ -193,7 +194,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             cv, dataset.labels(), groups, is_classifier(self), dataset.weighted_rows
         )
         if self.preprocess is None:
-            return [replace(dataset, splits=splits)]
+            return [replace(dataset, data=with_gram_matrix(dataset.data), splits=splits)]
         return [dataset.preprocessed(self.preprocess, split, self._template()) for split in splits]
 
     def _splits_without_duplicates(

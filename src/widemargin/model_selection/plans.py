@@ -22,20 +22,16 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
 
-from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData
-from widemargin.engines.cpu.precomputed import MatrixEngine
+from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, WideData, with_gram_matrix
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR
 from widemargin.estimators.diagnosis import refuse_overflow
 from widemargin.estimators.parameters import USES_GAMMA, check_parameters, resolve_gamma
-from widemargin.kernels import RBF, Linear
 from widemargin.model_selection.datasets import Dataset, all_splits
 from widemargin.model_selection.fold_models import FoldModels, fit_folds, fit_folds_on, kernel_of
 from widemargin.model_selection.scoring import Predictions, Scoring
 from widemargin.model_selection.separate_folds import SeparateFolds
 from widemargin.solver import Settings
 
-# Up to this many rows, a Gram matrix takes at most 32 MB.
-MAX_GRAM_ROWS = 2000
 # Up to this many rows times outputs, a fold takes less time to solve than to set up in Python.
 MAX_SMALL_VARIABLES = 1000
 # The folds' copies of the rows are stacked if they have at most this many entries (32 MB), and
@@ -102,9 +98,9 @@ class Path:
         if not self._has_own_gamma:
             return self._fit_one_kernel(datasets)
         data = datasets[0].data
-        if isinstance(data, _WideRows) and self.svm.kernel == "rbf":
+        if isinstance(data, WideData) and self.svm.kernel == "rbf":
             if _can_stack(datasets, data.n_rows):
-                return self.fit_stacked(datasets, lambda _: (data.rotated(), data.moments()))
+                return self.fit_stacked(datasets, lambda _: (_rotated(data), data.moments()))
         elif _can_stack(datasets):
             return self.fit_stacked(datasets, lambda _: (data.X, _row_moments(data.X)))
         return _by_split(datasets, lambda same: [self._fit_one_kernel(same)])[0]
@@ -143,7 +139,7 @@ class Path:
         if len(datasets) > 1 and _is_small(first):
             problems = SeparateFolds(datasets, svm, self.Cs)
             return converged(problems.fit(_engine(first.data, svm), self.settings))
-        is_wide = isinstance(first.data, _WideRows)
+        is_wide = isinstance(first.data, WideData)
         fit = partial(fit_folds_on, _engine(first.data, svm)) if is_wide else fit_folds
         return converged([fit(each, svm, self.Cs, self.settings) for each in datasets])
 
@@ -245,10 +241,9 @@ class PipelinePlan:
         first, split = datasets[0], datasets[0].splits[0]
         if self.reads_numbers and _is_dense(first.data.X):
             X = _standardized(self.transformer, first.data.X, _counts(first, [split[0]]))[0]
-            data = with_gram_matrix(LocalData(X), is_centred=self.transformer.with_mean)
+            data = with_gram_matrix(LocalData(X))
         else:
-            transformed = first.preprocessed(self.transformer, split, self.paths[0].svm)
-            data = with_gram_matrix(transformed.data)
+            data = first.preprocessed(self.transformer, split, self.paths[0].svm).data
         return self.final.fit([replace(each, data=data, original=None) for each in datasets])
 
 
@@ -428,47 +423,7 @@ def _variances(moments: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return squares - means**2
 
 
-def with_gram_matrix(data: Data, is_centred: bool = False) -> Data:
-    """Return the same rows, which keep their Gram matrix if they are few, wide and dense."""
-    is_wide = _is_dense(data.X) and data.n_rows <= min(data.X.shape[1], MAX_GRAM_ROWS)
-    return _WideRows(data.X, is_centred) if is_wide else data
-
-
-class _WideRows(LocalData):
-    """Rows that are read only once for all their linear and RBF kernels and variances."""
-
-    def __init__(self, X: np.ndarray, is_centred: bool) -> None:
-        super().__init__(X)
-        self._is_centred = is_centred
-        self._gram: np.ndarray | None = None
-        self._moments: np.ndarray | None = None
-
-    def engine(self, kernel: Any, shift: bool = False, *options: Any, **named: Any) -> Engine:
-        if not (type(kernel) is RBF or (type(kernel) is Linear and shift)):
-            return super().engine(kernel, shift, *options, **named)
-        gram = self.gram()
-        if type(kernel) is Linear:
-            return MatrixEngine(gram)
-        distances = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
-        return MatrixEngine(kernel.map(np.maximum(distances, 0), np))
-
-    def variance(self, weights: np.ndarray | None) -> float:
-        weights = np.ones(self.n_rows) if weights is None else weights
-        return float(_variances(self.moments(), weights))
-
-    def gram(self) -> np.ndarray:
-        """Return the rows' inner products, about their mean so that no offset costs digits."""
-        if self._gram is None:
-            X = self.X if self._is_centred else self.X - self.X.mean(axis=0, dtype=np.float64)
-            self._gram = X @ X.T
-        return self._gram
-
-    def moments(self) -> np.ndarray:
-        if self._moments is None:
-            self._moments = _row_moments(self.X)
-        return self._moments
-
-    def rotated(self) -> np.ndarray:
-        """Return rows with the same distances, and only as many columns as there are rows."""
-        values, vectors = np.linalg.eigh(self.gram())
-        return vectors * np.sqrt(np.maximum(values, 0))
+def _rotated(data: WideData) -> np.ndarray:
+    """Return rows with the same distances, and only as many columns as there are rows."""
+    values, vectors = np.linalg.eigh(data.gram(shift=True).products)
+    return vectors * np.sqrt(np.maximum(values, 0))

@@ -90,8 +90,13 @@ def _let_other_threads_set_limits() -> None:
     threadpoolctl ignores other threads from one thread's first limit on OpenBLAS until that thread
     ends a `with` block.
     """
-    with _controller().select(user_api=[]).limit():
+    with _no_libraries().limit():
         pass
+
+
+@cache
+def _no_libraries() -> ThreadpoolController:
+    return _controller().select(user_api=[])
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from itertools import product
 from typing import Any
@@ -9,17 +10,23 @@ from typing import Any
 import numpy as np
 
 from widemargin.arrays import count_rows, take_rows, to_dense
-from widemargin.compiled.products import gather
-from widemargin.compiled.vectors import padded
+from widemargin.compiled.products import Coefficients, gather
+from widemargin.compiled.stored import add_stored_rows, dot_stored_rows
+from widemargin.compiled.vectors import LANES, padded
 from widemargin.engines import costs
 from widemargin.engines.base import DEFAULT_ERROR, PART_CENTRES, PART_ROWS, Engine, Indices
-from widemargin.runtime import parallel_map, spans
+from widemargin.engines.cpu.rounding import FLOAT32_UNIT, SAFE_VALUE
+from widemargin.runtime import parallel_map, scratch, spans
 
 PRECOMPUTED = "precomputed"
 # A search stores its whole kernel matrix if a value costs this many times as much as reading it,
 # and the matrix takes at most this fraction of the cache.
 STORED_FROM = 1.5
 STORED_FRACTION = 0.5
+# Picking one value out of a stored row takes as long as reading this many in order.
+SCATTERED_READ = 8
+# A float32 product loses this many units: in a value, in its coefficient, and in short sums.
+FLOAT32_UNITS = 10
 
 
 class MatrixEngine(Engine):
@@ -31,6 +38,7 @@ class MatrixEngine(Engine):
 
     def __init__(self, X: np.ndarray) -> None:
         self.n_rows = len(X)
+        self.has_float32 = X.ndim == 2  # Only SMO gains, whose Gram blocks are half the size.
         self._columns = X.astype(np.intp) if X.ndim == 1 else np.arange(len(X))
         self.row_data = self.centre_data = None if X.ndim == 1 else self._prepare(X)
 
@@ -45,11 +53,43 @@ class MatrixEngine(Engine):
 
         parallel_map(write, spans(len(rows), self.cost(len(rows), len(centres), True)))
 
-    def _transposed_part(self, rows: Indices, centres: Indices) -> np.ndarray:
-        # The training matrix is symmetric, and a few long rows are faster to read than many short.
-        if self.row_data is self.centre_data:
-            return self.submatrix(centres, rows)
-        return super()._transposed_part(rows, centres)
+    def matvec(
+        self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
+    ) -> np.ndarray:
+        n = self.n_rows
+        picked = len(rows) * min(n, SCATTERED_READ * len(centres))
+        if self.row_data is not self.centre_data or picked < n * len(centres):
+            return super().matvec(rows, centres, coefficients)
+        # The training matrix is symmetric, so the centres' whole rows serve as their columns.
+        terms = np.ascontiguousarray(centres), np.ascontiguousarray(coefficients)
+        sums = np.zeros(n)
+
+        def add(span: tuple[int, int]) -> None:
+            add_stored_rows(self.row_data, *terms, span[0], sums[slice(*span)])
+
+        parallel_map(add, spans(n, self.cost(n, len(centres), True) / SCATTERED_READ))
+        return sums[rows]
+
+    def matmat(
+        self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
+    ) -> np.ndarray:
+        rows, columns = np.ascontiguousarray(rows), self._columns[centres]
+        sums = np.empty((len(coefficients.indptr) - 1, padded(len(rows))))
+
+        def multiply(span: tuple[int, int]) -> None:
+            panel = scratch("stored panel", (len(columns), LANES // 2), np.float64)
+            some = rows[slice(*span)]
+            dot_stored_rows(self.row_data, some, columns, coefficients, panel, span[0], sums)
+
+        parallel_map(multiply, spans(len(rows), self.cost(len(rows), len(centres), True), LANES))
+        return sums[:, : len(rows)].T
+
+    def error_bound(self, float64: bool) -> float:
+        if float64:
+            return super().error_bound(True)
+        is_safe = 1 / SAFE_VALUE < self.magnitude < SAFE_VALUE
+        rounding = FLOAT32_UNITS * FLOAT32_UNIT * self.magnitude if is_safe else math.inf
+        return rounding + self.error_bound(True)
 
     def diagonal(self, rows: Indices) -> np.ndarray:
         return self.centre_data[rows, rows]
