@@ -19,7 +19,7 @@ CLOSE = {"rtol": 1e-12, "atol": 1e-13}
 def test_the_catalogue_has_every_kernel():
     listed = " ".join(repr(kernel) for kernel, _ in CATALOGUE.values())
     missing = {name for name in kernels.__all__ if f"{name}(" not in listed}
-    assert missing == {"Kernel", "MetricKernel"}
+    assert missing == {"Kernel", "MetricKernel", "GappedKmer"}  # That is in test_sequences.py.
 
 
 @every_kernel

@@ -159,6 +159,10 @@ class Engine(ABC):
         bound = self.error_bound(False) * np.abs(coefficients).sum()
         return self.matvec(rows, centres, coefficients, False), np.full(len(rows), bound)
 
+    def product_cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
+        """Return `cost`, or less if the engine has a way to multiply without the kernel values."""
+        return self.cost(n_rows, n_centres, float64)
+
     def restrict(self, rows: Indices) -> Matvec:
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)

@@ -35,6 +35,15 @@ SPARSE_WEIGHT = 0.5
 # The linear kernel's product reads each row once from memory, with no vector lanes to share.
 LINEAR_ROW_FACTOR = 8.0
 
+# Comparing two words of DNA, among all the pairs and among those that an index has selected.
+WORD_PAIR = 0.05
+INDEXED_WORD_PAIR = 0.2
+# Listing a word in that index.
+INDEXED_WORD = 15.0
+# One entry of the table of all words in its convolution, and one access to a random entry.
+TABLE_ENTRY = 8.0
+TABLE_ACCESS = 4.0
+
 # A call of a GPU: a few dozen launches, and the wait for the result.
 DEVICE_CALL = 300e3
 # A task's round trip through Dask's scheduler.

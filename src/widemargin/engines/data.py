@@ -14,8 +14,9 @@ from widemargin.engines.cpu.composite import CompositeEngine, SumEngine
 from widemargin.engines.cpu.fused import FusedEngine, LinearEngine
 from widemargin.engines.cpu.precomputed import PRECOMPUTED, FunctionEngine, MatrixEngine
 from widemargin.engines.cpu.pruned import PrunedEngine
+from widemargin.engines.cpu.sequences import SequenceEngine
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS, EngineHeuristics
-from widemargin.kernels import RBF, Kernel, Linear, MetricKernel
+from widemargin.kernels import RBF, GappedKmer, Kernel, Linear, MetricKernel
 from widemargin.kernels.base import CompiledMap
 
 # The variance is taken over this many values at a time, which stay in cache, and never on a copy.
@@ -52,13 +53,15 @@ class Data(ABC):
 
 
 class LocalData(Data):
-    """Rows in memory: a float array, a canonical CSR matrix or, for a callable, any sequence."""
+    """Rows in memory: a float array, a canonical CSR matrix, or any objects for their kernel."""
 
     def engine(
         self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
     ) -> Engine:
         if not isinstance(kernel, Kernel):
             return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
+        if isinstance(kernel, GappedKmer):
+            return SequenceEngine(self.X, kernel)
         if isinstance(kernel, Linear):
             return LinearEngine(self.X, kernel, heuristics, shift)
         weights, terms = zip(*kernel.summands(), strict=True)

@@ -21,6 +21,7 @@ from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.expansion import Expansion
 from widemargin.kernels import RBF, Kernel, Polynomial, Sigmoid
+from widemargin.kernels.base import reads_features
 from widemargin.messages import warn
 from widemargin.solver import Status
 from widemargin.solver.sampling import Subsampler
@@ -155,7 +156,7 @@ def warn_if_useless(
     """Warn if a finished model is unlikely to predict well, and name the cause."""
     if isinstance(estimator, RegressorMixin):
         _warn_if_targets_are_unscaled(estimator, outputs, training.targets[training.rows])
-    if not isinstance(estimator.kernel_, Kernel) or len(training.rows) < MIN_ROWS:
+    if not reads_features(estimator.kernel_) or len(training.rows) < MIN_ROWS:
         return
     if fault := _kernel_fault(estimator, outputs, data, engine, training):
         cause, change = fault
@@ -311,7 +312,7 @@ def _isolated(engine: Engine, rows: np.ndarray) -> bool:
 
 def _dominant_column(estimator: Any, data: Data) -> str:
     """Name the column that is far larger than the others, if there is one."""
-    if not isinstance(estimator.kernel_, Kernel):
+    if not reads_features(estimator.kernel_):
         return ""
     entries = abs(data.take(np.arange(0, data.n_rows, data.n_rows // 1000 + 1)))
     if sp.issparse(entries):

@@ -12,7 +12,7 @@ from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.expansion import Expansion
-from widemargin.kernels import Kernel
+from widemargin.kernels.base import reads_features
 from widemargin.solver import Settings, Status
 
 
@@ -53,7 +53,7 @@ class FitContext:
         coefficients.sort_indices()
 
         centres = support if isinstance(self.kernel, str) else self.data.take(support)
-        if isinstance(self.kernel, Kernel):
+        if reads_features(self.kernel):
             centres = centres.astype(np.float64, copy=False)
         expansion = Expansion(self.kernel, centres, coefficients, outputs.intercepts.copy())
         if self.engine.origin is not None and len(support):

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from widemargin.engines import PRECOMPUTED, Data
 from widemargin.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
+from widemargin.kernels.base import reads_features
 from widemargin.rules import (
     DEGREE,
     FINITE,
@@ -102,6 +103,11 @@ def check_parameters(estimator: Any) -> None:
 def is_function(kernel: Any) -> bool:
     """Tell a plain callable, which may take rows of any kind, from a name or a kernel object."""
     return not isinstance(kernel, str | Kernel)
+
+
+def takes_objects(kernel: Any) -> bool:
+    """Return whether a kernel's rows may be something other than numbers, such as strings."""
+    return not (isinstance(kernel, str) or reads_features(kernel))
 
 
 def resolve_gamma(estimator: Any, data: Data, weights: np.ndarray | None) -> float:

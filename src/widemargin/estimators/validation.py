@@ -28,6 +28,7 @@ from widemargin.engines import (
     on_host,
 )
 from widemargin.estimators.parameters import is_function
+from widemargin.kernels import GappedKmer
 from widemargin.runtime import parallel_map, spans
 
 # Above this weight, the sums and squares of the coefficients could overflow.
@@ -47,6 +48,8 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Data:
     """Check X for fitting (`reset`), or against what the estimator was fitted on."""
     kernel = estimator.kernel if reset else estimator.expansion_.kernel
+    if isinstance(kernel, GappedKmer):
+        return _check_for_function(estimator, kernel.check_sequences(X), reset)
     if type(X) is not np.ndarray and (is_dask(X) or is_on_device(X)):
         return _check_elsewhere(estimator, X, kernel, reset)
     if is_function(kernel):

@@ -12,7 +12,7 @@ from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.machine import KernelMachine, PairwiseClassifier
 from widemargin.estimators.pairs import class_pairs
 from widemargin.expansion import Expansion, RescaledExpansion
-from widemargin.kernels import Kernel, Linear
+from widemargin.kernels import GappedKmer, Kernel, Linear
 
 # scikit-learn's transformers that a file may hold, and the arrays that each one transforms by.
 SCALERS = {
@@ -125,7 +125,12 @@ def check_rows(name: str, rows: Any, kernel: Kernel, width: int) -> None:
 
 def _check_centres(expansion: Expansion, model: KernelMachine) -> int:
     kernel, centres = expansion.kernel, expansion.centres
-    if isinstance(kernel, Kernel):
+    if isinstance(kernel, GappedKmer):
+        check_array("support vectors", centres, "O", (np.size(centres),))
+        kernel.mismatch_weights()  # It raises if the parameters do not agree.
+        if len(centres):
+            kernel.check_sequences(centres)
+    elif isinstance(kernel, Kernel):
         check_rows("support vectors", centres, kernel, check_width(model))
     elif not callable(kernel):  # Only a conversion brings a callable, never a file.
         require(kernel == PRECOMPUTED, "its kernel is unknown")

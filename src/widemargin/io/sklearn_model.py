@@ -24,7 +24,8 @@ from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.expansion import Expansion
 from widemargin.io.consistency import install
 from widemargin.io.dual import Dual, kernel_parameters, unwrap_bare
-from widemargin.kernels import Kernel
+from widemargin.kernels import GappedKmer, Kernel
+from widemargin.kernels.base import reads_features
 
 NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
 # These attributes mean the same in both libraries.
@@ -139,7 +140,7 @@ def from_sklearn(estimator: Any) -> Any:
     model = _copy_shared(getattr(estimators, name)(), estimator)
     dual = deepcopy(_dual(estimator))
     model.gamma_ = float(estimator._gamma) if model.kernel in USES_GAMMA else 0.0
-    if isinstance(model.kernel, Kernel):  # scikit-learn does not count a callable's features
+    if reads_features(model.kernel):  # scikit-learn does not count a callable's features
         model.n_features_in_ = dual.centres.shape[1]
     if is_classifier(model):
         if len(dual.n_support) != len(model.classes_):
@@ -160,7 +161,9 @@ def _dual(estimator: Any) -> Dual:
     support = estimator.support_
     if callable(estimator.kernel):
         centres = take_rows(getattr(estimator, TRAINING_ROWS), support)
-        if isinstance(estimator.kernel, Kernel):
+        if isinstance(estimator.kernel, GappedKmer):
+            centres = estimator.kernel.check_sequences(centres)
+        elif isinstance(estimator.kernel, Kernel):
             centres = check_array(centres, accept_sparse="csr", dtype=np.float64)
     elif estimator.kernel == PRECOMPUTED:
         centres = support

@@ -23,6 +23,7 @@ from widemargin.kernels.distance import (
 )
 from widemargin.kernels.dot import Exponentiated, Linear, Polynomial, Sigmoid
 from widemargin.kernels.overlap import MinMax, Tanimoto
+from widemargin.kernels.sequences import GappedKmer
 from widemargin.kernels.warped import Warped
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Exponential",
     "Exponentiated",
     "GammaExponential",
+    "GappedKmer",
     "Kernel",
     "Laplacian",
     "LengthScaled",

@@ -68,6 +68,8 @@ class Kernel(BaseEstimator, ABC):
         valid in an SVM, thanks to the intercept, but cannot be multiplied or whitened.
     is_stationary : bool
         Whether k(x, z) depends on x − z alone.
+    takes_features : bool
+        Whether its input is a matrix of numbers. Only such kernels can be combined.
     takes_integers : bool
         Whether an array of integers or Booleans reaches `embed` as it is, without a copy in floats.
     rules : dict
@@ -75,6 +77,7 @@ class Kernel(BaseEstimator, ABC):
     """
 
     rules: ClassVar[Mapping[str, Rule]] = {}
+    takes_features = True
     takes_integers = False
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes to `__rmul__`
 
@@ -228,11 +231,17 @@ def refuse_negative(X: Any, kernel: str) -> Any:
 
 # ---- Sums, products and multiples of kernels
 
-KERNEL: Rule = lambda v: isinstance(v, Kernel), "a kernel object"
+
+def reads_features(kernel: Any) -> bool:
+    """Tell a kernel object on numbers from one on sequences, and from a name or a callable."""
+    return isinstance(kernel, Kernel) and kernel.takes_features
+
+
+KERNEL: Rule = reads_features, "a kernel object on numeric features"
 _FACTOR: Rule = (
-    lambda v: isinstance(v, Kernel) and not v.needs_intercept,
-    "a kernel with no part that is only conditionally positive definite (such kernels, like Power "
-    "and Log, may be added or scaled but not multiplied)",
+    lambda v: reads_features(v) and not v.needs_intercept,
+    "a kernel on numeric features with no part that is only conditionally positive definite (such "
+    "kernels, like Power and Log, may be added or scaled but not multiplied)",
 )
 
 

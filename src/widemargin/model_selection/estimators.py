@@ -40,7 +40,7 @@ from widemargin.engines import (
 )
 from widemargin.estimators import SVC, SVR
 from widemargin.estimators.onnx_hooks import OnnxHooks
-from widemargin.estimators.parameters import RULES, check_parameter, is_function, resolve_gamma
+from widemargin.estimators.parameters import RULES, check_parameter, resolve_gamma, takes_objects
 from widemargin.estimators.validation import (
     check_features,
     check_labels,
@@ -159,9 +159,9 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         check_parameter(self, "learn_scales", self.learn_scales, RULES["shrinking"])
         if self._chooses_kernel() and self.gammas is not None:
             raise InvalidParameterError("kernel='auto' takes no gammas: each kernel needs its own.")
-        if self.learn_scales and (self.kernel == PRECOMPUTED or is_function(self.kernel)):
+        if self.learn_scales and (self.kernel == PRECOMPUTED or takes_objects(self.kernel)):
             raise InvalidParameterError(
-                "learn_scales needs a kernel's name or a kernel object, which sees the features."
+                "learn_scales needs a kernel's name or a kernel object on numeric features."
             )
 
     def _check_input(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
@@ -208,8 +208,8 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         if self.preprocess is not None:
             X = clone(self.preprocess).fit(X, dataset.labels(rows)).transform(X)
             X = check_features(self._template(), X, reset=True).X
-        if is_function(self.kernel) and getattr(X, "dtype", object) != np.float64:
-            return []  # A kernel function may take any objects, which cannot be compared.
+        if takes_objects(self.kernel) and getattr(X, "dtype", object) != np.float64:
+            return []  # Only rows of numbers can be compared.
         check_consistent_length(dataset.targets, groups)
         codes = None if dataset.classes is None else dataset.targets
         return folds_without_duplicates(X, rows, dataset.n_rows, groups, codes, n_folds)

@@ -179,7 +179,7 @@ class ActiveSet:
             return
         product = self._product if positions is None else self._product_over(self.rows[positions])
         positions = self.all_positions if positions is None else positions
-        cost = budget.cost(n_variables, len(centres))
+        cost = self.engine.product_cost(n_variables, len(centres), budget.float64)
         budget.effort += cost
         error = budget.error_bound * size
         for piece in _pieces(len(centres), cost):
@@ -216,7 +216,7 @@ class ActiveSet:
         """Recompute part of the whole problem's gradient, until the deadline expires."""
         support = self.state[COEF].nonzero()[0]
         centres, coefficients = self.rows[support], self.state[COEF][support]
-        cost = self.engine.cost(len(positions), len(support), float64)
+        cost = self.engine.product_cost(len(positions), len(support), float64)
         self.budget.effort += cost
         for piece in (positions[part] for part in _pieces(len(positions), cost)):
             if self.budget.settings.deadline.expired():

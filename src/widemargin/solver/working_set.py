@@ -23,6 +23,8 @@ _VIOLATION_FRACTION = 0.2
 _NEIGHBOURHOOD_VIOLATION_FRACTION = 0.05
 # This fraction of a neighbourhood is neighbours. The rest carry the sum from one region to another.
 _NEIGHBOUR_FRACTION = 0.92
+# A smaller working set than this would zigzag, however little its Gram block costs.
+_MIN_SIZE = 100
 
 
 def select(active: ActiveSet, kkt: KKT) -> tuple[np.ndarray, float]:
@@ -31,7 +33,16 @@ def select(active: ActiveSet, kkt: KKT) -> tuple[np.ndarray, float]:
     size = gram.max_block_size(budget.settings)
     if not active.engine.remote:  # a device or a cluster is slow to call, so it gets the largest
         size = min(size, heuristics.working_set_size)
-    if kkt.n_free > heuristics.neighbourhoods_from * size:
+    # Where products need no kernel values, the Gram block is most of a round. It then shrinks to
+    # about the cost of the product, and is spent on violators alone.
+    update = active.engine.product_cost(len(active), size, budget.float64)
+    is_block_costly = update < budget.cost(len(active), size)
+    while is_block_costly and size >= 2 * _MIN_SIZE and budget.cost(size, size) > 2 * update:
+        size //= 2
+    if is_block_costly:
+        budget.routes.add(Route.WORKING_SETS)
+        companions, worthwhile = active.rows[:0], _VIOLATION_FRACTION
+    elif kkt.n_free > heuristics.neighbourhoods_from * size:
         budget.routes.add(Route.NEIGHBOURHOODS)
         companions = _neighbours(active, kkt, int(_NEIGHBOUR_FRACTION * size))
         worthwhile = _NEIGHBOURHOOD_VIOLATION_FRACTION

@@ -13,13 +13,16 @@ from sklearn.utils.extmath import safe_sparse_dot
 from widemargin.arrays import canonical
 from widemargin.compiled.vectors import LANES
 from widemargin.engines.cpu.composite import CompositeEngine
+from widemargin.engines.cpu.sequences import SequenceEngine
 from widemargin.engines.heuristics import DEFAULT_HEURISTICS
-from widemargin.kernels import Kernel, Linear
+from widemargin.kernels import GappedKmer, Kernel, Linear
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     """Check X and Y, and return k(X, Y)."""
     same = Y is None or Y is X
+    if isinstance(kernel, GappedKmer):
+        return _of_sequences(kernel, X, None if same else Y)
     if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
         raise ValueError("X and Y must have the same column names, in the same order.")
     X = _checked(X, "X")
@@ -29,6 +32,15 @@ def kernel_matrix(kernel: Kernel, X: Any, Y: Any) -> np.ndarray:
     if type(kernel) is Linear and _suits_library(X, Y):
         return safe_sparse_dot(X, Y.T, dense_output=True) if sp.issparse(X) else X @ Y.T
     return _from_tiles(kernel, X, Y)
+
+
+def _of_sequences(kernel: GappedKmer, X: Any, Y: Any) -> np.ndarray:
+    engine = SequenceEngine(kernel.check_sequences(X), kernel)
+    rows = centres = engine.all_rows
+    if Y is not None:
+        Y = kernel.check_sequences(Y)
+        engine, centres = engine.with_centres(Y), np.arange(len(Y))
+    return engine.submatrix(rows, centres, np.empty((len(rows), len(centres))))
 
 
 def _suits_library(X: Any, Y: Any) -> bool:

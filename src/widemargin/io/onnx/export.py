@@ -17,6 +17,7 @@ from widemargin import __version__
 from widemargin.arrays import to_dense
 from widemargin.io.onnx import svm, tables
 from widemargin.io.onnx.graph import Graph, Tensor, declare
+from widemargin.kernels import GappedKmer
 from widemargin.unwrap import Unwrapped
 
 # These versions of ONNX's operators and of its file format are the first with regular expressions.
@@ -49,6 +50,8 @@ class Output:
 
 def export(model: Unwrapped, X: Any) -> onnx.ModelProto:
     """Return the ONNX model, or raise ValueError if its answers on `X` are not the model's own."""
+    if isinstance(model.expansion.kernel, GappedKmer):
+        raise ValueError("ONNX cannot express the GappedKmer kernel. Use widemargin.save.")
     graph, width = Graph(), model.first.n_features_in_
     n_rows = min(N_TEST_ROWS, MAX_TEST_VALUES // width + 2)
     if table := model.table_transformer:
