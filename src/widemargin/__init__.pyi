@@ -24,6 +24,7 @@ from .model_selection.cross_validation import cross_val_score as cross_val_score
 from .model_selection.cross_validation import permutation_test_score as permutation_test_score
 from .model_selection.elimination import RFE as RFE
 from .model_selection.elimination import RFECV as RFECV
+from .recipe import AutoMultiOutput as AutoMultiOutput
 from .recipe import AutoOneClassSVM as AutoOneClassSVM
 from .recipe import AutoSVC as AutoSVC
 from .recipe import AutoSVR as AutoSVR

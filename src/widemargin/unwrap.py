@@ -222,6 +222,11 @@ def unwrap_any(model: Any) -> Unwrapped | Ensemble:
         return _undo_target(model.transformer_, unwrap(model.regressor_))
     if hasattr(model, "calibrated_classifiers_"):
         return _unwrap_calibrated(model)
+    if hasattr(model, "models_"):
+        raise UnsupportedModelError(
+            "This model has several targets, and only one can be used here. In Python, "
+            f"model[{next(iter(model.models_))!r}] is the model of one, which can be saved alone."
+        )
     if hasattr(model, "estimators_") and _has_several_outputs(model):
         raise UnsupportedModelError(
             f"This {type(model).__name__} has a model for each of several targets or labels. Pass "

@@ -223,3 +223,31 @@ def test_reasons_and_a_report_for_a_saved_model(run, table, trained):
     with_report = run("evaluate m.wm patients.csv --json --report r.html")
     assert with_report == run("evaluate m.wm patients.csv --json")
     assert 'id="thresholds"' in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_several_targets_and_a_p_value(run):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": [f"S{row}" for row in range(80)], "x": rng.normal(size=80)})
+    table.assign(fat=2 * table.x + rng.normal(0, 0.1, 80), big=table.x > 0).to_csv(
+        "t.csv", index=False
+    )
+    table.to_csv("new.csv", index=False)
+    line = f"train t.csv --target fat --target BIG --model m --permutations 99 {FIXED}"
+    assert "p = 0.01" in run(f"{line} --report r.html")
+    trained = json.loads(run(f"{line} --test t.csv --json"))["targets"]
+    assert [(name, one["p_value"]) for name, one in trained.items()] == [
+        ("fat", 0.01),
+        ("big", 0.01),
+    ]
+
+    found = pd.read_csv(io.StringIO(run("predict m new.csv --interval 0.9")))
+    names = "id fat_prediction fat_lower fat_upper big_prediction big_score note"
+    assert list(found) == names.split()
+    assert np.corrcoef(found.fat_prediction, table.x)[0, 1] > 0.95
+    scores = json.loads(run("evaluate m t.csv --json --report e.html"))["targets"]
+    assert scores["fat"]["score"] == pytest.approx(trained["fat"]["score"])
+    assert (
+        json.loads(run("evaluate m t.csv --target big --json"))["score"] == scores["big"]["score"]
+    )
+    assert run("explain m new.csv --row 2").count("Row 2:") == 2
+    assert "several targets" in run("export m --onnx m.onnx", status=1)

@@ -16,6 +16,7 @@ from widemargin.features.base import FeatureMap
 from widemargin.io.libsvm.ranges import LibsvmTransformer, unwrap_libsvm_model
 from widemargin.messages import warn
 from widemargin.recipe.decision import DecisionRule, leads
+from widemargin.recipe.multioutput import AutoMultiOutput
 from widemargin.recipe.prediction import Predictor
 from widemargin.recipe.reasons import Explainer
 from widemargin.recipe.scores import Predictions, Scores, TestSet, measure
@@ -41,8 +42,12 @@ from widemargin.unwrap import Unwrapped, unwrap
 TARGET_NAME = "label"
 
 
-def as_predictor(model: Any, range_path: Path | None, check_input: bool = True) -> Predictor:
+def as_predictor(model: Any, range_path: Path | None, check_input: bool = True) -> Any:
     """Return the table model inside `model` if that takes the user's rows, and else an adapter."""
+    if isinstance(model, AutoMultiOutput) and range_path is None:
+        for member in model.models_.values():
+            member.set_params(check_input=check_input)
+        return model
     is_libsvm = isinstance(getattr(model, "expansion_", None), LibsvmExpansion)
     if range_path is not None and not is_libsvm:
         raise ValueError("A range file goes with a LIBSVM model, and this is not one.")

@@ -146,6 +146,14 @@ def scores_record(scores: Scores | None) -> dict[str, Any]:
     }
 
 
+def by_target(models: list[Any], records: list[dict[str, Any]]) -> dict[str, Any]:
+    """The record of a model's one target, or those of several by their names."""
+    if len(records) == 1:
+        return records[0]
+    names = (model.target.name for model in models)
+    return {"targets": dict(zip(names, records, strict=True))}
+
+
 def print_json(record: dict[str, Any]) -> None:
     """Print strict JSON, in ASCII: what is infinite becomes null."""
     finite = json.loads(json.dumps(record, default=str), parse_constant=lambda _: None)

@@ -35,7 +35,10 @@ Gamma = Annotated[
 
 def train(
     file: DataFile,
-    target: Annotated[str | None, _option("What to predict. [default: last]", "COLUMN")] = None,
+    target: Annotated[
+        list[str] | None,
+        _option("What to predict; repeat it for several targets. [default: last]", "COLUMN"),
+    ] = None,
     test: Annotated[
         Path | None, _option("Score on this file, not on held-out rows.", "FILE")
     ] = None,
@@ -103,6 +106,9 @@ def train(
     false_alarms: Annotated[
         float, _option("With --task anomaly, the share of normal rows to raise an alarm.", "SHARE")
     ] = 0.01,
+    permutations: Annotated[
+        int, _option("Add a p-value, from a permutation test with this many permutations.", "N")
+    ] = 0,
     landmarks: Annotated[
         bool | None,
         _option(
@@ -130,8 +136,9 @@ def train(
         raise ValueError("Give --time or --time-order, not both.")
     reading: dict[str, Any] = {"sheet": sheet, "header": header, "encoding": encoding}
     reading |= {"decimal": decimal, "day_first": day_first, "missing": missing}
+    y: Any
     with blame(file):
-        X, y = wm.io.read_data(file, target, **reading)
+        X, y = wm.io.read_data(file, target[0] if target else None, **reading)
     has_target = task != "anomaly"
     if not has_target and target is None and hasattr(X, "with_columns"):
         X = X.with_columns([y])  # The last column is one like any other.
@@ -141,6 +148,10 @@ def train(
             test_data = wm.io.read_data(test, y.name, like=X, **reading)
         if not has_target and hasattr(X, "with_columns"):
             test_data = test_data[0].with_columns([test_data[1]]), None
+    scored = test_data[0] if test_data else X
+    if target and len(target) > 1:
+        X, y = _with_targets(X, y, target)
+        test_data = test_data and _with_targets(test_data[0], test_data[1], target)
     fitted = wm.train(
         X,
         y,
@@ -165,6 +176,7 @@ def train(
         threshold=threshold,
         probability=probability,
         false_alarms=false_alarms,
+        n_permutations=permutations,
         landmarks=landmarks,
         n_landmarks=n_landmarks,
         device=device,
@@ -176,7 +188,7 @@ def train(
     )
     if has_target and target is None and fitted.summary.columns:
         fitted.summary.notes.insert(0, "The target is the last column; --target names another.")
-    _deliver(fitted, file.name, test_data[0] if test_data else X, model, report, json)
+    _deliver(fitted, file.name, scored, model, report, json)
 
 
 def demo(
@@ -201,20 +213,34 @@ def _deliver(
 ) -> None:
     """Save first, so that the model survives whatever happens to the report."""
     from widemargin.cli import terminal
+    from widemargin.recipe.multioutput import members_of
 
     if model:
         wm.save(fitted, model)
-    if not json:
-        terminal.show_training(fitted, title)
+    members = members_of(fitted)
+    for member in members if not json else ():
+        terminal.show_training(member, f"{title}: {member.target.name}" if members[1:] else title)
     if report:
         from widemargin.report.evidence import Evidence
         from widemargin.report.page import write_page
 
-        write_page(fitted, report, title, Evidence.of_training(fitted, scored))
+        write_page([(one, Evidence.of_training(one, scored)) for one in members], report, title)
     if json:
-        terminal.print_json(terminal.training_record(fitted) | {"model": model, "report": report})
+        record = terminal.by_target(members, list(map(terminal.training_record, members)))
+        terminal.print_json(record | {"model": model, "report": report})
     else:
         terminal.show_outputs(model, report)
+
+
+def _with_targets(X: Any, first: Any, names: list[str]) -> tuple[Any, Any]:
+    """Return the table without the other targets, and a table of them all."""
+    from widemargin.tables import Table, as_table
+
+    columns = [first]
+    for name in names[1:]:
+        X, cells = as_table(X).split_off(name)
+        columns.append(cells)
+    return X, Table(columns)
 
 
 def _pair(text: str, flag: str, form: str) -> tuple[str, str]:

@@ -90,27 +90,29 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled file."""
     from widemargin.cli import terminal
+    from widemargin.tables import find_columns
 
     check_outputs([report], [model, file, ranges])
-    fitted = _load(model, ranges, check_input)
-    batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
-    # Only `train` records the target's name. A LIBSVM line starts with its own.
-    usual = fitted.target.name if fitted.summary else None
-    labelled = (
-        (batch.rows, None)
-        if fitted.target.task == "anomaly"
-        else batch.split(target or usual if batch.labels is None else target)
-        for batch in batches
-    )
-    with blame(file):
-        if report:
-            scores = _report(fitted, labelled, weights, report, file.name)
-        else:
-            scores = fitted.evaluate_batches(labelled, weights)
+    members = _members(model, ranges, check_input)
+    if target and len(members) > 1:
+        (name,) = find_columns([target], [member.target.name for member in members])
+        members = [member for member in members if member.target.name == name]
+    found = []
+    for member in members:
+        batches = _read(file, member, sheet, header, encoding, decimal, day_first, missing)
+        with blame(file):
+            found.append(_score(member, _labelled(member, batches, target), weights, bool(report)))
+    if report:
+        from widemargin.report.page import write_page
+
+        pairs = zip(members, found, strict=True)
+        write_page([(member, evidence) for member, (_, evidence) in pairs], report, file.name)
     if json:
-        terminal.print_json(terminal.scores_record(scores))
-    else:
-        terminal.show_scores(fitted, scores, file.name)
+        records = [terminal.scores_record(scores) for scores, _ in found]
+        terminal.print_json(terminal.by_target(members, records))
+    for member, (scores, _) in zip(members, found, strict=True) if not json else ():
+        rows = f"{file.name}, for {member.target.name}" if members[1:] else file.name
+        terminal.show_scores(member, scores, rows)
 
 
 def explain(
@@ -130,30 +132,41 @@ def explain(
     """Show the rows and columns that decide one prediction."""
     from widemargin.cli import terminal
 
-    fitted, passed = _load(model, ranges), 0
+    members, passed = _members(model, ranges), 0
     with blame(file):
-        for batch in _read(file, fitted, sheet, header, encoding, decimal, day_first, missing):
+        for batch in _read(file, members[0], sheet, header, encoding, decimal, day_first, missing):
             if row <= passed + len(batch.rows):
-                reasons = fitted.explain(batch.rows, row - 1 - passed, top)
+                found = [member.explain(batch.rows, row - 1 - passed, top) for member in members]
                 break
             passed += len(batch.rows)
         else:
             raise ValueError(f"There is no row {row:,}: the file has {passed:,}.")
     if json:
-        terminal.print_json(asdict(reasons))
-    else:
-        terminal.show_reasons(fitted, reasons, row)
+        terminal.print_json(terminal.by_target(members, [asdict(reasons) for reasons in found]))
+    for member, reasons in zip(members, found, strict=True) if not json else ():
+        terminal.show_reasons(member, reasons, row)
 
 
-def _report(fitted: Any, labelled: Any, weights: str | None, path: Path, title: str) -> Any:
-    """Write the report on a file's batches, which it needs all at once, and return the scores."""
+def _labelled(fitted: Any, batches: Iterator[Any], target: str | None) -> Iterator[Any]:
+    """Yield each batch as X and y."""
+    # Only `train` records the target's name. A LIBSVM line starts with its own.
+    usual = fitted.target.name if fitted.summary else None
+    for batch in batches:
+        if fitted.target.task == "anomaly":
+            yield batch.rows, None
+        else:
+            yield batch.split(target or usual if batch.labels is None else target)
+
+
+def _score(fitted: Any, labelled: Any, weights: str | None, for_report: bool) -> tuple[Any, Any]:
+    """Return the scores, and for a report its evidence, which needs all the batches at once."""
+    if not for_report:
+        return fitted.evaluate_batches(labelled, weights), None
     from widemargin.report.evidence import Evidence
-    from widemargin.report.page import write_page
     from widemargin.tables.files.reading import joined
 
     evidence = Evidence.of_rows(fitted, *joined(labelled), weights)
-    write_page(fitted, path, title, evidence)
-    return evidence.scores
+    return evidence.scores, evidence
 
 
 def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
@@ -167,6 +180,13 @@ def _read(file: Path, fitted: Any, *reading: Any) -> Iterator[Any]:
         while (batch := coming.result()) is not None:
             coming = reader.submit(take)
             yield batch
+
+
+def _members(path: Path, ranges: Path | None, check_input: bool = True) -> list[Any]:
+    """Read a model file as a model for each of its targets."""
+    from widemargin.recipe.multioutput import members_of
+
+    return members_of(_load(path, ranges, check_input))
 
 
 def _load(path: Path, ranges: Path | None, check_input: bool = True) -> Any:

@@ -42,10 +42,14 @@ NOTED_DUPLICATES = 0.05
 
 @dataclass(frozen=True)
 class Finding:
-    """A note for the user, a column as it should be treated instead, or both."""
+    """A note for the user, a column as it should be treated instead, or both.
+
+    A leak is a column that would give the target away.
+    """
 
     note: str = ""
     column: Column | None = None
+    is_leak: bool = False
 
 
 def audit(dataset: Dataset) -> list[Finding]:
@@ -129,7 +133,8 @@ def _recoded_targets(dataset: Dataset) -> Iterator[Finding]:
             f"{name!r} is the target in another form, so it is left out. If it will be known "
             f"before the target is, pass {kept}."
         )
-        yield Finding(note * (name != target.name), Column(name, "ignore", "it is the target"))
+        ignored = Column(name, "ignore", "it is the target")
+        yield Finding(note * (name != target.name), ignored, is_leak=True)
 
 
 def _class_indicators(columns: dict[str, np.ndarray], y: np.ndarray) -> set[str]:
@@ -227,6 +232,7 @@ def _counters(dataset: Dataset, leaks: dict[str, Column]) -> Iterator[Finding]:
                 f"{name!r} is left out as an id, although the target changes with it. If it is a "
                 f"measurement, pass {option('columns', {name: 'number'})}.",
                 as_id,
+                is_leak=True,
             )
 
 

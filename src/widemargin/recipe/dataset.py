@@ -241,7 +241,7 @@ def read_dataset(
     no_outliers = np.zeros(len(kept), bool)
     return Dataset(
         data,
-        _index_levels(X),
+        index_levels(X),
         schema,
         target,
         options,
@@ -367,8 +367,8 @@ def _cells_of(data: Any, argument: Any, parameter: str) -> Cells:
     return data[name] if name else as_values(argument, parameter, data.shape[0])
 
 
-def _index_levels(X: Any) -> list[Cells]:
-    """Unnamed numbers are left out: they repeat merely because frames were concatenated."""
+def index_levels(X: Any) -> list[Cells]:
+    """Return the levels of a pandas index. Unnamed numbers, which say nothing, are left out."""
     index = getattr(X, "index", None)
     levels = map(index.get_level_values, range(index.nlevels)) if hasattr(index, "nlevels") else ()  # type: ignore[union-attr]
     return [

@@ -66,11 +66,15 @@ def held_out_rows(dataset: Dataset, scheme: Scheme, folds: list[Split]) -> TestS
     )
 
 
+def is_pair(test: Any) -> bool:
+    """Return whether `test` is X and y, and not a table of two records."""
+    return isinstance(test, tuple | list) and len(test) == 2 and not isinstance(test[1], dict)
+
+
 def read_test_set(dataset: Dataset, test: Any) -> TestSet:
     """Read the caller's test rows: a pair of X and y, or a table that has all that is needed."""
-    is_pair = isinstance(test, tuple | list) and len(test) == 2 and not isinstance(test[1], dict)
     try:
-        X, y = test if is_pair else (test, dataset.target.name)
+        X, y = test if is_pair(test) else (test, dataset.target.name)
         if dataset.target.task == "anomaly":
             data = dataset.options.as_written(X)
             values, labels = np.ones(data.shape[0]), dataset.target.classes

@@ -5,7 +5,7 @@ are written once. `widemargin.AutoSVC` and its siblings describe them.
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
@@ -29,7 +29,7 @@ _CHOICES = {
     "metric": (None, *METRICS["classification"], *METRICS["regression"]),
     "decimal": (None, ".", ","),
 }
-_MINIMUMS = {"folds": 2, "degree": 1, "n_landmarks": 2}
+_MINIMUMS = {"folds": 2, "degree": 1, "n_landmarks": 2, "n_permutations": 0}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -74,6 +74,7 @@ class SupervisedOptions(CommonOptions):
     metric: str | None = None
     landmarks: bool | None = None
     n_landmarks: int | None = None
+    n_permutations: int = 0
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -145,6 +146,14 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
     def for_task(self, task: Task) -> dict[str, Any]:
         """The parameters that the task's estimator takes."""
         return {field.name: getattr(self, field.name) for field in fields(_OPTIONS_OF[task])}
+
+    def shared_by(self, tasks: list[Task], task: Task) -> "Options":
+        """Return the options of a target of `task`, among targets of all the `tasks`."""
+        own = self
+        if len(set(tasks)) > 1:
+            metric = self.metric if self.metric in METRICS[task] else None
+            own = replace(Options(**self.for_task(task)), metric=metric)
+        return replace(own, max_time=self.max_time and self.max_time / len(tasks))
 
     def check_target(self, target: Target) -> None:
         """Refuse the choices that mean nothing for the target."""

@@ -106,7 +106,7 @@ class Probe:
             both = np.append(train, rows[halves == half])
             distances = squared_distances(self.basic_features[both], self.basic_features[train])
             kernel = np.exp(-SMOOTH * distances)
-            errors[halves == half] -= _ridge(
+            errors[halves == half] -= kernel_ridge(
                 kernel[: len(train)], self.targets[train], kernel[len(train) :]
             )
             errors[halves == half] -= errors[halves == half].mean(axis=0)
@@ -173,7 +173,7 @@ class Probe:
             for predicted, folds in zip(found[:, at], splits, strict=True):
                 for train, test in folds:
                     columns = kernel[:, train]
-                    predicted[test] = _ridge(columns[train], targets[train], columns[test])
+                    predicted[test] = kernel_ridge(columns[train], targets[train], columns[test])
         losses = np.square(found - targets).sum(axis=-1)
         if self.dataset.target.classes:
             y, priors = targets.argmax(axis=1), (self.targets > 0).mean(axis=0)
@@ -206,7 +206,8 @@ def squared_distances(rows: Matrix, others: Matrix) -> np.ndarray:
     return distances.clip(min=0, out=distances)
 
 
-def _ridge(gram: np.ndarray, targets: np.ndarray, test_kernel: np.ndarray) -> np.ndarray:
+def kernel_ridge(gram: np.ndarray, targets: np.ndarray, test_kernel: np.ndarray) -> np.ndarray:
+    """Return the predictions for some test rows, from their kernel values."""
     mean = targets.mean(axis=0)
     with single_threaded_blas():
         gram = gram + np.diag(np.full(len(gram), RIDGE, gram.dtype))

@@ -54,6 +54,9 @@ class Summary(Record, kw_only=True):
         or "test rows". The first is the headline.
     scored_on : str
         Which rows the headline comes from.
+    p_value : float or None
+        If `n_permutations` was given, the probability of so good a fit if the columns said nothing
+        about the target.
     notes : list of str
         Other decisions that the user should know of.
     learned_scales : bool
@@ -78,6 +81,7 @@ class Summary(Record, kw_only=True):
     scores: Scores | None = None
     scores_by_split: dict[str, Scores] = field(default_factory=dict)
     scored_on: str = ""
+    p_value: float | None = None
     notes: list[str] = field(default_factory=list)
     learned_scales: bool = False
     relevance: dict[str, float] = field(default_factory=dict)

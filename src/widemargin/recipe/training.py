@@ -11,7 +11,7 @@ from msgspec import structs
 from widemargin.model_selection.evaluation import OutOfFold
 from widemargin.model_selection.splitters import FEW_ROWS, Split
 from widemargin.recipe import fitting
-from widemargin.recipe.audit import audit, left_out
+from widemargin.recipe.audit import Finding, audit, left_out
 from widemargin.recipe.backend import Backend, open_backend
 from widemargin.recipe.dataset import Dataset
 from widemargin.recipe.decision import Calibration, DecisionRule, positive_class
@@ -21,6 +21,7 @@ from widemargin.recipe.intervals import ErrorModel
 from widemargin.recipe.novelty import Novelty
 from widemargin.recipe.scores import Predictions, measure
 from widemargin.recipe.search import Plan, choose_plan, time_limit, tune
+from widemargin.recipe.significance import permutation_p_value
 from widemargin.recipe.state import Background, FittedState
 from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Deadline, ProgressBar, clock
@@ -48,7 +49,7 @@ def train_supervised(
 ) -> tuple[FittedState, Holdout | None]:
     """Return the fitted model, and the predictions of unseen rows that its headline comes from."""
     findings = audit(dataset)
-    dataset = dataset.with_columns(left_out(findings))
+    as_given, dataset = dataset, dataset.with_columns(left_out(findings))
     # The test rows and the device come first, so that a fault in them costs no search.
     test_set = None if test is None else read_test_set(dataset, test)
     with open_backend(dataset) as backend:
@@ -81,7 +82,10 @@ def train_supervised(
         if folds and trainer.has_time(len(other_schemes) * refit_seconds):
             holdouts += trainer.score_other_splits(recipe, other_schemes)
         notes = [finding.note for finding in findings if finding.note]
-        return trainer.finish(recipe.plan, state, rows, holdouts, notes)
+        state, holdout = trainer.finish(recipe.plan, state, rows, holdouts, notes)
+    if dataset.options.n_permutations:
+        state = _with_p_value(state, as_given, findings, (holdout and holdout.scheme) or scheme)
+    return state, holdout
 
 
 @dataclass(frozen=True)
@@ -270,6 +274,16 @@ class Trainer:
         """With its parameters given, a classifier is LIBSVM's own, unless a threshold is given."""
         has_threshold = self.dataset.options.threshold is not None
         return bool(self.dataset.target.classes) and (bool(plan.tuned) or has_threshold)
+
+
+def _with_p_value(
+    state: FittedState, dataset: Dataset, findings: list[Finding], scheme: Scheme
+) -> FittedState:
+    """Only leaks are left out, since the other columns were chosen by looking at the target."""
+    assert state.summary is not None
+    dataset = dataset.with_columns(left_out([each for each in findings if each.is_leak]))
+    p_value = permutation_p_value(dataset, scheme, dataset.options.n_permutations)
+    return structs.replace(state, summary=structs.replace(state.summary, p_value=p_value))
 
 
 def _summarise(plan: Plan, state: FittedState, rows: Dataset) -> Summary:

@@ -9,10 +9,12 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+from jinja2.runtime import Markup
 
 import widemargin
 from widemargin.io import atomic_write
-from widemargin.recipe import PreparedModel
+from widemargin.recipe import AutoMultiOutput, PreparedModel
+from widemargin.recipe.multioutput import members_of
 from widemargin.recipe.prediction import Predictor
 from widemargin.report import figures, mistakes, performance, wording
 from widemargin.report.effects import Effects
@@ -30,7 +32,7 @@ _METHODS = {
 
 
 def write_report(
-    model: PreparedModel,
+    model: PreparedModel | AutoMultiOutput,
     path: str | os.PathLike[str],
     X: Any = None,
     y: Any = None,
@@ -42,7 +44,7 @@ def write_report(
 
     Parameters
     ----------
-    model : PreparedModel
+    model : PreparedModel or AutoMultiOutput
         The result of `widemargin.train`, or a fitted Auto estimator.
     path : str or path-like
     X, y : optional
@@ -51,21 +53,41 @@ def write_report(
     sample_weight : str or array-like of shape (n_rows,), optional
     title : str, optional
     """
-    if not isinstance(model, PreparedModel):
+    if not isinstance(model, PreparedModel | AutoMultiOutput):
         raise TypeError(
             f"A report needs a model from widemargin.train, not {type(model).__name__}."
         )
+    members = members_of(model)
     if X is None:
-        evidence = Evidence.of_training(model)
+        evidence = [Evidence.of_training(member) for member in members]
+    elif isinstance(model, AutoMultiOutput):
+        evidence = [Evidence.of_rows(*part, sample_weight) for part in model.labelled(X, y)]
     else:
-        evidence = Evidence.of_rows(model, X, model.target.name if y is None else y, sample_weight)
-    write_page(model, path, title or model.target.name or "Anomalies", evidence)
+        y = model.target.name if y is None else y
+        evidence = [Evidence.of_rows(model, X, y, sample_weight)]
+    names = ", ".join(member.target.name for member in members)
+    write_page(list(zip(members, evidence, strict=True)), path, title or names or "Anomalies")
 
 
 def write_page(
-    model: Predictor, path: str | os.PathLike[str], title: str, evidence: Evidence | None
+    parts: list[tuple[Predictor, Evidence | None]], path: str | os.PathLike[str], title: str
 ) -> None:
-    """Write the page for a model and its scored rows, if it has any."""
+    """Write the page for the model of each target, with its scored rows if it has any."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_made_printable)
+    whole, part = (
+        environment.from_string(files(__package__).joinpath(name).read_text(encoding="utf-8"))
+        for name in ("page.html", "model.html")
+    )
+    bodies = [
+        part.render(_content(model, rows, f"{title}: {model.target.name}" if parts[1:] else title))
+        for model, rows in parts
+    ]
+    page = whole.render(title=title, bodies=map(Markup, bodies))
+    with atomic_write(path) as stream:
+        stream.write(page.encode(errors="replace"))
+
+
+def _content(model: Predictor, evidence: Evidence | None, title: str) -> dict[str, Any]:
     scores = evidence.scores if evidence else model.summary.scores
     content: dict[str, Any] = {
         "title": title,
@@ -94,11 +116,7 @@ def write_page(
         )
     if evidence:
         content |= _from_rows(evidence)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_made_printable)
-    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(content)
-    with atomic_write(path) as stream:
-        stream.write(page.encode(errors="replace"))
+    return content
 
 
 def _made_printable(value: Any) -> Any:

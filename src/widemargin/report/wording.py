@@ -100,6 +100,11 @@ def facts(model: Predictor) -> dict[str, str]:
         lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
         if rule.is_calibrated:
             lines["Decision"] += f", and says so from a probability of {percent(rule.threshold)}"
+    if summary.p_value is not None:
+        lines["Significance"] = (
+            f"p = {number(summary.p_value, 2)} in a permutation test: the probability of so good a "
+            "fit if the columns said nothing about the target"
+        )
     if summary.tuned:
         lines["Search"] = f"tuned {', '.join(summary.tuned)} by cross-validation"
     return lines

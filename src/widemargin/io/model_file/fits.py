@@ -245,7 +245,8 @@ class OneVsRestFit(Fit, tag="one_vs_rest"):
 
 def fitted_members(model: Any) -> list[Any]:
     """Return the estimators that a model has fitted, one for each class or target."""
-    return [one for one in getattr(model, "estimators_", ()) if not _is_constant(one)]
+    members = [*getattr(model, "estimators_", ()), *getattr(model, "models_", {}).values()]
+    return [one for one in members if not _is_constant(one)]
 
 
 def _is_constant(member: Any) -> bool:

@@ -30,6 +30,7 @@ CLASSES: dict[str, tuple[str, type[Fit] | None]] = {
     **dict.fromkeys(("SVCCV", "SVRCV"), ("widemargin", fits.SearchFit)),
     **dict.fromkeys(TABLE_MODELS, ("widemargin", None)),  # See `fit_record`.
     **dict.fromkeys(("RFE", "RFECV"), ("widemargin", fits.EliminationFit)),
+    "AutoMultiOutput": ("widemargin", None),
     "TableTransformer": ("widemargin", None),
     **dict.fromkeys(kernels.__all__, ("widemargin.kernels", None)),
     **dict.fromkeys(features.__all__, ("widemargin.features", fits.SeriesMapFit)),
@@ -109,6 +110,8 @@ def fit_record(name: str) -> Any:
     # Importing these takes time that other models need not spend.
     if name in TABLE_MODELS:
         return import_module("widemargin.recipe.state").TableFit
+    if name == "AutoMultiOutput":
+        return import_module("widemargin.recipe.multioutput").MultiTargetFit
     if name == "TableTransformer":
         return import_module("widemargin.tables.transformer").TransformerFit
     return CLASSES[name][1]
