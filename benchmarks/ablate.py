@@ -63,6 +63,7 @@ SWITCHES: dict[str, tuple[Route | None, dict[str, Any]]] = {
     "sparse-columns": (None, _engine(sparse_density=0)),
     "inverted-index": (None, _engine(rare_density=0)),
     "expanded-distance": (None, _engine(expanded_from=math.inf)),
+    "int16": (None, _engine(int16_from=math.inf)),
     "symmetry": (None, _engine(mirrored_from=math.inf)),
     "pruning": (None, _engine(pruned_from=math.inf)),
 }

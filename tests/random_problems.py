@@ -15,6 +15,7 @@ from sklearn.metrics.pairwise import laplacian_kernel
 
 import widemargin as wm
 from tests import reference
+from widemargin.engines import EngineHeuristics
 from widemargin.estimators import KernelWarning
 
 SIZES = 2, 5, 17, 60, 200, 330, 700, 1300, 2600  # on both sides of the solver's thresholds
@@ -29,6 +30,7 @@ AS_IF_LARGE = {
     "primal_start_from": 150,
     "primal_rows_per_rank": 10,
     "subsample_start_from": 300,
+    "engine": EngineHeuristics(int16_from=4, int16_rows=10),
 }
 STORAGES = {
     "dense": np.ascontiguousarray,

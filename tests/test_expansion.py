@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from widemargin import kernels
-from widemargin.expansion import Expansion
+from widemargin.expansion import Expansion, Precision
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_large_coefficients_leave_few_signs_in_doubt(kernel):
     exact = kernel(X, centres) @ coefficients[:, 0]
     intercept = 1e-7 - exact[:1]  # the first row's sign is beyond float32
     expansion = Expansion(kernel, centres, sp.csc_array(coefficients), intercept)
-    (values,), (errors,) = expansion.evaluate(X, allow_float32=True)
+    (values,), (errors,) = expansion.evaluate(X, Precision.FLOAT32)
     assert (np.abs(values - exact - intercept) <= errors).all()
     assert np.median(errors) < 0.5
     np.testing.assert_array_equal(expansion.not_negative(X), exact + intercept >= 0)
@@ -48,3 +48,24 @@ def test_a_linear_model_with_many_outputs_is_exact_by_either_route(store, offset
     )
     assert expansion._prefers_weights == (store is np.asarray or offset > 0)
     np.testing.assert_allclose(expansion(store(X[60:])), expected, atol=1e-10)
+
+
+def test_each_precision_decides_the_signs_that_the_one_before_left_in_doubt(monkeypatch):
+    random = np.random.default_rng(0)
+    kernel, (centres, X) = kernels.RBF(gamma=0.005), random.normal(size=(2, 3000, 100))
+    coefficients = random.normal(size=(800, 1))
+    centres = centres[:800]
+    exact = kernel(X, centres) @ coefficients[:, 0]
+    intercept = 1e-9 - np.sort(exact)[1500:1501]  # one row's sign is beyond float32
+    expansion, sizes = Expansion(kernel, centres, sp.csc_array(coefficients), intercept), {}
+    evaluate = Expansion.evaluate
+
+    def recorded(self, rows, precision):
+        sizes[precision] = len(rows)
+        return evaluate(self, rows, precision)
+
+    monkeypatch.setattr(Expansion, "evaluate", recorded)
+    np.testing.assert_array_equal(expansion.not_negative(X), exact + intercept >= 0)
+    assert list(sizes) == list(Precision)
+    assert 3000 == sizes[Precision.INT16] > 5 * sizes[Precision.FLOAT32]
+    assert sizes[Precision.FLOAT32] > 5 * sizes[Precision.FLOAT64]

@@ -7,8 +7,9 @@ are written once. Each centre is evaluated once for all the outputs, such as cla
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,8 @@ from widemargin.engines import (
     costs,
     padded,
 )
-from widemargin.kernels import Linear, Polynomial
+from widemargin.engines.heuristics import DEFAULT_HEURISTICS
+from widemargin.kernels import RBF, Linear, Polynomial
 
 # A batch of rows has this many values, counting their features and their outputs. They take 16 MB.
 BATCH_VALUES = 1 << 21
@@ -36,7 +38,7 @@ MIN_BATCH_ROWS = 512
 MAX_OUTPUTS = 1 << 25
 # A linear model may be summed over its centres if rounding then costs less than this.
 NEGLIGIBLE_ERROR = 1e-10
-# Past this error, float32 would leave too many signs in doubt to save any time.
+# Past this error, a coarse precision would leave too many signs in doubt to save any time.
 MAX_ERROR = 0.5
 # A bound for each row costs as much as the rows that one shared bound leaves in doubt, if that
 # bound times the number of centres is this.
@@ -50,6 +52,24 @@ SAMPLE_ROWS = 64
 MIN_FLOAT32_COST = 1e5
 # Reading the centres from memory costs as much as this many rows, however few rows there are.
 READ_COST_IN_ROWS = 4
+
+# From f(X) and the bound on its error, as `Expansion.evaluate` gives them, a rule makes each row's
+# answer, and lists the rows whose answer that error could change. In float64 it lists none.
+Rule = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
+NO_ROWS = np.empty(0, np.intp)
+
+
+class Precision(IntEnum):
+    """How kernel values are computed. Each takes about twice as long as the one before."""
+
+    INT16 = 0  # float32, on rows that are rounded to 16 bits
+    FLOAT32 = 1
+    FLOAT64 = 2
+
+
+def _sign_rule(values: np.ndarray, errors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    unsure = NO_ROWS if errors is None else np.flatnonzero(~(np.abs(values[0]) > errors[0]))
+    return values[0] >= 0, unsure
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +128,13 @@ class Expansion:
             for start in range(0, n_rows, size):
                 yield take_rows(X, np.arange(start, min(start + size, n_rows)))
 
-    def evaluate(self, X: Any, allow_float32: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    def evaluate(
+        self, X: Any, coarsest: Precision = Precision.FLOAT64
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return f(X), of shape (n_outputs, n_rows), and a bound on each output's error.
 
-        The bound is None in float64, which is used unless float32 is allowed and pays. That of a
-        single output may be an array, with an item for each row.
+        The bound is None in float64, which is used unless a coarser precision is allowed and pays.
+        That of a single output may be an array, with an item for each row.
         """
         n_rows = count_rows(X)
         errors = None
@@ -121,7 +143,7 @@ class Expansion:
         elif isinstance(self.kernel, Linear) and self._prefers_weights:
             sums = self.weights(X)
         else:
-            sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), allow_float32)
+            sums, errors = self._kernel_sums(self._engine_for(X), np.arange(n_rows), coarsest)
         # A padded result is made contiguous in the same pass.
         sums = np.add(sums, self.intercept[:, None], out=sums if sums.flags.c_contiguous else None)
         if not math.isfinite(sums.sum()):
@@ -131,12 +153,15 @@ class Expansion:
         return sums, errors
 
     def _kernel_sums(
-        self, engine: Engine, rows: np.ndarray, allow_float32: bool
+        self, engine: Engine, rows: np.ndarray, coarsest: Precision
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Use float32 if it is allowed, saves time, and leaves few enough signs in doubt."""
+        """Use the coarsest precision that saves time, and leaves few enough signs in doubt."""
         centres = engine.all_rows
         cost = engine.cost(len(rows) + READ_COST_IN_ROWS, len(centres), False)
-        if allow_float32 and engine.has_float32 and cost > MIN_FLOAT32_COST:
+        if coarsest < Precision.FLOAT64 and engine.has_float32 and cost > MIN_FLOAT32_COST:
+            rounded = engine.rounded() if coarsest is Precision.INT16 else None
+            if rounded is not None and self._is_decisive(rounded):
+                engine = rounded
             errors = engine.error_bound(False) * self._masses + UNDERFLOW * engine.magnitude
             tight_enough = min(LOOSE_BOUND / len(centres), MAX_ERROR)
             is_loose = len(errors) == 1 and errors[0] > tight_enough
@@ -147,6 +172,18 @@ class Expansion:
                 return engine.matmat(rows, centres, self._coefficients, False).T, errors
         return engine.matmat(rows, centres, self._coefficients).T, None
 
+    def _is_decisive(self, engine: Engine) -> bool:
+        """Whether the error that the engine's float32 may have leaves few signs in doubt."""
+        return bool(engine.error_bound(False) * self._masses.mean() < MAX_ERROR)
+
+    @cached_property
+    def _gains_by_rounding(self) -> bool:
+        """Whether rows that are like the centres are worth rounding to int16."""
+        if not isinstance(self.kernel, RBF) or self.coefficients.shape[0] == 0:
+            return False
+        rounded = self._engine.rounded()
+        return rounded is not None and self._is_decisive(rounded)
+
     @cached_property
     def _bounds_each_row(self) -> bool:
         """Whether a bound for each row is worth having, as estimated on some of the centres."""
@@ -156,12 +193,20 @@ class Expansion:
         shared = engine.error_bound(False) * self._masses[0]
         return bool(np.median(errors) < min(MAX_ERROR, shared / 2))
 
+    def decide(self, X: Any, rule: Rule) -> np.ndarray:
+        """Return each row's answer by a `rule`, in the coarsest precision that leaves no doubt."""
+        is_large = count_rows(X) >= DEFAULT_HEURISTICS.int16_rows and not isinstance(X, DeviceRows)
+        precision = Precision.INT16 if is_large and self._gains_by_rounding else Precision.FLOAT32
+        answers, rows = rule(*self.evaluate(X, precision))
+        while len(rows):
+            precision = Precision(precision + 1)
+            answers[rows], unsure = rule(*self.evaluate(take_rows(X, rows), precision))
+            rows = rows[unsure]
+        return answers
+
     def not_negative(self, X: Any) -> np.ndarray:
-        """Return f(X) ≥ 0 for a single output: in float32, then in float64 where in doubt."""
-        (values,), errors = self.evaluate(X, allow_float32=True)
-        if errors is not None and len(unsure := np.flatnonzero(~(np.abs(values) > errors[0]))):
-            values[unsure] = self.evaluate(take_rows(X, unsure))[0][0]
-        return values >= 0
+        """Return f(X) ≥ 0 for a single output."""
+        return self.decide(X, _sign_rule)
 
     def similarities(self, X: Any) -> np.ndarray:
         """Return k(X, centres) in float64, of shape (n_rows, n_centres)."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.compiled.hybrid import HybridMatrix
+from widemargin.compiled.int16 import FLOAT
 from widemargin.compiled.jit import Array1D, Array3D, Real, inline, inner
 from widemargin.compiled.metrics import MINMAX, TANIMOTO
 from widemargin.compiled.vectors import (
@@ -34,12 +35,14 @@ class KernelParams(NamedTuple):
     metric: int
     sparse: bool  # Whether there are frequent or rare columns.
     expanded: bool  # Whether a squared distance is taken as ‖x‖² + ‖z‖² − 2 x·z in every column.
-    first_rare: int  # The number of dense and frequent columns.
+    first_rare: int  # The number of dense and frequent columns, or of their words.
     n_rare: int
     opcode: int  # This and the rest are the scalar map.
     scale: float
     offset: float
     degree: int
+    arithmetic: int = FLOAT
+    steps: float = 1.0  # The product of the two sides' steps, if their columns are int16.
 
 
 class PackedRows(NamedTuple):

@@ -4,7 +4,8 @@ This is the micro-kernel of a matrix product in the manner of BLIS (Van Zee and 
 The panel has one row in each vector lane. Each value of the other rows is broadcast to all lanes.
 A tile is made in two tight passes, and stays in the first-level cache between them:
 
-1. `write_metric` sums the base metric over the dense, the frequent and the rare columns.
+1. `write_metric` sums the base metric over the dense, the frequent and the rare columns. A dot
+   product may be taken on words of int16 (`int16.py`) in place of floats.
 2. `write_mapped` or `add_weighted_sum` applies the kernel's scalar map.
 
 Indices are cast to unsigned integers wherever that avoids Numba's test for a negative index.
@@ -18,6 +19,7 @@ import numpy as np
 
 from widemargin.compiled.elementary import scaled_exp2
 from widemargin.compiled.hybrid import HybridMatrix
+from widemargin.compiled.int16 import FLOAT, INT16, VNNI, add_word_products, sums_as_floats
 from widemargin.compiled.jit import inline, inner
 from widemargin.compiled.metrics import DOT, MINMAX, SQEUCLIDEAN, TANIMOTO, add_overlap, add_terms
 from widemargin.compiled.packing import KernelParams, PackedRows
@@ -48,6 +50,7 @@ RUN = 8
 @inline
 def _write_dense_part(
     metric: int,
+    arithmetic: int,
     expanded: bool,
     X: HybridMatrix,
     tile_rows: np.ndarray,
@@ -66,7 +69,10 @@ def _write_dense_part(
         for k in range(dense.shape[1]):
             za, zb = load_splat(dense, a, k), load_splat(dense, b, k)
             zc, zd = load_splat(dense, c, k), load_splat(dense, d, k)
-            sums = add_terms(metric, load(panel, k, 0), (za, zb, zc, zd), sums)
+            if arithmetic == FLOAT:
+                sums = add_terms(metric, load(panel, k, 0), (za, zb, zc, zd), sums)
+            else:
+                sums = add_word_products(arithmetic, load(panel, k, 0), (za, zb, zc, zd), sums)
         if expanded:
             sums = (
                 sums[0] + (panel_start + splat(tile, minus_half * norms[np.uintp(a)])),
@@ -92,6 +98,35 @@ def _add_frequent(metric: int, X: HybridMatrix, row: int, panel: np.ndarray, tot
 
 
 @inner
+def _write_int16_products(
+    X: HybridMatrix,
+    tile_rows: np.ndarray,
+    params: KernelParams,
+    panel: np.ndarray,
+    rare: np.ndarray,
+    left: int,
+    tile: np.ndarray,
+) -> None:
+    """Write the dot products over all columns, less half of the norms if `params.expanded`."""
+    keep_loops_as_written()
+    if params.arithmetic == VNNI:
+        _write_dense_part(np.intp(DOT), np.intp(VNNI), np.bool_(False), X, tile_rows, panel, tile)
+    else:
+        _write_dense_part(np.intp(DOT), np.intp(INT16), np.bool_(False), X, tile_rows, panel, tile)
+    for i in range(len(tile_rows)):
+        row, sums = tile_rows[np.uintp(i)], (load(tile, i, 0),)
+        if params.sparse:
+            for entry in range(X.indptr[np.uintp(2 * row)], X.indptr[np.uintp(2 * row + 1)]):
+                x = load(panel, X.positions[np.uintp(entry)], 0)
+                sums = add_word_products(INT16, x, (splat(panel, X.values[np.uintp(entry)]),), sums)
+        rest = load(rare, i, left) if params.n_rare else splat(tile, 0)
+        if params.expanded:
+            norms = load(panel, len(panel) - 1, 0) + splat(tile, X.norms[np.uintp(row)])
+            rest = fma(norms, splat(tile, -0.5), rest)
+        store(tile, i, 0, fma(sums_as_floats(sums[0]), splat(tile, params.steps), rest))
+
+
+@inner
 def _finish_jaccard(
     X: HybridMatrix,
     tile_rows: np.ndarray,
@@ -101,16 +136,18 @@ def _finish_jaccard(
     left: int,
     tile: np.ndarray,
 ) -> None:
-    """Turn the overlaps in the dense columns into Jaccard distances over all columns."""
+    """Turn overlaps into Jaccard distances. Those of floats lack the sparse columns so far."""
     keep_loops_as_written()
     zero, panel_norms = splat(tile, 0), load(panel, len(panel) - 1, 0)
     for i in range(len(tile_rows)):
         row = tile_rows[np.uintp(i)]
-        overlap = load(tile, i, 0) + (load(rare, i, left) if params.n_rare else zero)
-        if params.metric == TANIMOTO:
-            overlap = _add_frequent(np.intp(DOT), X, row, panel, overlap)
-        else:
-            overlap = _add_frequent(np.intp(MINMAX), X, row, panel, overlap)
+        overlap = load(tile, i, 0)
+        if params.arithmetic == FLOAT:
+            overlap = overlap + (load(rare, i, left) if params.n_rare else zero)
+            if params.metric == TANIMOTO:
+                overlap = _add_frequent(np.intp(DOT), X, row, panel, overlap)
+            else:
+                overlap = _add_frequent(np.intp(MINMAX), X, row, panel, overlap)
         union = panel_norms + splat(tile, X.norms[np.uintp(row)]) - overlap
         distance = maximum(zero, union - overlap) / union
         # Two empty rows are at a distance of 0, and the NaN of an overflow is kept.
@@ -136,16 +173,19 @@ def write_metric(
     metric = params.metric
     is_product = params.expanded or metric in (DOT, TANIMOTO)
     # The common metrics are passed as constants, which gives each a loop with no choice inside.
-    if is_product:
-        _write_dense_part(np.intp(DOT), params.expanded, X, tile_rows, panel, tile)
+    floats = np.intp(FLOAT)
+    if params.arithmetic != FLOAT:
+        _write_int16_products(X, tile_rows, params, panel, rare, left, tile)
+    elif is_product:
+        _write_dense_part(np.intp(DOT), floats, params.expanded, X, tile_rows, panel, tile)
     elif metric == SQEUCLIDEAN:
-        _write_dense_part(np.intp(SQEUCLIDEAN), np.bool_(False), X, tile_rows, panel, tile)
+        _write_dense_part(np.intp(SQEUCLIDEAN), floats, np.bool_(False), X, tile_rows, panel, tile)
     else:
-        _write_dense_part(metric, np.bool_(False), X, tile_rows, panel, tile)
+        _write_dense_part(metric, floats, np.bool_(False), X, tile_rows, panel, tile)
     if metric in (TANIMOTO, MINMAX):
         _finish_jaccard(X, tile_rows, params, panel, rare, left, tile)
         return
-    if not params.sparse:
+    if not params.sparse or params.arithmetic != FLOAT:
         return
     for i in range(len(tile_rows)):
         row = tile_rows[np.uintp(i)]

@@ -64,6 +64,19 @@ def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
+def shuffle(builder: Any, a: Any, b: Any, picks: range) -> Any:
+    """Emit the vector of some lanes of `a` and `b`, which are counted end to end."""
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))([*picks]))
+
+
+def joined(builder: Any, parts: list[Any]) -> Any:
+    """Emit the concatenation of equal vectors, whose number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return parts[0]
+
+
 def address_of(context: Any, builder: Any, array: Any, arguments: Any, lanes: int) -> Any:
     """Point at ``array[row, column : column + lanes]``, checked if NUMBA_BOUNDSCHECK is set."""
     value, row, column = arguments[:3]
@@ -239,18 +252,12 @@ def transpose(
             row = item_pointer(context, builder, rows, indices, [position])
             return emit_load(context, builder, source, (matrix, builder.load(row), column), STRIP)
 
-        def shuffle(a: Any, b: Any, picks: range) -> Any:
-            mask = ir.VectorType(ir.IntType(32), len(picks))([*picks])
-            return builder.shuffle_vector(a, b, mask)
-
         parts = [strip(i) for i in range(height)]
-        while len(parts) > 2:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        halves = joined(builder, parts[: height // 2]), joined(builder, parts[height // 2 :])
         for j in range(STRIP):
             place = out, builder.add(line, line.type(j)), lane
             address = address_of(context, builder, target, place, height)
-            builder.store(shuffle(parts[0], parts[1], range(j, STRIP * height, STRIP)), address, 4)
+            builder.store(shuffle(builder, *halves, range(j, STRIP * height, STRIP)), address, 4)
 
     index = types.intp
     return types.void(source, rows, index, index, target, index, index), emit

@@ -163,6 +163,10 @@ class Engine(ABC):
         """Return `cost`, or less if the engine has a way to multiply without the kernel values."""
         return self.cost(n_rows, n_centres, float64)
 
+    def rounded(self) -> Self | None:
+        """Return an engine whose float32 is faster and has a larger `error_bound`, if any."""
+        return None
+
     def restrict(self, rows: Indices) -> Matvec:
         """Return `matvec` for rows that will be asked for many times."""
         return partial(self.matvec, rows)

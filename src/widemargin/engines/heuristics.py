@@ -19,6 +19,11 @@ class EngineHeuristics:
     # From this many dense columns a squared distance is expanded to ‖x‖² + ‖z‖² − 2 x·z, which
     # halves its operations. With fewer, the looser error bound costs more than that saves.
     expanded_from: float = 32
+    # From this many terms in a dot product, whole numbers are multiplied as int16. With fewer, the
+    # scalar map takes most of the time.
+    int16_from: float = 32
+    # Converting a row to int16 pays if it meets this many others.
+    int16_rows: int = 100
     # Up to this many new rows would leave most vector lanes empty. The centres take the lanes
     # instead, and stay packed for the next call.
     few_rows: int = 8

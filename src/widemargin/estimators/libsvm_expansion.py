@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from widemargin.arrays import pad_columns
 from widemargin.estimators import pairs
-from widemargin.expansion import Expansion
+from widemargin.expansion import Expansion, Precision, Rule
 
 # If this many support vectors should have a feature, the chance that none has it is e⁻⁵ or 0.7%.
 MIN_EXPECTED_COUNT = 5
@@ -87,9 +87,15 @@ class LibsvmExpansion(Expansion):
         """The highest index that a support vector has, or 0 if they have none."""
         return int(self.centres.nonzero()[1].max(initial=-1)) + 1
 
-    def evaluate(self, X: Any, allow_float32: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    def evaluate(
+        self, X: Any, coarsest: Precision = Precision.FLOAT64
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         expansion, X = self._matched(X, None)
-        return expansion.evaluate(X, allow_float32)
+        return expansion.evaluate(X, coarsest)
+
+    def decide(self, X: Any, rule: Rule) -> np.ndarray:
+        expansion, X = self._matched(X, None)
+        return expansion.decide(X, rule)
 
     def similarities(self, X: Any) -> np.ndarray:
         expansion, X = self._matched(X, None)

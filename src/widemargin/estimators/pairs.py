@@ -14,9 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from widemargin.arrays import take_rows
 from widemargin.compiled.pairs import tally
-from widemargin.expansion import Expansion
+from widemargin.expansion import NO_ROWS, Expansion
 from widemargin.runtime import single_threaded_blas
 
 # As in LIBSVM, this floor keeps the coupling well posed and the log loss finite.
@@ -71,18 +70,18 @@ def vote(decisions: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def predict_classes(expansion: Expansion, X: Any, n_classes: int) -> np.ndarray:
-    """Vote in float32, and again in float64 for the rows whose winner rounding could change."""
+    """Vote in a coarse precision, and in a finer one for the rows whose winner is in doubt."""
     if n_classes == 2:
         return expansion.not_negative(X).astype(np.intp)
-    decisions, errors = expansion.evaluate(X, allow_float32=True)
-    wins, doubts = _count_votes(decisions, errors, n_classes)
-    chosen = wins.argmax(axis=0)
-    if errors is None:
-        return chosen
-    unsure = doubts.any(axis=0) & ((wins + doubts >= wins.max(axis=0)).sum(axis=0) > 1)
-    if unsure.any():
-        chosen[unsure] = vote(expansion.evaluate(take_rows(X, unsure.nonzero()[0]))[0], n_classes)
-    return chosen
+
+    def rule(decisions: np.ndarray, errors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        wins, doubts = _count_votes(decisions, errors, n_classes)
+        if errors is None:
+            return wins.argmax(axis=0), NO_ROWS
+        unsure = doubts.any(axis=0) & ((wins + doubts >= wins.max(axis=0)).sum(axis=0) > 1)
+        return wins.argmax(axis=0), unsure.nonzero()[0]
+
+    return expansion.decide(X, rule)
 
 
 @cache

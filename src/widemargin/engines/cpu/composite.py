@@ -324,7 +324,7 @@ class Leaf:
                 exact, rounding.error_bound(self.tiler, X.prepared, Z.prepared, False)
             )
         else:
-            exact, off = self._metric_errors(length)
+            exact, off = self._metric_errors(length, X.prepared, Z.prepared)
         buffer = np.zeros((2 + len(program.steps), padded(len(exact))), np.float32)
         buffer[:2, : len(exact)] = exact - off, exact + off
         if self.kernel.metric != "dot":
@@ -335,9 +335,11 @@ class Leaf:
         size = float(np.abs(values).max())
         return size, SAFETY * float(error) + FLOAT32_UNIT * size
 
-    def _metric_errors(self, squared_length: float) -> tuple[np.ndarray, np.ndarray]:
+    def _metric_errors(
+        self, squared_length: float, X: PreparedRows, Z: PreparedRows
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return values across the range of the metric, and how far float32 may put each off."""
-        relative = FLOAT32_UNIT * (2 + math.sqrt(self.layout.n_terms))
+        relative = FLOAT32_UNIT * (1 + rounding.feature_units(self.tiler, X, Z, False))
         if self.kernel.metric == "dot":
             exact = squared_length * np.r_[_PROBES, -_PROBES]
             return exact, np.full_like(exact, relative * squared_length)

@@ -6,10 +6,11 @@ from memory.
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,11 +116,19 @@ class FusedEngine(TiledEngine):
             self.matvec(rows, centres[side], sizes[side], False)
             for side in (coefficients > 0, coefficients < 0)
         )
-        errors = rounding.rbf_row_errors(self.tiler, self.row_data, rows, plus + minus, mass)
+        sides = self.row_data, rows, self.centre_data
+        errors = rounding.rbf_row_errors(self.tiler, *sides, plus + minus, mass)
         return plus - minus, np.minimum(errors, bound * mass)
 
     def error_bound(self, float64: bool) -> float:
         return rounding.error_bound(self.tiler, self.row_data, self.centre_data, float64)
+
+    def rounded(self) -> Self | None:
+        if (tiler := self.tiler.rounded()) is None:
+            return None
+        other = copy.copy(self)
+        other.tiler = tiler
+        return other
 
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
         return n_rows * n_centres * self.tiler.cost(float64)

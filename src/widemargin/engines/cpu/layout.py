@@ -24,6 +24,7 @@ from widemargin.compiled.hybrid import (
 )
 from widemargin.compiled.metrics import CODES, JACCARD
 from widemargin.engines import costs
+from widemargin.engines.cpu.int16_rows import Int16Rows
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.runtime import parallel_map, spans
 
@@ -295,6 +296,8 @@ class PreparedRows:
         self.float64 = matrix
         self.metric = metric
         self._matrices = {(True, False): matrix}
+        # The tiler keeps their int16 forms here, by precision and by whether rounding is allowed.
+        self.int16_forms: dict[tuple[bool, bool], Int16Rows | None] = {}
 
     def __len__(self) -> int:
         return len(self.float64.norms)

@@ -7,6 +7,9 @@ are taken to grow as √n (Higham and Mary, 2019).
 For a decay k = 2⁻ᵗ, an error in t is a relative error in k. It has three sources: the sum over
 features, which is in proportion to t; the rounding of the stored rows, in proportion to the root of
 t times their length; and, where a distance is taken from norms, those norms.
+
+Sums in int16 are exact. Their error is that the rows were moved to whole numbers, by a distance
+that is known. That is counted in full, with no cancellation among the features.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ import numpy as np
 from widemargin.compiled.metrics import JACCARD
 from widemargin.compiled.tiles import DECAY, RUN, TILE_HEIGHT
 from widemargin.engines.cpu.layout import PreparedRows
-from widemargin.engines.cpu.tiler import Tiler
+from widemargin.engines.cpu.tiler import WHOLE_ROUNDINGS, Tiler
 
 FLOAT32_UNIT = 2.0**-24
 FLOAT64_UNIT = 2.0**-53
@@ -34,6 +37,24 @@ TILE_SUM = (RUN + TILE_HEIGHT / RUN) / 3
 EXPONENTIAL = 4
 # Bounds for each row are taken from float32 sums, and hold while those are right to this fraction.
 MAX_RELATIVE_ERROR = 1e-2
+# The units lost in turning a sum of int16 products into a float, and in scaling it by the steps.
+INT16_SUM = 3
+
+
+def feature_units(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64: bool) -> float:
+    """Return the units that a sum over features loses, of the product of the rows' lengths."""
+    layout = tiler.layout
+    if tiler.int16_sides(rows, centres, float64) is None:
+        return 1 + math.sqrt(layout.n_terms)
+    # The norms were summed in float64, so their rounding counts only there.
+    summed = INT16_SUM + math.sqrt(layout.n_terms if float64 else layout.mean_rare_matches)
+    return summed if tiler.expanded else summed + 2 * WHOLE_ROUNDINGS
+
+
+def _moved(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64: bool) -> float:
+    """Bound what int16 changes in the distance between a row and a centre."""
+    sides = tiler.int16_sides(rows, centres, float64) or ()
+    return sum(side.largest_residual for side in sides)
 
 
 def magnitude(tiler: Tiler, squared_length: float) -> float:
@@ -54,7 +75,7 @@ def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64
     length = max(rows.largest_squared_length, centres.largest_squared_length)
     if not (float64 or (1 / SAFE_SCALE < length < SAFE_SCALE and abs(scale) < SAFE_SCALE)):
         return math.inf
-    feature_sum = 1 + math.sqrt(layout.n_terms)
+    feature_sum = feature_units(tiler, rows, centres, float64)
     if layout.metric in JACCARD:
         if not float64 and min(rows.smallest_norm, centres.smallest_norm) < 1 / SAFE_SCALE:
             return math.inf
@@ -73,11 +94,22 @@ def error_bound(tiler: Tiler, rows: PreparedRows, centres: PreparedRows, float64
         stored = rate * math.sqrt(length * layout.width)
     sparse_norm = max(rows.largest_sparse_norm, centres.largest_sparse_norm)
     norms = rate * (length if tiler.expanded else sparse_norm) * (2 + feature_sum)
-    return unit * (EXPONENTIAL + 2 + TILE_SUM + feature_sum / 2 + 2 * stored + norms)
+    rounded = unit * (EXPONENTIAL + 2 + TILE_SUM + feature_sum / 2 + 2 * stored + norms)
+    # The slope of exp(−γ d²) is 2 γ d exp(−γ d²), and d is at most twice the longest row.
+    gamma, moved = rate * math.log(2), _moved(tiler, rows, centres, float64)
+    if not moved:
+        return rounded
+    slope = min(math.sqrt(2 * gamma / math.e), 2 * gamma * (2 * math.sqrt(length) + moved))
+    return rounded + slope * moved
 
 
 def rbf_row_errors(
-    tiler: Tiler, data: PreparedRows, rows: np.ndarray, absolute_sums: np.ndarray, mass: float
+    tiler: Tiler,
+    data: PreparedRows,
+    rows: np.ndarray,
+    centre_data: PreparedRows,
+    absolute_sums: np.ndarray,
+    mass: float,
 ) -> np.ndarray:
     """Bound the float32 error of each row's sum Σ b k, given Σ |b| k and the `mass` Σ |b|.
 
@@ -86,7 +118,7 @@ def rbf_row_errors(
     mean of t, weighted by |b| k, is at most log(Σ |b| / Σ |b| k), since −k log k is concave.
     """
     layout, gamma = tiler.layout, -tiler.map.scale * math.log(2)
-    feature_sum = 3 + math.sqrt(layout.n_terms)
+    feature_sum = 2 + feature_units(tiler, data, centre_data, False)
     # Values that are too small for float32 were dropped.
     sums = absolute_sums * (1 + 2 * MAX_RELATIVE_ERROR) + mass * 2.0**-70
     t = np.log(np.maximum(mass / sums, math.e))  # From 1 on, sums × t grows with the sums.
@@ -99,4 +131,6 @@ def rbf_row_errors(
     else:
         summed = feature_sum * t
     relative = FLOAT32_UNIT * (EXPONENTIAL + TILE_SUM + stored + summed)
+    moved = math.sqrt(gamma) * _moved(tiler, data, centre_data, False)
+    relative += moved * (2 * np.sqrt(t) + moved)
     return np.where(relative < MAX_RELATIVE_ERROR, relative * sums + mass * 2.0**-70, np.inf)
