@@ -22,12 +22,13 @@ from sklearn.base import is_classifier
 import widemargin
 from benchmarks.measure import timed
 from benchmarks.workloads import GENERATED, PUBLIC, WORKLOADS, Split
-from widemargin.engines.cpu import fused, layout, tiler
+from widemargin.engines.cpu import fused, layout, pruned, tiler
 from widemargin.solver import gram, smo_rounds
 
 PARALLEL = [
     (tiler, "add_products"),
     (tiler, "write_submatrix"),
+    (pruned, "add_near_products"),
     (fused, "dot_rows"),
     (layout, "parallel_map"),
     (gram, "multiply_rows"),

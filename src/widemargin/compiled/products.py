@@ -194,13 +194,19 @@ def add_products(
 
 @loop_body
 def _add_chunk(item: int, thread: int, arguments: Any) -> None:
+    _add_rows(item, thread, arguments)
+
+
+@inner
+def _add_rows(item: int, thread: int, arguments: Any) -> None:
+    """Do one chunk of rows of `add_products`, given the tuple of its arguments after `job`."""
     keep_loops_as_written()
     X, rows, Z, centres, coefficients, params, chunks, rare, lists, out, left = arguments
     size = chunk_size(chunks)
     chunk, packed = rows[item * size : (item + 1) * size], chunk_buffer(chunks, thread)
     overlaps, listed = rare[part(rare, thread, chunks)], lists[part(lists, thread, chunks)]
     pack_rows(X, chunk, params, packed)
-    for output in range(len(out)):
+    for output in range(len(listed)):
         listed[output, _CURSOR] = coefficients.indptr[output]
 
     tile = stack_buffer(packed.panels, TILE_HEIGHT)
@@ -221,6 +227,68 @@ def _add_chunk(item: int, thread: int, arguments: Any) -> None:
             else:
                 write_mapped(params, tile, len(tile_rows), tile, zero)
                 _add_to_outputs(tile, first, coefficients, listed[:count], out, column)
+
+
+class Leaves(NamedTuple):
+    """Where the two sides of a product lie in a k-d tree. Both are sorted by leaf."""
+
+    is_near: Array2D[np.bool_]  # for each pair of leaves
+    of_rows: Array1D[np.int16]
+    centre_starts: Array1D[np.intp]  # where each leaf's centres start, and the last one's end
+
+
+@loop()
+def add_near_products(
+    job: JobDescriptor,
+    X: HybridMatrix,
+    rows: Array1D[np.intp],
+    centres: Array1D[np.intp],
+    weights: Array1D[np.float64],
+    leaves: Leaves,
+    params: KernelParams,
+    chunks: Chunks,
+    near_centres: Array2D[np.intp],
+    near_weights: Array2D[np.float64],
+    out: Array2D[np.float64],
+    left: int,
+) -> None:
+    """`add_products` for one output, in which a chunk meets only the centres in leaves near it.
+
+    `near_centres` and `near_weights` have a row for each thread, with room for all the centres.
+    There must be no rare columns.
+    """
+    near = near_centres, near_weights
+    arguments = X, rows, centres, weights, leaves, params, chunks, near, out, left
+    parallel_for(job, -(-len(rows) // chunk_size(chunks)), _add_near_chunk(arguments))
+
+
+@loop_body
+def _add_near_chunk(item: int, thread: int, arguments: Any) -> None:
+    keep_loops_as_written()
+    X, rows, centres, weights, leaves, params, chunks, near, out, left = arguments
+    (is_near, of_rows, starts), (near_centres, near_weights) = leaves, near
+    own = of_rows[item * chunk_size(chunks) : (item + 1) * chunk_size(chunks)]
+    count = 0
+    for leaf in range(len(is_near)):
+        if starts[leaf] < starts[leaf + 1] and _any(is_near[leaf, own[0] : own[-1] + 1]):
+            for j in range(starts[leaf], starts[leaf + 1]):
+                near_centres[thread, np.uintp(count)] = centres[np.uintp(j)]
+                near_weights[thread, np.uintp(count)] = weights[np.uintp(j)]
+                count += 1
+    if count:
+        # Of a vector only the data is read, and it needs neither of the two buffers.
+        vector = Coefficients(starts[:0], starts[:0], near_weights[thread, :count])
+        terms = X, rows, X, near_centres[thread, :count], vector, params
+        _add_rows(item, thread, (*terms, chunks, X.dense[:0], near_centres[:0], out, left))
+
+
+@inner
+def _any(flags: np.ndarray) -> bool:
+    keep_loops_as_written()
+    found = False
+    for flag in flags:
+        found |= flag
+    return found
 
 
 @loop(nogil=False, reorder=True)

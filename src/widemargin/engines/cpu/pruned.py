@@ -9,16 +9,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from widemargin.arrays import sample_of
+from widemargin.compiled.packing import Chunks
+from widemargin.compiled.parallel import N_THREADS, interruptible_jobs
+from widemargin.compiled.products import Leaves, add_near_products
+from widemargin.compiled.vectors import padded
 from widemargin.engines.base import Indices, Matvec
 from widemargin.engines.cpu.fused import FusedEngine
+from widemargin.engines.cpu.tiler import PACKING, buffers
 from widemargin.engines.heuristics import EngineHeuristics
 from widemargin.kernels import RBF, MetricKernel
+from widemargin.runtime import scratch
 
 # Smaller kernel values are dropped. The error bound allows for that much anyway.
 NEGLIGIBLE = 2.0**-53
@@ -30,17 +36,21 @@ MAX_NEAR_FRACTION = 0.3
 USUAL_LEAVES = 300
 # A tree with more leaves than this is not used, since every pair of leaves is compared.
 MAX_LEAVES = 1024
-# Each call has overhead, so leaves with similar neighbours are joined into this many groups.
-N_GROUPS = 40
+# This many rows share a list of near centres. More would span more leaves. It decides the order
+# of the sums, so it does not depend on the number of threads.
+CHUNK_ROWS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Each row's leaf and group of leaves, and whether each group is near each leaf."""
+    """Each row's leaf, which leaves are near each other, and what fraction of row pairs are.
+
+    Leaves with similar neighbours have consecutive numbers.
+    """
 
     leaf: np.ndarray
-    group: np.ndarray
     is_near: np.ndarray
+    near_fraction: float
 
 
 def partition(X: np.ndarray, gamma: float, leaf_rows: int) -> Partition | None:
@@ -58,15 +68,12 @@ def partition(X: np.ndarray, gamma: float, leaf_rows: int) -> Partition | None:
         gaps = np.maximum(np.maximum(lows - highs[leaf], lows[leaf] - highs), 0)
         is_near[leaf] = gamma * np.square(gaps).sum(axis=1) < -math.log(NEGLIGIBLE)
     sizes = np.bincount(leaf_of_row)
-    if sizes @ is_near @ sizes >= MAX_NEAR_FRACTION * len(X) ** 2:
+    near_fraction = float(sizes @ is_near @ sizes) / len(X) ** 2
+    if near_fraction >= MAX_NEAR_FRACTION:
         return None
-
     order = np.lexsort(is_near.T)
-    group_of_leaf = np.empty(len(leaves), np.int16)
-    group_of_leaf[order] = (np.cumsum(sizes[order]) - sizes[order]) * N_GROUPS // len(X)
-    group_is_near = np.zeros((N_GROUPS, len(leaves)), bool)
-    np.logical_or.at(group_is_near, group_of_leaf, is_near)
-    return Partition(leaf_of_row, group_of_leaf[leaf_of_row], group_is_near)
+    renumbered = np.argsort(order).astype(np.int16)[leaf_of_row]
+    return Partition(renumbered, np.ascontiguousarray(is_near[np.ix_(order, order)]), near_fraction)
 
 
 def _kd_leaves(X: np.ndarray, leaf_rows: int) -> list[np.ndarray] | None:
@@ -116,23 +123,48 @@ class PrunedEngine(FusedEngine):
         return self.restrict(rows)(centres, coefficients, float64)
 
     def restrict(self, rows: Indices) -> Matvec:
-        plain = super().matvec
-        members = cache(lambda partition: _members(partition.group[rows]))
+        plain = partial(super().matvec, rows)
+
+        @cache
+        def by_leaf(partition: Partition) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            leaves = partition.leaf[rows]
+            order = np.argsort(leaves, kind="stable")
+            return order, rows[order], leaves[order]
 
         def matvec(centres: Indices, coefficients: np.ndarray, float64: bool) -> np.ndarray:
             is_small = len(rows) * len(centres) < self.heuristics.smallest_pruned_product
             if is_small or self.row_data is not self.centre_data or self.partition is None:
-                return plain(rows, centres, coefficients, float64)
-            sums = np.zeros(len(rows))
-            is_near = self.partition.is_near[:, self.partition.leaf[centres]]
-            for own, near in zip(members(self.partition), is_near, strict=False):
-                if len(own) and near.any():
-                    sums[own] = plain(rows[own], centres[near], coefficients[near], float64)
+                return plain(centres, coefficients, float64)
+            order, sorted_rows, leaves = by_leaf(self.partition)
+            sums, terms = np.empty(len(rows)), (centres, coefficients, float64)
+            sums[order] = self._near_sums(self.partition, sorted_rows, leaves, *terms)
             return sums
 
         return matvec
 
-
-def _members(groups: np.ndarray) -> list[np.ndarray]:
-    """Return the positions that are in each group."""
-    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    def _near_sums(
+        self,
+        partition: Partition,
+        rows: Indices,
+        row_leaves: np.ndarray,
+        centres: Indices,
+        coefficients: np.ndarray,
+        float64: bool,
+    ) -> np.ndarray:
+        """Return `matvec` for rows that are sorted by leaf."""
+        centre_leaves = partition.leaf[centres]
+        order = np.argsort(centre_leaves, kind="stable")
+        starts = np.searchsorted(centre_leaves[order], np.arange(len(partition.is_near) + 1))
+        terms = centres[order], coefficients[order]
+        X, _, params = self.tiler.operands(self.row_data, self.centre_data, float64)
+        sums = np.zeros((1, padded(len(rows))))
+        cost = self.cost(len(rows), PACKING + int(partition.near_fraction * len(centres)), float64)
+        for job, start, stop in interruptible_jobs(len(rows), cost, CHUNK_ROWS):
+            n_threads = int(job[N_THREADS])
+            chunks = Chunks(buffers(params, CHUNK_ROWS, 0, float64, n_threads), n_threads)
+            near_centres = scratch("near centres", (n_threads, len(centres)), np.intp)
+            near_weights = scratch("near weights", near_centres.shape, np.float64)
+            leaves = Leaves(partition.is_near, row_leaves[start:stop], starts)
+            room = chunks, near_centres, near_weights
+            add_near_products(job, X, rows[start:stop], *terms, leaves, params, *room, sums, start)
+        return sums[0, : len(rows)]
