@@ -3,8 +3,11 @@
 import io
 import json
 import os
+import re
+import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +20,10 @@ from sklearn.preprocessing import MinMaxScaler
 
 import widemargin as wm
 from widemargin.cli import main
+from widemargin.tables import UnfamiliarInputWarning
 from widemargin.tables.files import text
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 FIXED = "-C 4 --gamma 0.3 --scale standard"
 
 
@@ -66,8 +71,12 @@ def test_help_imports_nothing_heavy():
 
 def test_train_says_what_it_did(run, table):
     out = run("train patients.csv --target cured")
-    for words in ("classification of 'cured'", "tuned C, gamma", "50 held-out rows", "Always"):
+    for words in ("classification of 'cured'", "50 held-out rows", "The baseline always predicts"):
         assert words in out
+    for name in ("C", "gamma"):
+        assert re.search(rf"^{name} +[\d.,]+, tuned by cross-validation", out, re.MULTILINE)
+    for meaning in ("penalty on training errors", "rows that the model keeps", "0.5 is guessing"):
+        assert meaning in out
     assert all(name in out for name in table)
 
 
@@ -92,7 +101,8 @@ def test_predict_gives_a_row_for_each_row_with_its_id(run, table, trained, monke
     found = pd.read_csv("out.csv", dtype=str)
     assert list(found) == ["id", "prediction", "score", "note"]
     assert list(found["id"]) == list(new["id"])
-    assert list(found["prediction"]) == list(trained.predict(new))
+    with pytest.warns(UnfamiliarInputWarning, match="annex"):
+        assert list(found["prediction"]) == list(trained.predict(new))
     assert run("predict m.wm new.csv") == Path("out.csv").read_text()
 
 
@@ -209,10 +219,49 @@ def test_explain_finds_the_row_in_a_later_batch(run, table, trained, monkeypatch
     assert str(table.dose[204]) in out
 
 
-def test_the_demo_reads_digits_and_writes_its_report(run):
-    record = json.loads(run("demo -C 4 --gamma 0.2 --json"))
-    assert record["score"] > 0.97
-    assert 'id="images"' in Path(record["report"]).read_text(encoding="utf-8")
+def test_the_demo_finds_the_columns_that_cure_and_draws_them(run):
+    record = json.loads(run("demo --json"))
+    assert record["score"] > 0.85 > 0.6 > record["baseline"]
+    assert list(record["relevance"])[:2] == ["dose_mg", "weight_kg"]
+    assert 'id="boundary"' in Path(record["report"]).read_text(encoding="utf-8")
+
+
+def test_the_example_tables_are_those_of_their_generator(tmp_path):
+    runpy.run_path(EXAMPLES / "make_patients.py")["main"](tmp_path)
+    for name in ("patients.csv", "new_patients.csv"):
+        assert (tmp_path / name).read_text() == (EXAMPLES / name).read_text()
+
+
+def test_the_version_is_that_of_the_package(run):
+    project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text(encoding="utf-8"))
+    assert run("--version") == f"widemargin {project['project']['version']}\n"
+
+
+def test_a_wide_table_has_a_short_summary_with_its_ten_leading_columns(run):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(40, 200))).add_prefix("gene_").assign(batch=1)
+    table.assign(kind=table.gene_7 > 0).to_csv("wide.csv", index=False)
+    out = run("train wide.csv -C 1 --gamma 0.003 --scale standard --model m.wm")
+    assert len(out.splitlines()) < 60
+    assert "gene_0, gene_1, gene_2 and 197 more" in out
+    assert re.search(r"batch +ignore +not used", out)
+    assert re.findall(r"(gene_\d+)\s+[\d.]+%", out) == list(wm.load("m.wm").summary.relevance)[:10]
+
+
+def test_the_scores_of_each_split_are_shown_everywhere(run):
+    rng = np.random.default_rng(0)
+    samples = rng.normal(size=(50, 12))
+    scans = np.repeat(samples, 3, axis=0) + 0.03 * rng.normal(size=(150, 12))
+    fat = np.repeat(samples[:, 0] + rng.normal(size=50), 3)
+    pd.DataFrame(scans).add_prefix("band_").assign(fat=fat).to_csv("scans.csv", index=False)
+    line = "train scans.csv -C 4 --gamma 0.05 --scale standard"
+    by_split = json.loads(run(f"{line} --json"))["scores_by_split"]
+    assert list(by_split) == ["new samples", "random"]
+    for shown in (run(f"{line} --report r.html"), Path("r.html").read_text(encoding="utf-8")):
+        for label, scores in zip(
+            ["new samples .headline.", "random"], by_split.values(), strict=True
+        ):
+            assert re.search(rf"{label}\D+{abs(scores['metrics']['r2']):.3f}", shown)
 
 
 def test_reasons_and_a_report_for_a_saved_model(run, table, trained):

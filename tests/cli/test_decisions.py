@@ -2,6 +2,8 @@
 
 import io
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -63,6 +65,30 @@ def test_predict_adds_intervals(run):
     found = frame(run("predict m.wm losses.csv --interval 0.8"))
     expected = wm.load("m.wm").predict_interval(pd.read_csv("losses.csv"), level=0.8)
     assert_allclose(found[["lower", "upper"]], expected)
+
+
+@pytest.mark.parametrize(("flags", "is_shown"), [("", False), ("--class-weight bad=5", True)])
+def test_a_cost_is_shown_only_if_costs_were_given(run, flags, is_shown):
+    out = run(f"train loans.csv --model m.wm --report r.html --metric accuracy {FIXED} {flags}")
+    for text in (out, Path("r.html").read_text(encoding="utf-8"), run("evaluate m.wm loans.csv")):
+        assert ("Cost" in text) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("training", "flags"),
+    [
+        ("losses.csv", "--interval 0.8"),
+        ("loans.csv --probability", ""),
+        ("loans.csv --target loss --target debt", "--interval 0.8"),
+    ],
+)
+def test_predictions_are_rounded_on_a_terminal(run, monkeypatch, training, flags):
+    run(f"train {training} --model m.wm {FIXED}")
+    exact = frame(run(f"predict m.wm losses.csv {flags}")).select_dtypes("number")
+    monkeypatch.setattr(sys.stdout.buffer, "isatty", lambda: True)
+    shown = frame(run(f"predict m.wm losses.csv {flags}")).select_dtypes("number")
+    assert_allclose(shown, exact, atol=0.0051)
+    assert max(len(f"{abs(value):.15g}".strip("0.")) for value in shown.to_numpy().flat) <= 5
 
 
 def test_anomalies_use_every_column_but_a_named_target(run):

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_digits
 
 import widemargin as wm
 from widemargin.report import wording
@@ -99,7 +100,7 @@ def test_doubts_name_a_model_no_better_than_its_baseline_and_unfamiliar_cells(re
         (X, X.sum(axis=1), FIXED, "residuals intervals"),
         (X[:, :1], np.sin(X[:, 0]), FIXED, "boundary"),
         (sparse.csr_array(X), X[:, :3].argmax(axis=1), FIXED | {"kernel": "poly"}, "importance"),
-        ({"colour": ["red", "blue"] * 20}, [0, 1] * 20, FIXED | {"probability": True}, "boundary"),
+        ({"colour": ["red", "blue"] * 20}, [0, 1] * 20, FIXED | {"probability": True}, "curve"),
         ({"day": np.datetime64("2024-01-01") + np.arange(100)}, X[:, 0] > 0, FIXED, "mistakes"),
         (X, None, {"task": "anomaly"}, "alarms thresholds mistakes"),
         (X[:4], [0, 1, 0, 1], FIXED, "model"),
@@ -107,6 +108,22 @@ def test_doubts_name_a_model_no_better_than_its_baseline_and_unfamiliar_cells(re
 )
 def test_every_kind_of_model_has_a_page(render, data, y, options, expected):
     assert set(expected.split()) <= set(Page(render(wm.train(data, y, **options))).sections)
+
+
+def test_images_get_their_mistakes_and_no_slice(render):
+    images, digits = load_digits(return_X_y=True)
+    test = images[300:600], digits[300:600]
+    html = render(wm.train(images[:300], digits[:300], test=test, C=4, gamma=0.2, scale="shared"))
+    assert "images" in Page(html).sections
+    assert "boundary" not in Page(html).sections
+    assert "→" not in " ".join(section(html, "importance"))
+
+
+def test_a_prediction_has_the_digits_that_the_models_error_allows():
+    model = wm.train(X, 1e6 + X[:, 0], **FIXED)
+    assert 0.1 <= model.summary.scores.metrics["mae"] < 1
+    assert wording.quantity(model, 1_000_000.123456) == "1,000,000.12"
+    assert wording.quantity(model, 0.00123456) == "0.00123"
 
 
 def test_numbers_read_as_people_write_them():

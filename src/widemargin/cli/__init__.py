@@ -20,7 +20,7 @@ from widemargin.cli.errors import plain_errors
 GC_THRESHOLD = 200_000
 
 app = typer.Typer(
-    help="Train, use and explain kernel support vector machines.",
+    help="Train, use and explain kernel support vector machines. To start, try: widemargin demo",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Rich's help pages take longer to import than everything else here.
@@ -40,7 +40,7 @@ def compile_loops(
         ),
     ] = False,
 ) -> None:
-    """Compile whatever machine code is missing, so that no fit waits for it."""
+    """Compile the numerical code now, so that the first fit does not wait."""
     from widemargin.compiled.jit import ahead, levels
     from widemargin.runtime import ProgressBar
 

@@ -23,7 +23,10 @@ def export(
         Option(metavar="OUT", help="Write a model for svm-predict, and OUT.range for svm-scale."),
     ] = None,
     check: Annotated[
-        Path | None, Option(metavar="FILE", help="Try the ONNX file on the first of these rows.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Check that the ONNX file predicts this data as the model does."
+        ),
     ] = None,
 ) -> None:
     """Write a model for ONNX runtimes or for LIBSVM."""

@@ -26,19 +26,25 @@ RangeFile = Annotated[
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
 Header = Annotated[
     bool | None,
-    Option("--header/--no-header", help="Whether the first row holds names. [default: detected]"),
+    Option(
+        "--header/--no-header", help="Whether the first row holds column names. [default: detected]"
+    ),
 ]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of a text file.")]
-Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark, where the file does not show it.")
-]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark. [default: detected]")]
 DayFirst = Annotated[
     bool | None,
-    Option("--day-first/--month-first", help="How to read 03/04/2024, where it is unclear."),
+    Option(
+        "--day-first/--month-first",
+        help="Whether 03/04/2024 is 3 April or March 4. [default: detected]",
+    ),
 ]
 Missing = Annotated[
     list[str] | None,
-    Option(metavar="TEXT", help="A spelling of a missing value, in place of NA, null and so on."),
+    Option(
+        metavar="TEXT",
+        help="Text that means a missing value. Can be repeated. [default: NA, null and the like]",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 

@@ -25,11 +25,21 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help)
 
 
-ModelOut = Annotated[Path | None, _option("Save the model here.", "OUT")]
-ReportOut = Annotated[Path | None, _option("Write a report here.", "OUT.html")]
-Penalty = Annotated[float | None, _option("The penalty. [default: tuned]", "X", "-C", "-c", "--C")]
+ModelOut = Annotated[Path | None, _option("Save the model to this file.", "OUT")]
+ReportOut = Annotated[Path | None, _option("Write an HTML report to this file.", "OUT.html")]
+Penalty = Annotated[
+    float | None,
+    _option(
+        "The penalty on training errors; larger fits more closely. [default: tuned]",
+        "X",
+        "-C",
+        "-c",
+        "--C",
+    ),
+]
 Gamma = Annotated[
-    float | None, _option("The kernel's gamma. [default: tuned]", "X", "--gamma", "-g")
+    float | None,
+    _option("How fast similarity falls with distance. [default: tuned]", "X", "--gamma", "-g"),
 ]
 
 
@@ -40,71 +50,105 @@ def train(
         _option("What to predict; repeat it for several targets. [default: last]", "COLUMN"),
     ] = None,
     test: Annotated[
-        Path | None, _option("Score on this file, not on held-out rows.", "FILE")
+        Path | None, _option("Score on this test set, instead of holding rows out.", "FILE")
     ] = None,
     model: ModelOut = None,
     report: ReportOut = None,
     json: Json = False,
     task: Annotated[
-        Literal["classification", "regression", "anomaly"] | None, _option("[default: detected]")
+        Literal["classification", "regression", "anomaly"] | None,
+        _option("Predict a class or a number, or find unusual rows. [default: by the target]"),
     ] = None,
     column: Annotated[
         list[str] | None,
         _option(
-            "Treat a column as number, category, date, text, sequence, id or ignore.", "NAME=KIND"
+            "Set a column's kind: number, category, date, text, sequence, id or ignore. "
+            "Can be repeated.",
+            "NAME=KIND",
         ),
     ] = None,
     scale: Annotated[
         Literal["auto", "standard", "log", "range", "shared", "none"],
-        _option("How to scale numbers: auto chooses by validation, range is [-1, 1]."),
+        _option(
+            "How to scale numbers. auto chooses by cross-validation, log compresses long "
+            "tails, range is [-1, 1], and shared divides all columns by one factor."
+        ),
     ] = "auto",
     kernel: Annotated[
         Literal["auto", "rbf", "linear", "poly", "sigmoid"],
-        _option("auto also learns a scale for each column."),
+        _option(
+            "How the similarity of two rows is measured. auto chooses a kernel, and learns "
+            "a scale for each column."
+        ),
     ] = "auto",
     C: Penalty = None,
     gamma: Gamma = None,
     epsilon: Annotated[
-        float | None, _option("The error that regression ignores, in the target's units.", "X")
+        float | None,
+        _option("In regression, ignore training errors up to this size. [default: tuned]", "X"),
     ] = None,
     degree: Annotated[int, _option("The degree of the poly kernel.", "N")] = 3,
     coef0: Annotated[float, _option("The constant of the poly and sigmoid kernels.", "X")] = 0.0,
     folds: Annotated[int, _option("The number of cross-validation folds.", "N")] = 5,
     group: Annotated[
-        str | None, _option("Keep rows that share this column's value in one fold.", "COLUMN")
+        str | None,
+        _option(
+            "Keep rows with the same value in this column, such as one patient's, on the "
+            "same side of every train/test split.",
+            "COLUMN",
+        ),
     ] = None,
     time: Annotated[
-        str | None, _option("Always score on rows that are later by this column.", "COLUMN")
+        str | None,
+        _option("Train on earlier rows and test on later ones, by this column.", "COLUMN"),
     ] = None,
     time_order: Annotated[
-        bool, _option("Always score on rows that are later in the file.", None, "--time-order")
+        bool, _option("Like --time, by the order of the rows in the file.", None, "--time-order")
     ] = False,
     split: Annotated[
         Literal["auto", "random"],
-        _option("auto also scores on new subjects or later rows, if that makes a difference."),
+        _option(
+            "auto looks for related rows, such as replicates, and reports the score with and "
+            "without relatives in the training set. random only splits at random."
+        ),
     ] = "auto",
-    weights: Annotated[str | None, _option("How much each row counts.", "COLUMN")] = None,
+    weights: Annotated[
+        str | None, _option("The column that holds each row's weight.", "COLUMN")
+    ] = None,
     metric: Annotated[
         str | None,
         _option(
-            "Aim at accuracy, balanced_accuracy, f1_macro, roc_auc, cost; r2, rmse or mae.", "NAME"
+            "The score to optimise: accuracy, balanced_accuracy, f1_macro, roc_auc or cost for "
+            "classes, and r2, rmse or mae for regression.",
+            "NAME",
         ),
     ] = None,
     class_weight: Annotated[
         list[str] | None,
-        _option("What mistakes cost: auto, balanced, none, or LABEL=COST. [default: auto]", "HOW"),
+        _option(
+            "What a mistake on each class costs: LABEL=COST (can be repeated), balanced, none, "
+            "or auto, which balances the classes if one dominates. [default: auto]",
+            "HOW",
+        ),
     ] = None,
     positive: Annotated[
-        str | None, _option("The class to look for. [default: yes, 1, or the rarer]", "LABEL")
+        str | None,
+        _option("Of two classes, the one to detect. [default: yes, 1, or the rarer]", "LABEL"),
     ] = None,
     threshold: Annotated[
-        float | None, _option("Predict that class from this probability. [default: by cost]", "P")
+        float | None,
+        _option(
+            "Predict the positive class if its probability is at least P. "
+            "[default: set by the class weights]",
+            "P",
+        ),
     ] = None,
     probability: Annotated[
         bool, _option("Estimate each class's probability.", None, "--probability")
     ] = False,
     false_alarms: Annotated[
-        float, _option("With --task anomaly, the share of normal rows to raise an alarm.", "SHARE")
+        float,
+        _option("With --task anomaly, the share of normal rows that may be flagged.", "SHARE"),
     ] = 0.01,
     permutations: Annotated[
         int, _option("Add a p-value, from a permutation test with this many permutations.", "N")
@@ -112,17 +156,24 @@ def train(
     landmarks: Annotated[
         bool | None,
         _option(
-            "Approximate, or fit exactly. [default: exact unless that is too slow]",
+            "Fit a faster, approximate model on a sample of rows (landmarks), or the exact "
+            "one. [default: exact unless that is too slow]",
             None,
             "--landmarks/--exact",
         ),
     ] = None,
     n_landmarks: Annotated[int | None, _option("How many landmarks to use.", "N")] = None,
     device: Annotated[str | None, _option("Fit on this device, such as cuda.", "NAME")] = None,
-    scheduler: Annotated[str | None, _option("Work on this Dask cluster.", "ADDRESS")] = None,
-    max_time: Annotated[float | None, _option("Cut the search short in time.", "SECONDS")] = None,
-    seed: Annotated[int, _option("The same seed gives the same model.", "N")] = 0,
-    threads: Annotated[int | None, Option(min=1, metavar="N", help="[default: all cores]")] = None,
+    scheduler: Annotated[
+        str | None, _option("Train on the Dask cluster at this address.", "ADDRESS")
+    ] = None,
+    max_time: Annotated[
+        float | None, _option("Shorten the tuning to finish in about this time.", "SECONDS")
+    ] = None,
+    seed: Annotated[int, _option("The random seed. The same seed gives the same model.", "N")] = 0,
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="The number of threads. [default: all cores]")
+    ] = None,
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = "utf-8",
@@ -130,7 +181,7 @@ def train(
     day_first: DayFirst = None,
     missing: Missing = None,
 ) -> None:
-    """Prepare a file, tune a model, and score it."""
+    """Train and tune a model on a data file, and score it on held-out rows."""
     check_outputs([model, report], [file, test])
     if time and time_order:
         raise ValueError("Give --time or --time-order, not both.")
@@ -198,14 +249,13 @@ def demo(
     C: Penalty = None,
     gamma: Gamma = None,
 ) -> None:
-    """Train on handwritten digits, and write a report."""
-    from sklearn.datasets import load_digits
+    """Train on a generated table of patients, and write a report."""
+    from widemargin.cli.example import patients
 
     check_outputs([model, report], [])
-    X, y = load_digits(return_X_y=True)
-    fitted = wm.train(X, y, C=C, gamma=gamma, verbose=sys.stderr.isatty())
-    fitted.target.name = "digit"
-    _deliver(fitted, "Handwritten digits", X, model, report, json)
+    table = patients()
+    fitted = wm.train(table, "cured", C=C, gamma=gamma, verbose=sys.stderr.isatty())
+    _deliver(fitted, "Which patients does the drug cure?", table, model, report, json)
 
 
 def _deliver(

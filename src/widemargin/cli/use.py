@@ -31,7 +31,10 @@ from widemargin.cli.files import (
 
 CheckInput = Annotated[
     bool,
-    Option(help="Whether to stop if most of a column is unreadable, empty or of another size."),
+    Option(
+        help="Stop if most of a column is unreadable, newly missing, or ten times too large "
+        "or too small."
+    ),
 ]
 
 
@@ -39,13 +42,17 @@ def predict(
     model: ModelFile,
     file: DataFile,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="OUT.csv", help="[default: print]")
+        Path | None,
+        Option("--output", "-o", metavar="OUT.csv", help="Write to this file. [default: print]"),
     ] = None,
     interval: Annotated[
-        float | None, Option(metavar="P", help="Add a range that holds this share of true values.")
+        float | None,
+        Option(
+            metavar="P", help="In regression, add a prediction interval at this level, such as 0.9."
+        ),
     ] = None,
     reasons: Annotated[
-        int, Option(min=0, metavar="N", help="Add each row's N leading columns.")
+        int, Option(min=0, metavar="N", help="Add the N columns that most affect each prediction.")
     ] = 0,
     check_input: CheckInput = True,
     ranges: RangeFile = None,
@@ -64,7 +71,12 @@ def predict(
     batches = _read(file, fitted, sheet, header, encoding, decimal, day_first, missing)
     destination = wm.io.atomic_write(output) if output else nullcontext(sys.stdout.buffer)
     with blame(file), destination as stream:
-        stream.writelines(csv_chunks(fitted.predict_batches(batches, interval, reasons)))
+        tables = fitted.predict_batches(batches, interval, reasons)
+        if stream.isatty():  # Files and pipes keep every digit, since programs read them.
+            from widemargin.cli.terminal import rounded
+
+            tables = (rounded(fitted, table) for table in tables)
+        stream.writelines(csv_chunks(tables))
         stream.flush()
 
 
@@ -72,12 +84,15 @@ def evaluate(
     model: ModelFile,
     file: DataFile,
     target: Annotated[
-        str | None, Option(metavar="COLUMN", help="The true values. [default: as in training]")
+        str | None,
+        Option(metavar="COLUMN", help="The column of true values. [default: as in training]"),
     ] = None,
     weights: Annotated[
-        str | None, Option(metavar="COLUMN", help="How much each row counts.")
+        str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")
     ] = None,
-    report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a report here.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="OUT.html", help="Write an HTML report to this file.")
+    ] = None,
     json: Json = False,
     check_input: CheckInput = True,
     ranges: RangeFile = None,
@@ -118,8 +133,12 @@ def evaluate(
 def explain(
     model: ModelFile,
     file: DataFile,
-    row: Annotated[int, Option(min=1, metavar="N", help="The row; the first row of data is 1.")],
-    top: Annotated[int, Option(min=1, metavar="N", help="How many of each to show.")] = 8,
+    row: Annotated[
+        int, Option(min=1, metavar="N", help="The row to explain. The first data row is 1.")
+    ],
+    top: Annotated[
+        int, Option(min=1, metavar="N", help="How many columns and training rows to list.")
+    ] = 8,
     json: Json = False,
     ranges: RangeFile = None,
     sheet: Sheet = None,
@@ -129,7 +148,7 @@ def explain(
     day_first: DayFirst = None,
     missing: Missing = None,
 ) -> None:
-    """Show the rows and columns that decide one prediction."""
+    """Show the columns and the training rows that decide one prediction."""
     from widemargin.cli import terminal
 
     members, passed = _members(model, ranges), 0

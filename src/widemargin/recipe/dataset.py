@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -158,7 +159,12 @@ class Dataset:
 
     def numbers_of(self, name: str) -> np.ndarray:
         """Return a column of numbers, or the days of a column of dates."""
-        return self.rows.numbers[:, self.schema.number_names.index(name)]
+        return self.rows.numbers[:, self._number_positions[name]]
+
+    @cached_property
+    def _number_positions(self) -> dict[str, int]:
+        """The first position of each name in `Rows.numbers`, found once for a wide table."""
+        return {name: at for at, name in reversed(list(enumerate(self.schema.number_names)))}
 
     def _times_without_trend(self) -> list[str]:
         """Return the names of the times along which the model has nothing to extrapolate."""

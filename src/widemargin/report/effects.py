@@ -1,6 +1,7 @@
 """Which columns move the predictions most, and which way each of them pushes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -21,6 +22,10 @@ FEWEST_OF_A_GROUP = 3
 # A column has a direction only if its groups' mean pushes are this share of its importance.
 CLEAR_SHARE = 0.3
 NAMED_GROUPS = 3
+# A column with less than this share of the leading one's importance pushes by chance.
+MIN_SHARE = 0.01
+# With more classes than this, a range of a number favours several, and naming one would mislead.
+MAX_CLASSES = 5
 
 _ENDS = {"regression": ["higher", "lower"], "anomaly": ["normal", "an alarm"]}
 
@@ -41,7 +46,7 @@ class Effects:
         sample = np.random.default_rng(0).permutation(len(evidence.test.rows))[:size]
         return cls(evidence, sample, explainer.contributions(evidence.features[sample]))
 
-    @property
+    @cached_property
     def importance(self) -> dict[str, float]:
         """Each column's fraction of the mean absolute contributions, as the summary has it."""
         if (summary := self.evidence.final.summary) and summary.relevance:
@@ -53,14 +58,17 @@ class Effects:
 
     def direction(self, column: str) -> str:
         """Say which of a column's values push toward what."""
-        if column not in self.shares.columns or not is_input_column(
-            self.evidence.model.schema, column
-        ):
+        model = self.evidence.model
+        if column not in self.shares.columns or not is_input_column(model.schema, column):
             return ""
-        outcomes, pushes = self._pushes(column)
-        clear = CLEAR_SHARE * np.abs(pushes).max(axis=1).mean()
         rows = self.evidence.test.rows[self.sample]
         words = rows.words.get(column)
+        if words is None and len(model.target.classes) > MAX_CLASSES:
+            return ""
+        if self.importance[column] < MIN_SHARE * max(self.importance.values()):
+            return "Almost no effect"
+        outcomes, pushes = self._pushes(column)
+        clear = CLEAR_SHARE * np.abs(pushes).max(axis=1).mean()
         if words is None:
             named = self._ranges(column, rows, pushes, clear)
         else:
@@ -76,7 +84,7 @@ class Effects:
             f"{' or '.join(names[:NAMED_GROUPS])} → {outcomes[outcome]}"
             for outcome, names in list(toward.items())[:NAMED_GROUPS]
         ]
-        return "; ".join(said) or "No one direction"
+        return "; ".join(said) or "No clear direction"
 
     def _shares_of(self, column: str) -> np.ndarray:
         return self.shares.values[:, self.shares.columns.index(column)]
@@ -133,6 +141,7 @@ class Effects:
             within = values[np.concatenate(list(run))]
             ends = dict.fromkeys(_spell(end, is_date) for end in (within.min(), within.max()))
             named.append((" to ".join(ends), outcome))
+        named = named if len(named) > 1 else []  # All the values cannot push one way.
         return [*named, ("missing", _outcome(pushes[np.isnan(values)], clear))]
 
 

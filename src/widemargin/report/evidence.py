@@ -66,7 +66,7 @@ class Evidence:
         scored, summary = copy(model), model.summary
         if holdout.state:
             scored.state_ = structs.replace(holdout.state, summary=summary)
-        source = f"{wording.scored_rows(model)}, which neither the preparation nor the search saw"
+        source = f"{wording.scored_rows(model)}, each predicted by a model that had not seen it"
         table = None if X is None else _as_table(model.as_written(X))
         return cls(
             scored,

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import sparse
+from sklearn.preprocessing import FunctionTransformer
 
 from widemargin import plot
 from widemargin.recipe.prediction import Predictor
 from widemargin.report.evidence import Evidence
-from widemargin.report.planes import on_best_plane, on_numbers
 from widemargin.report.sections import NARROW, WIDE, Section, picture
 from widemargin.report.text import printable
 from widemargin.tables import Rows
+from widemargin.unwrap import Unwrapped
 
-# A blend fills every feature of every point of the grid.
-MAX_BLENDED_FEATURES = 1_000
+# A slice holds the other columns fixed, so it shows the model only if those matter little. Its own
+# columns must have this share of the importance.
+MIN_SLICE_SHARE = 0.75
 
 
 def pictures(evidence: Evidence, importance: dict[str, float]) -> Iterator[Section]:
@@ -39,45 +42,40 @@ def pictures(evidence: Evidence, importance: dict[str, float]) -> Iterator[Secti
     if evidence.search is not None and len(evidence.search.cv_results_["params"]) > 1:
         figure = Figure(WIDE, layout="constrained")
         plot.validation(evidence.search, ax=figure.subplots(1, 2))
-        caption = "The cross-validated score of each setting that was tried. The star was chosen."
+        caption = (
+            "The cross-validated score of each setting that was tried, with a star on the chosen "
+            "one. A larger C or gamma fits the training rows more closely, and too large a one "
+            "overfits. Being the best of many, the star's score is optimistic."
+        )
         yield picture("search", "Search", caption, figure)
 
 
 def _boundary(
     model: Predictor, rows: Rows, truth: np.ndarray, importance: dict[str, float]
 ) -> Iterator[Section]:
-    """A slice along two columns of numbers if they carry the model, and else along two blends."""
-    names = model.schema.number_names
-    position = {name: at for at, name in reversed(list(enumerate(names)))}
+    """The model along its one or two leading columns of numbers, if those all but decide it."""
+    position = {name: at for at, name in reversed(list(enumerate(model.schema.number_names)))}
     leading = [name for name in importance if name in position][:2]
-    carried = sum(importance[name] for name in leading) >= sum(importance.values()) / 2
-    caption = "What the model predicts, with the scored rows drawn over it."
-    if (
-        not (leading and carried)
-        and 2 <= model.explainer().background.shape[1] <= MAX_BLENDED_FEATURES
-    ):
-        view, points = on_best_plane(model, rows, truth)
-        axes, titles = [0, 1], ["first blend of the features", "second blend"]
-        caption += " This is a slice along the plane that best spreads the rows."
-    elif leading:
-        view = on_numbers(model, rows)
-        points = rows.numbers
-        axes = [position[name] for name in leading]
-        titles = leading
-        if len(importance) > len(axes):
-            caption += " This is a slice, with the other columns held fixed."
-    else:
+    if sum(importance[name] for name in leading) < MIN_SLICE_SHARE:
         return
-    if len(importance) > len(axes):
-        caption += " The rows lie off it, so their predictions can differ."
+    caption = "What the model predicts, with the scored rows drawn over it."
+    if len(importance) > len(leading):
+        caption += (
+            " The other columns are held at typical values, so a row's own prediction can differ"
+            " from that of its place in the picture."
+        )
     figure = Figure(NARROW, layout="constrained")
     ax = figure.subplots()
-    plot.boundary(view, points, truth, features=axes, resolution=120, max_points=400, ax=ax)
+    view, axes = _on_numbers(model, rows), [position[name] for name in leading]
+    plot.boundary(view, rows.numbers, truth, features=axes, resolution=120, max_points=400, ax=ax)
     ax.set_title("")
-    for axis, title in zip([ax.xaxis, ax.yaxis], titles, strict=False):
+    for axis, title in zip([ax.xaxis, ax.yaxis], leading, strict=False):
         axis.set_label_text(printable(title, 45), parse_math=False)
     yield picture(
-        "boundary", "Fit" if model.target.task == "regression" else "Boundary", caption, figure
+        "boundary",
+        "Fit" if model.target.task == "regression" else "Decision boundary",
+        caption,
+        figure,
     )
 
 
@@ -85,7 +83,7 @@ def _gallery(
     model: Predictor, rows: Rows, truth: np.ndarray, positions: np.ndarray
 ) -> Iterator[Section]:
     """The worst mistakes, if the rows turn out to be images."""
-    view = on_numbers(model, rows)
+    view = _on_numbers(model, rows)
     numbers = rows.numbers
     side = round(numbers.shape[1] ** 0.5)
     if side**2 != numbers.shape[1] or not set(truth) & set(
@@ -101,3 +99,20 @@ def _gallery(
         ax.set_title("")
         caption = "The images that the model was surest of and got wrong: true → predicted."
         yield picture("images", "Misread images", caption, figure)
+
+
+def _on_numbers(model: Predictor, rows: Rows) -> Unwrapped:
+    """The model as a function of the unscaled numbers, with each category at its mode."""
+    typical = {name: np.bincount(words.codes).argmax() for name, words in rows.words.items()}
+
+    def encode(numbers: Any) -> Any:
+        words = {
+            name: replace(rows.words[name], codes=np.full(numbers.shape[0], code))
+            for name, code in typical.items()
+        }
+        return model.transformer.encode(Rows(numbers, words))
+
+    view = model.explainer().model.with_transformers(FunctionTransformer(encode))
+    # The labels become text, since the scored rows may have labels of another type.
+    classes = None if view.classes is None else view.classes.astype(str)
+    return replace(view, classes=classes, table_model=None, feature_sources=None)

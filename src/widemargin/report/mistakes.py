@@ -7,7 +7,7 @@ from widemargin.recipe.scores import Scores
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section
 from widemargin.report.text import printable
-from widemargin.report.wording import counted, number, percent
+from widemargin.report.wording import counted, number, percent, quantity
 
 MAX_ROWS = 12
 MAX_MATRIX_CLASSES = 30
@@ -54,9 +54,8 @@ def _choose(evidence: Evidence) -> tuple[np.ndarray, str]:
         order = np.argsort(-np.abs(test.y - predictions.values), kind="stable")
         return order[:MAX_ROWS], "The rows with the largest errors."
     if evidence.task == "anomaly":
-        return np.argsort(predictions.scores, kind="stable")[
-            :MAX_ROWS
-        ], "The rows with the lowest scores."
+        order = np.argsort(predictions.scores, kind="stable")
+        return order[:MAX_ROWS], "The rows with the lowest scores. A negative score is an alarm."
     wrong = np.flatnonzero(test.y != predictions.values)
     if not len(wrong):
         return wrong, "No row was wrong."
@@ -74,7 +73,7 @@ def _outcomes(evidence: Evidence, rows: np.ndarray) -> list[tuple[str, list[str]
         return [("Score", [number(score, 3) for score in predictions.scores[rows]])]
 
     def spell(value: float) -> str:
-        return printable(labels[int(value)], 24) if labels else number(value)
+        return printable(labels[int(value)], 24) if labels else quantity(evidence.model, value)
 
     predicted = predictions.values[rows]
     shown = [("True", [*map(spell, test.y[rows])]), ("Predicted", [*map(spell, predicted)])]

@@ -16,17 +16,16 @@ from widemargin.io import atomic_write
 from widemargin.recipe import AutoMultiOutput, PreparedModel
 from widemargin.recipe.multioutput import members_of
 from widemargin.recipe.prediction import Predictor
-from widemargin.report import figures, mistakes, performance, wording
+from widemargin.report import figures, glossary, mistakes, performance, wording
 from widemargin.report.effects import Effects
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section
 from widemargin.report.text import printable
 
-MAX_EFFECTS = 10
-MAX_COLUMNS = 200
+MAX_COLUMNS = 50
 
 _METHODS = {
-    "shapley": "its mean absolute Shapley value",
+    "shapley": "its Shapley values, which divide each prediction among the columns",
     "swap": "what is lost when it is replaced by other rows' values",
 }
 
@@ -96,23 +95,23 @@ def _content(model: Predictor, evidence: Evidence | None, title: str) -> dict[st
         else f"predicts {model.target.name!r}",
         "version": widemargin.__version__,
         "facts": wording.facts(model),
+        "meanings": glossary.FACTS,
         "doubts": evidence.doubts() if evidence else model.summary.notes,
         "columns": _columns(model),
     }
     if scores:
         content |= {
-            "scores": wording.score_rows(scores),
+            "scores": wording.score_table(model, scores)[1],
             "source": evidence.source if evidence else wording.scored_rows(model),
-            "baseline": wording.baseline_name(model, scores),
+            "baseline": wording.baseline(model, scores),
             "certainty": wording.headline(scores),
             "n_labels": len(scores.labels),
             "confusion": mistakes.confusion(scores),
         }
     if model.summary and len(model.summary.scores_by_split) > 1:
         heads, rows = wording.split_table(model.summary)
-        caption = "The score in training depends on how the next rows are related to these."
         content["splits"] = Section(
-            "splits", "Scores by split", caption, "", heads, rows, range(1, 4)
+            "splits", "Scores by split", glossary.BY_SPLIT, "", heads, rows, range(1, 4), wide=True
         )
     if evidence:
         content |= _from_rows(evidence)
@@ -137,7 +136,7 @@ def _from_rows(evidence: Evidence) -> dict[str, Any]:
                 round(100 * size / largest),
                 effects.direction(name),
             )
-            for name, size in list(importance.items())[:MAX_EFFECTS]
+            for name, size in list(importance.items())[: wording.LEADING_COLUMNS]
             if size > 0
         ],
         "method": _METHODS[effects.shares.method],
@@ -146,8 +145,7 @@ def _from_rows(evidence: Evidence) -> dict[str, Any]:
 
 
 def _columns(model: Predictor) -> Section | None:
-    uses = model.summary.columns if model.summary else []
-    rows = [(use.name, use.kind, use.action) for use in uses[:MAX_COLUMNS]]
-    caption = f"The first {len(rows)} of {len(uses):,}." if len(rows) < len(uses) else ""
-    heads = ("Column", "Kind", "What was done")
-    return Section("columns", "Columns", caption, "", heads, rows, wide=True) if rows else None
+    if not (model.summary and model.summary.columns):
+        return None
+    heads, rows = wording.column_table(model.summary, MAX_COLUMNS)
+    return Section("columns", "Columns", heads=heads, rows=rows, wide=True)

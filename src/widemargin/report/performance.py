@@ -11,7 +11,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from widemargin.plot.canvas import BLUE, GREY, INK, ORANGE
 from widemargin.report.evidence import Evidence
 from widemargin.report.sections import Section, new_axes, picture
-from widemargin.report.wording import number, percent, positive_name
+from widemargin.report.wording import has_costs, number, percent, positive_name
 
 # If the positive class is rarer than this, ROC hides the false alarms that outnumber its rows.
 RARE_SHARE = 0.2
@@ -61,12 +61,12 @@ def _curve(evidence: Evidence, is_positive: np.ndarray) -> Section:
     flagged = predictions.values == model.rule.positive
     recall = _share(flagged, is_positive, evidence)
     share = _share(is_positive, True, evidence)
-    found = f"share of {label} that is found"
+    found = f"recall: share of {label} that is found"
     if share < RARE_SHARE:
         y, x, _ = precision_recall_curve(
             is_positive, predictions.scores, sample_weight=test.weights
         )
-        ax = new_axes(f"recall: {found}", "precision: flagged rows that are right")
+        ax = new_axes(found, "precision: share of flagged rows that are right")
         own, chance, title = (
             (recall, _share(is_positive, flagged, evidence)),
             [share] * 2,
@@ -74,13 +74,16 @@ def _curve(evidence: Evidence, is_positive: np.ndarray) -> Section:
         )
     else:
         x, y, _ = roc_curve(is_positive, predictions.scores, sample_weight=test.weights)
-        ax = new_axes("false alarms: other rows that are flagged", found)
+        ax = new_axes("false positive rate: share of other rows flagged", found)
         own, chance, title = (_share(flagged, ~is_positive, evidence), recall), [0, 1], "ROC curve"
     ax.plot(x, y, color=BLUE)
     ax.plot([0, 1], chance, "--", color=GREY)
     ax.plot(*own, "o", color=ORANGE, markeredgecolor=INK, markersize=8)
     _in_percent(ax)
-    caption = "Every threshold. The dot is the model's own, and the dashed line is guessing."
+    caption = (
+        f"A lower threshold finds more rows of {label}, but also flags more of the others. The dot "
+        "is the model's own threshold, and the dashed line is random guessing."
+    )
     return picture("curve", title, caption, ax.figure)
 
 
@@ -97,14 +100,14 @@ def _calibration(evidence: Evidence, positive: int | None) -> Iterator[Section]:
     said, seen = np.transpose([np.average(pairs[rows], 0, weights[rows]) for rows in bins])
     model = evidence.model
     label = "the predicted class" if positive is None else positive_name(model)
-    ax = new_axes(f"probability of {label}", "share of rows that have it")
+    ax = new_axes(f"predicted probability of {label}", "observed share of the rows")
     ax.plot([0, 1], [0, 1], "--", color=GREY)
     errors = np.sqrt(said * (1 - said) / len(bins[-1]))
     ax.errorbar(said, seen, 2 * errors, fmt="o-", color=BLUE, ecolor=GREY, markersize=5)
     _in_percent(ax, top=min(1.0, 1.3 * max(said.max(), seen.max())))
     caption = (
-        f"Each point is about {len(bins[-1]):,} rows. Probabilities that mean what they say lie on "
-        "the dashed line, give or take the bars."
+        f"Whether the probabilities can be trusted. Each point is about {len(bins[-1]):,} rows, "
+        "and should lie on the dashed line, to within its error bar."
     )
     yield picture("calibration", "Calibration", caption, ax.figure)
 
@@ -127,7 +130,7 @@ def _thresholds(evidence: Evidence, positive: int, is_positive: np.ndarray) -> S
         cuts = [float(f"{cut:.2g}") for cut in odds / (1 + odds)]
     cuts = sorted({*cuts, own})
     costs = np.where(is_positive, rule.costs[positive], rule.costs[1 - positive])
-    rows = []
+    rows, shows_cost = [], has_costs(evidence.model)
     for cut in cuts:
         flagged = predictions.values == positive if cut == own else values >= cut
         shares = [
@@ -137,13 +140,14 @@ def _thresholds(evidence: Evidence, positive: int, is_positive: np.ndarray) -> S
         ]
         cost = np.average(costs * (flagged != is_positive), weights=test.weights)
         said = ["–" if np.isnan(share) else percent(share) for share in shares]
-        rows.append([spell(cut), *said, f"{cost:.3f}"])
+        rows.append([spell(cut), *said] + [f"{cost:.3f}"] * shows_cost)
     label = positive_name(evidence.model)
     caption = (
-        f"What flagging {label} from each threshold would give, with the mistakes' cost per row. "
-        "The model's own threshold is marked."
+        f"What happens if rows are flagged as {label} from each threshold up. Precision is the "
+        "share of the flagged rows that are right, and recall the share of the class that is "
+        "found. The model's own threshold is highlighted."
     )
-    heads = (head, "Flagged", "Precision", "Recall", "Cost")
+    heads = [head, "Flagged", "Precision", "Recall"] + ["Cost per row"] * shows_cost
     return Section("thresholds", "Thresholds", caption, "", heads, rows, range(5), cuts.index(own))
 
 
@@ -171,18 +175,21 @@ def _intervals(evidence: Evidence) -> Iterator[Section]:
             reaches = np.percentile(high - low, [50, 90]) / 2
             rows.append([percent(level), percent(covered), *(f"± {number(r, 3)}" for r in reaches)])
     if rows:
-        caption = "How often the true value lay in the model's range, and how wide that was."
+        caption = (
+            "A prediction interval is a range that should hold the true value in a chosen share of "
+            "the rows, its level. Coverage is how often it did."
+        )
         if final is not evidence.model:
-            caption += " These rows helped to set it: evaluate on others for an independent count."
-        heads = ("Asked for", "Held", "Typical", "Widest tenth")
-        yield Section("intervals", "Ranges", caption, "", heads, rows, range(4))
+            caption += " These rows helped to set the widths, so check the coverage on new rows."
+        heads = ("Level", "Coverage", "Median width", "Widest tenth")
+        yield Section("intervals", "Prediction intervals", caption, "", heads, rows, range(4))
 
 
 def _alarms(evidence: Evidence) -> Iterator[Section]:
     scores = evidence.predictions.scores
     assert scores is not None
     # A few rows far out would squeeze all the others into one bar.
-    floor = -max(np.percentile(np.abs(scores), 90), 1)
+    floor = min(max(-np.percentile(np.abs(scores), 90), scores.min()), -1)
     ax = new_axes("score: lower is more unusual", "rows")
     step = (max(scores.max(), 0) - floor) / 40
     edges = step * np.arange(np.floor(floor / step), max(scores.max(), 0) / step + 1)
@@ -198,8 +205,8 @@ def _alarms(evidence: Evidence) -> Iterator[Section]:
         [number(cut), f"{np.sum(scores < cut):,}", percent(_share(scores < cut, True, evidence))]
         for cut in cuts
     ]
-    caption = "The alarms below each score. The model's own threshold is marked."
-    heads = ("Score", "Alarms", "Share")
+    caption = "How many rows score below each threshold. The model's own is highlighted."
+    heads = ("Threshold", "Alarms", "Share of rows")
     yield Section("thresholds", "Thresholds", caption, "", heads, rows, range(3), cuts.index(0))
 
 

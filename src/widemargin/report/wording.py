@@ -1,33 +1,23 @@
 """The sentences and small tables that the terminal and the page both show."""
 
 import math
+from collections import defaultdict
 
 from widemargin.recipe.prediction import Predictor
 from widemargin.recipe.scores import Scores
 from widemargin.recipe.summary import Summary
+from widemargin.report import glossary
 from widemargin.report.text import printable
 from widemargin.tables import Label
 from widemargin.tables.scaling import DESCRIPTIONS
 from widemargin.tables.spelling import FALSE_WORDS, TRUE_WORDS
 
-METRIC_NAMES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "f1_macro": "Macro F1",
-    "precision": "Precision",
-    "recall": "Recall",
-    "roc_auc": "ROC AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "cost": "Cost per row",
-    "alarm_rate": "Alarms",
-    "r2": "R²",
-    "rmse": "Root mean squared error",
-    "mae": "Mean absolute error",
-}
-# A line names this many of the columns that matter, and none with less than this share.
-LEADING_COLUMNS = 6
-LEAST_RELEVANCE = 0.01
+METRIC_NAMES = {metric: name for metric, (name, _) in glossary.METRICS.items()}
+LEADING_COLUMNS = 10
+# A group of columns that were treated alike is named by this many of them.
+NAMED_COLUMNS = 3
+
+Table = tuple[tuple[str, ...], list[tuple[str, ...]]]  # The heads, and the rows.
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -37,6 +27,20 @@ def number(value: float, digits: int = 4) -> str:
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
     text = f"{value:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def significant_digits(model: Predictor, value: float) -> int:
+    """How many digits of a predicted quantity to show: down to two of the model's mean error."""
+    error = model.summary and model.summary.scores and model.summary.scores.metrics.get("mae")
+    if not (error and value and math.isfinite(value / error)):
+        return 6
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    return min(max(digits, 3), 15)
+
+
+def quantity(model: Predictor, value: float) -> str:
+    """A value of a regression's target, without the digits that the model cannot know."""
+    return number(value, significant_digits(model, value))
 
 
 def signed(value: float) -> str:
@@ -67,56 +71,73 @@ def metric_value(metric: str, value: float) -> str:
 
 
 def facts(model: Predictor) -> dict[str, str]:
-    """What was decided, a line for each decision."""
+    """What was decided, a line for each decision. `glossary.FACTS` explains their headings."""
     summary, target = model.summary, model.target
     if summary is None:  # It is not a table model, and has no record of its training.
         found = model.explainer().model
         return {
             "Task": target.task,
-            "Model": f"{found.svm}; {counted(len(found.support), 'support vector')}",
+            "Model": str(found.svm),
+            "Support vectors": f"{len(found.support):,}",
         }
     count = f" into {len(target.classes)} classes" if target.classes else ""
     scaling = f"{model.transformer.scale}: {DESCRIPTIONS[model.transformer.scale]}"
     if len(summary.scaling_scores) > 1:
         scaling += f" (best of {len(summary.scaling_scores)} in validation)"
-    shown = dict(summary.parameters)
-    if "epsilon" in shown:
-        shown["epsilon"] *= target.scale
-    parameters = ", ".join(f"{name} = {number(value)}" for name, value in shown.items())
-    scales = " with a scale for each column" if summary.learned_scales else ""
+    scales = ", with a learned scale for each column" if summary.learned_scales else ""
     lines = {
         "Task": f"{target.task} of {target.name!r}{count} ({target.note})",
         "Data": f"{counted(summary.n_rows, 'row')}, prepared as "
         + counted(summary.n_features, "feature"),
         "Scaling": scaling,
-        "Model": f"{summary.kernel} kernel{scales}, {parameters}; "
-        + counted(summary.n_centres, "landmark" if summary.landmarks else "support vector"),
+        "Kernel": summary.kernel + scales,
     }
+    for name, value in summary.parameters.items():
+        lines[name] = number(value * target.scale if name == "epsilon" else value, 3)
+        if name in summary.tuned:
+            lines[name] += ", tuned by cross-validation"
+    lines["Landmarks" if summary.landmarks else "Support vectors"] = f"{summary.n_centres:,}"
     if len(summary.relevance) > 1:
         lines["Relevance"] = _leading_columns(summary.relevance)
-    if model.target.task == "anomaly":
-        lines["Task"] = f"anomalies, with {100 * summary.trivial:g}% of false alarms"
+    if target.task == "anomaly":
+        lines["Task"] = f"anomaly detection, with {100 * summary.trivial:g}% of false alarms"
     if (rule := model.rule) and rule.positive is not None and rule.threshold:
-        lines["Decision"] = f"looks for {target.classes[rule.positive]!r}"
+        positive = target.classes[rule.positive]
+        lines["Decision"] = f"the positive class is {positive!r}"
         if rule.is_calibrated:
-            lines["Decision"] += f", and says so from a probability of {percent(rule.threshold)}"
+            lines["Decision"] += f", predicted from a probability of {percent(rule.threshold)} up"
     if summary.p_value is not None:
-        lines["Significance"] = (
-            f"p = {number(summary.p_value, 2)} in a permutation test: the probability of so good a "
-            "fit if the columns said nothing about the target"
-        )
-    if summary.tuned:
-        lines["Search"] = f"tuned {', '.join(summary.tuned)} by cross-validation"
+        lines["Significance"] = f"p = {number(summary.p_value, 2)} in a permutation test"
     return lines
 
 
 def _leading_columns(relevance: dict[str, float]) -> str:
     """The columns that matter most, with their shares."""
-    named = list(relevance.items())[:LEADING_COLUMNS]
-    named = named[:1] + [(name, share) for name, share in named[1:] if share >= LEAST_RELEVANCE]
-    words = ", ".join(f"{printable(name, 30)} {share:.0%}" for name, share in named)
+    named = [(name, share) for name, share in relevance.items() if share][:LEADING_COLUMNS]
+    words = ", ".join(f"{printable(name, 30)} {percent(share)}" for name, share in named)
     rest = 1 - sum(share for _, share in named)
-    return words + (f"; the others {rest:.0%}" if rest >= LEAST_RELEVANCE else "")
+    return words + (f"; the others {percent(rest)}" if len(relevance) > LEADING_COLUMNS else "")
+
+
+def column_table(summary: Summary, max_rows: int) -> Table:
+    """What was done with each column. In a wide table, columns treated alike share a row."""
+    heads = ("Column", "Kind", "What was done")
+    if len(summary.columns) <= max_rows:
+        return heads, [(printable(use.name, 40), use.kind, use.action) for use in summary.columns]
+    groups = defaultdict(list)
+    for use in summary.columns:
+        groups[use.kind, use.action].append(printable(use.name, 24))
+    # The columns that were left out come first, so that they are the last to be cut.
+    uses = sorted(groups, key=lambda use: not use[1].startswith("not used"))
+    rows: list[tuple[str, ...]] = [(_some_of(groups[use]), *use) for use in uses[:max_rows]]
+    if n_others := sum(len(groups[use]) for use in uses[max_rows:]):
+        rows.append((f"{n_others:,} more", "", "listed in summary.columns, and by --json"))
+    return heads, rows
+
+
+def _some_of(names: list[str]) -> str:
+    n_others = len(names) - NAMED_COLUMNS
+    return ", ".join(names[:NAMED_COLUMNS]) + (f" and {n_others:,} more" if n_others > 0 else "")
 
 
 def class_name(model: Predictor, label: Label) -> str:
@@ -131,16 +152,24 @@ def positive_name(model: Predictor) -> str:
     return class_name(model, model.target.classes[model.rule.positive])
 
 
-def baseline_name(model: Predictor, scores: Scores) -> str:
-    """What the trivial model does."""
+def has_costs(model: Predictor) -> bool:
+    """Whether the user said what mistakes cost, or aimed at the cost."""
+    is_given = isinstance(getattr(model, "class_weight", None), dict)
+    return is_given or (model.summary is not None and model.summary.metric == "cost")
+
+
+def baseline(model: Predictor, scores: Scores) -> str:
+    """What the baseline is."""
     if model.target.task == "anomaly":
-        return "Asked for"
+        return "The baseline is the share of false alarms that was asked for."
     trivial, classes = scores.trivial or 0, model.target.classes
-    return f"Always {printable(classes[int(trivial)], 24) if classes else number(trivial)}"
+    if classes:
+        return f"The baseline always predicts {class_name(model, classes[int(trivial)])}."
+    return f"The baseline always predicts the mean, {quantity(model, trivial)}."
 
 
-def split_table(summary: Summary) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-    """The heads and the rows of a table of the headline metric under each split."""
+def split_table(summary: Summary) -> Table:
+    """The headline metric under each split, with what the split's test rows stand for."""
     metric = summary.metric
     rows: list[tuple[str, ...]] = [
         (
@@ -148,23 +177,30 @@ def split_table(summary: Summary) -> tuple[tuple[str, ...], list[tuple[str, ...]
             metric_value(metric, scores.metrics[metric]) if metric in scores.metrics else "",
             " to ".join(metric_value(metric, end) for end in scores.interval),
             f"{scores.n_rows:,}",
+            glossary.SPLITS.get(label)
+            or glossary.NEW_GROUP.format(column=label.removeprefix("new ")),
         )
         for at, (label, scores) in enumerate(summary.scores_by_split.items())
     ]
-    return ("Test rows", METRIC_NAMES[metric], "95% interval", "Rows"), rows
+    return ("Split", METRIC_NAMES[metric], "95% interval", "Rows", "Scored on"), rows
 
 
-def score_rows(scores: Scores) -> list[tuple[str, str, str]]:
-    """Each metric's name, value and baseline, starting with the one that was aimed at."""
+def score_table(model: Predictor, scores: Scores) -> Table:
+    """Each metric's value, baseline and meaning, starting with the one that was aimed at."""
     metrics = sorted(scores.metrics, key=lambda metric: metric != scores.metric)
-    return [
+    is_binary = model.rule is not None and model.rule.positive is not None
+    positive = positive_name(model) if is_binary else "a class"
+    rows: list[tuple[str, ...]] = [
         (
-            METRIC_NAMES[m],
-            metric_value(m, scores.metrics[m]),
-            metric_value(m, scores.baseline[m]),
+            METRIC_NAMES[metric],
+            metric_value(metric, scores.metrics[metric]),
+            metric_value(metric, scores.baseline[metric]),
+            glossary.METRICS[metric][1].format(positive=positive),
         )
-        for m in metrics
+        for metric in metrics
+        if metric != "cost" or has_costs(model)
     ]
+    return ("Metric", "Model", "Baseline", "Meaning"), rows
 
 
 def headline(scores: Scores) -> str:
@@ -172,10 +208,12 @@ def headline(scores: Scores) -> str:
     said = []
     if scores.confusion:
         right = sum(row[at] for at, row in enumerate(scores.confusion))
-        said.append(f"{right:,} of {scores.n_rows:,} right.")
+        said.append(f"{right:,} of {scores.n_rows:,} rows are predicted correctly.")
     if scores.interval:
         low, high = (metric_value(scores.metric, end) for end in scores.interval)
-        said.append(f"{METRIC_NAMES[scores.metric]}, 95% interval: {low} to {high}.")
+        said.append(
+            f"{METRIC_NAMES[scores.metric]} has a 95% confidence interval of {low} to {high}."
+        )
     return " ".join(said)
 
 
