@@ -167,7 +167,20 @@ def test_every_estimator_matches_scikit_learn_on_the_matrix(name):
     assert model.support_vectors_.tolist() == [X[row] for row in model.support_]
 
 
-def test_working_sets_reach_the_optimum_on_any_threads():
+def test_cross_validation_computes_the_matrix_once(monkeypatch):
+    compute, sizes = sequence_engine.SequenceEngine._compute, []
+
+    def counted(engine, rows, centres, out):
+        sizes.append(len(rows) * len(centres))
+        compute(engine, rows, centres, out)
+
+    monkeypatch.setattr(sequence_engine.SequenceEngine, "_compute", counted)
+    wm.cross_val_score(wm.SVR(kernel=SMALL), *dna(700), n_jobs=1)
+    assert sum(sizes) == 700**2
+
+
+def test_working_sets_reach_the_optimum_on_any_threads(monkeypatch):
+    monkeypatch.setattr(sequence_engine, "MAX_STORED_ROWS", 0)
     X, y = dna(500)
     y[::7] ^= 1
     with heuristics.override(batch_up_to=0, whole_set_up_to=200, subsample_start_from=400):

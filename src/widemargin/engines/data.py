@@ -55,13 +55,19 @@ class Data(ABC):
 class LocalData(Data):
     """Rows in memory: a float array, a canonical CSR matrix, or any objects for their kernel."""
 
+    _sequence_engine: SequenceEngine | None = None
+
     def engine(
         self, kernel: Any, shift: bool = False, heuristics: EngineHeuristics = DEFAULT_HEURISTICS
     ) -> Engine:
         if not isinstance(kernel, Kernel):
             return MatrixEngine(self.X) if kernel == PRECOMPUTED else FunctionEngine(self.X, kernel)
         if isinstance(kernel, GappedKmer):
-            return SequenceEngine(self.X, kernel)
+            # The folds of a search share the engine, and so the kernel values that it stores.
+            engine = self._sequence_engine
+            if engine is None or engine.kernel != kernel:
+                engine = self._sequence_engine = SequenceEngine(self.X, kernel)
+            return engine
         if isinstance(kernel, Linear):
             return LinearEngine(self.X, kernel, heuristics, shift)
         weights, terms = zip(*kernel.summands(), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from widemargin.compiled import kmers
-from widemargin.compiled.products import Coefficients
+from widemargin.compiled.products import Coefficients, gather
 from widemargin.engines import costs
 from widemargin.engines.base import Engine, Indices, as_sparse
 from widemargin.kernels.sequences import GappedKmer, encode, krawtchouk
@@ -20,6 +20,9 @@ from widemargin.runtime import checkpoint, parallel_map, spans
 INDEXED_SEQUENCES = 2048
 # The words that are near a word are collected from up to this many groups before they are added.
 FOUND_GROUPS = 256
+# A Gram block of one row in this many shows that a fit will need every kernel value several times.
+# The whole matrix is then stored, up to this many rows, which take 72 MB.
+STORED_RATIO, MAX_STORED_ROWS = 8, 3000
 # A fitted model keeps its tables between predictions if they take no more bytes than this.
 KEPT_BYTES = 200 * 2**20
 # This bounds the rounding of the two transforms, and of the sums over words.
@@ -73,6 +76,7 @@ class SequenceEngine(Engine):
     row_data: SequenceRows
     centre_data: SequenceRows
     magnitude = 1.0
+    _stored: np.ndarray | None = None
 
     def __init__(self, X: np.ndarray, kernel: GappedKmer) -> None:
         self.kernel = kernel
@@ -90,6 +94,16 @@ class SequenceEngine(Engine):
         return SequenceRows(X, self.kernel, self._weights)
 
     def _write(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
+        is_large = self.n_rows <= min(STORED_RATIO * len(rows), MAX_STORED_ROWS)
+        if not (is_large and self._original is None and np.array_equal(rows, centres)):
+            return self._compute(rows, centres, out)
+        if self._stored is None:
+            matrix = np.empty((self.n_rows, self.n_rows))
+            self._compute(self.all_rows, self.all_rows, matrix)
+            self._stored = matrix  # Only now may other threads read it.
+        gather(self._stored, rows, centres, out)
+
+    def _compute(self, rows: Indices, centres: Indices, out: np.ndarray) -> None:
         X, Z, out = self.row_data, self.centre_data, out[: len(rows), : len(centres)]
         if len(rows) > len(centres):  # Indexing a word costs far less than looking one up.
             X, rows, Z, centres, out = Z, centres, X, rows, out.T
