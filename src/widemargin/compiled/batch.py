@@ -57,6 +57,7 @@ class Problems(NamedTuple):
     diagonal: Array1D[np.float64]
     fold_weights: Array2D[np.float64]  # (folds, data rows); they multiply the bounds
     Cs: Array1D[np.float64]  # and so do these
+    guess: Array1D[np.float64]  # the coefficients that the first fold starts near, unless empty
     order: Array1D[np.intp]  # in which variables are filled to reach a sum
     n_groups: int
     fill: float
@@ -140,8 +141,6 @@ def solve_paths(
             _start(problems, start, fold, c, block, state, workspace, limits)
             polish = fold < limits.n_polished_folds
             ending, kkt, steps = _solve(problems, block, state, workspace, limits, polish)
-            if ending == TOO_COARSE and limits.stops_if_coarse and fold == 0:
-                return path, True
             _record_variables(state, problems.linear[start:end], results, fold, c, start)
             results.bias[fold, c, k] = kkt.bias
             results.highest_bias[fold, c, k] = kkt.highest_bias
@@ -149,6 +148,8 @@ def solve_paths(
             results.violation[fold, c, k] = kkt.scaled_violation
             results.steps[fold, c, k] = steps
             results.status[fold, c, k] = CONVERGED if ending == CONVERGED else UNFINISHED
+            if ending == TOO_COARSE and limits.stops_if_coarse and fold == 0:
+                return path, True
             work += (steps + _SETUP_STEPS) * n
             if ending != CONVERGED:
                 break
@@ -179,7 +180,9 @@ def _solve(
         else:
             target = min(limits.aim * tolerance, tolerance - rounding)
             if not target > _MIN_AIM * tolerance:
-                return TOO_COARSE, kkt, counted_steps
+                if n_rounds or not len(problems.guess):
+                    return TOO_COARSE, kkt, counted_steps
+                target = limits.aim * tolerance  # The driver then has only to check the result.
         if steps_left <= 0 or n_rounds == _MAX_ROUNDS:
             return UNFINISHED, kkt, counted_steps
         interval = limits.momentum_interval
@@ -201,7 +204,7 @@ def _start(
     workspace: SmoBuffers,
     limits: Limits,
 ) -> None:
-    """Set the bounds of a fold and C, and a feasible start: from zero, or from the last C."""
+    """Set the bounds of a fold and C, and a feasible start: from zero, a guess or the last C."""
     keep_loops_as_written()
     n = len(block.rows)
     bounds, linear = problems.bounds[start : start + n], problems.linear[start : start + n]
@@ -217,9 +220,16 @@ def _start(
             state[COEF, i] = state[ERROR, i] = 0.0
             state[GROUP, i] = (problems.n_groups == 2) & (bounds[i] < 0)
             state[ROW_SCALE, i] = row_scales[i]
-    else:
+    is_guessed = c == 0 and fold == 0 and len(problems.guess) > 0
+    if is_guessed:
+        for i in range(n):
+            coef = problems.guess[start + i]
+            has_right_sign = coef * (state[LOWER, i] + state[UPPER, i]) > 0
+            state[COEF, i] = workspace.changes[i] = coef if has_right_sign else 0.0
+        update_gradient(block, state, workspace, limits.error_bound)
+    if is_guessed or c > 0:
         rescale(state, linear, total)
-    if total:
+    if is_guessed or total:
         make_feasible(state, problems.n_groups, total, problems.order, workspace.changes)
         update_gradient(block, state, workspace, limits.error_bound)
 

@@ -28,6 +28,7 @@ from widemargin.estimators.outputs import Outputs
 from widemargin.estimators.parameters import check_parameters, resolve_gamma, resolve_kernel
 from widemargin.estimators.time_limit import fit_subsamples
 from widemargin.estimators.validation import check_features, check_weights
+from widemargin.estimators.warm_start import KernelSums, WarmStart
 from widemargin.estimators.weighted_rows import WeightedRows, overwrite_unweighted
 from widemargin.kernels import Linear
 from widemargin.runtime import Deadline, ProgressBar, thread_budget, undone_on_failure, workspace
@@ -60,6 +61,7 @@ class BaseSVM(KernelMachine, ABC):
     _sums_to_zero = True
     # The coefficients are the dual problem's, and so bounded by C. Those of landmarks are not.
     _is_dual = True
+    _kernel_sums: KernelSums | None = None  # for the next warm start
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -118,10 +120,19 @@ class BaseSVM(KernelMachine, ABC):
         diagnosis.refuse_overflow(engine, kernel)
         training = WeightedRows(engine, targets, weights)
         diagnosis.warn_if_asymmetric(engine, kernel, training.rows)
-        warm = self.warm_start and hasattr(self, "expansion_")
-        previous = (self.support_, self.expansion_.coefficients) if warm else None
+        warm_start = self._warm_start(data, kernel, training)
         random_state = getattr(self, "random_state", None)
-        return FitContext(data, kernel, engine, training, settings, previous, random_state)
+        return FitContext(data, kernel, engine, training, settings, warm_start, random_state)
+
+    def _warm_start(self, data: Data, kernel: Any, training: WeightedRows) -> WarmStart | None:
+        """Return what this fit may take over from the last one."""
+        if not (self.warm_start and hasattr(self, "expansion_")):
+            return None
+        sums = self._kernel_sums
+        is_alike = len(getattr(self, "classes_", ())) <= 2 and kernel == self.kernel_
+        if sums and not (is_alike and sums.hold_for(data, training)):
+            sums = None
+        return WarmStart(self.support_, self.expansion_.coefficients, training, sums)
 
     def _train(self, fit: FitContext) -> FitResult:
         """Find the model, without changing the estimator."""
@@ -155,6 +166,10 @@ class BaseSVM(KernelMachine, ABC):
         self.kkt_violation_ = float(max(outputs.violations.tolist()))
         self.fit_status_ = int(not result.converged)
         self._routes = outputs.routes
+        self.__dict__.pop("_kernel_sums", None)
+        solved = outputs, fit.data, fit.kernel, fit.engine, fit.training
+        if self.warm_start and self._is_dual and (sums := KernelSums.of(*solved)):
+            self._kernel_sums = sums
         self.n_iter_: Any = self._as_n_iter(np.minimum(outputs.steps, 2**31 - 1).astype(np.int32))
         self.shape_fit_ = getattr(fit.data.X, "shape", (fit.data.n_rows,))
 
@@ -181,7 +196,8 @@ class BaseSVM(KernelMachine, ABC):
     def _solve_single(self, fit: FitContext, problem: DualProblem) -> BatchSolution:
         """Solve the problem of an estimator that has one output."""
         batch = ProblemBatch.of(problem, fit.training.weights[None], self._Cs())
-        batch.guess = fit.guess(0, problem.rows)
+        if fit.warm_start:
+            fit.warm_start.apply(batch, np.zeros(1, np.intp), fit.engine)
         return self._solve_batch(fit, batch, fit.settings, 0)
 
     def _solve_batch(

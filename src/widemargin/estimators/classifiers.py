@@ -85,17 +85,21 @@ class _BaseSVC(PairwiseClassifier, BaseSVM):
         folds_at_once = at_once if n_pairs == 1 else 1
         if n_pairs > 1:
             settings = settings.silent()
-            # Landmarks, warm starts and hard margins skip the compiled loop, so a task is one pair.
-            if self._is_dual and fit.previous is None and batches.Cs[0] < np.inf:
-                at_once = batches.plan_tasks(fit.engine, settings)
+            # Landmarks and hard margins skip the compiled loop, so a task is one pair.
+            if self._is_dual and batches.Cs[0] < np.inf:
+                dual_sum = fit.warm_start.dual_sum if fit.warm_start else None
+                at_once = batches.plan_tasks(fit.engine, settings, dual_sum)
 
         def run(task: np.ndarray) -> Outputs:
             batch, first_pair = batches.batch(task), int(task[0])
-            batch.guess = fit.guess(first_pair, batch.problems.rows)
+            if fit.warm_start:
+                fit.warm_start.apply(batch, task, fit.engine)
             batch.calibrating = folds is not None
             batch.folds_at_once = folds_at_once
             solution = self._solve_batch(fit, batch, settings, first_pair)
             outputs = Outputs.of(solution, self._cap())
+            if len(batches.members) > 2:
+                outputs = outputs._replace(solution=None)
             self._check_outputs(fit, outputs, task)
             if folds is None:
                 return outputs
@@ -181,7 +185,8 @@ class SVC(_BaseSVC):
     n_jobs : int, default=None
         Threads; by default every core that the process may use. It changes no result.
     warm_start : bool, default=False
-        Start from the last fit's coefficients.
+        Start from the last fit. To update a model, append the new rows to the old ones and fit
+        again. The result is the same as without it, to within `tol`.
     max_time : float, default=None
         Seconds after which the fit stops, warns, and keeps the model it has reached. Without
         `warm_start`, it keeps one fitted on a subsample if that predicts better.

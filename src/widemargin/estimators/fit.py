@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.engines import Data, Engine
 from widemargin.estimators.outputs import Outputs
+from widemargin.estimators.warm_start import WarmStart
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.expansion import Expansion
 from widemargin.kernels.base import reads_features
@@ -25,22 +26,12 @@ class FitContext:
     engine: Engine
     training: WeightedRows
     settings: Settings
-    previous: tuple[np.ndarray, sp.csc_array] | None  # support and coefficients, for a warm start
+    warm_start: WarmStart | None
     random_state: Any = None
     seed: int = 0  # drawn from `random_state`, by the estimators whose solver needs one
 
     def __post_init__(self) -> None:
         self.settings.polish = len(self.training.rows) <= self.settings.heuristics.polished_rows
-
-    def guess(self, output: int, rows: np.ndarray) -> np.ndarray | None:
-        """Return the previous coefficients of one output, for variables with these `rows`."""
-        if self.previous is None or output >= self.previous[1].shape[1]:
-            return None
-        support, matrix = self.previous
-        span = slice(*matrix.indptr[output : output + 2])
-        n_rows = self.engine.n_rows
-        by_row = np.bincount(support[matrix.indices[span]], matrix.data[span], n_rows)[:n_rows]
-        return self.training.merge(by_row)[rows]
 
     def expansion(self, outputs: Outputs, support: np.ndarray) -> Expansion:
         """Return the outputs as one function, whose centres are the data rows `support`."""

@@ -96,7 +96,7 @@ class PairBatches:
         self.tasks = list(pair_indices[:, None])
         self.plan: PairPlan | None = None
 
-    def plan_tasks(self, engine: Engine, settings: Settings) -> int:
+    def plan_tasks(self, engine: Engine, settings: Settings, dual_sum: float | None = None) -> int:
         """Gather small pairs into batches, and return how many tasks may run side by side."""
         if len(self.pair_indices) == 1:
             return 1
@@ -105,7 +105,7 @@ class PairBatches:
         typical = self.formulation(rows, np.ones(len(rows)))
         typical = typical.scaled(self.Cs[0] * self.fold_weights[0, rows])
         pair_size = 2 * len(rows) / len(self.members)
-        float64 = needs_float64(engine, typical, settings, len(self.Cs), pair_size)
+        float64 = needs_float64(engine, typical, settings, len(self.Cs), pair_size, dual_sum)
         pairs = self.pairs[self.pair_indices]
         self.plan = PairPlan(engine, self.members, pairs, settings, float64, len(self.fold_weights))
         self.tasks = [self.pair_indices[task] for task in self.plan.tasks]

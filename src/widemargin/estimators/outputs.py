@@ -28,6 +28,7 @@ class Outputs(NamedTuple):
     statuses: np.ndarray
     sigmoids: np.ndarray  # Platt's A and B, or NaN where they were not fitted
     routes: frozenset[Route]
+    solution: BatchSolution | None = None  # It is kept only if the fit has a single output.
 
     @classmethod
     def of(cls, solution: BatchSolution, C: float, twins: bool = False) -> Outputs:
@@ -59,6 +60,7 @@ class Outputs(NamedTuple):
             statuses=solution.status[0, 0].copy(),
             sigmoids=np.full((len(counts), 2), np.nan),
             routes=solution.routes,
+            solution=solution,
         )
 
     @classmethod
@@ -74,13 +76,13 @@ class Outputs(NamedTuple):
         """Join `parts`, and sort their outputs. `indices` has each one's place in the model."""
         if len(parts) == 1:
             return parts[0]
-        *arrays, routes = zip(*parts, strict=True)
+        *arrays, routes, _ = zip(*parts, strict=True)
         rows, coefficients, *each = map(np.concatenate, arrays)
         if (np.diff(indices) < 0).any():
             entries = indices.repeat(each[0]).argsort(kind="stable")
             rows, coefficients = rows[entries], coefficients[entries]
             each = [items[indices.argsort()] for items in each]
-        return cls._make([rows, coefficients, *each, frozenset().union(*routes)])
+        return cls._make([rows, coefficients, *each, frozenset().union(*routes), None])
 
     def span(self, output: int) -> slice:
         """Return where one output's rows and coefficients are."""

@@ -46,6 +46,8 @@ class ProblemBatch:
         infinite C asks for a hard margin.
     guess : ndarray, optional
         For a warm start, each variable's coefficient in an earlier fit.
+    warm : Solution, optional
+        For a single problem, the guess with its kernel sums, which the driver then prefers.
     plan, pairs : optional
         If the problems are pairs of classes: their plan, and the two classes of each.
     calibrating : bool
@@ -59,6 +61,7 @@ class ProblemBatch:
     fold_weights: np.ndarray
     Cs: np.ndarray
     guess: np.ndarray | None = None
+    warm: Solution | None = None
     plan: PairPlan | None = None
     pairs: np.ndarray | None = None
     calibrating: bool = False
@@ -93,11 +96,7 @@ def solve_batch(engine: Engine, batch: ProblemBatch, settings: Settings) -> Batc
     n_folds, n_Cs = len(batch.fold_weights), len(batch.Cs)
     solution = BatchSolution.unfinished(batch.problems.rows, batch.starts, n_folds, n_Cs)
     n_begun = 0
-    if (
-        batch.guess is None
-        and not batch.is_hard_margin
-        and batch.longest <= max_batched_size(settings)
-    ):
+    if not batch.is_hard_margin and batch.longest <= max_batched_size(settings):
         n_begun = run_compiled_loop(engine, batch, settings, solution)
     if np.count_nonzero(solution.status) < solution.status.size:  # UNFINISHED is 0
         _DriverPhase(engine, batch, settings, solution, n_begun).finish()
@@ -150,6 +149,8 @@ class _DriverPhase:
                 warm = solution.get(fold, c, k)
             elif warm is None and fold:
                 warm = solution.get(0, 0, k)
+            elif warm is None:
+                warm = batch.warm
             if c >= self.too_costly or (settings.deadline.expired() and self._may_skip(k, warm)):
                 break
             guess = batch.guess[batch.span(k)] if batch.guess is not None and warm is None else None
@@ -163,7 +164,7 @@ class _DriverPhase:
 
     def _may_skip(self, k: int, warm: Solution | None) -> bool:
         """Return whether a path may be left as it is when time is up. A model must be feasible."""
-        if warm is None and (self.batch.problems.fill or self.batch.guess is not None):
+        if warm is self.batch.warm and (self.batch.problems.fill or self.batch.guess is not None):
             return False
         if warm is None:  # it stays at zero, where the gradient is the linear term
             linear = self.batch.problems.linear[self.batch.span(k)]
@@ -176,6 +177,9 @@ class _DriverPhase:
 
 # In float32, SMO aims at this fraction of `tol`. The rest usually covers the rounding.
 _FLOAT32_AIM = 0.65
+# A guess chooses float32 by the typical problem, so this fraction may be too coarse in it. The
+# driver checks those sooner than the kernel values of all the rest could be computed again.
+_MAX_COARSE = 0.1
 
 
 def run_compiled_loop(
@@ -190,8 +194,10 @@ def run_compiled_loop(
     state = np.empty(N_FIELDS * batch.longest)
     float64 = _starts_in_float64(engine, batch, settings)
     routes = {Route.BATCH} if float64 else {Route.BATCH, Route.FLOAT32}
+    if batch.guess is not None:
+        routes.add(Route.WARM_START)
     n_paths = batch.n_problems * len(batch.fold_weights)
-    n_begun = 0
+    n_begun = n_coarse = 0
     buffers = None
     while n_begun < n_paths and not settings.deadline.expired():
         checkpoint()
@@ -202,7 +208,10 @@ def run_compiled_loop(
                 routes.add(Route.CLASS_BLOCKS)
         limits = _limits(engine, batch, settings, float64)
         n_begun, too_coarse = solve_paths(problems, n_begun, limits, *buffers, results)
-        if too_coarse:
+        n_coarse += too_coarse
+        if too_coarse and batch.guess is not None and n_coarse <= _MAX_COARSE * batch.n_problems:
+            n_begun += 1
+        elif too_coarse:
             float64, buffers = True, None
     solution.effort = solution.steps.sum() * cost_model.smo_step(batch.longest, float64)
     solution.routes = frozenset(routes)
@@ -228,7 +237,8 @@ def _problems(engine: Engine, batch: ProblemBatch) -> Problems:
         diagonal=engine.diagonal(rows),
         fold_weights=batch.fold_weights,
         Cs=batch.Cs,
-        order=scattered(batch.longest) if problems.fill else rows[:0],
+        guess=np.empty(0) if batch.guess is None else batch.guess,
+        order=scattered(batch.longest) if problems.fill or batch.guess is not None else rows[:0],
         n_groups=problems.n_groups,
         fill=problems.fill,
         unit=problems.unit,

@@ -90,12 +90,14 @@ def needs_float64(
     settings: Settings,
     n_Cs: int = 1,
     pair_size: float | None = None,
+    dual_sum: float | None = None,
 ) -> bool:
     """Return whether to start in float64.
 
     A compiled path of `n_Cs` values needs it, as the rounding of all its solves would add up. With
     a `pair_size`, `problem` stands for many problems of about that size, which should pass without
-    a check: there are too many to check one by one.
+    a check: there are too many to check one by one. `dual_sum` is their typical Σ|b|, if an earlier
+    fit has shown it.
     """
     if settings.polish or n_Cs > 1 or not (engine.has_float32 and settings.heuristics.float32):
         return True
@@ -109,7 +111,9 @@ def needs_float64(
     tolerance = settings.tol * (1.0 if problem.unit == BY_MARGIN else problem.unit)
 
     if not is_worth_checking(size, settings):
-        if not size * error_bound * min(bound, 1) < _TOTAL_FRACTION_OF_TOL * tolerance:
+        # Twice the typical sum covers the moves from there, and most of the other problems.
+        total = 2 * dual_sum if dual_sum else size * min(bound, 1)
+        if not total * error_bound < _TOTAL_FRACTION_OF_TOL * tolerance:
             return True
     elif pair_size is None:
         return not error_bound * bound < _FRACTION_OF_SPREAD * spread
