@@ -32,6 +32,9 @@ LARGEST = 2**15 - 1
 _INT16, _INT32 = ir.IntType(16), ir.IntType(32)
 _VNNI_LANES = 16
 
+# LLVM aborts on assembly without its parser, also where a new loop calls a cached one that has it.
+binding.initialize_native_asmparser()
+
 
 def _as_integers(builder: Any, vector: Any, integer: Any) -> Any:
     bits = vector.type.count * (64 if isinstance(vector.type.element, ir.DoubleType) else 32)
@@ -53,7 +56,6 @@ def _add_products(builder: Any, x: Any, z: Any, total: Any) -> Any:
 
 def _add_products_vnni(builder: Any, x: Any, z: Any, total: Any) -> Any:
     """Emit assembly, since LLVM selects no instruction that its target may lack."""
-    binding.initialize_native_asmparser()
     vectors = [_as_integers(builder, vector, _INT32) for vector in (total, x, z)]
     register, parts = ir.VectorType(_INT32, _VNNI_LANES), []
     kind = ir.FunctionType(register, [register] * 3)
