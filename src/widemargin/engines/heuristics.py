@@ -34,10 +34,10 @@ class EngineHeuristics:
     gram_matrix_up_to: float = 400
 
     # From this many rows, the product of a narrow RBF kernel skips rows that lie far apart. With
-    # fewer, the Python for each group of rows costs what skipping saves.
-    pruned_from: float = 20_000
-    # A product of fewer kernel values than this is never pruned, for the same reason.
-    smallest_pruned_product: float = 4e6
+    # fewer, a tree that turns out to skip too little would be a large part of the fit.
+    pruned_from: float = 10_000
+    # A product of fewer kernel values than this takes no longer than sorting its sides by leaf.
+    smallest_pruned_product: float = 5e5
     # Leaves of the k-d tree with this many rows are small enough to separate rare categories.
     leaf_rows: int = 256
 
