@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -451,6 +451,10 @@ class LengthScaled(TransformedKernel):
     def __init__(self, kernel: Kernel, length_scale: Any) -> None:
         self.kernel = kernel
         self.length_scale = length_scale
+
+    def __sklearn_clone__(self) -> Kernel:
+        # scikit-learn would clone thousands of length scales one by one.
+        return LengthScaled(self.kernel.__sklearn_clone__(), copy(self.length_scale))
 
     def features(self, X: Any) -> Any:
         lengths = np.array(self.length_scale, np.float64)

@@ -7,7 +7,7 @@ so it serves a table model and any other model that the command is given.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,13 @@ MAX_WORDS = 3
 MAX_SWAPPED_COLUMNS = 1_000
 # Rows with a column swapped or a word left out are made in batches of this size.
 BATCH_ROWS = 6_000
-# The ranking of the columns costs about this many rows × support vectors × features, within these
-# numbers of rows. It keeps this many columns.
-RELEVANCE_WORK = 4e6
-RELEVANCE_ROWS = (30, 200)
+# The ranking of the columns costs about this many rows × background rows × support vectors ×
+# features. To keep within that, it first takes fewer rows, and then a smaller background.
+RELEVANCE_WORK = 6e7
+MIN_RELEVANCE_ROWS = 30
+MAX_RELEVANCE_ROWS = 200
+MIN_BACKGROUND_ROWS = 4
+# The ranking keeps this many columns.
 RELEVANT_COLUMNS = 100
 
 _DIRECTIONS = {
@@ -151,11 +154,14 @@ class Explainer:
 
     def relevance(self, features: Matrix, seed: int) -> dict[str, float]:
         """Return the leading columns' fractions of the mean absolute contributions to some rows."""
-        cost = max(len(self.model.support), 1) * min(features.shape[1], 200)
-        size = int(np.clip(RELEVANCE_WORK / cost, *RELEVANCE_ROWS))
-        found = self.contributions(
-            features[np.random.default_rng(seed).permutation(features.shape[0])[:size]]
+        filled = max((features[:MAX_RELEVANCE_ROWS] != 0).sum(axis=1).mean(), 1)
+        n_pairs = RELEVANCE_WORK / (max(len(self.model.support), 1) * filled)
+        n_rows = max(
+            min(int(n_pairs / self.background.shape[0]), MAX_RELEVANCE_ROWS), MIN_RELEVANCE_ROWS
         )
+        rows = np.random.default_rng(seed).permutation(features.shape[0])[:n_rows]
+        background = self.background[: max(int(n_pairs / len(rows)), MIN_BACKGROUND_ROWS)]
+        found = replace(self, background=background).contributions(features[rows])
         sizes = np.abs(found.values).mean(axis=0)
         leading = np.argsort(-sizes, kind="stable")[:RELEVANT_COLUMNS]
         return {found.columns[at]: float(sizes[at] / (sizes.sum() or 1)) for at in leading}

@@ -103,7 +103,8 @@ def has_unit_rows(numbers: Matrix) -> bool:
 
     Such rows are scaled already, and scaling their columns would undo the weights.
     """
-    lengths = np.sqrt((numbers * numbers).sum(axis=1))
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt((numbers * numbers).sum(axis=1))
     lengths = lengths[lengths != 0]
     # A file keeps as few as three digits of each number.
     return numbers.shape[1] > 2 and len(lengths) > 0 and bool((abs(lengths - 1) < 0.01).all())
