@@ -161,9 +161,13 @@ class SVC(_BaseSVC):
     kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"}, Kernel or callable, default="rbf"
         A kernel object brings its own parameters. A callable is evaluated in blocks.
     degree : int, default=3
+        The degree of the "poly" kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        "scale" is 1 / (n_features * X.var()), and "auto" is 1 / n_features.
+        How fast similarity falls with distance in the "rbf" kernel, and the factor of the dot
+        product in "poly" and "sigmoid". "scale" is 1 / (n_features * X.var()), and "auto" is
+        1 / n_features.
     coef0 : float, default=0.0
+        The constant term of the "poly" and "sigmoid" kernels.
     shrinking : bool, default=True
         Has no effect: the solver shrinks when that pays, and the model is the same.
     probability : bool, default=False
@@ -173,11 +177,13 @@ class SVC(_BaseSVC):
     cache_size : float, default=200
         Megabytes of kernel values that all threads together may hold.
     class_weight : dict or "balanced", default=None
+        A factor on C for each class. "balanced" makes the classes count equally.
     verbose : bool, default=False
         Show a progress bar on standard error.
     max_iter : int, default=-1
         The maximum number of SMO steps for each pair of classes; -1 for no limit.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class, or for each pair of classes.
     break_ties : bool, default=False
         Break tied votes by the decision values, rather than for the first class.
     random_state : int or RandomState, default=None
@@ -195,6 +201,7 @@ class SVC(_BaseSVC):
     ----------
     classes_, class_weight_ : ndarray of shape (n_classes,)
     support_ : ndarray of shape (n_SV,)
+        The positions of the support vectors among the training rows.
     support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
     n_support_ : ndarray of shape (n_classes,)
     dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
@@ -265,13 +272,13 @@ class SVC(_BaseSVC):
 class NuSVC(_BaseSVC):
     """ν-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
 
+    Parameters that are not listed here, and the attributes, are those of `SVC`.
+
     Parameters
     ----------
     nu : float, default=0.5
         An upper bound on the fraction of margin errors, and a lower bound on that of support
         vectors.
-
-    The other parameters and the attributes are those of `SVC`.
     """
 
     _one_class_note = ": with one, any specified nu is infeasible"

@@ -54,6 +54,8 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
     Minimises the objective of `SVC`, with the true hinge loss on every row, over the functions
     that some chosen training rows span. Time and memory grow linearly with the rows.
 
+    Parameters that are not listed here are those of `SVC`. So are the other attributes.
+
     Parameters
     ----------
     n_landmarks : int, default=1000
@@ -73,8 +75,6 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
     warm_start : bool, default=False
         Start from the last fit's landmarks and function.
 
-    The other parameters are those of `SVC`.
-
     Attributes
     ----------
     support_, support_vectors_, n_support_, dual_coef_
@@ -83,8 +83,6 @@ class LandmarkSVC(_LandmarkSVM, _BaseSVC):
     kkt_violation_ : float
         The relative duality gap, which sums the violations of optimality over the rows. No function
         on the same landmarks has an objective that is lower by more than this fraction.
-
-    The other attributes are those of `SVC`.
     """
 
     def __init__(
@@ -143,14 +141,15 @@ class LandmarkSVR(_LandmarkSVM, _BaseSVR):
     Minimises the objective of `SVR`, with the true epsilon loss on every row, over the functions
     that some chosen training rows span.
 
+    Parameters that are not listed here, and the attributes, are those of `LandmarkSVC`, for a
+    single output.
+
     Parameters
     ----------
     n_landmarks : int, default=1000
         The maximum number of rows that the function may use.
     epsilon : float, default=0.1
         Errors up to this size cost nothing.
-
-    The other parameters and the attributes are those of `LandmarkSVC`, for a single output.
     """
 
     def __init__(

@@ -22,12 +22,13 @@ FLOAT32_LEEWAY = 2.0**-18
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Unsupervised outlier detection, a drop-in for `sklearn.svm.OneClassSVM`.
 
+    Parameters that are not listed here, and the attributes, are those of `SVC`, for a single
+    output.
+
     Parameters
     ----------
     nu : float, default=0.5
         At most this fraction of the training rows are rejected. Rows on the margin are inliers.
-
-    The other parameters and the attributes are those of `SVC`, for a single output.
     """
 
     _sums_to_zero = False

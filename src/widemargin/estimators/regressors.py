@@ -50,13 +50,13 @@ class _BaseSVR(KernelRegressor, BaseSVM):
 class SVR(_BaseSVR):
     """ε-support vector regression, a drop-in for `sklearn.svm.SVR`.
 
+    Parameters that are not listed here, and the attributes, are those of `SVC`, for a single
+    output. `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
+
     Parameters
     ----------
     epsilon : float, default=0.1
         Errors up to this size cost nothing.
-
-    The other parameters and the attributes are those of `SVC`, for a single output.
-    `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
     """
 
     def __init__(
@@ -99,13 +99,13 @@ class SVR(_BaseSVR):
 class NuSVR(_BaseSVR):
     """ν-support vector regression, a drop-in for `sklearn.svm.NuSVR`.
 
+    Parameters that are not listed here, and the attributes, are those of `SVC`, for a single
+    output. `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
+
     Parameters
     ----------
     nu : float, default=0.5
         At most this fraction of the rows lie outside the tube, whose width is fitted.
-
-    The other parameters and the attributes are those of `SVC`, for a single output.
-    `support_targets_`, of shape (n_SV,), holds the support vectors' targets.
     """
 
     def __init__(

@@ -80,7 +80,7 @@ class FeatureMap(TransformerMixin, BaseEstimator, ABC):
 
         Returns
         -------
-        float64 array or CSR matrix of shape (n_samples, n_features_out_)
+        float64 array or CSR matrix of shape (n_samples, n_features_out)
         """
         check_is_fitted(self)
         return self._transform(self._checked(X, reset=False))

@@ -53,7 +53,7 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
     ----------
     kernel_ : Kernel
     landmarks_ : array or CSR matrix of shape (n_landmarks, n_features)
-    whitening_ : ndarray of shape (n_landmarks, n_features_out_), or None for raw similarities
+    whitening_ : ndarray of shape (n_landmarks, n_features_out), or None for raw similarities
     n_features_out_ : int
     """
 

@@ -79,7 +79,7 @@ class RBF(Decaying):
 
 
 class Laplacian(Decaying):
-    """The Laplacian kernel, exp(−gamma Σ |xᵢ − zᵢ|).
+    """The Laplacian kernel, exp(−gamma ‖x − z‖₁), of the Manhattan distance.
 
     Parameters
     ----------

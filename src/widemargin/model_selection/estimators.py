@@ -541,13 +541,14 @@ class SVCCV(ClassifierMixin, BaseSearch):
 class SVRCV(RegressorMixin, BaseSearch):
     """An `SVR` that chooses C, gamma and epsilon by cross-validation.
 
+    Parameters that are not listed here, and the attributes, are those of `SVCCV`. The default score
+    is R².
+
     Parameters
     ----------
     epsilons : sequence of float, default=None
         With None, they are found from the spread of the targets; but if both `Cs` and `gammas`
         are given, epsilon stays at SVR's 0.1, as it would in GridSearchCV.
-
-    The other parameters and the attributes are those of `SVCCV`. The default score is R².
     """
 
     _estimator = SVR

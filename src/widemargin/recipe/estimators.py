@@ -36,6 +36,8 @@ class _Supervised(PreparedModel):
 class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
     """Support vector classifier with automatic preprocessing and tuning.
 
+    Parameters that are not listed here are those of `widemargin.train`.
+
     Parameters
     ----------
     class_weight : "auto", "balanced", dict or None, default="auto"
@@ -48,8 +50,6 @@ class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
     threshold : float, optional
         The probability of the positive class from which a row gets its label. By default the
         costs set it. Giving it turns `probability` on.
-
-    The other parameters are those of `widemargin.train`.
 
     Attributes
     ----------
@@ -105,12 +105,12 @@ class AutoSVC(ClassifierMixin, _Supervised, ClassifierOptions):
 class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
     """Support vector regression with automatic preprocessing, tuning and prediction intervals.
 
+    Parameters that are not listed here are those of `widemargin.train`.
+
     Parameters
     ----------
     epsilon : float, optional
         The error that costs nothing, in the units of `y`. It is tuned whenever C or gamma is.
-
-    The other parameters are those of `widemargin.train`.
 
     Attributes
     ----------
@@ -149,14 +149,14 @@ class AutoOneClassSVM(OutlierMixin, PreparedModel, AnomalyOptions):
 
     `predict` gives 1 for a normal row and -1 for an alarm, as in scikit-learn.
 
+    Parameters that are not listed here are those of `widemargin.train`.
+
     Parameters
     ----------
     false_alarms : float, default=0.01
         The share of new normal rows that will raise an alarm.
     gamma : float, optional
         Of the RBF kernel, for the scaled data. By default the distances between rows set it.
-
-    The other parameters are those of `widemargin.train`.
 
     Attributes
     ----------

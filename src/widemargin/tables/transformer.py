@@ -72,7 +72,7 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     profile_ : Profile
         The training values that later rows are compared with.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_columns,)
         The names of a table's columns.
     """
 
