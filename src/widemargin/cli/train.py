@@ -25,6 +25,20 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help)
 
 
+Scale = Literal[
+    "auto",
+    "standard",
+    "log",
+    "range",
+    "shared",
+    "none",
+    "counts",
+    "snv",
+    "derivative1",
+    "derivative2",
+    "snv-derivative1",
+    "snv-derivative2",
+]
 ModelOut = Annotated[Path | None, _option("Save the model to this file.", "OUT")]
 ReportOut = Annotated[Path | None, _option("Write an HTML report to this file.", "OUT.html")]
 Penalty = Annotated[
@@ -68,14 +82,16 @@ def train(
         ),
     ] = None,
     scale: Annotated[
-        Literal["auto", "standard", "log", "range", "shared", "none"],
+        Scale,
         _option(
             "How to scale numbers. auto chooses by cross-validation, log compresses long "
-            "tails, range is [-1, 1], and shared divides all columns by one factor."
+            "tails, range is [-1, 1], and shared divides all columns by one factor. counts is for "
+            "fingerprints, and snv and the derivatives are for spectra.",
+            "NAME",
         ),
     ] = "auto",
     kernel: Annotated[
-        Literal["auto", "rbf", "linear", "poly", "sigmoid"],
+        Literal["auto", "rbf", "linear", "poly", "sigmoid", "tanimoto", "minmax"],
         _option(
             "How the similarity of two rows is measured. auto chooses a kernel, and learns "
             "a scale for each column."

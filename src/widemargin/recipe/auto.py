@@ -60,11 +60,14 @@ def train(
     check_input : bool, default=True
         Whether the model refuses later rows in which most of a column is unreadable, newly missing
         or wrong by an order of magnitude.
-    scale : {"auto", "standard", "log", "range", "shared", "none"}, default="auto"
-        How numbers are scaled; "auto" chooses by validation. "range" is [-1, 1].
-    kernel : {"auto", "rbf", "linear", "poly", "sigmoid"}, default="auto"
-        "auto" learns a scale for each column, and chooses among the RBF kernel, the Laplacian
-        kernel and their sum. If `gamma` is given, it means "rbf".
+    scale : str, default="auto"
+        How numbers are scaled, as in `TableTransformer`. "auto" chooses by validation, and for
+        spectra also tries the standard normal variate and derivatives.
+    kernel : str or kernel object, default="auto"
+        "rbf", "linear", "poly", "sigmoid", "tanimoto", "minmax", or a kernel from
+        `widemargin.kernels`, which sees the scaled features. "auto" learns a scale for each column,
+        and chooses among the RBF kernel, the Laplacian kernel and their sum. For many columns of
+        bits or counts it also tries Tanimoto and MinMax. If `gamma` is given, it means "rbf".
     C, gamma : float, optional
         For the scaled data. Each is tuned unless it is given.
     degree : int, default=3

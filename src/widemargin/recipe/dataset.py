@@ -34,6 +34,7 @@ from widemargin.tables.dates import DateFormat
 from widemargin.tables.inputs import from_matrix
 from widemargin.tables.numbers import NumberFormat
 from widemargin.tables.scaling import Method, find_outliers
+from widemargin.tables.spectra import find_curve
 from widemargin.tables.spelling import Spelling, is_vague
 
 # A quantity with this correlation to a time has a trend, which the model is left to extrapolate.
@@ -69,6 +70,8 @@ class Dataset:
         It keeps duplicates together, and follows any groups or times.
     arguments : dict
         Those of `sample_weight`, `groups` and `order` that were given, each with its name.
+    curve : range or None
+        The columns of `rows.numbers` that form a spectrum.
     """
 
     data: Any
@@ -83,6 +86,7 @@ class Dataset:
     is_outlier: np.ndarray
     splitter: Splitter
     arguments: dict[str, str]
+    curve: range | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -139,10 +143,11 @@ class Dataset:
             self.schema,
             self.rows,
             use_text=use_text,
-            shift_matters=options.kernel in ("poly", "sigmoid"),
+            shift_matters=options.shift_matters,
             mark_new=self.target.task == "anomaly",
             capped=self._times_without_trend(),
             is_outlier=self.is_outlier,
+            curve=self.curve,
         )
         encoder = transformer.encoder_
         if not (len(encoder.fill) or any(words.terms for words in encoder.vocabularies)):
@@ -185,7 +190,9 @@ class Dataset:
         splitter = self.splitter
         if (duplicates := self._duplicates()) is not None:
             splitter = replace(splitter, groups=join_groups(splitter.groups, duplicates))
-        return replace(self, splitter=splitter, is_outlier=find_outliers(self.rows.numbers))
+        is_outlier = find_outliers(self.rows.numbers)
+        usual = self.rows.numbers[~is_outlier] if is_outlier.any() else self.rows.numbers
+        return replace(self, splitter=splitter, is_outlier=is_outlier, curve=find_curve(usual))
 
     def _duplicates(self) -> np.ndarray | None:
         """Return each row's first duplicate. Copies may differ in their free text."""

@@ -6,8 +6,6 @@ The distance to the nearest support vector finds a row of an unknown kind, such 
 another family. Each has a limit that hardly any row passed when it was held out.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
@@ -19,21 +17,23 @@ from widemargin.records import Record
 from widemargin.runtime import single_threaded_blas
 from widemargin.solver.sampling import golden_keys
 from widemargin.tables import Matrix, TableTransformer
+from widemargin.tables.scaling import is_fingerprint
 
 # Each limit is passed by this fraction of the held-out rows. A quantile of few rows is too low as
 # often as not, so the limit moves out by this factor, over the rows' square root, of its distance
-# from the median.
+# from the median. That margin shrinks to nothing as the rows beyond the quantile reach TAIL_ROWS.
 FALSE_MARKS = 0.005
 CAUTION = 6.0
+TAIL_ROWS = 5
+# Any collection of molecules has a few that resemble no other, and those would set the limit of the
+# distance between sets. So this many times as many rows may pass it.
+SET_FACTOR = 2
 # The components and the limits come from this many rows, and fewer than the second give none.
 SAMPLE_ROWS = 3_000
 MIN_ROWS = 10
 MAX_COMPONENTS = 20
 # No direction has less than this fraction of the mean variance, or rounding would be unfamiliar.
 MIN_VARIANCE = 1e-4
-# So many columns of counts, of which at most this fraction are not zero, are compared as sets.
-MIN_BITS = 64
-MAX_DENSITY = 0.25
 # Most rows find a near support vector among the first few, so those are searched in blocks.
 FIRST_BLOCK = 32
 BLOCK_VALUES = 1 << 22
@@ -135,14 +135,15 @@ class Novelty(Record):
         times = [schema.number_names.index(one.name) for one in schema.columns if one.has_trend]
         used = np.setdiff1d(np.arange(0 if sparse.issparse(numbers) else schema.width), times)
         found = cls(
-            Ellipsoid.fit(X[rows], used), (0.0, 0.0), times, _are_sets(numbers), np.empty(0)
+            Ellipsoid.fit(X[rows], used), (0.0, 0.0), times, is_fingerprint(numbers), np.empty(0)
         )
         held_out = [
             found._held_out_distances(dataset, transformer, rows[train], rows[test], support)
             for train, test in folds
         ]
-        first, second = (_limit(each, rate) for each in np.concatenate(held_out, axis=1))
-        found.limits = (first, second)
+        mahalanobis, nearest = np.concatenate(held_out, axis=1)
+        nearest_rate = SET_FACTOR * rate if found.as_sets else rate
+        found.limits = (_limit(mahalanobis, rate), _limit(nearest, nearest_rate))
         found.exceptions = np.sort(_checksums(X[found.is_unfamiliar(X, X[support])]))
         return found
 
@@ -208,20 +209,13 @@ class Novelty(Record):
         return sparse.csr_array(X > 0, dtype=float) if self.as_sets else X
 
 
-def _are_sets(numbers: Any) -> bool:
-    values = numbers.data if sparse.issparse(numbers) else numbers[numbers != 0]
-    is_sparse = len(values) <= MAX_DENSITY * np.prod(numbers.shape)
-    return bool(
-        numbers.shape[1] >= MIN_BITS and is_sparse and ((values > 0) & (values % 1 == 0)).all()
-    )
-
-
 def _limit(distances: np.ndarray, rate: float) -> float:
     distances = distances[np.isfinite(distances)]
     if len(distances) < MIN_ROWS:
         return np.inf
     median, quantile = np.quantile(distances, [0.5, 1 - rate])
-    return float(quantile + CAUTION / np.sqrt(len(distances)) * (quantile - median)) + 1e-6
+    caution = CAUTION / np.sqrt(len(distances)) * max(1 - rate * len(distances) / TAIL_ROWS, 0)
+    return float(quantile + caution * (quantile - median)) + 1e-6
 
 
 def _checksums(X: Matrix) -> np.ndarray:

@@ -13,22 +13,23 @@ from typing import Any, Literal, get_args
 import numpy as np
 from sklearn.utils import check_random_state
 
+from widemargin.kernels import Kernel, MinMax, Tanimoto
 from widemargin.messages import option
 from widemargin.recipe.scores import METRICS
 from widemargin.tables import Label, Notation, Table, Target, Task, as_data, listed
 from widemargin.tables.scaling import Method
 
-KernelName = Literal["auto", "rbf", "linear", "poly", "sigmoid"]
+KernelName = Literal["auto", "rbf", "linear", "poly", "sigmoid", "tanimoto", "minmax"]
 SplitName = Literal["auto", "random"]
 
 _CHOICES = {
     "task": (None, *get_args(Task)),
-    "kernel": get_args(KernelName),
     "scale": ("auto", *get_args(Method)),
     "split": get_args(SplitName),
     "metric": (None, *METRICS["classification"], *METRICS["regression"]),
     "decimal": (None, ".", ","),
 }
+_KERNEL_CLASSES = {"tanimoto": Tanimoto, "minmax": MinMax}
 _MINIMUMS = {"folds": 2, "degree": 1, "n_landmarks": 2, "n_permutations": 0}
 
 
@@ -67,7 +68,7 @@ class CommonOptions:
 class SupervisedOptions(CommonOptions):
     """The parameters of the tasks that have a target."""
 
-    kernel: KernelName = "auto"
+    kernel: KernelName | Kernel = "auto"
     C: float | None = None
     degree: int = 3
     coef0: float = 0.0
@@ -127,7 +128,10 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
-                self._refuse(name, f"one of {listed([each for each in choices if each], 9)}")
+                self._refuse(
+                    name, f"one of {listed([each for each in choices if each], len(choices))}"
+                )
+        self._check_kernel()
         self._check_numbers()
         self._check_class_weight()
         if self.landmarks is False and self.n_landmarks:
@@ -141,6 +145,23 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
         state = self.random_state
         return int(
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )
+
+    @property
+    def first_kernel(self) -> str | Kernel:
+        """The kernel as an SVM takes it. With "auto", it is the one that the search starts from."""
+        if isinstance(self.kernel, Kernel):
+            return self.kernel
+        if self.kernel in _KERNEL_CLASSES:
+            return _KERNEL_CLASSES[self.kernel]()
+        return "rbf" if self.kernel == "auto" else self.kernel
+
+    @property
+    def shift_matters(self) -> bool:
+        """Whether the model would change if a constant were added to a feature."""
+        kernel = self.first_kernel
+        return (
+            kernel in ("poly", "sigmoid") if isinstance(kernel, str) else not kernel.is_stationary
         )
 
     def for_task(self, task: Task) -> dict[str, Any]:
@@ -181,6 +202,17 @@ class Options(ClassifierOptions, RegressorOptions, AnomalyOptions):
         for name, is_asked in needs_two.items():
             if is_asked and n_classes > 2:
                 raise ValueError(f"{name} needs two classes, but the target has {n_classes}.")
+
+    def _check_kernel(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            if not (isinstance(self.kernel, str) and self.kernel in get_args(KernelName)):
+                self._refuse("kernel", f"a kernel object or {listed(get_args(KernelName), 9)}")
+        elif not self.kernel.leaves():
+            raise ValueError(
+                f"{type(self.kernel).__name__} compares sequences, but a table model gives its "
+                "kernel numeric features. Pass the list of sequences to SVCCV or SVRCV with this "
+                f"kernel, or leave out {option('kernel')} to learn from their k-mers."
+            )
 
     def _check_numbers(self) -> None:
         for name in ("C", "gamma", "max_time", "epsilon"):

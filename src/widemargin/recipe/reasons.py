@@ -19,12 +19,14 @@ from widemargin.explain.contrasts import choose_contrast, decision_values, predi
 from widemargin.explain.inputs import find_feature_groups, mix_columns
 from widemargin.runtime import thread_budget
 from widemargin.tables import AnySchema, Label, Matrix, Rows, Task
+from widemargin.tables.cells import factorise
 from widemargin.unwrap import Unwrapped
 
 # A reason quotes at most this many characters of a cell, and this many words of a text.
 MAX_CHARACTERS = 60
 MAX_WORDS = 3
-# Without Shapley values each column costs a prediction of the background, so wide data has none.
+# Without Shapley values, each column in which a row differs from the background costs predictions.
+# So rows that have more features than this, not counting zeros, have no contributions.
 MAX_SWAPPED_COLUMNS = 1_000
 # Rows with a column swapped or a word left out are made in batches of this size.
 BATCH_ROWS = 6_000
@@ -289,20 +291,27 @@ class Explainer:
         self, features: Matrix, background: Matrix, pairs: np.ndarray | None
     ) -> Contributions:
         """Measure how far each decision value falls when one column comes from the background."""
-        columns = list(dict.fromkeys(self._sources))
-        columns = columns if len(columns) <= MAX_SWAPPED_COLUMNS else []
-        sources = np.array(self._sources)
+        columns, sources = factorise(self._sources)
         n_rows, n_background = features.shape[0], background.shape[0]
-        values = np.tile(decision_values(self.model, features, pairs)[:, None], len(columns))
+        if min(len(columns), (background != 0).sum() / n_background) > MAX_SWAPPED_COLUMNS:
+            return Contributions([], np.zeros((n_rows, 0)), pairs, "swap")
+        before, values = (
+            decision_values(self.model, features, pairs),
+            np.zeros((n_rows, len(columns))),
+        )
         size = BATCH_ROWS // n_background
         for first in range(0, n_rows, size):
-            batch = np.arange(first, min(first + size, n_rows))
-            rows = np.repeat(batch, n_background)
-            own, others = features[rows], background[np.tile(np.arange(n_background), len(batch))]
-            for at, name in enumerate(columns):
-                swapped = mix_columns(own, others, sources == name)
-                after = decision_values(self.model, swapped, None if pairs is None else pairs[rows])
-                values[batch, at] -= after.reshape(len(batch), n_background).mean(axis=1)
+            rows = np.repeat(np.arange(first, min(first + size, n_rows)), n_background)
+            own, others = features[rows], background[np.arange(len(rows)) % n_background]
+            differs = sparse.csc_array(own != others)
+            for at in np.unique(sources[np.diff(differs.indptr) > 0]):
+                changed = np.unique(differs[:, sources == at].indices)
+                swapped = mix_columns(own[changed], others[changed], sources == at)
+                among = rows[changed]
+                after = decision_values(
+                    self.model, swapped, None if pairs is None else pairs[among]
+                )
+                np.add.at(values[:, at], among, (before[among] - after) / n_background)
         return Contributions(columns, values, pairs, "swap")
 
 

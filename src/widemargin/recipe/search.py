@@ -1,22 +1,32 @@
 """Choosing by cross-validation: the objective, the preparation, and then the model."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin.kernels import RBF
+from widemargin.kernels import RBF, Kernel, MinMax, Product, Tanimoto
+from widemargin.kernels.base import Composite
 from widemargin.messages import muted, option
 from widemargin.model_selection import SVCCV, SVRCV
 from widemargin.model_selection.log_loss import CalibratedAccuracy, LogLoss
+from widemargin.model_selection.space import has_gamma, with_gamma
 from widemargin.model_selection.splitters import Split
 from widemargin.recipe.dataset import Dataset
 from widemargin.recipe.decision import balanced_costs, given_costs
 from widemargin.recipe.scores import METRICS
 from widemargin.runtime import Deadline, ProgressBar
 from widemargin.tables import Matrix
-from widemargin.tables.scaling import Method, has_unit_rows, share_a_unit, variances
+from widemargin.tables.scaling import (
+    Method,
+    find_counts,
+    has_unit_rows,
+    is_fingerprint,
+    share_a_unit,
+    variances,
+)
+from widemargin.tables.spectra import FILTERS
 
 # From this fraction, always predicting the majority looks good by accuracy, so that is no guide.
 DOMINANT_CLASS = 0.8
@@ -34,6 +44,11 @@ SMALL_SPREAD = 0.25
 TRIAL_ROWS = 1_500
 TRIAL_CS = (1.0, 8.0)
 TRIAL_GAMMAS = (1 / 8, 1 / 2, 2.0)
+# In spectra, the signal is nearly linear and has little noise, but little of the variance too.
+SPECTRAL_CS = (8.0, 256.0)
+SPECTRAL_GAMMAS = (1 / 64, 1 / 8, 1.0)
+# The kernels of these metrics measure what two rows share, so a feature's zero must stay zero.
+COUNT_METRICS = ("tanimoto", "minmax", "chi2")
 # Those trials take at most this fraction of the time that is left, and the search this one after.
 TRIAL_TIME = 0.2
 SEARCH_TIME = 0.55
@@ -118,7 +133,7 @@ class Plan:
         """The kernel in words, such as "rbf + laplacian"."""
         if isinstance(self.kernel, str):
             return self.kernel
-        return " + ".join(type(leaf).__name__.lower() for leaf in self.kernel.leaves())
+        return _name_of(self.kernel)
 
     def class_weight_for(self, y: np.ndarray) -> dict[int, float] | None:
         """Return the `class_weight` of an SVM that is fitted to `y`."""
@@ -167,16 +182,18 @@ def choose_plan(dataset: Dataset, deadline: Deadline) -> Plan:
 
 def tune(dataset: Dataset, objective: Objective, deadline: Deadline) -> Plan:
     """Choose everything that the objective and the caller leave open."""
-    kernel = "rbf" if dataset.options.kernel == "auto" else dataset.options.kernel
-    plan = _choose_preparation(Plan(objective, objective.costs, kernel), dataset, deadline)
+    plan = Plan(objective, objective.costs, dataset.options.first_kernel)
+    plans = _choose_preparation(plan, dataset, deadline)
     given = _given_parameters(objective, dataset)
-    names = ["C"] if kernel == "linear" else ["C", "gamma"]
-    if not all(name in given for name in names):
-        plan = _choose_model(plan, dataset, deadline)
+    is_open = "C" not in given or ("gamma" not in given and has_gamma(plan.kernel))
+    plan = _choose_kernel(plans, dataset, deadline) if is_open else plans[0]
+    names = ["C"] + ["gamma"] * has_gamma(plan.kernel)
     names += ["epsilon"] * (dataset.target.task == "regression")
     chosen = (
         {"epsilon": EPSILON * objective.spread, "C": objective.spread} | plan.parameters | given
     )
+    if isinstance(dataset.options.kernel, Kernel) and "gamma" in names:
+        plan = replace(plan, kernel=with_gamma(plan.kernel, chosen["gamma"]))
     return replace(
         plan,
         parameters={name: float(chosen[name]) for name in names},
@@ -193,8 +210,11 @@ def _regression_objective(dataset: Dataset) -> Objective:
     return Objective(options.metric or "r2", y_mean=mean, y_scale=scale, spread=spread)
 
 
-def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
-    """Try one change after another on a sample, and keep each that scores better."""
+def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> list[Plan]:
+    """Try one change after another on a sample, and keep each that scores better.
+
+    The last changes are of the kernel. If one is kept, the plan from before them is returned too.
+    """
     options, sample = dataset.options, dataset.sample(TRIAL_ROWS)
     methods = _scalings_to_try(sample) if options.scale == "auto" else [options.scale]
     plan = replace(plan, method=methods[0])
@@ -203,10 +223,11 @@ def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> Pla
     changes += [{"use_text": True}] * dataset.text_is_optional
     if _needs_more_weight(plan.objective, dataset):
         changes.append({"class_weights": balanced_costs(dataset.class_totals)})
+    changes += [{"method": "counts", "kernel": kernel} for kernel in _kernels_to_try(sample)]
     if len(changes) == 1 or not folds:
-        return plan
+        return [plan]
 
-    plan = replace(plan, use_text=not dataset.text_is_optional)
+    plan = first = replace(plan, use_text=not dataset.text_is_optional)
     limit = time_limit(deadline, TRIAL_TIME / len(changes))
     best = -np.inf
     scaling_scores: dict[str, float] = {}
@@ -215,28 +236,46 @@ def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> Pla
             bar.update(done / len(changes))
             changed = replace(plan, **change)
             features = sample.fit_transformer(changed.method, changed.use_text).encode(sample.rows)
-            grids = {
-                "C": np.multiply(TRIAL_CS, plan.objective.spread),
-                "gamma": np.multiply(TRIAL_GAMMAS, _gamma_unit(features)),
-                "epsilon": [EPSILON * plan.objective.spread],
-            }
+            grids = _trial_grids(changed, sample, features)
             search = _search(changed, sample, features, folds, grids, max_time=limit)
+            if _deciding_score(search) > best:
+                plan, best = changed, _deciding_score(search)
+                first = first if "kernel" in change else plan
             # The score is NaN if time ran out first.
-            if "method" in change and len(methods) > 1 and np.isfinite(search.best_score_):
+            is_news = plan is changed or changed.method not in scaling_scores
+            if "method" in change and len(methods) > 1 and is_news and search.best_score_ > -np.inf:
                 scaling_scores[changed.method] = _headline_score(plan.objective, sample, search)
-            deciding = search.cv_results_[f"mean_test_{next(iter(search.scoring))}"]
-            if deciding[search.best_index_] > best:
-                plan, best = changed, deciding[search.best_index_]
         bar.update(1, plan.method)
-    return replace(plan, scaling_scores=scaling_scores)
+    plans = [plan] if plan is first else [plan, first]
+    return [replace(each, scaling_scores=scaling_scores) for each in plans]
+
+
+def _trial_grids(plan: Plan, dataset: Dataset, features: Matrix) -> dict[str, Any]:
+    """Return the coarse grid. A kernel object's gamma has other units, so the search finds it."""
+    Cs, gammas = (SPECTRAL_CS, SPECTRAL_GAMMAS) if dataset.curve else (TRIAL_CS, TRIAL_GAMMAS)
+    is_named = isinstance(plan.kernel, str)
+    return {
+        "C": np.multiply(Cs, plan.objective.spread),
+        "gamma": np.multiply(gammas, _gamma_unit(features)) if is_named else None,
+        "epsilon": [EPSILON * plan.objective.spread],
+    }
 
 
 def _scalings_to_try(dataset: Dataset) -> list[Method]:
     """Return the scalings that could be best. A tie goes to the first."""
-    numbers = dataset.rows.numbers
-    if numbers.shape[1] == 0 or has_unit_rows(numbers):
+    numbers, kernel = dataset.rows.numbers, dataset.options.first_kernel
+    is_dense = isinstance(numbers, np.ndarray)
+    values = numbers if is_dense else numbers.data
+    if numbers.shape[1] == 0:
         return ["none"]
-    values = numbers if isinstance(numbers, np.ndarray) else numbers.data
+    if isinstance(kernel, Kernel) and any(leaf.metric in COUNT_METRICS for leaf in kernel.leaves()):
+        if (values < 0).any():  # Sparse columns cannot be shifted.
+            return ["counts" if is_dense else "none"]
+        return ["counts", "none"] if is_dense and not find_counts(numbers).all() else ["counts"]
+    if dataset.curve:
+        return ["standard", "log", "shared", *cast(list[Method], list(FILTERS))]
+    if has_unit_rows(numbers):
+        return ["none"]
     if ((values == 0) | (values == 1)).all():  # The other scalings would be copies of these two.
         return ["shared", "standard"]
     if _may_learn_scales(dataset):
@@ -245,6 +284,16 @@ def _scalings_to_try(dataset: Dataset) -> list[Method]:
         is_mixed = bool(dataset.schema.columns) and not share_a_unit(numbers)
         return ["standard", "log"] if is_mixed else ["standard", "log", "shared"]
     return ["standard", "log", "range", "shared"]
+
+
+def _kernels_to_try(dataset: Dataset) -> list[Kernel]:
+    """Return the kernels for fingerprints, if the rows are such. On bits, the two are equal."""
+    numbers = dataset.rows.numbers
+    is_open = _may_learn_scales(dataset) and dataset.options.scale in ("auto", "counts")
+    if not (is_open and is_fingerprint(numbers)):
+        return []
+    has_counts = (numbers[:, find_counts(numbers)] > 1).sum() > 0
+    return [Tanimoto(), MinMax()] if has_counts else [Tanimoto()]
 
 
 def _needs_more_weight(objective: Objective, dataset: Dataset) -> bool:
@@ -264,6 +313,22 @@ def _may_learn_scales(dataset: Dataset) -> bool:
     return dataset.options.kernel == "auto" and dataset.options.gamma is None
 
 
+def _choose_kernel(plans: list[Plan], dataset: Dataset, deadline: Deadline) -> Plan:
+    """Search for the model of the best plan. A tie goes to the first.
+
+    The coarse trials cannot settle this, since they lack the learned scales, with which the RBF
+    kernel finds the few bits that matter.
+    """
+    if len(plans) == 1:
+        return _choose_model(plans[0], dataset, deadline)
+    is_small = len(dataset) <= TRIAL_ROWS
+    sample = dataset if is_small else dataset.sample(TRIAL_ROWS)
+    limit = time_limit(deadline, (1 if is_small else TRIAL_TIME) / len(plans))
+    searched = [_choose_model(plan, sample, Deadline(limit)) for plan in plans]
+    best = int(np.argmax([_deciding_score(plan.search) for plan in searched]))
+    return searched[best] if is_small else _choose_model(plans[best], dataset, deadline)
+
+
 def _choose_model(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
     """Return the plan with the kernel and the parameters that the search finds."""
     options, sample = dataset.options, dataset.sample(SEARCH_ROWS)
@@ -276,7 +341,7 @@ def _choose_model(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
     limit = time_limit(deadline, SEARCH_TIME)
     search_deadline = Deadline(limit)
     settings: dict[str, Any] = {"return_train_score": True}
-    if _may_learn_scales(dataset) and features.shape[1] <= SCALED_FEATURES:
+    if _may_learn_scales(dataset) and plan.kernel == "rbf" and features.shape[1] <= SCALED_FEATURES:
         settings = {"learn_scales": True, "kernel": "auto"}
     search = _search(
         plan, sample, features, folds, {}, max_time=limit, verbose=options.verbose, **settings
@@ -291,7 +356,7 @@ def _choose_model(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
     kernel = search.kernel_learner_.kernel if search.learn_scales else plan.kernel
     return replace(
         plan,
-        kernel="rbf" if isinstance(kernel, RBF) else kernel,
+        kernel="rbf" if search.learn_scales and isinstance(kernel, RBF) else kernel,
         validation_score=_headline_score(plan.objective, sample, search),
         search=search,
         search_positions=sample.positions,
@@ -322,7 +387,7 @@ def _search(
             folds = [fold for fold in folds if len(fold[1]) > 1] or folds
     search.set_params(
         Cs=np.nan_to_num(grids["C"], posinf=HARD_C) if "C" in grids else None,
-        gammas=None if plan.kernel == "linear" else grids.get("gamma"),
+        gammas=grids.get("gamma") if has_gamma(plan.kernel) else None,
         cv=folds,
         scoring=_scoring(objective, dataset),
         kernel=plan.kernel,
@@ -353,6 +418,14 @@ def _scoring(objective: Objective, dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def _deciding_score(search: Any) -> float:
+    """Return the chosen candidate's score by the first scorer, or -inf if there is none."""
+    if search is None:
+        return -np.inf
+    score = search.cv_results_[f"mean_test_{next(iter(search.scoring))}"][search.best_index_]
+    return -np.inf if np.isnan(score) else float(score)
+
+
 def _headline_score(objective: Objective, dataset: Dataset, search: Any) -> float:
     """Return the chosen candidate's score, as the objective's metric and in the target's units."""
     score = float(search.best_score_)
@@ -366,6 +439,16 @@ def _given_parameters(objective: Objective, dataset: Dataset) -> dict[str, float
     epsilon = None if options.epsilon is None else options.epsilon / objective.y_scale
     given = {"C": options.C, "gamma": options.gamma, "epsilon": epsilon}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _name_of(kernel: Kernel) -> str:
+    """Return the names of a kernel's parts, without their weights, columns or parameters."""
+    if not isinstance(kernel, Composite):
+        return type(kernel).__name__.lower()
+    names = [_name_of(part) for part in kernel.parts]
+    if isinstance(kernel, Product):
+        return " × ".join(f"({name})" if "+" in name else name for name in names)
+    return " + ".join(names)
 
 
 def _by_label(values: np.ndarray, y: np.ndarray) -> dict[int, float]:

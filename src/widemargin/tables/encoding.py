@@ -141,12 +141,14 @@ class Encoder(Record):
         mark_new: bool = False,
         capped: Collection[str] = (),
         is_outlier: np.ndarray | None = None,
+        curve: range | None = None,
     ) -> "Encoder":
         """Learn the stand-ins, scales, levels and words of `rows`.
 
         With `mark_new`, a level that training lacks is as far from the others as they are from
         each other. Without, it is nearer to all of them, which suits a prediction. `capped` names
-        the times that stop at their last training value. Outliers do not set the scales.
+        the times that stop at their last training value. Outliers do not set the scales. `curve`
+        gives the numbers that form a spectrum.
         """
         numbers = rows.numbers
         fill = np.zeros(numbers.shape[1])
@@ -165,7 +167,7 @@ class Encoder(Record):
             if column.kind == "category" or (column.has_terms and use_text)
         ]
         usual = numbers[~is_outlier] if is_outlier is not None and is_outlier.any() else numbers
-        scaling = Scaling.fit(usual, method, shift_matters=shift_matters)
+        scaling = Scaling.fit(usual, method, shift_matters=shift_matters, curve=curve)
         times = [schema.number_names.index(name) for name in capped]
         latest = [(at, float(numbers[:, at].max())) for at in times]
         return cls(fill, flagged, scaling, vocabularies, latest)

@@ -1,7 +1,7 @@
 """Putting columns of numbers on comparable scales: x becomes (g(x) - shift) * factor.
 
 g is the identity, or for "log" asinh(x / knee), which is a logarithm away from zero, keeps signs
-and leaves zeros alone.
+and leaves zeros alone. For spectra, it is one of the filters in `spectra`.
 """
 
 from typing import Literal
@@ -12,8 +12,21 @@ from scipy import sparse
 from widemargin.arrays import to_dense
 from widemargin.records import Record
 from widemargin.tables.inputs import Matrix
+from widemargin.tables.spectra import FILTERS, CurveFilter
 
-Method = Literal["standard", "log", "range", "shared", "none"]
+Method = Literal[
+    "standard",
+    "log",
+    "range",
+    "shared",
+    "none",
+    "counts",
+    "snv",
+    "derivative1",
+    "derivative2",
+    "snv-derivative1",
+    "snv-derivative2",
+]
 
 DESCRIPTIONS: dict[Method, str] = {
     "standard": "each column standardised",
@@ -21,6 +34,12 @@ DESCRIPTIONS: dict[Method, str] = {
     "range": "each column scaled to [-1, 1]",
     "shared": "all columns divided by the largest value",
     "none": "the numbers as they are",
+    "counts": "bits and counts as they are, other columns scaled to [0, 1]",
+    "snv": "each spectrum standardised, then each column",
+    "derivative1": "each spectrum's first derivative",
+    "derivative2": "each spectrum's second derivative",
+    "snv-derivative1": "each spectrum standardised, then its first derivative",
+    "snv-derivative2": "each spectrum standardised, then its second derivative",
 }
 # An outlier is among this fraction of a column's most extreme values, and beyond the range of the
 # others by this many times that range. For normal values, that is 16 standard deviations out.
@@ -30,6 +49,11 @@ OUTLIER_RANGES = 3
 MAX_FEATURE = 1e100
 # A sparse matrix with more columns than this is not searched for outliers.
 MAX_DENSIFIED = 200
+# A fingerprint has at least this many bits or counts, and at most this fraction are not zero. A few
+# other columns, such as a molecule's weight, may stand beside it.
+MIN_BITS = 64
+MAX_DENSITY = 0.4
+MIN_BIT_FRACTION = 0.8
 
 
 class Scaling(Record):
@@ -37,14 +61,18 @@ class Scaling(Record):
 
     Attributes
     ----------
-    method : {"standard", "log", "range", "shared", "none"}
+    method : str
+        A key of `DESCRIPTIONS`. With "counts", a result below zero becomes zero.
     knee, shift, factor : ndarray of shape (n_numbers,)
+    curve : CurveFilter or None
+        What is first done to the columns of a spectrum.
     """
 
     method: Method
     knee: np.ndarray
     shift: np.ndarray
     factor: np.ndarray
+    curve: CurveFilter | None = None
 
     def __post_init__(self) -> None:
         arrays = (self.knee, self.shift, self.factor)
@@ -52,17 +80,24 @@ class Scaling(Record):
             raise ValueError("The scaling's arrays must hold one number for each column.")
         if not (np.isfinite(arrays).all() and (self.knee > 0).all()):
             raise ValueError("The numbers are too large or too small to scale.")
+        if self.curve and self.curve.stop > len(self.factor):
+            raise ValueError("The spectrum has more columns than there are numbers.")
 
     @classmethod
-    def fit(cls, numbers: Matrix, method: Method, *, shift_matters: bool) -> "Scaling":
-        """Fit to complete `numbers`.
+    def fit(
+        cls, numbers: Matrix, method: Method, *, shift_matters: bool, curve: range | None = None
+    ) -> "Scaling":
+        """Fit to complete `numbers`. `curve` gives the columns of a spectrum, if they are known.
 
         Where the kernel cannot see a shift, columns that are mostly zero are not shifted, because
         the engine skips zeros. Sparse columns never are.
         """
         n_rows, width = numbers.shape
         scaling = cls(method, np.ones(width), np.zeros(width), np.ones(width))
-        if method == "none" or width == 0:
+        if method in FILTERS:
+            scaling.curve = CurveFilter.of(method, numbers, curve)
+            numbers = scaling.apply(numbers)
+        if method == "none" or width == 0 or (method == "counts" and sparse.issparse(numbers)):
             return scaling
         filled = (numbers != 0).sum(axis=0)
         if method == "log":
@@ -71,6 +106,11 @@ class Scaling(Record):
         low, high = np.ravel(to_dense(numbers.min(axis=0))), np.ravel(to_dense(numbers.max(axis=0)))
         if method == "shared":
             scaling.factor /= max(-low.min(), high.max()) or 1.0
+            return scaling
+        if method == "counts":
+            is_other = ~find_counts(numbers)
+            scaling.shift[is_other] = low[is_other]
+            scaling.factor /= np.where(is_other & (high > low), high - low, 1)
             return scaling
         if method == "range":
             centre = (high + low) / 2
@@ -84,17 +124,17 @@ class Scaling(Record):
         varies = (high - low > 1e-14 * np.maximum(-low, high)) & (spread > 0)
         spread = np.where(varies, spread, np.median(spread[varies]) if varies.any() else 1.0)
         shifted = (shift_matters | (filled > n_rows / 2)) & (not sparse.issparse(numbers))
-        return cls(method, scaling.knee, np.where(shifted, centre, 0.0), 1 / spread)
+        return cls(method, scaling.knee, np.where(shifted, centre, 0.0), 1 / spread, scaling.curve)
 
     def apply(self, numbers: Matrix) -> Matrix:
         """A scaled copy of `numbers`."""
-        scaled = numbers.copy()
+        scaled: Matrix = self.curve.apply(numbers) if self.curve else numbers.copy()
         values, at = (scaled.data, scaled.indices) if sparse.issparse(scaled) else (scaled, ...)
         if self.method == "log":
             np.arcsinh(values / self.knee[at], out=values)
         values -= self.shift[at]
         values *= self.factor[at]
-        values.clip(-MAX_FEATURE, MAX_FEATURE, out=values)
+        values.clip(0 if self.method == "counts" else -MAX_FEATURE, MAX_FEATURE, out=values)
         return scaled
 
 
@@ -108,6 +148,22 @@ def has_unit_rows(numbers: Matrix) -> bool:
     lengths = lengths[lengths != 0]
     # A file keeps as few as three digits of each number.
     return numbers.shape[1] > 2 and len(lengths) > 0 and bool((abs(lengths - 1) < 0.01).all())
+
+
+def find_counts(numbers: Matrix) -> np.ndarray:
+    """Return whether each column holds bits or counts: whole numbers that start at 0 or 1."""
+    if sparse.issparse(numbers):
+        is_other = (numbers.data < 0) | (numbers.data > np.floor(numbers.data))
+        return np.bincount(numbers.indices, is_other, numbers.shape[1]) == 0
+    return np.isin(np.fmin.reduce(numbers), (0, 1)) & ~(numbers > np.floor(numbers)).any(axis=0)
+
+
+def is_fingerprint(numbers: Matrix) -> bool:
+    """Return whether the rows are long, and consist mainly of bits or counts that are zero."""
+    n_rows, width = numbers.shape
+    if width < MIN_BITS or (numbers != 0).sum() > MAX_DENSITY * n_rows * width:
+        return False
+    return bool(find_counts(numbers).mean() >= MIN_BIT_FRACTION)
 
 
 def share_a_unit(numbers: np.ndarray) -> bool:

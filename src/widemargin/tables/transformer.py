@@ -51,8 +51,10 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     columns : dict, default=None
         The kind of some columns: "number", "category", "date", "text", "sequence", "id" or
         "ignore".
-    scale : {"standard", "log", "range", "shared", "none"}, default="standard"
-        How numbers are scaled. "range" is [-1, 1].
+    scale : str, default="standard"
+        How numbers are scaled: "standard", "log", "range" (to [-1, 1]), "shared" or "none"; for
+        fingerprints, "counts"; for spectra, "snv", "derivative1", "derivative2", "snv-derivative1"
+        or "snv-derivative2".
     decimal : {".", ","}, default=None
         The decimal mark of numbers written as text, where they do not show it.
     day_first : bool, default=None
@@ -96,9 +98,8 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what the columns of `X` are, and their scales, levels and words."""
         if self.scale not in get_args(Method):
-            raise ValueError(
-                f"scale must be one of {listed(get_args(Method))}, not {self.scale!r}."
-            )
+            choices = listed(get_args(Method), len(get_args(Method)))
+            raise ValueError(f"scale must be one of {choices}, not {self.scale!r}.")
         data = self.as_data(X)
         if 0 in data.shape:
             raise ValueError(f"X must have rows and columns, but its shape is {data.shape}.")

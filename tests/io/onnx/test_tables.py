@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import widemargin as wm
 from tests.io.problems import problem
 from tests.io.test_version1_tables import FOLDER, KINDS
+from tests.tables.test_spectra import among_others, spectra
 from widemargin.io.onnx import words
 
 FIXED = {"C": 4, "gamma": 0.2, "scale": "standard", "check_input": False}
@@ -187,6 +188,23 @@ def test_sequences(lengths):
 def test_a_matrix(storage):
     X, y, new = problem()
     assert_same_answers(wm.train(storage(X), y, **FIXED), new, {"X": new})
+
+
+@pytest.mark.parametrize("scale", ["snv", "derivative1", "snv-derivative2"])
+@pytest.mark.parametrize("form", [np.asarray, among_others])
+def test_spectra(scale, form):
+    (X, y), new = spectra(), form(spectra(1)[0])
+    new[0, 9] = np.nan
+    model = wm.train(form(X), y, **FIXED | {"scale": scale, "gamma": 0.01})
+    assert_same_answers(model, new, {"X": new})
+
+
+def test_counts():
+    X, y, new = problem()
+    X, new = (np.column_stack([each[:, 0], abs(each[:, 1:]).round()]) for each in (X, new))
+    new[0, 1] = -1
+    model = wm.train(X, y, kernel="minmax", C=4, scale="counts", check_input=False)
+    assert_same_answers(model, new, {"X": new})
 
 
 def test_a_column_with_an_outputs_name():

@@ -195,15 +195,17 @@ def _scaling_of_table(model: Unwrapped, first_index: int) -> FeatureScaling:
             f"This model caps {listed(capped)} at the last value that it was trained on, which a "
             "range file cannot. Export it to ONNX."
         )
-    if scaling.method == "log":
+    lacking = {"manhattan": "Laplacian", "tanimoto": "Tanimoto", "minmax": "MinMax"}
+    if names := [lacking[leaf.metric] for leaf in kernel.leaves() if leaf.metric in lacking]:
         raise ValueError(
-            "This model takes logarithms, which a range file cannot. Train it with "
-            f"{option('scale', 'standard')}, or export it to ONNX."
-        )
-    if any(leaf.metric == "manhattan" for leaf in kernel.leaves()):
-        raise ValueError(
-            "This model uses the Laplacian kernel, which LIBSVM lacks. Train it with "
+            f"This model uses the {names[0]} kernel, which LIBSVM lacks. Train it with "
             f"{option('kernel', 'rbf')}, or export it to ONNX."
+        )
+    steps = {"log": "takes logarithms", "counts": "sets negative features to zero"}
+    if step := "filters its spectra" if scaling.curve else steps.get(scaling.method):
+        raise ValueError(
+            f"This model {step}, which a range file cannot. Train it with "
+            f"{option('scale', 'standard')}, or export it to ONNX."
         )
     if isinstance(kernel, Warped):
         raise ValueError(

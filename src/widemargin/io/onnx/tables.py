@@ -17,6 +17,7 @@ from widemargin.tables.encoding import Encoder
 from widemargin.tables.inputs import as_data
 from widemargin.tables.libsvm import IndexedRows
 from widemargin.tables.schema import AnySchema, MatrixSchema, Schema
+from widemargin.tables.spectra import MIN_DEVIATION, CurveFilter
 from widemargin.tables.terms import SequenceFormat
 
 # The fraction of generated cells that are left empty.
@@ -116,10 +117,26 @@ def _number_features(encoder: Encoder, numbers: Tensor) -> Tensor:
         numbers = xp.where(numbers > encoder.ceiling, encoder.ceiling, numbers)
     if scaling.method == "log":
         numbers = xp.asinh(numbers / scaling.knee)
+    if scaling.curve:
+        numbers = _filtered(numbers, scaling.curve, len(encoder.fill))
     scaled = (numbers - scaling.shift) * scaling.factor
+    if scaling.method == "counts":
+        scaled = xp.maximum(scaled, 0)
     if not encoder.flagged:
         return scaled
     return xp.hstack([scaled, is_missing.astype(np.float64).take(encoder.flagged)])
+
+
+def _filtered(numbers: Tensor, form: CurveFilter, width: int) -> Tensor:
+    xp, n_points = numbers.graph, form.stop - form.start
+    curve = numbers.columns(form.start, form.stop)
+    if form.snv:
+        curve = curve - curve.sum(1, keepdims=True) / n_points
+        curve = curve / (xp.sqrt((curve * curve).sum(1, keepdims=True) / n_points) + MIN_DEVIATION)
+    n_windows = n_points - len(form.weights) + 1
+    terms = [curve.columns(at, at + n_windows) * weight for at, weight in enumerate(form.weights)]
+    curve = sum(terms[1:], terms[0]).take(form.windows)
+    return xp.hstack([numbers.columns(0, form.start), curve, numbers.columns(form.stop, width)])
 
 
 def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
