@@ -56,3 +56,13 @@ def test_regression_novelty_and_no_mistakes(ax):
     assert wm.plot.mistakes(detector, X, detector.predict(X), ax=ax).artists["rows"].size == 0
     with pytest.raises(ValueError, match="None of the labels"):
         wm.plot.mistakes(detector, X, ["in"] * 50)
+
+
+def test_the_rows_of_a_libsvm_file_may_use_index_zero(ax, tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    lines = (f"{int(a > 0)} 0:{a:.3f} 1:{b:.3f}\n" for a, b in X)
+    (tmp_path / "rows.libsvm").write_text("".join(lines))
+    rows, y = wm.io.read_data(tmp_path / "rows.libsvm")
+    model = wm.train(rows, y, kernel="rbf", C=1, gamma=0.5)
+    counts = wm.plot.mistakes(model, rows, y, ax=ax).artists["matrix"].get_array().data
+    np.testing.assert_array_equal(counts, confusion_matrix(X[:, 0] > 0, model.predict(rows) == 1))

@@ -47,7 +47,7 @@ def prepare_inputs(model: Unwrapped, *inputs: Any) -> tuple[Unwrapped, list[Any]
 
 def is_table(X: Any) -> bool:
     """Return whether X has columns, unlike texts, other objects and the rows of a LIBSVM file."""
-    return len(getattr(X, "shape", ())) == 2 and not hasattr(X, "matrix")
+    return len(getattr(X, "shape", ())) == 2 and not hasattr(X, "by_index")
 
 
 def _as_table(X: Any) -> Any:

@@ -143,7 +143,7 @@ def _draw_confusion_matrix(ax: Any, counts: np.ndarray, classes: Any) -> Any:
 
 def _image_shape(X: Any, asked: Any) -> tuple[int, ...] | None:
     shape = getattr(X, "shape", (0,))[1:]
-    if asked is None or hasattr(X, "matrix"):  # A LIBSVM file does not give its width.
+    if asked is None or hasattr(X, "by_index"):  # A LIBSVM file does not give its width.
         return None
     if not isinstance(asked, str):
         if math.prod(asked) != math.prod(shape) or tuple(asked[2:]) not in ((), (3,)):
