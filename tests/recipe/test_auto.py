@@ -139,3 +139,17 @@ def test_labels_that_are_numbers_as_text_are_in_the_order_that_scikit_learn_expe
         "9",
         "10",
     ]
+
+
+def test_dask_tells_apart_two_models_with_the_same_parameters():
+    da = pytest.importorskip("dask.array")
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = (X[:, 0] > 0).astype(int)
+    models = [wm.AutoSVC(kernel="rbf", C=1, gamma=0.5).fit(X, labels) for labels in (y, 1 - y)]
+
+    def predict(block, model):
+        return model.predict(block)
+
+    lazy = [da.from_array(X).map_blocks(predict, one, drop_axis=1, dtype=int) for one in models]
+    for model, found in zip(models, da.compute(*lazy, scheduler="sync"), strict=True):
+        np.testing.assert_array_equal(found, model.predict(X))

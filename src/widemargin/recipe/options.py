@@ -10,6 +10,7 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
+import joblib
 import numpy as np
 from sklearn.utils import check_random_state
 
@@ -62,6 +63,10 @@ class CommonOptions:
         """`X` as a table or a matrix. A table carries what the parameters say of its cells."""
         data = as_data(X)
         return data.written_in(self.notation) if isinstance(data, Table) else data
+
+    def __dask_tokenize__(self) -> str:
+        # Dask identifies a dataclass by its fields, and would take two fitted models for one.
+        return joblib.hash(self)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
