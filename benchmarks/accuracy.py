@@ -22,8 +22,8 @@ from rich.table import Table
 
 import widemargin as wm
 
-TRAINING_SHARE = 0.65
-MOST_TRAINING_ROWS = 3000
+TRAINING_FRACTION = 0.65
+MAX_TRAINING_ROWS = 3000
 NOISE_COLUMNS = 20
 # Without a floor, one row that a model is sure of and gets wrong makes the log loss infinite.
 MIN_PROBABILITY = 1e-6
@@ -49,7 +49,7 @@ def split(frame: pd.DataFrame, kind: str, seed: int = 0, n_noise: int = 0) -> Ta
     noise = np.random.default_rng(seed).normal(size=(len(frame), n_noise))
     X = frame.drop(columns="target").join(pd.DataFrame(noise).add_prefix("noise"))
     y = np.array(frame["target"].tolist())
-    n = min(int(TRAINING_SHARE * len(y)), MOST_TRAINING_ROWS)
+    n = min(int(TRAINING_FRACTION * len(y)), MAX_TRAINING_ROWS)
     return Task(kind, X[:n], y[:n], X[n:], y[n:])
 
 

@@ -23,7 +23,7 @@ import widemargin as wm
 from benchmarks.measure import timed
 from benchmarks.workloads import GENERATED, PUBLIC, Split, Workload, checkerboard
 
-SHARES = 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2  # of the peer's landmarks, that ours may use
+FRACTIONS = 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2  # of the peer's landmarks, that ours may use
 WARM_UP_ROWS = 5_000
 SOLVERS = "primal", "dual"
 
@@ -84,7 +84,7 @@ def run(race: Race, data: Split) -> Iterator[str]:
             wm.LandmarkSVC(count, random_state=0, **race.workload.parameters), data
         )
 
-    counts = [max(int(share * race.n_components), 2) for share in SHARES]
+    counts = [max(int(share * race.n_components), 2) for share in FRACTIONS]
     for solver, seconds, score in peers(race, data):
         count = next((count for count in counts if ours(count)[1] >= score), counts[-1])
         our_seconds, our_score = ours(count)

@@ -14,7 +14,7 @@ import faulthandler
 import time
 from collections import Counter
 
-from tests.random_problems import AS_IF_LARGE, SIZES, draw, judge
+from tests.random_problems import AS_IF_LARGE, SIZES, draw, fit_and_check
 from widemargin.solver import heuristics
 
 
@@ -36,7 +36,7 @@ def main() -> None:
             print(name, flush=True)
         try:
             with heuristics.override(**AS_IF_LARGE if options.as_if_large else {}):
-                outcomes[judge(case)] += 1
+                outcomes[fit_and_check(case)] += 1
             routes.update(getattr(case.model, "_routes", ()))
         except Exception as error:
             outcomes["FAILED"] += 1

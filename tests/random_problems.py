@@ -146,7 +146,7 @@ def draw(seed: int, number: int, largest: int = SIZES[-1]) -> Case:
     return Case(model, store(X[:n_rows]), y, weights, store(X[n_rows:]), traits)
 
 
-def judge(case: Case) -> str:
+def fit_and_check(case: Case) -> str:
     """Fit and check one problem. Return how it ended, or raise if anything is wrong."""
     model = case.model
     with warnings.catch_warnings(record=True) as caught:

@@ -1,4 +1,4 @@
-"""Slow, obvious float64 references. They read only public attributes, so they judge any library."""
+"""Slow, obvious float64 references. They read only public attributes, so they check any library."""
 
 from itertools import combinations
 

@@ -70,7 +70,7 @@ class Unwrapped:
         The result of `widemargin.train` that the SVM was found in.
     most_probable : bool
         Whether the label is the most probable class, and not the winner of the votes.
-    stakes : ndarray of shape (n_classes,) or None
+    probability_weights : ndarray of shape (n_classes,) or None
         The weights under which a table model of file format 2 makes its probabilities agree with
         its label.
     """
@@ -87,7 +87,7 @@ class Unwrapped:
     feature_sources: list[Any] | None = None
     table_model: Any = None
     most_probable: bool = False
-    stakes: np.ndarray | None = None
+    probability_weights: np.ndarray | None = None
 
     @property
     def first(self) -> Any:

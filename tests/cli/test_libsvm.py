@@ -122,11 +122,11 @@ def test_probabilities_of_classes(run, folder):
     run(train, "-b 1 train")
     assert "disabled in prediction" in run(predict, "test train.model out")
     run(predict, "-b 1 test train.model out")
-    labels, chances, order = libsvm_predict(
+    labels, probabilities, order = libsvm_predict(
         "train.model", svmutil.svm_read_problem("test")[1], True
     )
     assert (folder / "out").read_text().split("\n")[0].split() == ["labels", *map(str, order)]
-    expected = np.column_stack([labels, chances[:, :3]])
+    expected = np.column_stack([labels, probabilities[:, :3]])
     np.testing.assert_allclose(np.loadtxt("out", skiprows=1), expected, atol=5e-3)
 
 
@@ -134,8 +134,8 @@ def test_probabilities_of_one_class(run):
     write_data(2)
     libsvm_train("-s 2 -b 1")
     run(predict, "-b 1 test theirs out")
-    labels, chances, _ = libsvm_predict("theirs", svmutil.svm_read_problem("test")[1], True)
-    expected = np.column_stack([labels, chances[:, :2]])
+    labels, probabilities, _ = libsvm_predict("theirs", svmutil.svm_read_problem("test")[1], True)
+    expected = np.column_stack([labels, probabilities[:, :2]])
     np.testing.assert_allclose(np.loadtxt("out", skiprows=1), expected, atol=1e-9)
     # Rows on the margin fall on either side by rounding, so both sets of marks use LIBSVM's values.
     decisions = libsvm_predict("theirs", svmutil.svm_read_problem("train")[1])[1][:, 0]

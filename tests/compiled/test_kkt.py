@@ -48,7 +48,7 @@ def test_rounding_errors_count_against_the_tolerance():
     assert not kkt.converged
 
 
-def test_two_groups_are_judged_in_units_of_their_margin():
+def test_two_groups_are_measured_in_units_of_their_margin():
     state = state_of([-4.1, -3.9, 6, 6.1], [0.5, 0.5, -0.5, -0.5], [1, 1, -1, -1], n_groups=2)
     kkt = measure(state, 2, BY_MARGIN, 0.04, 0.0)
     assert (kkt.margin, kkt.bias, kkt.scaled_violation) == pytest.approx(

@@ -75,9 +75,9 @@ def test_class_weights_do_not_bias_the_probabilities():
 @pytest.mark.parametrize("y", [[0, 1], [0, 0, 0, 0, 0, 0, 1], [0, 1, 2]])
 def test_classes_of_a_single_row(y):
     X = np.arange(len(y))[:, None]
-    chances = wm.SVC(probability=True).fit(X, y).predict_proba(X)
-    assert (chances > 0).all()
-    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    probabilities = wm.SVC(probability=True).fit(X, y).predict_proba(X)
+    assert (probabilities > 0).all()
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
 def test_probabilities_must_be_asked_for_before_fitting():

@@ -35,7 +35,7 @@ def problem(kind, n_rows, **options):
 @pytest.mark.parametrize("first", range(0, 80, 20))
 def test_random_problems_pass_the_float64_check(first):
     endings = [
-        random_problems.judge(random_problems.draw(0, number, 400))
+        random_problems.fit_and_check(random_problems.draw(0, number, 400))
         for number in range(first, first + 20)
     ]
     assert endings.count("optimal") >= 15
@@ -43,18 +43,22 @@ def test_random_problems_pass_the_float64_check(first):
 
 def test_heavy_rows_leave_a_linear_model_independent_of_its_origin():
     assert (
-        random_problems.judge(random_problems.draw(seed=5, number=1024, largest=700)) == "optimal"
+        random_problems.fit_and_check(random_problems.draw(seed=5, number=1024, largest=700))
+        == "optimal"
     )
 
 
 def test_dual_coefficients_give_the_decisions_where_one_large_column_dwarfs_other_large_ones():
-    assert random_problems.judge(random_problems.draw(seed=31, number=21, largest=700)) == "optimal"
+    assert (
+        random_problems.fit_and_check(random_problems.draw(seed=31, number=21, largest=700))
+        == "optimal"
+    )
 
 
 def test_random_problems_pass_on_the_routes_of_large_ones():
     cases = [random_problems.draw(seed=1, number=number, largest=400) for number in range(40)]
     with heuristics.override(**random_problems.AS_IF_LARGE):
-        assert [random_problems.judge(case) for case in cases].count("optimal") >= 32
+        assert [random_problems.fit_and_check(case) for case in cases].count("optimal") >= 32
     routes = set().union(*(getattr(case.model, "_routes", ()) for case in cases))
     assert routes >= {Route.SUBSAMPLE_START, Route.WORKING_SETS, Route.SHRINKING, Route.NEWTON}
 
@@ -189,9 +193,14 @@ def test_the_thread_count_changes_no_bit(kind, kernel, store):
             n_jobs=n_jobs,
         )
         model.fit(store(X), y)
-        chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+        probabilities = model.predict_proba(X) if hasattr(model, "predict_proba") else None
         results.append(
-            [reference.dense(model.dual_coef_), model.n_iter_, values(model, store(X)), chances]
+            [
+                reference.dense(model.dual_coef_),
+                model.n_iter_,
+                values(model, store(X)),
+                probabilities,
+            ]
         )
     np.testing.assert_equal(*results)
 

@@ -38,9 +38,9 @@ def test_a_class_of_weight_zero_always_loses(kind, store, absent, by_class):
         model.predict(X), kind(gamma=0.2).fit(X[kept], y[kept]).predict(X)
     )
     assert (model.decision_function(X).argmin(axis=1) == absent).all()
-    chances = model.predict_proba(X)
-    assert not chances[:, absent].any()
-    assert np.mean(chances.argmax(axis=1)[kept] == y[kept]) > 0.9
+    probabilities = model.predict_proba(X)
+    assert not probabilities[:, absent].any()
+    assert np.mean(probabilities.argmax(axis=1)[kept] == y[kept]) > 0.9
     assert np.isneginf(model.predict_log_proba(X)[:, absent]).all()
 
 

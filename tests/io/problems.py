@@ -17,7 +17,7 @@ def problem(name="SVC", n_classes=3, n_rows=80):
     return X[:n_rows], y, X[n_rows:]
 
 
-def assert_same_answers(model, other, X, atol=0.0, chances=0.0):
+def assert_same_answers(model, other, X, atol=0.0, probability_atol=0.0):
     """Every method that `model` has gives the same on `other`; labels do so exactly."""
     methods = [method for method in METHODS if hasattr(model, method)]
     assert methods
@@ -26,5 +26,5 @@ def assert_same_answers(model, other, X, atol=0.0, chances=0.0):
         if method == "predict" and hasattr(model, "classes_"):
             np.testing.assert_array_equal(found, expected, strict=True)
         else:
-            slack = chances if method == "predict_proba" else atol
+            slack = probability_atol if method == "predict_proba" else atol
             np.testing.assert_allclose(found, expected, rtol=0, atol=slack)

@@ -38,11 +38,11 @@ def train(path, y, data, options):
     svmutil.svm_save_model(str(path), svmutil.svm_train(list(y), data, f"-q {options}"))
 
 
-def libsvm_predict(path, data, chances=False):
+def libsvm_predict(path, data, probabilities=False):
     """Return the labels, the decision values or probabilities, and the order of the classes."""
     # Not `svm_predict`, whose buffer is too short for a ν-SVC with several classes.
     model, labels, values = svmutil.svm_load_model(str(path)), [], []
-    predict = svm.libsvm.svm_predict_probability if chances else svm.libsvm.svm_predict_values
+    predict = svm.libsvm.svm_predict_probability if probabilities else svm.libsvm.svm_predict_values
     for row in data:
         values.append((ctypes.c_double * 16)())
         nodes = svm.gen_svm_nodearray(row, isKernel=0 in row)[0]
@@ -57,8 +57,8 @@ def assert_agrees(model, path, X, data):
         sign = 1 if order[0] == model.classes_[1] else -1
         np.testing.assert_allclose(model.decision_function(X), sign * values[:, 0], atol=1e-9)
     if hasattr(model, "predict_proba"):
-        chances = libsvm_predict(path, data, chances=True)[1][:, np.argsort(order)]
-        np.testing.assert_allclose(model.predict_proba(X), chances, atol=COUPLING)
+        probabilities = libsvm_predict(path, data, probabilities=True)[1][:, np.argsort(order)]
+        np.testing.assert_allclose(model.predict_proba(X), probabilities, atol=COUPLING)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -69,9 +69,9 @@ def test_reading_and_writing_back(name, kernel, path):
     model = wm.io.read_libsvm_model(path)
     assert type(model) is getattr(wm, name)
     assert_agrees(model, path, new, rows(new))
-    expected = libsvm_predict(path, rows(new), chances=True)
+    expected = libsvm_predict(path, rows(new), probabilities=True)
     wm.io.write_libsvm_model(model, path)
-    np.testing.assert_equal(libsvm_predict(path, rows(new), chances=True), expected)
+    np.testing.assert_equal(libsvm_predict(path, rows(new), probabilities=True), expected)
 
 
 @pytest.mark.filterwarnings("ignore::widemargin.estimators.KernelWarning")

@@ -17,7 +17,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:The `probability` parameter:FutureWarning"),
     pytest.mark.filterwarnings("ignore::widemargin.estimators.KernelWarning"),
 ]
-SLACK = {"atol": 1e-9, "chances": 5e-3}  # LIBSVM stops its iteration for probabilities early
+# LIBSVM stops its iteration for probabilities early.
+SLACK = {"atol": 1e-9, "probability_atol": 5e-3}
 DIRECTIONS = [(wm, wm.io.to_sklearn, svm), (svm, wm.io.from_sklearn, wm)]
 both_ways = pytest.mark.parametrize(("source", "convert", "target"), DIRECTIONS, ids=["to", "from"])
 

@@ -69,12 +69,12 @@ def test_the_log_loss_is_the_least_over_slopes_and_shifts(n_classes, may_shift):
 @pytest.mark.parametrize("slope", [0, -1])
 def test_constant_or_inverted_decisions_score_as_a_coin(slope):
     y = labels(2)
-    contests = PairwiseMargins(slope * (y[:, None] - 0.5), y, WEIGHTS, 2)
-    assert LogLoss()(contests) == pytest.approx(-np.log(2))
+    margins = PairwiseMargins(slope * (y[:, None] - 0.5), y, WEIGHTS, 2)
+    assert LogLoss()(margins) == pytest.approx(-np.log(2))
 
 
 def test_calibrated_accuracy_moves_the_boundary_only_if_it_may():
     y = labels(2)
-    contests = PairwiseMargins(y[:, None] + 0.2, y, WEIGHTS, 2)
-    assert CalibratedAccuracy(True)(contests) == pytest.approx(1)
-    assert CalibratedAccuracy(False)(contests) == pytest.approx(np.average(y, weights=WEIGHTS))
+    margins = PairwiseMargins(y[:, None] + 0.2, y, WEIGHTS, 2)
+    assert CalibratedAccuracy(True)(margins) == pytest.approx(1)
+    assert CalibratedAccuracy(False)(margins) == pytest.approx(np.average(y, weights=WEIGHTS))

@@ -68,7 +68,9 @@ def test_asking_for_probabilities_changes_no_label(given, n_classes):
     labels = plain.predict(X_NEW)
     assert_array_equal(labels, asked.predict(X_NEW))
     if n_classes == 2:
-        assert_array_equal(labels, (asked.predict_proba(X_NEW) * asked.rule.stakes).argmax(axis=1))
+        assert_array_equal(
+            labels, (asked.predict_proba(X_NEW) * asked.rule.probability_weights).argmax(axis=1)
+        )
     else:
         assert_array_equal(labels, plain.decision_function(X_NEW).argmax(axis=1))
 
@@ -76,14 +78,14 @@ def test_asking_for_probabilities_changes_no_label(given, n_classes):
 @pytest.mark.parametrize(("positive", "threshold"), [("bad", 0.1), ("good", 0.6)])
 def test_a_threshold_is_a_probability_of_the_positive_class(positive, threshold):
     model = wm.train(X, Y, positive=positive, threshold=threshold, C=1, **QUICK)
-    chances = model.predict_proba(X_NEW)[:, model.classes_.tolist().index(positive)]
+    probabilities = model.predict_proba(X_NEW)[:, model.classes_.tolist().index(positive)]
     labels = model.predict(X_NEW)
-    assert_array_equal(labels == positive, chances > threshold)
+    assert_array_equal(labels == positive, probabilities > threshold)
     expected = {
         "precision": metrics.precision_score(Y_NEW, labels, pos_label=positive),
         "recall": metrics.recall_score(Y_NEW, labels, pos_label=positive),
-        "average_precision": metrics.average_precision_score(positive == Y_NEW, chances),
-        "log_loss": metrics.log_loss(positive == Y_NEW, chances),
+        "average_precision": metrics.average_precision_score(positive == Y_NEW, probabilities),
+        "log_loss": metrics.log_loss(positive == Y_NEW, probabilities),
     }
     found = model.evaluate(X_NEW, Y_NEW).metrics
     assert {name: found[name] for name in expected} == pytest.approx(expected)

@@ -29,7 +29,7 @@ def noise(n_rows, seed=0):
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, sparse.csr_array])
-def test_copies_of_rows_do_not_flatter(form):
+def test_copies_of_rows_do_not_inflate_the_score(form):
     X, y = noise(150)
     rows = np.repeat(np.arange(150), 3)
     model = wm.train(form(X.iloc[rows]), y[rows], C=100, gamma=1.5, scale="standard")
@@ -84,7 +84,7 @@ def visits(name="patient_id", spell=int, n_patients=60, seed=0):
 @pytest.mark.parametrize(
     ("name", "spell"), [("patient_id", int), ("Subject", int), ("mrn", "A{}".format)]
 )
-def test_an_entity_that_flatters_is_kept_on_one_side(name, spell):
+def test_an_entity_that_inflates_the_score_is_kept_on_one_side(name, spell):
     X, y = visits(name, spell)
     model = wm.train(X, y, **FIXED)
     assert list(model.summary.scores_by_split) == [f"new {name}", "random"]

@@ -1,4 +1,4 @@
-"""`solve` on bare problems, judged by the definition of optimality and by SciPy."""
+"""`solve` on bare problems, checked against the definition of optimality and against SciPy."""
 
 import math
 

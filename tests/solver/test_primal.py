@@ -14,11 +14,11 @@ from widemargin.solver.primal import Hessian, Primal, Variables
 class WatchedPrimal(Primal):
     """Checks at each step that the Hessian holds just the variables that are marked as in it."""
 
-    fewest_active = np.inf
+    min_active = np.inf
 
     def _newton_direction(self, active):
         result = super()._newton_direction(active)
-        self.fewest_active = min(self.fewest_active, len(active))
+        self.min_active = min(self.min_active, len(active))
         # Feature 0 is the constant, so this entry is the sum of their spans.
         expected = active.span[active.in_hessian].sum()
         assert self.hessian.gram[0, 0] == pytest.approx(expected, abs=1e-6)
@@ -35,7 +35,7 @@ def test_shrinking_loses_no_variable_of_the_hessian():
         primal.load(c_svc(np.arange(len(X)), signs).scaled(100.0))
         primal.converge()
     assert primal.status is Status.CONVERGED
-    assert primal.fewest_active < len(X) / 10
+    assert primal.min_active < len(X) / 10
 
 
 random = np.random.default_rng(0)

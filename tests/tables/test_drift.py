@@ -94,7 +94,7 @@ def test_fresh_rows_and_later_times_pass(model):
         assert np.isfinite(model.predict(X)).all()
 
 
-def test_a_column_is_judged_on_the_whole_file_and_not_on_a_batch(model):
+def test_a_column_is_checked_on_the_whole_file_and_not_on_a_batch(model):
     batches = [customers(1, 30).assign(town="Derry"), customers(2, 100)]
     assert sum(map(len, model.predict_batches(batches))) == 130
 

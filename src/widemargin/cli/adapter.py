@@ -67,7 +67,7 @@ def _keeps_target(found: Unwrapped) -> bool:
 
 
 class EstimatorAdapter(Predictor):
-    """Gives an unwrapped model the path from a file's rows to its own predictions."""
+    """An adapter that lets the commands use any unwrapped model as they use a table model."""
 
     summary = None
 

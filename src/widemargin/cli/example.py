@@ -9,7 +9,7 @@ import random
 from typing import Any
 
 BEST_DOSE = 1.0  # in mg per kg of body weight
-MISSING_SHARE = 0.06
+MISSING_FRACTION = 0.06
 
 
 def patients(n_rows: int = 800, first: int = 1) -> dict[str, list[Any]]:
@@ -29,8 +29,8 @@ def _patient(number: int) -> dict[str, Any]:
         "patient_id": f"P{number:04}",
         "dose_mg": dose,
         "weight_kg": weight,
-        "age": None if rng.random() < MISSING_SHARE else age,
-        "smoker": None if rng.random() < MISSING_SHARE else "yes" if smokes else "no",
+        "age": None if rng.random() < MISSING_FRACTION else age,
+        "smoker": None if rng.random() < MISSING_FRACTION else "yes" if smokes else "no",
         "clinic": rng.choice(["north", "south", "harbour"]),
         "cured": "yes" if rng.random() < 1 / (1 + math.exp(-log_odds)) else "no",
     }

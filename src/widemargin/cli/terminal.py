@@ -84,7 +84,7 @@ def show_reasons(model: Predictor, reasons: Reasons, row: int) -> None:
     _print(_text(f"A typical training row gets {typical}."))
     if reasons.columns:
         effect = "Shapley value" if reasons.method == "shapley" else "Effect alone"
-        shares = [
+        contributions = [
             (
                 printable(one.column, 40),
                 printable(", ".join(map(repr, one.words)) or one.value or "missing", 40),
@@ -93,7 +93,7 @@ def show_reasons(model: Predictor, reasons: Reasons, row: int) -> None:
             for one in reasons.columns
         ]
         _print(_text(glossary.ATTRIBUTIONS[reasons.method]))
-        _print(_table(("Column", "Value", effect), shares, numbers=range(2, 3)))
+        _print(_table(("Column", "Value", effect), contributions, numbers=range(2, 3)))
     _print(_text(glossary.SIMILARITY))
     heads = ("Training rows", printable(name, 30), "Similarity", "Contribution")
     _print(_table(heads, _terms(model, reasons, pair), numbers=range(2, 4)))

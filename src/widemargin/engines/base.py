@@ -33,7 +33,7 @@ from widemargin.runtime import parallel_map, single_threaded_blas
 # overhead of Python.
 PART_ROWS = 512
 PART_CENTRES = 128
-# The size of the kernel's values is judged on a square of this many rows, and on the diagonal.
+# The size of the kernel's values is estimated from a square of this many rows, and the diagonal.
 SAMPLE_ROWS = 64
 
 # Without float32, a value is taken to be right to this fraction of the largest: eight roundings.

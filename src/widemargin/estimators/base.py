@@ -212,7 +212,7 @@ class BaseSVM(KernelMachine, ABC):
         return solution
 
     def _Cs(self) -> np.ndarray:
-        """Return what multiplies the formulation's bounds."""
+        """Return C as an array of one item, since a batch takes a sequence of them."""
         return np.array([getattr(self, "C", 1)], float)
 
     def _cap(self) -> float:

@@ -19,7 +19,7 @@ from widemargin.solver import Settings, Status
 
 @dataclass
 class FitContext:
-    """The checked input of one fit, and how to solve it. A small fit is also polished."""
+    """The checked input of one fit, and the solver's settings for it."""
 
     data: Data
     kernel: Any
@@ -31,6 +31,7 @@ class FitContext:
     seed: int = 0  # drawn from `random_state`, by the estimators whose solver needs one
 
     def __post_init__(self) -> None:
+        # A small problem is solved to machine precision, and not just to `tol`.
         self.settings.polish = len(self.training.rows) <= self.settings.heuristics.polished_rows
 
     def expansion(self, outputs: Outputs, support: np.ndarray) -> Expansion:

@@ -160,7 +160,7 @@ def _plain(estimator: Any, X: Any, reset: bool) -> Any:
 
 
 def _sum_is_finite(values: np.ndarray) -> bool:
-    """A large precomputed kernel takes as long to read here as to fit, so threads share that."""
+    """Check in parallel, since a large precomputed kernel takes as long to read as to fit."""
     if values.size < MAX_FAST_PATH_VALUES:
         return math.isfinite(np.einsum("ij->", values))
     parts = [values[slice(*span)] for span in spans(len(values), CHECKED_VALUE * values.size)]

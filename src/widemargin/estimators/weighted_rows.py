@@ -65,7 +65,7 @@ class WeightedRows:
         return values if self._first is None else np.bincount(self._first, values, len(values))
 
     def firsts(self, rows: np.ndarray) -> np.ndarray:
-        """Return the row that stands for each of `rows`."""
+        """Return the first duplicate of each of `rows`, which holds their merged weight."""
         return rows if self._first is None else self._first[rows]
 
     def split_among_duplicates(self, outputs: Outputs) -> Outputs:

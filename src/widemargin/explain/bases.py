@@ -20,7 +20,9 @@ from widemargin.runtime import thread_budget
 
 @dataclass(frozen=True, eq=False)
 class BaseContributions:
-    """Each base's share of a decision: ``values[i].sum() + intercept[i]`` equals ``decision[i]``.
+    """The contribution of each base of some DNA sequences to their decision values.
+
+    ``values[i].sum() + intercept[i]`` equals ``decision[i]``.
 
     Attributes
     ----------

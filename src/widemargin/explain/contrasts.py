@@ -18,7 +18,7 @@ from widemargin.unwrap import THE_REST, Unwrapped, unwrap_any
 
 
 class Contrast(NamedTuple):
-    """For each row, the output of the expansion that is explained.
+    """The choice of a decision value to explain, for each row.
 
     Attributes
     ----------

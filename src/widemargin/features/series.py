@@ -36,7 +36,7 @@ SPARSE_BYTES = 120
 
 
 class SeriesMap(FeatureMap):
-    """The monomials whose degrees are in `degrees_`, weighted by degree."""
+    """Base class of the maps to monomials whose degrees are in `degrees_`, weighted by degree."""
 
     kernel_: Any
     degrees_: range

@@ -1,4 +1,4 @@
-"""Kernels that divide what two rows share by what they have together.
+"""Kernels of intersection over union: Tanimoto and MinMax.
 
 Both are s / (a − s), where s is the rows' overlap and a is the sum of their sizes, and a row's size
 is its overlap with itself (Ralaivola, Swamidass, Saigo and Baldi, 2005). Their base metric is the

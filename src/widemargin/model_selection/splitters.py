@@ -252,5 +252,5 @@ def _repeat_by_chance(X: Any, distinct: np.ndarray) -> bool:
     if sp.issparse(rows):
         used, columns = np.unique(rows.indices, return_inverse=True)
         rows = sp.csr_array((rows.data, columns, rows.indptr), (len(distinct), len(used))).toarray()
-    chances = [(rows == row).mean(axis=0).prod() for row in rows]
-    return bool(sum(chances) >= CHANCE_COVERAGE)
+    probabilities = [(rows == row).mean(axis=0).prod() for row in rows]
+    return bool(sum(probabilities) >= CHANCE_COVERAGE)

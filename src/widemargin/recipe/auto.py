@@ -19,7 +19,7 @@ def train(
     order: Any = None,
     **options: Any,
 ) -> Any:
-    """Prepare the data, tune a support vector machine, score it honestly and fit it.
+    """Prepare the data, tune a support vector machine, score it on held-out rows and fit it.
 
     This is what ``widemargin train`` runs. It picks `AutoSVC` or `AutoSVR` by the target, and fits
     it. The score comes from rows that neither the preparation nor the search saw: those of `test`,

@@ -139,12 +139,12 @@ class DecisionRule(Record):
         rule = cls(costs.tolist(), positive, None if threshold is None else float(threshold))
         if calibration is not None:
             first, second = known[pairs.class_pairs(len(known))]
-            log_stakes = np.log(rule.stakes)
-            ahead = (calibration.biases + log_stakes) / calibration.slope
+            log_weights = np.log(rule.probability_weights)
+            ahead = (calibration.biases + log_weights) / calibration.slope
             rule.shifts = pairs.first_class_sign(len(known)) * (ahead[first] - ahead[second])
             # In LIBSVM's terms, a pair's first class has the probability 1 / (1 + exp(A f + B)).
             rule.slopes = np.full(len(first), -calibration.slope)
-            rule.offsets = log_stakes[first] - log_stakes[second]
+            rule.offsets = log_weights[first] - log_weights[second]
         return rule
 
     @property
@@ -153,8 +153,8 @@ class DecisionRule(Record):
         return len(self.slopes) > 0
 
     @property
-    def stakes(self) -> np.ndarray:
-        """Of two classes, the label is the one whose probability times its stake is the larger."""
+    def probability_weights(self) -> np.ndarray:
+        """Of two classes, the label is the one whose probability times its weight is the larger."""
         if self.threshold is None:
             return np.array(self.costs)
         return np.where(np.arange(2) == self.positive, 1 - self.threshold, self.threshold)
@@ -176,7 +176,8 @@ class DecisionRule(Record):
             found = np.zeros((len(winners), len(self.costs)))
             found[:, known] = coupled
             if self.label_first:
-                found = put_first(found * self.stakes, known[winners]) / self.stakes
+                weights = self.probability_weights
+                found = put_first(found * weights, known[winners]) / weights
                 found /= found.sum(axis=1, keepdims=True)
         return Predictions(
             known[winners], leads(decisions, winners, len(known), self.positive), found

@@ -118,7 +118,7 @@ class FittedState(Record, kw_only=True):
             classes=np.array(self.target.classes)[known],
             sigmoids=(rule.slopes, rule.offsets) if rule.is_calibrated else None,
             most_probable=rule.most_probable,
-            stakes=rule.stakes[known] if rule.label_first else None,
+            probability_weights=rule.probability_weights[known] if rule.label_first else None,
         )
 
     def explainer(self) -> Explainer:

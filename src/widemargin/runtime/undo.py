@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def undone_on_failure(owner: object) -> Iterator[None]:
-    """Restore the attributes of `owner` on any exception. They must be replaced, not changed."""
+    """Restore the attributes of `owner` on any exception, but not changes made inside them."""
     before = dict(vars(owner))
     try:
         yield

@@ -38,8 +38,8 @@ MAX_PLACEHOLDERS = 3
 # Numbers with more different letters after them than this are codes, such as the seat 12A.
 MAX_UNITS = 3
 # Numbers with this share of codes such as "PC 17599" among them are codes too.
-CODE_SHARE = 0.1
-# Whether a column may hold dates or sequences is judged on this many cells.
+CODE_FRACTION = 0.1
+# Whether a column may hold dates or sequences is decided from this many cells.
 SAMPLE_CELLS = 200
 # A running number goes up or down by one in at least this fraction of the steps that change it.
 STEPS_OF_ONE = 0.8
@@ -336,7 +336,7 @@ def _are_mostly_numbers(cells: Cells, others: dict[str, int], present: dict[str,
         return False
     n_present = sum(present.values())
     n_codes = sum(count for text, count in others.items() if _CODE.fullmatch(text))
-    if n_codes > CODE_SHARE * n_present or (n_codes and _has_fixed_digits(values)):
+    if n_codes > CODE_FRACTION * n_present or (n_codes and _has_fixed_digits(values)):
         return False
     words = set(_placeholders(others, present))
     # A value beyond a limit of detection ("<0.5") is no number, but it belongs among numbers.

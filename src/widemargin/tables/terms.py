@@ -18,11 +18,11 @@ _ASCII_WORD = re.compile(r"\w{2,}")
 
 # The pieces of a sequence are as long as they can be while no more than this many are possible,
 # so that each recurs: six bases of DNA, or three residues of a protein.
-MOST_PIECES = 10_000
-LONGEST_PIECE = 6
+MAX_PIECES = 10_000
+MAX_PIECE_LENGTH = 6
 # Sequences are aligned if this share of them have one length, and that is at most the second.
-ALIGNED_SHARE = 0.9
-LONGEST_ALIGNED = 2_000
+ALIGNED_FRACTION = 0.9
+MAX_ALIGNED_LENGTH = 2_000
 
 
 class SequenceFormat(Record, tag="sequence"):
@@ -41,8 +41,8 @@ class SequenceFormat(Record, tag="sequence"):
     aligned: bool
 
     def __post_init__(self) -> None:
-        if not 1 <= self.piece_length <= LONGEST_PIECE:
-            raise ValueError(f"A sequence's pieces have 1 to {LONGEST_PIECE} characters.")
+        if not 1 <= self.piece_length <= MAX_PIECE_LENGTH:
+            raise ValueError(f"A sequence's pieces have 1 to {MAX_PIECE_LENGTH} characters.")
 
     @classmethod
     def infer(cls, texts: Collection[str]) -> "SequenceFormat":
@@ -53,8 +53,10 @@ class SequenceFormat(Record, tag="sequence"):
         # The entropy counts the letters that are in use, whatever rare ones such as N stand beside.
         shares = [n / letters.total() for n in letters.values()]
         entropy = max(-sum(share * math.log(share) for share in shares), math.log(2))
-        length = min(int(math.log(MOST_PIECES) / entropy), LONGEST_PIECE, usual // 3)
-        return cls(max(length, 1), count >= ALIGNED_SHARE * len(texts) and usual <= LONGEST_ALIGNED)
+        length = min(int(math.log(MAX_PIECES) / entropy), MAX_PIECE_LENGTH, usual // 3)
+        return cls(
+            max(length, 1), count >= ALIGNED_FRACTION * len(texts) and usual <= MAX_ALIGNED_LENGTH
+        )
 
     def split(self, text: str) -> list[str]:
         """Return the terms of a sequence."""

@@ -80,8 +80,8 @@ def test_a_fit_in_working_sets_moves_only_the_support_vectors(monkeypatch):
     assert max(shape[0] for shape in fetched if shape[1:] == (7,)) == len(model.support_)
 
 
-@pytest.mark.parametrize("honest_calls", [0, 1])
-def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
+@pytest.mark.parametrize("n_float32_calls", [0, 1])
+def test_tf32_does_not_fool_the_check(n_float32_calls, monkeypatch):
     """TF32 keeps 10 bits of each factor, and may be switched on at any moment."""
     kind, calls = type(put(np.ones(1))), []
     multiply = kind.__matmul__
@@ -89,7 +89,7 @@ def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
     def tf32(left, right):
         if left.dtype == xp.float32:
             calls.append(left.shape)
-            if len(calls) > honest_calls:
+            if len(calls) > n_float32_calls:
                 bits = (get(side).view(np.uint32) + 0x1000 & 0xFFFFE000 for side in (left, right))
                 left, right = (put(side.view(np.float32)) for side in bits)
         return multiply(left, right)
@@ -100,7 +100,7 @@ def test_tf32_does_not_fool_the_check(honest_calls, monkeypatch):
     with pytest.warns(UserWarning, match="TF32") as warned:
         model = wm.SVC(C=3).fit(put(X), y)
     assert len(warned) == 1
-    assert len(calls) > honest_calls
+    assert len(calls) > n_float32_calls
     assert reference.violation(model, X, y) <= model.kkt_violation_ + 1e-12 <= model.tol
     assert_array_equal(get(model.predict(put(X))), model.decision_function(X) >= 0)
 

@@ -137,8 +137,8 @@ def test_a_frame_with_unknown_and_empty_partitions():
     local = clone(model).fit(local_features, table.label)
     assert_array_equal(model.feature_names_in_, list("abcd"))
     assert_array_equal(model.predict(features).compute(), local.predict(local_features))
-    chances = model.predict_proba(features).compute()
-    assert_allclose(chances, local.predict_proba(local_features), atol=1e-4)
+    probabilities = model.predict_proba(features).compute()
+    assert_allclose(probabilities, local.predict_proba(local_features), atol=1e-4)
     assert model.score(features, frame.label) == local.score(local_features, table.label)
     with pytest.raises(ValueError, match="feature names should match"):
         model.predict(frame[list("bacd")])

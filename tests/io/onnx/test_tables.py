@@ -132,8 +132,8 @@ def test_dates_are_days_since_1970():
 def test_text():
     random = np.random.default_rng(0)
     words = ["école", "good", "bad", "x", "中", "привет", "it's", *(f"w{n}" for n in range(250))]
-    chances = np.r_[np.full(7, 20), np.ones(250)] / 390
-    texts = [" ".join(random.choice(words, 9, p=chances)) for _ in range(300)]
+    probabilities = np.r_[np.full(7, 20), np.ones(250)] / 390
+    texts = [" ".join(random.choice(words, 9, p=probabilities)) for _ in range(300)]
     y = [text.count("good") - text.count("école") + 0.5 for text in texts]
     model = wm.train({"note": texts}, y, columns={"note": "text"}, **FIXED)
     assert_same_answers(model, {"note": ["ÉCOLE, Good-GOOD!", "Привет中文 w7", "", "n/a", "new"]})

@@ -101,7 +101,7 @@ TOLERANCE = 2.0**-22
 
 
 class Canaries:
-    """A checker of float32 matrix products, which keeps each one's canary value."""
+    """Float32 matrix products, with a check that the device did not use TF32 or the like."""
 
     def __init__(self, device: Device) -> None:
         self.device = device

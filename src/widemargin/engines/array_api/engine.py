@@ -376,7 +376,7 @@ MAX_ZEROS = 16
 
 
 class DeviceCoefficients:
-    """A matrix with a row for each centre of a tile, and a column for each output.
+    """Coefficients on a device, with a row for each centre of a tile and a column for each output.
 
     The standard has no sparse matrices. A sparse one is kept in the ELLPACK form instead: each
     output has the same number of entries, some of which are zero.

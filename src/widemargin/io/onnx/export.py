@@ -118,20 +118,20 @@ def _all_classes(model: Unwrapped) -> Any:
 
 def _probabilities(model: Unwrapped, values: Tensor, winners: Tensor) -> Tensor:
     probabilities, classes = svm.probabilities(model, values), _all_classes(model)
-    if model.stakes is not None:
-        probabilities = _agreeing(probabilities, winners, model.stakes)
+    if model.probability_weights is not None:
+        probabilities = _agreeing(probabilities, winners, model.probability_weights)
     if len(classes) > len(model.label_order):
         return probabilities @ np.eye(len(classes))[np.isin(classes, np.asarray(model.classes))]
     return probabilities
 
 
-def _agreeing(probabilities: Tensor, winners: Tensor, stakes: np.ndarray) -> Tensor:
+def _agreeing(probabilities: Tensor, winners: Tensor, probability_weights: np.ndarray) -> Tensor:
     """Exchange each row's leader with its winner, as `DecisionRule.label_first` says."""
-    xp, units = probabilities.graph, np.eye(len(stakes))
-    weighted = probabilities * stakes
+    xp, units = probabilities.graph, np.eye(len(probability_weights))
+    weighted = probabilities * probability_weights
     exchange = xp.look_up(units, winners) - xp.look_up(units, weighted.argmax())
     weighted = weighted - exchange * (weighted * exchange).sum(1, keepdims=True)
-    adjusted = weighted / stakes
+    adjusted = weighted / probability_weights
     return adjusted / adjusted.sum(1, keepdims=True)
 
 

@@ -44,7 +44,7 @@ SPACES = " "
 NO_SEPARATOR = "\x1f"
 # A file has one column only if no separator splits this fraction of its first rows alike.
 MIN_REGULAR_FRACTION = 0.4
-# The header is judged on at least this many rows, however wide they are.
+# The header is detected from at least this many rows, however wide they are.
 MIN_HEAD_ROWS = 6
 # Prose has commas too, but not exactly a row's worth on each of so many lines of one cell.
 MAX_PROSE_LINES = 8

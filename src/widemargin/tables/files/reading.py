@@ -26,7 +26,7 @@ PARQUET = (".parquet", ".pq")
 LIBSVM = (".libsvm", ".svm", ".svmlight")
 # In a file of any other name, the cells may also be set apart by spaces.
 DELIMITED = (".csv", ".tsv", ".tab")
-# Whether a file of another name is LIBSVM's is judged on this many lines.
+# Whether a file of another name is LIBSVM's is decided from this many lines.
 HEAD_LINES = 1000
 # A batch of a Parquet file has about this many cells, and at least so many rows.
 BATCH_CELLS = 500_000

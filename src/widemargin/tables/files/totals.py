@@ -147,13 +147,13 @@ def _chance_of_means(row: np.ndarray, margin: np.ndarray, data: np.ndarray) -> f
     filled = ~np.isnan(row)
     least, greatest = np.fmin.reduce(data), np.fmax.reduce(data)
     # Most of a column's values lie within about a quarter of its range.
-    chances = 8 * margin / np.maximum(greatest - least, 8 * margin)
-    chances = np.maximum(chances, np.mean(np.abs(data - row) <= margin, axis=0))
+    probabilities = 8 * margin / np.maximum(greatest - least, 8 * margin)
+    probabilities = np.maximum(probabilities, np.mean(np.abs(data - row) <= margin, axis=0))
     # The centre point of a symmetric design is its mean, and is data.
-    chances[np.abs(row - (least + greatest) / 2) <= margin] = 1
+    probabilities[np.abs(row - (least + greatest) / 2) <= margin] = 1
     # A gap where the rows above have none is evidence too. One such gap counts, not each.
     gaps = (np.isnan(data).sum(axis=0) + 1) / (len(data) + 1)
-    return float(chances[filled].prod() * gaps[~filled].min(initial=1))
+    return float(probabilities[filled].prod() * gaps[~filled].min(initial=1))
 
 
 def _has_a_level(texts: list[Cells], row: int) -> bool:
@@ -202,12 +202,14 @@ def _next_subtotal(numbers: np.ndarray, start: int) -> _Subtotal | None:
         totals, margins = rows[near + 1], _rounding_margin(rows[near + 1])
         is_sum = _is_sum(totals, margins, sums[near])
         closeness = 2 * np.maximum(margins, np.abs(totals - sums[near])) / np.abs(totals)
-        chances = np.where(is_sum, np.minimum(closeness, 1), 1).prod(axis=1)
-        chances[~_is_half(is_sum, totals)] = 1
-        if chances.min(initial=1) < 1:
-            best = chances.argmin()
+        probabilities = np.where(is_sum, np.minimum(closeness, 1), 1).prod(axis=1)
+        probabilities[~_is_half(is_sum, totals)] = 1
+        if probabilities.min(initial=1) < 1:
+            best = probabilities.argmin()
             is_plain = _is_large(totals[best], rows[: near[best] + 1])[is_sum[best]].any()
-            return _Subtotal(int(first + near[best] + 1), chances[best], is_sum[best], is_plain)
+            return _Subtotal(
+                int(first + near[best] + 1), probabilities[best], is_sum[best], is_plain
+            )
     return None
 
 
