@@ -23,7 +23,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.engines import LocalData
 from widemargin.estimators import pairs
-from widemargin.estimators.libsvm_expansion import reorder_pairs
 from widemargin.estimators.validation import check_features
 from widemargin.expansion import Expansion
 
@@ -151,7 +150,7 @@ class Unwrapped:
             return pairs.probabilities(decisions, *self.sigmoids, present).argmax(axis=1)
         if self.svm.break_ties and len(order) > 2:
             return pairs.class_scores(decisions, len(order)).argmax(axis=1)
-        sources, signs = reorder_pairs(order)
+        sources, signs = pairs.reorder_pairs(order)
         return order[pairs.vote(decisions[sources] * signs[:, None], len(order))]
 
     def with_transformers(self, *transformers: Any) -> Unwrapped:

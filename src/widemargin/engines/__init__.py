@@ -10,15 +10,16 @@ from widemargin.engines.array_api.device import DeviceRows
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.fused import tiler_of
 from widemargin.engines.cpu.precomputed import PRECOMPUTED, stored_bytes, stored_if_cheaper
-from widemargin.engines.data import Data, LocalData
-from widemargin.engines.heuristics import EngineHeuristics
-from widemargin.engines.linear_model import LinearWeights
-from widemargin.engines.location import (
+from widemargin.engines.data import (
+    Data,
+    LocalData,
     is_dask,
     is_on_device,
     on_host,
     persist_together,
 )
+from widemargin.engines.heuristics import EngineHeuristics
+from widemargin.engines.linear_model import LinearWeights
 from widemargin.engines.wide import MAX_GRAM_ROWS, WideData, with_gram_matrix
 
 __all__ = [

@@ -119,7 +119,7 @@ class LibsvmExpansion(Expansion):
         if expansion is None or known_width != width:
             coefficients, intercept = self.coefficients, self.intercept
             if order is not None:
-                sources, signs = reorder_pairs(order)
+                sources, signs = pairs.reorder_pairs(order)
                 coefficients = sp.csc_array(coefficients[:, sources] * signs).sorted_indices()
                 intercept = intercept[sources] * signs
             expansion = Expansion(self.kernel, centres, coefficients, intercept)
@@ -130,9 +130,3 @@ class LibsvmExpansion(Expansion):
     def _recent(self) -> dict[bool, tuple[int, Expansion]]:
         """The last expansion for values and the last for votes, whose engines are ready."""
         return {}
-
-
-def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair of the classes taken in `order`, return its usual position and orientation."""
-    first, second = (order[side] for side in pairs.class_pairs(len(order)))
-    return pairs.pair_positions(first, second, len(order)), np.sign(second - first) * 1.0

@@ -34,6 +34,12 @@ def pair_positions(one: np.ndarray, other: np.ndarray, n_classes: int) -> np.nda
     return low * (2 * n_classes - low - 1) // 2 + high - low - 1
 
 
+def reorder_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of the classes taken in `order`, return its usual position and orientation."""
+    first, second = (order[side] for side in class_pairs(len(order)))
+    return pair_positions(first, second, len(order)), np.sign(second - first) * 1.0
+
+
 def first_class_sign(n_classes: int) -> float:
     """Return the sign of a decision value that favours the first class of its pair.
 

@@ -14,11 +14,13 @@ from widemargin.kernels.base import reads_features
 from widemargin.rules import (
     DEGREE,
     FINITE,
+    FLAG,
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
     Rule,
     enforce,
+    is_flag,
     is_real,
     is_whole,
 )
@@ -35,11 +37,6 @@ def _among(value: Any, *options: str) -> bool:
     return isinstance(value, str) and value in options
 
 
-def _flag(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
-
-
-_FLAG: Rule = _flag, "True or False"
 RULES: dict[str, Rule] = {
     "C": (lambda v: is_real(v) and v > 0, "a number above 0"),
     "nu": FRACTION,
@@ -60,17 +57,18 @@ RULES: dict[str, Rule] = {
     ),
     "tol": POSITIVE,
     "cache_size": POSITIVE,
-    "shrinking": _FLAG,
-    "break_ties": _FLAG,
-    "warm_start": _FLAG,
+    "shrinking": FLAG,
+    "break_ties": FLAG,
+    "warm_start": FLAG,
+    "learn_scales": FLAG,
     # scikit-learn's default is "deprecated", which arrives with its `get_params()`.
-    "probability": (lambda v: _flag(v) or _among(v, "deprecated"), "True or False"),
+    "probability": (lambda v: is_flag(v) or _among(v, "deprecated"), "True or False"),
     "class_weight": (
         lambda v: v is None or isinstance(v, dict) or _among(v, "balanced"),
         "None, 'balanced' or a dict",
     ),
     "verbose": (
-        lambda v: _flag(v) or (is_whole(v) and v >= 0),
+        lambda v: is_flag(v) or (is_whole(v) and v >= 0),
         "True, False or an integer, 0 or more",
     ),
     "max_iter": (lambda v: is_whole(v) and v >= -1, "-1 or an integer, 0 or more"),

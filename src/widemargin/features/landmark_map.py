@@ -15,7 +15,7 @@ from widemargin.arrays import canonical
 from widemargin.engines import LocalData
 from widemargin.features.base import FeatureMap
 from widemargin.kernels import RBF, Kernel, Power
-from widemargin.rules import is_real, is_whole
+from widemargin.rules import FLAG, is_real, is_whole
 from widemargin.runtime import single_threaded_blas
 
 # Whitening holds this many square matrices: the kernel's, its eigenvectors and LAPACK's workspace.
@@ -64,7 +64,7 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
             "'sample', 'kmeans' or a matrix of rows",
         ),
         "n_landmarks": (lambda v: is_whole(v) and v > 0, "an integer above 0"),
-        "whiten": (lambda v: isinstance(v, bool | np.bool_), "True or False"),
+        "whiten": FLAG,
         "cutoff": (lambda v: is_real(v) and 0 < v < 1, "a number between 0 and 1"),
     }
 
@@ -146,19 +146,7 @@ class LandmarkMap(ClassNamePrefixFeaturesOutMixin, FeatureMap):
 
 
 def choose_landmarks(X: Any, count: int, method: str, random_state: Any) -> Any:
-    """Return `count` distinct landmarks, or all distinct rows if there are no more.
-
-    Parameters
-    ----------
-    X : float array or canonical CSR matrix of shape (n_rows, n_features)
-    count : int
-    method : {"sample", "kmeans"}
-    random_state : int, RandomState or None
-
-    Returns
-    -------
-    float64 array or CSR matrix, like X, of shape (at most count, n_features)
-    """
+    """Return `count` distinct landmarks in float64, or all distinct rows if there are no more."""
     order = check_random_state(random_state).permutation(X.shape[0])
     landmarks = _first_distinct(X, order, count)
     if method == "sample" or landmarks.shape[0] < count:
@@ -204,7 +192,7 @@ def _k_means(landmarks: Any, X: Any) -> Any:
     return sp.csr_array(landmarks).sorted_indices() if sp.issparse(landmarks) else landmarks
 
 
-def whitening(kernel: Kernel, landmarks: Any, cutoff: float = CUTOFF) -> np.ndarray:
+def whitening(kernel: Kernel, landmarks: Any, cutoff: float) -> np.ndarray:
     """Return W, of shape (n_landmarks, rank), with W' k(landmarks, landmarks) W = I.
 
     The rows of k(X, landmarks) W are the Nyström features (Williams and Seeger, 2001). Directions

@@ -20,6 +20,7 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.arrays import with_entries
 from widemargin.features import monomials
 from widemargin.features.base import FeatureMap
 from widemargin.kernels import RBF, Polynomial
@@ -106,8 +107,7 @@ class SeriesMap(FeatureMap):
 def _scale_rows(X: Any, scales: np.ndarray) -> Any:
     if not sp.issparse(X):
         return X * scales[:, None]
-    entries = X.data * np.repeat(scales, np.diff(X.indptr))
-    return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
+    return with_entries(X, X.data * np.repeat(scales, np.diff(X.indptr)))
 
 
 class PolynomialMap(SeriesMap):

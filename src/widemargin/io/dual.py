@@ -17,8 +17,12 @@ import scipy.sparse as sp
 from sklearn.base import is_outlier_detector
 
 from widemargin.arrays import take_rows
-from widemargin.estimators.libsvm_expansion import reorder_pairs
-from widemargin.estimators.pairs import dual_coefficients, first_class_sign, pair_positions
+from widemargin.estimators.pairs import (
+    dual_coefficients,
+    first_class_sign,
+    pair_positions,
+    reorder_pairs,
+)
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
 from widemargin.unwrap import Unwrapped, unwrap
 

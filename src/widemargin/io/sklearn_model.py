@@ -17,7 +17,7 @@ from sklearn.svm import _classes as svm  # `patch_sklearn` leaves this module al
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin import estimators
-from widemargin.arrays import take_rows
+from widemargin.arrays import take_rows, to_dense
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators.pairs import first_class_sign
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
@@ -157,7 +157,7 @@ def from_sklearn(estimator: Any) -> Any:
 
 def _dual(estimator: Any) -> Dual:
     centres = estimator.support_vectors_
-    coefficients = estimator._dual_coef_
+    coefficients = to_dense(estimator._dual_coef_)
     support = estimator.support_
     if callable(estimator.kernel):
         centres = take_rows(getattr(estimator, TRAINING_ROWS), support)
@@ -170,7 +170,6 @@ def _dual(estimator: Any) -> Dual:
     if sp.issparse(centres):
         centres = sp.csr_array(centres, copy=True)
         centres.sum_duplicates()
-    coefficients = coefficients.toarray() if sp.issparse(coefficients) else coefficients
     n_support = estimator.n_support_ if is_classifier(estimator) else np.array([len(support)])
     sigmoids = estimator._probA, estimator._probB
     return Dual(centres, support, n_support, coefficients, estimator._intercept_, *sigmoids)

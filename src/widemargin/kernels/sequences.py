@@ -26,7 +26,7 @@ import scipy.sparse as sp
 
 from widemargin.compiled.kmers import UNKNOWN
 from widemargin.kernels.base import Kernel, MetricKernel
-from widemargin.rules import Rule, enforce, is_whole
+from widemargin.rules import FLAG, Rule, enforce, is_whole
 
 # A table with a number for every word of this length takes 134 MB.
 MAX_LENGTH = 12
@@ -66,7 +66,7 @@ class GappedKmer(Kernel):
         "length": _integer(2, MAX_LENGTH),
         "informative": _integer(1, MAX_LENGTH),
         "max_mismatches": _integer(0, MAX_LENGTH),
-        "reverse_complement": (lambda v: isinstance(v, bool), "True or False"),
+        "reverse_complement": FLAG,
     }
 
     def __init__(

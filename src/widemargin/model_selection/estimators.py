@@ -156,7 +156,6 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         for name, value in vars(self).items():
             if name in RULES and not (name == "kernel" and self._chooses_kernel()):
                 check_parameter(self, name, value)
-        check_parameter(self, "learn_scales", self.learn_scales, RULES["shrinking"])
         if self._chooses_kernel() and self.gammas is not None:
             raise InvalidParameterError("kernel='auto' takes no gammas: each kernel needs its own.")
         if self.learn_scales and (self.kernel == PRECOMPUTED or takes_objects(self.kernel)):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from widemargin.estimators.pairs import pair_positions
+from widemargin.estimators.pairs import pair_positions, pair_signs
 
 # Newton's method stops once it expects to gain less than this fraction of the loss.
 LOSS_TOLERANCE = 1e-6
@@ -143,6 +143,5 @@ def margins_of(
     decisions: np.ndarray, row: np.ndarray, own: np.ndarray, rival: np.ndarray, n_classes: int
 ) -> np.ndarray:
     """The decision values of some rows, signed to be positive for `own` against `rival`."""
-    # A value is positive for its pair's first class, but the only pair's is for its second.
-    signs = np.where((own > rival) == (n_classes == 2), 1.0, -1.0)
+    signs = pair_signs(own, rival, n_classes)
     return signs * decisions[row, pair_positions(own, rival, n_classes)]

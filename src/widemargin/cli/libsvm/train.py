@@ -17,7 +17,7 @@ from widemargin.cli.files import blame, check_outputs
 from widemargin.cli.libsvm import Flags, parse_arguments, read_file, regression_scores
 from widemargin.engines import PRECOMPUTED
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR, pairs
-from widemargin.estimators.libsvm_expansion import LibsvmExpansion, reorder_pairs
+from widemargin.estimators.libsvm_expansion import LibsvmExpansion
 from widemargin.estimators.parameters import check_parameters
 from widemargin.io.dual import Dual
 from widemargin.io.libsvm.reader import KERNEL_TYPES, TYPES, dense_if_full
@@ -255,7 +255,7 @@ def _training_log(model: Any, X: Any, y: np.ndarray, order: np.ndarray) -> Itera
     With coefficients β, the objective is ½‖w‖² − Σ|β| for C-SVC, ½‖w‖² + ε Σ|β| − y·β for the
     regressions (where ν-SVR has no ε), and ½‖w‖² for the others.
     """
-    outputs = reorder_pairs(order)[0] if len(order) else [0]
+    outputs = pairs.reorder_pairs(order)[0] if len(order) else [0]
     rhos = -Dual.of(unwrap(model)).reordered(order).intercept
     steps = np.atleast_1d(model.n_iter_)
     squared_norms = _squared_norms(model, X)

@@ -1,7 +1,7 @@
 """Saving and loading models, in the format that docs/model-format.md describes.
 
 `archive` stores Python's values as JSON and arrays. `objects` and `fits` are the records that the
-JSON holds, and `version1` and `old_tables` convert those of earlier formats.
+JSON holds, and `migrations` converts those of earlier formats.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.io.atomic import atomic_write
-from widemargin.io.model_file import objects, old_tables, version1
+from widemargin.io.model_file import migrations, objects
 from widemargin.io.model_file.archive import (
     VERSION,
     Arrays,
@@ -79,7 +79,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _build(version: int, plain: Any, arrays: Arrays) -> Any:
-    old = {1: version1.BUILDERS, 2: objects.BUILDERS | {"$object": old_tables.from_version2}}
-    model = decode(plain, arrays, old.get(version, objects.BUILDERS))
+    model = decode(plain, arrays, migrations.BUILDERS.get(version, objects.BUILDERS))
     objects.check_model(model)
     return model

@@ -93,6 +93,13 @@ class Function(Record):
         )
 
 
+class MatrixFit(Fit, kw_only=True):
+    """Base class of the fits that always know the width of their input, and may know its names."""
+
+    n_features_in_: int = field(name="n_features")
+    feature_names_in_: OptionalArray = optional("feature_names")
+
+
 class MachineFit(Fit, tag="machine"):
     """A kernel machine. Its `dual_coef_` and the like are rebuilt from the function."""
 
@@ -157,12 +164,10 @@ class TargetFit(Fit, tag="transformed_target"):
     feature_names_in_: OptionalArray = optional("feature_names")
 
 
-class MultiOutputFit(Fit, tag="multi_output"):
+class MultiOutputFit(MatrixFit, tag="multi_output"):
     """scikit-learn's MultiOutputRegressor."""
 
     estimators_: list[Any] = field(name="estimators")
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
 
     def restore(self, model: Any) -> None:
         super().restore(model)
@@ -172,14 +177,12 @@ class MultiOutputFit(Fit, tag="multi_output"):
             _check_same_input(member, model)
 
 
-class EliminationFit(Fit, tag="elimination"):
+class EliminationFit(MatrixFit, tag="elimination"):
     """Recursive feature elimination."""
 
     estimator_: Any = field(name="estimator")
     support_: np.ndarray = field(name="support")
     ranking_: np.ndarray = field(name="ranking")
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
     cv_results_: dict[str, np.ndarray] | UnsetType = optional("results")
 
     def restore(self, model: Any) -> None:
@@ -191,7 +194,7 @@ class EliminationFit(Fit, tag="elimination"):
         require(width == model.n_features_, "its estimator does not take the selected features")
 
 
-class OneVsRestFit(Fit, tag="one_vs_rest"):
+class OneVsRestFit(MatrixFit, tag="one_vs_rest"):
     """scikit-learn's OneVsRestClassifier.
 
     For a label that every training row had, or none, it fits no estimator but a constant of a
@@ -202,8 +205,6 @@ class OneVsRestFit(Fit, tag="one_vs_rest"):
     classes_: np.ndarray = field(name="classes")
     target_type: Literal["binary", "multiclass", "multilabel-indicator"]
     sparse_target: bool
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -212,8 +213,8 @@ class OneVsRestFit(Fit, tag="one_vs_rest"):
             model.classes_,
             model.label_binarizer_.y_type_,
             model.label_binarizer_.sparse_input_,
-            model.n_features_in_,
-            getattr(model, "feature_names_in_", UNSET),
+            n_features_in_=model.n_features_in_,
+            feature_names_in_=getattr(model, "feature_names_in_", UNSET),
         )
 
     def restore(self, model: Any) -> None:
@@ -258,18 +259,13 @@ def _check_same_input(member: Any, model: Any) -> None:
     require(width == check_width(model), "its estimators take different numbers of features")
 
 
-class FunctionFit(Fit, tag="function"):
+class FunctionFit(MatrixFit, tag="function"):
     """scikit-learn's FunctionTransformer, which learns only the shape of its input."""
 
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
 
-
-class ScalerFit(Fit, tag="scaler"):
+class ScalerFit(MatrixFit, tag="scaler"):
     """One of scikit-learn's scalers. Each has some of these fields."""
 
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
     n_samples_seen_: Any = optional("n_rows")
     scale_: OptionalArray | None = optional("scale")
     mean_: OptionalArray | None = optional("mean")
@@ -289,15 +285,13 @@ class ScalerFit(Fit, tag="scaler"):
                 check_array(name, getattr(model, name), "f", (width,))
 
 
-class LandmarkMapFit(Fit, tag="landmark_map"):
+class LandmarkMapFit(MatrixFit, tag="landmark_map"):
     """A map to similarities with landmarks."""
 
     kernel_: Kernel = field(name="kernel")
     landmarks_: Any = field(name="landmarks")
     whitening_: np.ndarray | None = field(name="whitening")
     n_features_out_: int = field(name="n_features_out")
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
 
     def restore(self, model: Any) -> None:
         super().restore(model)
@@ -310,14 +304,12 @@ class LandmarkMapFit(Fit, tag="landmark_map"):
             check_array("whitening", self.whitening_, "f", (n_landmarks, self.n_features_out_))
 
 
-class SeriesMapFit(Fit, tag="series_map"):
+class SeriesMapFit(MatrixFit, tag="series_map"):
     """A map to monomials."""
 
     kernel_: Kernel = field(name="kernel")
     degrees_: list[int] = field(name="degrees")
     n_features_out_: int = field(name="n_features_out")
-    n_features_in_: int = field(name="n_features")
-    feature_names_in_: OptionalArray = optional("feature_names")
 
     def restore(self, model: Any) -> None:
         super().restore(model)

@@ -1,18 +1,23 @@
-"""The migrations of what `widemargin.train` returned: from format 1 to 2, and from 2 to 3."""
+"""The migrations of older model files. Each structure is rewritten as it is decoded.
+
+All formats share their container and their values. Format 2 differs from 3 only in what
+`widemargin.train` returned. Format 1 also held an estimator's attributes under their Python names.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from widemargin.io.model_file import objects
+from widemargin.io.model_file.archive import Build
 
-# Format 1 put a year of two digits within fifty years of the day on which it was read, in 2027.
-FIRST_YEAR = 1977
+# ---- Format 2
 
 
-def from_version2(content: Any) -> Any:
+def _object_2(content: Any) -> Any:
     """Make the object that an `Object` record of format 2 describes."""
     if content["class"] not in objects.TABLE_MODELS or not content.get("fit"):
         return objects.build(content)
@@ -43,7 +48,52 @@ def from_version2(content: Any) -> Any:
     return objects.build(content | {"fit": content["fit"] | {"parts": parts}})
 
 
-def from_version1(content: dict[str, Any]) -> Any:
+# ---- Format 1
+
+# An attribute's name in format 2. Any other only loses its closing underscore.
+RENAMED = {
+    "expansion_": "function",
+    "n_features_in_": "n_features",
+    "feature_names_in_": "feature_names",
+    "probA_": "sigmoid_slopes",
+    "probB_": "sigmoid_offsets",
+    "shape_fit_": "training_shape",
+    "cv_results_": "results",
+    "n_samples_searched_": "n_rows_searched",
+    "best_params_": "best_parameters",
+    "best_estimator_": "best_model",
+    "n_samples_seen_": "n_rows",
+    "var_": "variance",
+    "center_": "centre",
+    "min_": "offset",
+    "data_min_": "lowest",
+    "data_max_": "highest",
+    "data_range_": "range",
+    "max_abs_": "largest",
+}
+FUNCTION_FIELDS = ("kernel", "centres", "coefficients", "intercept")
+# Format 1 put a year of two digits within fifty years of the day on which it was read, in 2027.
+FIRST_YEAR = 1977
+
+
+def _object_1(content: dict[str, Any]) -> Any:
+    fitted = dict(content["fitted"])
+    output = fitted.pop("_sklearn_output_config", {}).get("transform")
+    fit = {RENAMED.get(name, name.removesuffix("_")): value for name, value in fitted.items()}
+    kind = objects.fit_record(content["class"])
+    known = {field.encode_name for field in structs.fields(kind)} if kind else set()
+    # Format 1 also held any attribute that a program had added, if its name looked fitted.
+    fit = {name: value for name, value in fit.items() if name in known}
+    record = {"class": content["class"], "parameters": content["parameters"]}
+    return objects.build(record | {"fit": fit or None, "output": output})
+
+
+def _libsvm_function(content: dict[str, Any]) -> dict[str, Any]:
+    details = {name: value for name, value in content.items() if name not in FUNCTION_FIELDS}
+    return {name: content[name] for name in FUNCTION_FIELDS} | {"libsvm": details}
+
+
+def _table_model_1(content: dict[str, Any]) -> Any:
     """Return the Auto estimator that gives the answers of a "$prepared" value."""
     estimator, parts = content["estimator"], content["parts"]
     objects.check_model(estimator)
@@ -65,7 +115,7 @@ def from_version1(content: dict[str, Any]) -> Any:
     kept = {name: parts[name] for name in ("background", "support_rows")}
     parts = _preparation(parts) | kept | {"estimator": estimator, "summary": summary, "rule": rule}
     name = "AutoSVC" if classes else "AutoSVR"
-    return from_version2({"class": name, "parameters": parameters, "fit": {"parts": parts}})
+    return _object_2({"class": name, "parameters": parameters, "fit": {"parts": parts}})
 
 
 def _preparation(parts: dict[str, Any]) -> dict[str, Any]:
@@ -107,3 +157,17 @@ def _target(old: dict[str, Any]) -> dict[str, Any]:
         form = {"type": "number", "decimal": old["decimal"], "unit": old["unit"]}
     kept = {name: old[name] for name in ("name", "task", "note", "classes", "mean", "scale")}
     return kept | {"format": form}
+
+
+# For each older format, what makes the objects of its tags.
+BUILDERS: dict[int, dict[str, Build]] = {
+    1: {
+        **objects.BUILDERS,
+        "$object": _object_1,
+        "$expansion": dict,
+        "$libsvm_expansion": _libsvm_function,
+        "$prepared": _table_model_1,
+        "$table": np.asarray,
+    },
+    2: {**objects.BUILDERS, "$object": _object_2},
+}
