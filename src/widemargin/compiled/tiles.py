@@ -8,6 +8,7 @@ A tile is made in two tight passes, and stays in the first-level cache between t
    product may be taken on words of int16 (`int16.py`) in place of floats.
 2. `write_mapped` or `add_weighted_sum` applies the kernel's scalar map.
 
+The sums are inlined into their callers, since passing so many arguments slows a narrow tile.
 Indices are cast to unsigned integers wherever that avoids Numba's test for a negative index.
 """
 
@@ -154,7 +155,7 @@ def _finish_jaccard(
         store(tile, i, 0, where_greater(union, zero, distance, union))
 
 
-@inner
+@inline
 def write_metric(
     X: HybridMatrix,
     tile_rows: np.ndarray,
@@ -283,7 +284,7 @@ def _weighted_sum(opcode: int, params: KernelParams, tile: np.ndarray, weights: 
     return total
 
 
-@inner
+@inline
 def add_weighted_sum(
     params: KernelParams, tile: np.ndarray, weights: np.ndarray, out: np.ndarray, left: int
 ) -> None:

@@ -247,14 +247,13 @@ class Layout:
     def _shift(self, X: np.ndarray, matrix: HybridMatrix) -> PreparedRows:
         """Fill a matrix whose columns are all dense."""
         prepared = PreparedRows(matrix, self.metric)
-        prepared.dense_float32 = np.empty(X.shape, np.float32)
-        prepared.squared_lengths = np.empty(len(X))
-        outputs = matrix.dense, prepared.dense_float32, prepared.squared_lengths
+        prepared.dense_float32 = singles = np.empty(X.shape, np.float32)
+        prepared.squared_lengths = lengths = np.empty(len(X))
 
         def shift(span: tuple[int, int]) -> None:
             rows = slice(*span)
             part = np.ascontiguousarray(X[rows], np.float64)
-            shift_dense(part, self._column_shifts, *(output[rows] for output in outputs))
+            shift_dense(part, self._column_shifts, matrix.dense[rows], singles[rows], lengths[rows])
 
         parallel_map(shift, _dense_tasks(X))
         return prepared

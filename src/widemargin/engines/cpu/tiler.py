@@ -92,7 +92,7 @@ class Tiler:
         entries = layout.mean_frequent_entries if layout.sparse else None
         matches = layout.mean_rare_matches if layout.n_rare else None
         self._cost = costs.tile_value(metric, self.expanded, layout.n_dense, entries, matches)
-        self._kept: dict[tuple[bool, int], KeptCentres] = {}
+        self._kept: dict[tuple[bool, bool], KeptCentres] = {}
         is_product = self.expanded or metric in ("dot", "tanimoto")
         is_wide = layout.n_dense + layout.mean_frequent_entries >= heuristics.int16_from
         self._suits_int16 = is_product and is_wide
@@ -110,9 +110,8 @@ class Tiler:
         self, row_data: PreparedRows, centre_data: PreparedRows, float64: bool
     ) -> tuple[Int16Rows, Int16Rows] | None:
         """Return both sides in int16, if their products are taken in that."""
-        if not self._suits_int16:
-            return None
-        if min(len(row_data), len(centre_data)) < self.heuristics.int16_rows:
+        enough = self.heuristics.int16_rows
+        if not self._suits_int16 or len(row_data) < enough or len(centre_data) < enough:
             return None
         centres = self._int16_form(centre_data, float64)
         rows = centres and self._int16_form(row_data, float64)
@@ -239,7 +238,7 @@ class Tiler:
     def write_against_all(self, row_data: PreparedRows, rows: np.ndarray, out: np.ndarray) -> None:
         """`write` a few rows against all of X. Packing would be most of that, so it is kept."""
         float64, data = out.dtype == np.float64, self.training_rows
-        form = float64, self.operands(row_data, data, float64)[2].arithmetic
+        form = float64, self.int16_sides(row_data, data, float64) is None
         kept = self._kept.get(form) or KeptCentres(self.layout, data, np.arange(len(data)))
         self.write_against(kept, row_data, rows, out)
         self._kept[form] = kept  # Only now may other threads share it.
