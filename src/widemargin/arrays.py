@@ -23,6 +23,11 @@ def sparse_if_mostly_zero(X: np.ndarray) -> Any:
     return sp.csr_array((X[rows, columns].astype(np.float64), columns, indptr), shape=X.shape)
 
 
+def is_dense(X: Any) -> bool:
+    """Return whether X is a plain NumPy matrix of floats."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f"
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Index an array, a sparse matrix, a data frame or a plain sequence by position."""
     if hasattr(X, "iloc"):

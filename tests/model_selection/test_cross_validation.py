@@ -1,5 +1,7 @@
 """The cross-validation functions give what scikit-learn's give, which fit every fold for real."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,14 @@ from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, UndefinedMetricWarning
 from sklearn.feature_selection import SelectKBest
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
-from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, LeaveOneOut, ShuffleSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    ShuffleSplit,
+    StratifiedKFold,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
@@ -217,6 +226,9 @@ def test_weights_enter_the_fits_and_not_the_scores(shared, shape):
 
 SEARCHES = [
     GridSearchCV(model(2), {"C": [10, 0.1, 1], "gamma": ["scale", 0.01]}, cv=2),
+    GridSearchCV(
+        model(2), [{"C": [1e-3]}, {}], cv=StratifiedKFold(3, shuffle=True, random_state=0)
+    ),
     GridSearchCV(model(2), [{"kernel": ["linear"]}, {"C": [3]}], cv=2, scoring="roc_auc"),
     GridSearchCV(
         make_pipeline(SelectKBest(), model(2)), {"selectkbest__k": [3, 1], "svc__C": [1, 9]}, cv=2
@@ -235,7 +247,7 @@ def test_nested_validation(shared, search):
 
 
 def test_a_permutation_test_repeats_the_search(shared):
-    assert_same_test(SEARCHES[3], *data(WIDE, 2), cv=KFold(2))
+    assert_same_test(SEARCHES[4], *data(WIDE, 2), cv=KFold(2))
 
 
 def test_threads_change_nothing(shared):
@@ -337,3 +349,43 @@ def test_bad_input_gets_scikit_learn_s_errors(function, estimator, options):
             getattr(library, function)(clone(estimator), *data(NARROW, 2), **options)
         errors.append((caught.type, str(caught.value)))
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(0)], ids=type)
+@pytest.mark.parametrize("n_splits", [2, 5, None])
+def test_direct_splits_are_scikit_learn_s(n_splits, seed):
+    cv = LeaveOneOut()
+    if n_splits:
+        cv = StratifiedKFold(n_splits, shuffle=seed is not None, random_state=seed)
+    X, y = data((61, 2), 4)
+    dataset = cross_validation.make_dataset(plans.make_plan(wm.SVC()), X, y, {})
+    ours, theirs, random = deepcopy(cv), deepcopy(cv), np.random.default_rng(0)
+    for n_rows in range(54, 62):
+        rows = random.permutation(61)[:n_rows]
+        found = plans.direct_splits(ours, dataset, rows)
+        for split, expected in zip(found, theirs.split(X[rows], y[rows]), strict=True):
+            assert_array_equal(split[0], rows[expected[0]])
+            assert_array_equal(split[1], rows[expected[1]])
+
+
+def test_a_class_with_fewer_rows_than_folds_gets_scikit_learn_s_warning(shared):
+    with pytest.warns(UserWarning, match="least populated class"):
+        wm.cross_val_score(wm.SVC(), data(NARROW, 2)[0], np.arange(48) < 4)
+
+
+def test_a_splitter_with_its_own_generator_shuffles_anew_for_each_permutation(shared):
+    def run(library):
+        cv = KFold(3, shuffle=True, random_state=np.random.RandomState(0))
+        return library.permutation_test_score(model(2), *data(NARROW, 2), cv=cv, n_permutations=4)
+
+    assert_array_equal(run(wm)[1], run(model_selection)[1])
+
+
+@pytest.mark.filterwarnings("ignore::widemargin.estimators.KernelWarning")
+@pytest.mark.parametrize("gamma", ["scale", 0.01])
+def test_a_scaler_on_wide_rows_with_more_folds_than_rows(shared, monkeypatch, gamma):
+    monkeypatch.setattr(cross_validation, "MIN_TASKS", 1)
+    estimator = make_pipeline(StandardScaler(), model(0, gamma=gamma))
+    options = {"cv": ShuffleSplit(20, test_size=4, random_state=0)}
+    expected = model_selection.cross_val_score(estimator, *data((12, 40), 0), **options)
+    assert_allclose(wm.cross_val_score(estimator, *data((12, 40), 0), **options), expected, 1e-4)

@@ -133,7 +133,7 @@ def solve_paths(
         rows, diagonal = problems.rows[start:end], problems.diagonal[start:end]
         block = GramBlock(buffer.values, buffer.slots, diagonal, rows, buffer.source)
         if fold == 0 or path == first_path:
-            if n_problems > 1:
+            if n_problems > 1 and (path == first_path or not _has_last_block(stored, k)):
                 _reset_block(block, stored, k)
             pack(block)
 
@@ -245,6 +245,13 @@ def _record_variables(
         coefficients[i] = state[COEF, i]
         kernel_sums[i] = -state[NEG_GRAD, i] - linear[i]
         errors[i] = state[ERROR, i]
+
+
+@inner
+def _has_last_block(stored: ClassBlocks, k: int) -> bool:
+    """Return whether problem k has the stored values of the one before, as permutations do."""
+    pairs = stored.pairs
+    return len(pairs) > 0 and pairs[k, 0] == pairs[k - 1, 0] and pairs[k, 1] == pairs[k - 1, 1]
 
 
 @inner

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.arrays import column_medians
+from widemargin.arrays import column_medians, is_dense
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.layout import MAX_SCALED_NORM
 from widemargin.engines.cpu.precomputed import MatrixEngine
@@ -45,8 +45,7 @@ ROUNDINGS = 8
 def with_gram_matrix(data: Data, max_rows: float = MAX_GRAM_ROWS) -> Data:
     """Return the same rows, which use their Gram matrix if they are dense, wide and few enough."""
     X = data.X
-    is_dense = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f"
-    return WideData(X) if is_dense and len(X) <= min(X.shape[1], max_rows) else data
+    return WideData(X) if is_dense(X) and len(X) <= min(X.shape[1], max_rows) else data
 
 
 class Gram(NamedTuple):
@@ -122,7 +121,7 @@ class WideData(LocalData):
                 return GramEngine(self.X, gram, kernel, longest)
         return super().engine(kernel, shift, heuristics)
 
-    def moments(self) -> np.ndarray:
+    def _row_moments(self) -> np.ndarray:
         """Return the mean and the mean square of each row, of shape (2, n_rows)."""
         if self._moments is None:
             sums = np.einsum("ij->i", self.X, dtype=np.float64)
@@ -131,7 +130,7 @@ class WideData(LocalData):
 
     def variance(self, weights: np.ndarray | None) -> float:
         shares = 1 / self.n_rows if weights is None else weights / weights.sum()
-        mean, square = (self.moments() * shares).sum(axis=1).tolist()
+        mean, square = (self._row_moments() * shares).sum(axis=1).tolist()
         variance = square - mean * mean
         return variance if variance > square / OFF_CENTRE else super().variance(weights)
 

@@ -19,8 +19,10 @@ from typing import Any
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, LeaveOneOut
 from sklearn.utils import check_random_state, indexable
 
+from widemargin.arrays import is_dense
 from widemargin.engines import PRECOMPUTED, LocalData, is_dask, is_on_device, with_gram_matrix
 from widemargin.estimators.parameters import check_parameter
 from widemargin.estimators.validation import (
@@ -37,10 +39,14 @@ from widemargin.model_selection.plans import (
     Plan,
     SVMPlan,
     Unsupported,
+    direct_splits,
+    is_small,
     make_plan,
 )
 from widemargin.model_selection.scoring import Predictions, Scoring
 from widemargin.model_selection.splitters import Split
+from widemargin.model_selection.stacking import learns_gamma, max_blocks
+from widemargin.rules import is_whole
 from widemargin.runtime import (
     Broadcast,
     ProgressBar,
@@ -51,11 +57,13 @@ from widemargin.runtime import (
 )
 
 # A task takes folds until their rows add up to this many: enough to share most kernel values.
-ROWS_PER_TASK = 40_000
+ROWS_PER_TASK = 80_000
 # A short run is cut into this many tasks, to keep the cores busy.
 MIN_TASKS = 8
 # Splits are made for this many tasks at a time, since those of all permutations may fill memory.
 TASKS_PER_ROUND = 64
+# These splitters give every permutation of y the same splits, unless they shuffle without a seed.
+IGNORE_TARGETS = KFold, GroupKFold, LeaveOneOut, LeaveOneGroupOut
 # After one of these, scikit-learn starts over. A transformer or a scorer may raise any error.
 FAILURES: tuple[type[Exception], ...] = (Exception,)
 
@@ -264,11 +272,14 @@ class CrossValidation:
         """Return for each version of the targets what `measure` gives for each run of its folds."""
         n_folds = n_targets * self.n_splits
         size = min(math.ceil(ROWS_PER_TASK / self.dataset.n_rows), math.ceil(n_folds / MIN_TASKS))
+        common_splits = self._common_splits() if n_targets > 1 else None
+        if self._has_kernel_per_split() and (most := max_blocks(self.dataset.data)):
+            size = size if common_splits and len(common_splits) <= most else min(size, most)
         at_once = TASKS_PER_ROUND
         for path in self.plan.paths:
             size, fitting = plan_folds(self.dataset, size, path.svm, len(path.Cs), path.settings)
             at_once = min(at_once, fitting)
-        tasks = self._tasks(all_targets, size)
+        tasks = self._tasks(all_targets, common_splits, size)
         shared = Broadcast((self.plan, self.dataset, self.estimator, measure))
         results: list[list[Any]] = [[] for _ in range(n_targets)]
         finished = count(1)
@@ -288,22 +299,43 @@ class CrossValidation:
                     results[index].append(result)
         return results
 
-    def _tasks(self, all_targets: Iterable[np.ndarray], size: int) -> Iterator[_Task]:
+    def _has_kernel_per_split(self) -> bool:
+        """Return whether a task may stack a block for each of its splits: see `stacking.py`."""
+        learns = isinstance(self.plan, PipelinePlan) or learns_gamma(self.plan.paths[0].svm)
+        return learns and is_small(self.dataset) and is_dense(self.dataset.data.X)
+
+    def _tasks(
+        self, all_targets: Iterable[np.ndarray], common_splits: list[Split] | None, size: int
+    ) -> Iterator[_Task]:
         """Yield tasks of `size` folds."""
         task: _Task = {}
-        n_folds, rows = 0, np.arange(self.dataset.n_rows)
+        n_folds = 0
         for index, targets in enumerate(all_targets):
-            y = replace(self.dataset, targets=targets).labels()
-            for train, test in self.cv.split(self.X, y, self.groups):
-                split = rows[train], rows[test]
-                if not min(map(len, split)):
-                    raise Unsupported
+            for split in common_splits or self._splits(targets):
                 task.setdefault(index, (targets, []))[1].append(split)
                 if (n_folds := n_folds + 1) % size == 0:
                     yield task
                     task = {}
         if task:
             yield task
+
+    def _common_splits(self) -> list[Split] | None:
+        """Return the splits of all versions of the targets, if they are the same and small."""
+        if type(self.cv) not in IGNORE_TARGETS or not is_small(self.dataset):
+            return None
+        is_random = getattr(self.cv, "shuffle", False) and not is_whole(self.cv.random_state)
+        return None if is_random else list(self._splits(self.dataset.targets))
+
+    def _splits(self, targets: np.ndarray) -> Iterator[Split]:
+        dataset, rows = replace(self.dataset, targets=targets), np.arange(len(targets))
+        if self.groups is None and (splits := direct_splits(self.cv, dataset, rows)):
+            yield from splits
+            return
+        for train, test in self.cv.split(self.X, dataset.labels(), self.groups):
+            split = rows[train], rows[test]
+            if not (split[0].size and split[1].size):
+                raise Unsupported
+            yield split
 
 
 # For the position of each version of the targets: those targets, and some of their splits.

@@ -161,7 +161,9 @@ def _eliminate(
                 columns, alive = columns[alive], np.arange(size)
                 gram = columns.T @ columns
                 full_trace = gram.trace()
-            (models,) = converged(problem.fit(MatrixEngine(gram), settings))
+            engine = MatrixEngine(gram)
+            engine.magnitude = float(gram.diagonal().max())  # No inner product is larger.
+            (models,) = converged(problem.fit(engine, settings))
             if scoring is not None:
                 at_step = replace(dataset, original=_Columns(X, features))
                 scores.append(scoring(Predictions(models, 0, at_step, path.svm)).item())

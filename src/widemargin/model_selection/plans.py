@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +19,17 @@ from typing import Any
 import numpy as np
 from sklearn import preprocessing
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.model_selection import (
+    GridSearchCV,
+    LeaveOneOut,
+    ParameterGrid,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.pipeline import Pipeline
+from sklearn.utils import check_random_state
 
+from widemargin.arrays import is_dense
 from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, WideData, with_gram_matrix
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR
 from widemargin.estimators.diagnosis import refuse_overflow
@@ -30,14 +38,13 @@ from widemargin.model_selection.datasets import Dataset, all_splits
 from widemargin.model_selection.fold_models import FoldModels, fit_folds, fit_folds_on, kernel_of
 from widemargin.model_selection.scoring import Predictions, Scoring
 from widemargin.model_selection.separate_folds import SeparateFolds
+from widemargin.model_selection.splitters import Split
+from widemargin.model_selection.stacking import Scaling, can_stack, learns_gamma, stacked_engine
+from widemargin.rules import is_whole
 from widemargin.solver import Settings
 
 # Up to this many rows times outputs, a fold takes less time to solve than to set up in Python.
 MAX_SMALL_VARIABLES = 1000
-# The folds' copies of the rows are stacked if they have at most this many entries (32 MB), and
-# this many features. With more, a fold's kernel values take longer than its set-up.
-MAX_STACKED_VALUES = 1 << 22
-MAX_STACKED_WIDTH = 150
 # These transformers ignore y, so one fit serves every permutation of it.
 SCALERS = (
     preprocessing.MaxAbsScaler,
@@ -49,9 +56,6 @@ SCALERS = (
 
 # For each path of Cs, the models of each data set.
 Fitted = list[list[FoldModels]]
-# From the rows' weights in some training sets: each set's features, or all sets' common ones, and
-# the `_row_moments` that set their gamma.
-Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Unsupported(Exception):
@@ -95,38 +99,39 @@ class Path:
 
     def fit(self, datasets: Sequence[Dataset]) -> list[FoldModels]:
         """Return the models of each data set."""
-        if not self._has_own_gamma:
+        if not learns_gamma(self.svm):
             return self._fit_one_kernel(datasets)
-        data = datasets[0].data
-        if isinstance(data, WideData) and self.svm.kernel == "rbf":
-            if _can_stack(datasets, data.n_rows):
-                return self.fit_stacked(datasets, lambda _: (_rotated(data), data.moments()))
-        elif _can_stack(datasets):
-            return self.fit_stacked(datasets, lambda _: (data.X, _row_moments(data.X)))
+        if self.can_stack(datasets):
+            return self.fit_stacked(datasets, None)
         return _by_split(datasets, lambda same: [self._fit_one_kernel(same)])[0]
 
-    def fit_stacked(self, datasets: Sequence[Dataset], features: Features) -> list[FoldModels]:
-        """Give each distinct training set its own copy of the rows, and solve all in one batch."""
+    def can_stack(self, datasets: Sequence[Dataset]) -> bool:
+        """Return whether the folds are so small that a block for each costs less than Python."""
+        first, trains = datasets[0], {train.tobytes() for train, _ in all_splits(datasets)}
+        return (
+            is_small(first)
+            and is_dense(first.data.X)
+            and can_stack(first.data, self.svm, len(trains))
+        )
+
+    def fit_stacked(self, datasets: Sequence[Dataset], scaler: Any) -> list[FoldModels]:
+        """Give each distinct training set its own block of one engine, and solve all in a batch."""
         self.check_folds(datasets)
         first, trains = datasets[0], [train for train, _ in all_splits(datasets)]
         numbers: dict[bytes, int] = {}
         blocks = np.array([numbers.setdefault(train.tobytes(), len(numbers)) for train in trains])
         counts = _counts(first, [trains[i] for i in np.unique(blocks, return_index=True)[1]])
-        X, moments = features(counts)
-        if self._has_own_gamma:  # A gamma acts as its square root does on the features.
-            svm = copy(self.svm)
-            svm.gamma = 1.0
-            X = X / np.sqrt(first.data.X.shape[1] * _variances(moments, counts))[:, None, None]
-        else:
-            svm = self._with_numeric_gamma(first, None)
-        engine = _engine(LocalData(X.reshape(-1, X.shape[-1])), svm)
-        return converged(SeparateFolds(datasets, svm, self.Cs, blocks).fit(engine, self.settings))
+        engine = stacked_engine(first.data, counts, scaler, self.svm)
+        refuse_overflow(engine, None)
+        problems = SeparateFolds(datasets, self.svm, self.Cs, blocks)
+        return converged(problems.fit(engine, self.settings))
 
     def check_folds(self, datasets: Sequence[Dataset]) -> None:
         """Raise if a training fold lacks a class, or if it makes `nu` infeasible."""
-        for dataset in datasets:
-            for train, _ in dataset.splits if dataset.n_classes else ():
-                if not np.bincount(dataset.targets[train], minlength=dataset.n_classes).all():
+        n_classes = datasets[0].n_classes
+        for dataset in datasets if n_classes else ():
+            for train, _ in dataset.splits:
+                if np.count_nonzero(np.bincount(dataset.targets[train])) < n_classes:
                     raise Unsupported
                 if type(self.svm) is NuSVC:
                     weights = dataset.weights_of(train)
@@ -136,16 +141,12 @@ class Path:
         self.check_folds(datasets)
         first = datasets[0]
         svm = self._with_numeric_gamma(first, _counts(first, [first.splits[0][0]])[0])
-        if len(datasets) > 1 and _is_small(first):
+        if len(datasets) > 1 and is_small(first):
             problems = SeparateFolds(datasets, svm, self.Cs)
             return converged(problems.fit(_engine(first.data, svm), self.settings))
         is_wide = isinstance(first.data, WideData)
         fit = partial(fit_folds_on, _engine(first.data, svm)) if is_wide else fit_folds
         return converged([fit(each, svm, self.Cs, self.settings) for each in datasets])
-
-    @property
-    def _has_own_gamma(self) -> bool:
-        return self.svm.kernel in USES_GAMMA and self.svm.gamma == "scale"
 
     def _with_numeric_gamma(self, dataset: Dataset, weights: np.ndarray | None) -> Any:
         svm = copy(self.svm)
@@ -169,26 +170,9 @@ def _engine(data: Data, svm: Any) -> Engine:
     return engine
 
 
-def _is_small(dataset: Dataset) -> bool:
+def is_small(dataset: Dataset) -> bool:
+    """Return whether a fold takes less time to solve than to set up on its own."""
     return dataset.n_rows * dataset.n_outputs <= MAX_SMALL_VARIABLES
-
-
-def _can_stack(datasets: Sequence[Dataset], width: int | None = None) -> bool:
-    """Whether the rows are so few and narrow that a copy for each fold costs less than Python."""
-    X = datasets[0].data.X
-    if not (_is_dense(X) and _is_small(datasets[0])):
-        return False
-    n_copies, width = (
-        len({train.tobytes() for train, _ in all_splits(datasets)}),
-        width or X.shape[1],
-    )
-    return (
-        width <= min(len(X), MAX_STACKED_WIDTH) and n_copies * len(X) * width <= MAX_STACKED_VALUES
-    )
-
-
-def _is_dense(X: Any) -> bool:
-    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f"
 
 
 def _counts(dataset: Dataset, trains: Sequence[np.ndarray]) -> np.ndarray:
@@ -229,19 +213,16 @@ class PipelinePlan:
         return self.final.paths
 
     def fit(self, datasets: Sequence[Dataset]) -> Fitted:
-        def standardized(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            X = _standardized(self.transformer, datasets[0].data.X, counts)
-            return X, _row_moments(X)
-
-        if self.reads_numbers and isinstance(self.final, SVMPlan) and _can_stack(datasets):
-            return [path.fit_stacked(datasets, standardized) for path in self.paths]
+        is_scaled_svm = self.reads_numbers and isinstance(self.final, SVMPlan)
+        if is_scaled_svm and all(path.can_stack(datasets) for path in self.paths):
+            return [path.fit_stacked(datasets, self.transformer) for path in self.paths]
         return _by_split(datasets, self._fit_split, type(self.transformer) in SCALERS)
 
     def _fit_split(self, datasets: Sequence[Dataset]) -> Fitted:
         first, split = datasets[0], datasets[0].splits[0]
-        if self.reads_numbers and _is_dense(first.data.X):
-            X = _standardized(self.transformer, first.data.X, _counts(first, [split[0]]))[0]
-            data = with_gram_matrix(LocalData(X))
+        if self.reads_numbers and is_dense(first.data.X):
+            scaling = Scaling.of(self.transformer, first.data.X, _counts(first, [split[0]]))
+            data = with_gram_matrix(LocalData(scaling.apply(first.data.X, 0)))
         else:
             data = first.preprocessed(self.transformer, split, self.paths[0].svm).data
         return self.final.fit([replace(each, data=data, original=None) for each in datasets])
@@ -272,17 +253,19 @@ class GridPlan:
             raise Unsupported
         is_pipeline = type(search.estimator) is Pipeline
         prefix = f"{search.estimator.steps[-1][0]}__" if is_pipeline else ""
-        grid = list(ParameterGrid(search.param_grid))
-        candidates = [
-            clone(search.estimator).set_params(**clone(each, safe=False)) for each in grid
-        ]
-        transformers, svms = zip(*map(_split_pipeline, candidates), strict=True)
+        grid, C = list(ParameterGrid(search.param_grid)), f"{prefix}C"
+        candidates: list[Any] = [None] * len(grid)
         plans: list[Plan] = []
         members = []
         for group in _equal_but_for(lambda name: name.startswith(prefix), grid, range(len(grid))):
-            paths = _equal_but_for(lambda name: name == f"{prefix}C", grid, group)
-            plan = SVMPlan([Path.of([svms[i] for i in path]) for path in paths])
-            transformer = transformers[group[0]]
+            paths = _equal_but_for(lambda name: name == C, grid, group)
+            for path in paths:
+                fixed = {name: value for name, value in grid[path[0]].items() if name != C}
+                first = clone(search.estimator).set_params(**clone(fixed, safe=False))
+                for i in path:
+                    candidates[i] = _with_C(first, grid[i][C]) if C in grid[i] else first
+            svms = [[_split_pipeline(candidates[i])[1] for i in path] for path in paths]
+            plan, transformer = SVMPlan(list(map(Path.of, svms))), _split_pipeline(first)[0]
             plans.append(plan if transformer is None else PipelinePlan(transformer, plan))
             members += paths
         return cls(search, candidates, plans, members)
@@ -312,13 +295,54 @@ class GridPlan:
         return make_plan(self.candidates[int(np.argmax(means))]).fit(datasets)
 
     def _inner_folds(self, dataset: Dataset) -> Dataset:
-        train = dataset.splits[0][0]
+        train, cv = dataset.splits[0][0], clone(self.search.cv, safe=False)
+        if dataset.n_classes and (cv is None or is_whole(cv)):
+            cv = StratifiedKFold(5 if cv is None else cv)
+        if splits := direct_splits(cv, dataset, train):
+            return replace(dataset, splits=list(splits))
         X, y = dataset.features(train, train), dataset.labels(train)
-        cv = check_cv(clone(self.search.cv, safe=False), y, classifier=is_classifier(self.search))
+        cv = check_cv(cv, y, classifier=is_classifier(self.search))
         return replace(dataset, splits=[(train[a], train[b]) for a, b in cv.split(X, y)])
 
 
 Plan = SVMPlan | PipelinePlan | GridPlan
+
+
+def direct_splits(cv: Any, dataset: Dataset, rows: np.ndarray) -> Iterator[Split] | None:
+    """Return the splits of some rows that `cv` would make, if they are simple and it would not warn.
+
+    scikit-learn's splitters take longer to check their input than small folds take to fit.
+    """
+    if type(cv) is LeaveOneOut and len(rows) > 1:
+        folds, n_folds = np.arange(len(rows)), len(rows)
+    elif type(cv) is StratifiedKFold and dataset.n_classes:
+        targets, n_folds = dataset.targets[rows], cv.n_splits
+        if np.bincount(targets).min() < n_folds:
+            return None
+        # The classes, in the order of their first rows, deal their places to the folds in turn.
+        random = check_random_state(cv.random_state) if cv.shuffle else None
+        folds, n_dealt = np.empty(len(rows), np.intp), 0
+        for code in dict.fromkeys(targets.tolist()):
+            (members,) = (targets == code).nonzero()
+            places = np.sort(np.arange(n_dealt, n_dealt + len(members)) % n_folds)
+            folds[members] = places if random is None else random.permutation(places)
+            n_dealt += len(members)
+    else:
+        return None
+    return ((rows[folds != fold], rows[folds == fold]) for fold in range(n_folds))
+
+
+def _with_C(estimator: Any, C: Any) -> Any:
+    """Return a shallow copy of an SVM or its Pipeline with another C, far sooner than `clone`."""
+    estimator = copy(estimator)
+    if type(estimator) is Pipeline:
+        name, svm = estimator.steps[-1]
+        estimator.steps = [*estimator.steps[:-1], (name, _with_C(svm, C))]
+    elif hasattr(estimator, "C"):
+        estimator.C = C
+    else:
+        raise Unsupported
+    return estimator
 
 
 def _split_pipeline(estimator: Any) -> tuple[Any, Any]:
@@ -389,41 +413,3 @@ class _SeparateModels(FoldModels):
         cuts, zeros = folds.searchsorted(np.arange(len(self._parts) + 1)), np.zeros_like(folds)
         spans = zip(self._parts, map(slice, cuts, cuts[1:]), strict=False)
         return np.concatenate([part.predict(c, zeros[span], rows[span]) for part, span in spans])
-
-
-def _standardized(scaler: Any, X: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return X as a StandardScaler of each training set transforms it, stacked on a new axis.
-
-    scikit-learn's own input checks would take longer than the SVM.
-    """
-    totals = counts.sum(axis=1, keepdims=True)
-    means = counts @ X / totals
-    deviations = X - means[:, None]
-    variances = np.einsum("si,sij,sij->sj", counts, deviations, deviations) / totals
-    if not np.isfinite(variances).all():
-        raise Unsupported
-    features = deviations if scaler.with_mean else np.tile(X.astype(float), (len(counts), 1, 1))
-    if scaler.with_std:  # As in scikit-learn, a variance within the mean's rounding is none.
-        is_constant = variances <= (totals * np.finfo(float).eps * means) ** 2
-        features *= np.where(is_constant, 1, variances)[:, None] ** -0.5
-    return features
-
-
-def _row_moments(X: np.ndarray) -> np.ndarray:
-    """Return the mean and the mean square of each row."""
-    moments = np.einsum("...j->...", X, dtype=float), np.einsum("...j,...j->...", X, X, dtype=float)
-    return np.array(moments) / X.shape[-1]
-
-
-def _variances(moments: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return the variance of all the entries of each training set, from its rows' moments."""
-    means, squares = ((each * counts).sum(axis=-1) / counts.sum(axis=-1) for each in moments)
-    if not np.all(squares - means**2 > 1e-8 * squares):  # The difference has lost its digits.
-        raise Unsupported
-    return squares - means**2
-
-
-def _rotated(data: WideData) -> np.ndarray:
-    """Return rows with the same distances, and only as many columns as there are rows."""
-    values, vectors = np.linalg.eigh(data.gram(shift=True).products)
-    return vectors * np.sqrt(np.maximum(values, 0))

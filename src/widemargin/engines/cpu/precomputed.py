@@ -34,12 +34,15 @@ class MatrixEngine(Engine):
 
     For a fit, X is the square training matrix. For prediction, X holds the positions of the centres
     among the columns of the matrices that `with_rows` will be given.
+
+    Several square matrices of size n, one below the other, stand for the blocks on the diagonal of
+    K. Rows and centres must then come from one block, unless the values are never used.
     """
 
     def __init__(self, X: np.ndarray) -> None:
         self.n_rows = len(X)
         self.has_float32 = X.ndim == 2  # Only SMO gains, whose Gram blocks are half the size.
-        self._columns = X.astype(np.intp) if X.ndim == 1 else np.arange(len(X))
+        self._columns = X.astype(np.intp) if X.ndim == 1 else np.arange(len(X)) % min(X.shape)
         self.row_data = self.centre_data = None if X.ndim == 1 else self._prepare(X)
 
     def _prepare(self, X: Any) -> np.ndarray:
@@ -56,7 +59,7 @@ class MatrixEngine(Engine):
     def matvec(
         self, rows: Indices, centres: Indices, coefficients: np.ndarray, float64: bool = True
     ) -> np.ndarray:
-        n = self.n_rows
+        n = self.row_data.shape[1]
         picked = len(rows) * min(n, SCATTERED_READ * len(centres))
         if self.row_data is not self.centre_data or picked < n * len(centres):
             return super().matvec(rows, centres, coefficients)
@@ -68,7 +71,7 @@ class MatrixEngine(Engine):
             add_stored_rows(self.row_data, *terms, span[0], sums[slice(*span)])
 
         parallel_map(add, spans(n, self.cost(n, len(centres), True) / SCATTERED_READ))
-        return sums[rows]
+        return sums[self._columns[rows]]
 
     def matmat(
         self, rows: Indices, centres: Indices, coefficients: Coefficients, float64: bool = True
@@ -92,7 +95,7 @@ class MatrixEngine(Engine):
         return rounding + self.error_bound(True)
 
     def diagonal(self, rows: Indices) -> np.ndarray:
-        return self.centre_data[rows, rows]
+        return self.centre_data[rows, self._columns[rows]]
 
     def cost(self, n_rows: int, n_centres: int, float64: bool) -> float:
         return costs.STORED_VALUE * n_rows * n_centres
