@@ -57,7 +57,7 @@ class Problems(NamedTuple):
     diagonal: Array1D[np.float64]
     fold_weights: Array2D[np.float64]  # (folds, data rows); they multiply the bounds
     Cs: Array1D[np.float64]  # and so do these
-    guess: Array1D[np.float64]  # the coefficients that the first fold starts near, unless empty
+    guess: Array1D[np.float64]  # the coefficients that each fold starts near, unless empty
     order: Array1D[np.intp]  # in which variables are filled to reach a sum
     n_groups: int
     fill: float
@@ -220,7 +220,7 @@ def _start(
             state[COEF, i] = state[ERROR, i] = 0.0
             state[GROUP, i] = (problems.n_groups == 2) & (bounds[i] < 0)
             state[ROW_SCALE, i] = row_scales[i]
-    is_guessed = c == 0 and fold == 0 and len(problems.guess) > 0
+    is_guessed = c == 0 and len(problems.guess) > 0
     if is_guessed:
         for i in range(n):
             coef = problems.guess[start + i]

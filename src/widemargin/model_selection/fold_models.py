@@ -97,11 +97,10 @@ def _solve(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolu
     its intercept, and that the sum of the coefficients does not follow the weights, as with ν.
     """
     weights, problems = batch.fold_weights, batch.problems
-    if len(weights) < MIN_LEAVE_ONE_OUT_FOLDS or problems.fill:
+    if problems.fill or not is_leave_one_out(weights):
         return solve_batch(engine, batch, settings)
     all_rows = weights.max(axis=0)
-    if np.count_nonzero(is_reduced := weights != all_rows) > 2 * len(weights):
-        return solve_batch(engine, batch, settings)
+    is_reduced = weights != all_rows
     whole = solve_batch(engine, replace(batch, fold_weights=all_rows[None]), settings)
     sizes = np.abs(whole.coefficients[0])
     bounds = np.outer(batch.Cs, all_rows[problems.rows] * (problems.upper - problems.lower))
@@ -114,11 +113,18 @@ def _solve(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolu
         whole, **{name: getattr(whole, name).repeat(len(weights), 0) for name in by_fold}
     )
     if needs_fit.any():
-        rest = solve_batch(engine, replace(batch, fold_weights=weights[needs_fit]), settings)
+        others = replace(batch, fold_weights=weights[needs_fit], guess=whole.coefficients[0, 0])
+        rest = solve_batch(engine, others, settings)
         solution.effort += rest.effort
         for name in by_fold:
             getattr(solution, name)[needs_fit] = getattr(rest, name)
     return solution
+
+
+def is_leave_one_out(weights: np.ndarray) -> bool:
+    """Return whether there are many folds, of these weights, that hold out a row or two each."""
+    is_many = len(weights) >= MIN_LEAVE_ONE_OUT_FOLDS
+    return is_many and np.count_nonzero(weights != weights.max(axis=0)) <= 2 * len(weights)
 
 
 def kernel_of(estimator: Any) -> Any:

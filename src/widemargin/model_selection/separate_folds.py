@@ -21,7 +21,12 @@ import numpy as np
 from widemargin.engines import Engine
 from widemargin.estimators import pairs
 from widemargin.model_selection.datasets import Dataset
-from widemargin.model_selection.fold_models import FoldModels, TabulatedModels, training_weights
+from widemargin.model_selection.fold_models import (
+    FoldModels,
+    TabulatedModels,
+    is_leave_one_out,
+    training_weights,
+)
 from widemargin.solver import PairPlan, ProblemBatch, Settings, needs_float64, solve_batch
 
 # A block's kernel matrix is stored if this many problems use it. Otherwise each computes its own.
@@ -51,6 +56,7 @@ class SeparateFolds:
         self._n_folds = [len(dataset.splits) for dataset in datasets]
         targets = np.repeat([dataset.targets for dataset in datasets], self._n_folds, axis=0)
         weights = [each for dataset in datasets for each in training_weights(dataset, estimator)]
+        self._are_alike = len(datasets) == 1 and is_leave_one_out(np.array(weights))
         blocks = np.zeros(len(targets), np.intp) if blocks is None else blocks
         self._blocks = blocks.repeat(first.n_outputs)
         if first.n_classes:
@@ -74,12 +80,14 @@ class SeparateFolds:
         plan, as_pairs = self._plan(engine, settings, length)
         values, coefficients = np.empty((2, n_Cs, n_problems, n_rows))
         statuses = np.empty((n_Cs, n_problems), np.intp)
+        guess = self._first_fold(engine, settings, length) if self._are_alike else None
         # The plan's tasks limit the values between classes that it stores, and here there are none.
         for task in plan.tasks if plan and not plan.stores_blocks else [np.arange(n_problems)]:
             problems = self._problems.part(slice(task[0] * length, (task[-1] + 1) * length))
             starts, weights = length * np.arange(len(task) + 1), np.ones((1, engine.n_rows))
+            near = None if guess is None else guess[task % len(guess)].ravel()
             batch = ProblemBatch(
-                problems, starts, weights, self._Cs, plan=plan, pairs=as_pairs[task]
+                problems, starts, weights, self._Cs, near, plan=plan, pairs=as_pairs[task]
             )
             solution = solve_batch(engine, batch, settings)
             shape = n_Cs, len(task), n_rows, self._per_row
@@ -95,6 +103,15 @@ class SeparateFolds:
         ends = statuses.reshape(by_fold).swapaxes(0, 1)
         spans = (slice(*span) for span in pairwise(accumulate(self._n_folds, initial=0)))
         return [TabulatedModels(values[s], self._first.n_classes, ends[s]) for s in spans]
+
+    def _first_fold(self, engine: Engine, settings: Settings, length: int) -> np.ndarray:
+        """Return the first fold's solution for each output. In leave-one-out, all lie near it."""
+        weights, solutions = np.ones((1, engine.n_rows)), []
+        for k in range(self._first.n_outputs):
+            problem = self._problems.part(slice(k * length, (k + 1) * length))
+            batch = ProblemBatch.of(problem, weights, self._Cs[:1])
+            solutions.append(solve_batch(engine, batch, settings).coefficients[0, 0])
+        return np.array(solutions)
 
     def _plan(
         self, engine: Engine, settings: Settings, length: int
