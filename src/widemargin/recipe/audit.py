@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.messages import option
-from widemargin.recipe.dataset import TREND, Dataset, correlation, read_numbers
-from widemargin.recipe.probe import Probe
+from widemargin.recipe.dataset import DUPLICATES_AGREE, TREND, Dataset, correlation, read_numbers
+from widemargin.recipe.probe import Probe, comes_in_runs
 from widemargin.tables import Column, listed
 from widemargin.tables.columns import ROW_NUMBER, is_named_id, is_named_number
 from widemargin.tables.numbers import NumberFormat
@@ -72,9 +72,12 @@ def check_values(dataset: Dataset) -> Iterator[Finding]:
         lacks = repr(dataset.target.name) + " or no weight" * ("sample_weight" in dataset.arguments)
         lacks = "weight" if dataset.target.task == "anomaly" else lacks
         yield Finding(f"{n_given - n_rows:,} of {n_given:,} rows have no {lacks} and are left out.")
-    # Rows that differ in their targets may be equal by chance, so only whole copies are counted.
-    n_repeats = n_rows - len(np.unique(dataset.splitter.groups + 1j * dataset.y))
-    if n_repeats > NOTED_DUPLICATES * n_rows and "groups" not in dataset.arguments:
+    # Rows of a few coarse columns are often equal by chance, but then differ in their targets.
+    _, firsts, codes = np.unique(dataset.splitter.groups, return_index=True, return_inverse=True)
+    n_repeats = n_rows - len(firsts)
+    n_copies = np.count_nonzero(dataset.y == dataset.y[firsts[codes]]) - len(firsts)
+    are_copies = n_copies >= max(DUPLICATES_AGREE * n_repeats, NOTED_DUPLICATES * n_rows)
+    if are_copies and "groups" not in dataset.arguments:
         yield Finding(
             f"{n_repeats:,} of {n_rows:,} rows repeat another row. Equal rows are kept on one side "
             "of every split, so the scores are those of rows that the model has not seen."
@@ -221,7 +224,7 @@ def _counters(dataset: Dataset, leaks: dict[str, Column]) -> Iterator[Finding]:
     probe = Probe.of(dataset, without=[*doubtful, *leaks])
     for column in (column for column in dataset.schema.columns if column.name in numbers):
         name, values = column.name, numbers[column.name]
-        as_id = Column(name, "id", "it numbers the rows") if name in doubtful else None
+        as_id = Column(name, "id", "it looks like a counter") if name in doubtful else None
         is_sorted = _sorts_target(dataset, values)
         if not probe.follows_target(values):
             yield Finding(column=as_id)
@@ -249,9 +252,10 @@ def _looks_like_counter(name: str, values: np.ndarray) -> bool:
 
 def _sorts_target(dataset: Dataset, values: np.ndarray) -> bool:
     """Return whether the classes come in long runs along a column, or the quantity is monotone."""
-    steps = np.diff(dataset.y[np.argsort(values, kind="stable")])
+    y = dataset.y[np.argsort(values, kind="stable")]
     if dataset.target.classes:
-        return int(np.count_nonzero(steps)) < max(len(steps) / 10, len(dataset.target.classes))
+        return comes_in_runs(y)
+    steps = np.diff(y)
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 

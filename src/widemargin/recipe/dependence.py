@@ -11,6 +11,7 @@ structure"). Column names are not used.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +27,7 @@ from widemargin.recipe.probe import (
     MIN_Z,
     PROBE_ROWS,
     Probe,
+    comes_in_runs,
     sample_runs,
     squared_distances,
 )
@@ -47,12 +49,14 @@ MIN_RELATED = 0.1
 NEIGHBOURS = 8
 # Neighbours in the file may be related if they are this much nearer than random rows.
 SMALL_JUMPS = 0.95
-# A smaller whole number is neither a year nor a timestamp.
-MIN_YEAR = 1800
+# A column of numbers may be the time if they are all years, or all timestamps such as 20240131.
+TIME_RANGES = ((1500, 2200), (1.5e7, np.inf))
 # Neighbours err alike, so the rows that are tested count as only this many independent stretches.
 STRETCHES = 8
-# A file is sorted by a column if this fraction of the steps that change it go one way.
+# A file is sorted by a column if this fraction of the steps that change it go one way. Fewer steps
+# than the second number can do so by chance.
 SORTED = 0.95
+MIN_STEPS = 10
 # A near copy is at most this fraction as far away as a row's 20th neighbour. That is measured on a
 # few hundred rows, and the copies of all rows are then found among a few random projections.
 NEAR = 0.25
@@ -79,7 +83,7 @@ class Scheme:
     order : ndarray of shape (n_rows,) or None
         The time or the place in the file, if rows that are close in it have related errors.
     is_cautious : bool
-        Whether it gives the headline if it scores worse. The new levels of a category do not.
+        Whether it gives the headline if it scores worse. A column's new values alone do not.
     column : str
         The column that holds its groups, if one does.
     gap : float
@@ -205,16 +209,13 @@ def _repeated_values(probe: Probe) -> Iterator[Scheme]:
     If the other columns cannot recognise a group, the gap comes only from a category's new levels.
     """
     dataset, related = probe.dataset, []
-    columns = [cells for cells in dataset.index if cells.times is None]
-    for column in dataset.schema.columns:
-        is_whole = column.kind == "number" and not (dataset.numbers_of(column.name) % 1 > 0).any()
-        if (
-            is_whole or column.kind in ("id", "category")
-        ) and column.name not in dataset.arguments.values():
-            columns.append(dataset.data[column.name])
-        if len(columns) == MAX_SCREENED:
-            break
-    for cells in columns:
+    columns = [cells for cells in dataset.index if cells.times is None] + [
+        dataset.data[column.name]
+        for column in dataset.schema.columns
+        if column.kind in ("number", "id", "category")
+        and column.name not in dataset.arguments.values()
+    ]
+    for cells in columns[:MAX_SCREENED]:
         groups = group_codes(cells)[dataset.positions]
         sizes = np.bincount(groups)
         sizes = sizes[sizes > 1]
@@ -224,41 +225,48 @@ def _repeated_values(probe: Probe) -> Iterator[Scheme]:
             or 2 * sizes.max() > len(groups)
         ):
             continue
-        has_many = len(sizes) >= MANY_LEVELS
-        is_likely = has_many or np.count_nonzero(np.diff(groups)) < 2 * len(np.unique(groups))
-        if (is_likely or cells.name not in dataset.schema.number_names) and (
-            shared := probe.shared_error(groups)
-        ):
-            related.append((shared, cells.name, groups, has_many, is_likely))
-    for _, name, groups, has_many, is_likely in sorted(related, key=lambda each: -each[0])[
-        :MAX_TESTED
-    ]:
+        is_in_runs = np.count_nonzero(np.diff(groups)) < 2 * len(np.unique(groups))
+        if shared := probe.shared_error(groups):
+            related.append((shared, cells.name, groups, len(sizes) >= MANY_LEVELS or is_in_runs))
+    related.sort(key=lambda each: -each[0])
+    for _, name, groups, is_likely in related[:MAX_TESTED]:
         scheme = Scheme.by_groups(dataset, name, groups)
         if (found := _with_gap(probe.without(name), scheme)).gap:
             yield replace(found, is_cautious=bool(is_likely))
             return
-        if has_many and (found := _with_gap(probe, scheme, name)).gap:
+        if is_likely and (found := _with_gap(probe, scheme, name)).gap:
             yield replace(found, is_cautious=False)
 
 
 def _dates(probe: Probe) -> Iterator[Scheme]:
     """Yield the splits by the dates that order the file or relate its rows.
 
-    A date of birth does neither, however much the age matters.
+    A date of birth does neither, however much the age matters. Numbers that could be years or
+    timestamps must do both.
     """
     dataset = probe.dataset
-    names = [column.name for column in dataset.used_columns if column.kind == "date"]
-    dates = [(name, dataset.numbers_of(name)) for name in names[:MAX_TESTED]]
+    dates = [
+        (column.name, values, column.kind == "date")
+        for column in dataset.used_columns
+        if column.width
+        for values in [dataset.numbers_of(column.name)]
+        if column.kind == "date" or _may_be_time(values)
+    ][:MAX_TESTED]
     for cells in (cells for cells in dataset.index if cells.times is not None):
-        dates.append((cells.name, read_numbers(cells)[dataset.positions]))
-    for name, times in dates:
+        dates.append((cells.name, read_numbers(cells)[dataset.positions], True))
+    for name, times, is_date in dates:
         if np.isnan(times).mean() > MIN_RELATED or len(np.unique(times)) <= TEST_FOLDS:
             continue
         is_related = probe.shared_error(_ranks(times) // NEIGHBOURS, min_z=2 * MIN_Z) > 0
-        if is_related or _is_sorted(times[:, None])[0]:
+        if is_related or (is_date and _is_sorted(times[:, None])[0]):
             found = _with_gap(probe, Scheme.by_time(dataset, name, times), name)
             if found.gap or is_related:  # The final model sees more, and gets the last word.
                 yield found
+
+
+def _may_be_time(values: np.ndarray) -> bool:
+    is_in_range = any(low < values[0] and values[-1] < high for low, high in TIME_RANGES)
+    return is_in_range and bool((np.diff(values) >= 0).all())
 
 
 def _near_copies(probe: Probe) -> Iterator[Scheme]:
@@ -303,25 +311,29 @@ def _near_copies(probe: Probe) -> Iterator[Scheme]:
 
 
 def _consecutive_rows(probe: Probe) -> Iterator[Scheme]:
-    """Yield the split into runs of consecutive rows of each class, if it has a gap.
+    """Yield the split into runs of consecutive rows, if it has a gap.
 
-    Holding out a fifth of a file that is sorted by a column, or by the target, would only test
-    extrapolation. Such a file is cut into five times as many runs.
+    Sorting a file makes neighbours alike too, so they must be alike in the other columns. If they
+    are close only in one number, that may be a clock or a sweep of settings, and the split gives
+    no headline. A sorted file is cut into shorter runs, since a fifth would test extrapolation.
     """
     dataset = probe.dataset
-    classes = dataset.y if dataset.target.classes else np.zeros(len(dataset), int)
+    # Classes that follow one another are cut one by one, so that each is in every fold.
+    by_class = dataset.target.classes and comes_in_runs(dataset.y)
+    classes = dataset.y if by_class else np.zeros(len(dataset), int)
     order = np.argsort(classes, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
-    sorted_by = _sorted_columns(dataset, order, classes[order])
+    sorted_by = _sort_keys(dataset, order, classes[order])
+    others = probe.features[:, probe.is_basic & ~np.isin(probe.sources, sorted_by)]
     random = np.random.default_rng(dataset.options.seed)
-    jumps = [_jumps(probe.basic_features[rows]) for rows in members]
-    by_chance = (
-        _jumps(probe.basic_features[random.permutation(rows)[:PROBE_ROWS]]) for rows in members
-    )
+    jumps = [_jumps(others[rows]) for rows in members]
+    by_chance = (_jumps(others[random.permutation(rows)[:PROBE_ROWS]]) for rows in members)
     expected = sum(
         len(own) * other.mean() for own, other in zip(jumps, by_chance, strict=True) if len(own)
     )
-    if not sorted_by and np.concatenate(jumps).sum() >= SMALL_JUMPS * expected:
+    are_alike = bool(np.concatenate(jumps).sum() < SMALL_JUMPS * expected)
+    name = next((name for name in sorted_by if name in dataset.schema.number_names), None)
+    if not (are_alike or (name and len(np.unique(dataset.numbers_of(name))) == len(dataset))):
         return
 
     # The sections are tested in different orders, so that no level of a crossed design is left out.
@@ -338,23 +350,17 @@ def _consecutive_rows(probe: Probe) -> Iterator[Scheme]:
         "held-out runs of rows",
         "stand together in the table",
         dataset.positions,
+        is_cautious=are_alike,
     )
-    name = next((name for name in sorted_by if name in dataset.schema.number_names), None)
-    if not (found := _with_gap(probe, scheme, name)).gap:
-        return
-    # Years and timestamps that order the file, and relate its rows, will go on rising.
-    if (
-        name
-        and (values := dataset.numbers_of(name)).min() > MIN_YEAR
-        and (np.diff(values) >= 0).all()
-        and not (values % 1).any()
-    ):
-        found = replace(Scheme.by_time(dataset, name, values), gap=found.gap)
-    yield found
+    if (found := _with_gap(probe, scheme, name)).gap:
+        yield found
 
 
-def _sorted_columns(dataset: Dataset, order: np.ndarray, classes: np.ndarray) -> list[str]:
-    """Return the names of the columns, or of the target, by which each class's rows are sorted."""
+def _sort_keys(dataset: Dataset, order: np.ndarray, classes: np.ndarray) -> list[str]:
+    """Return the names of the columns, or of the target, by which each class's rows are sorted.
+
+    A later key sorts the rows that tie in the earlier ones, as the factors of an experiment do.
+    """
     names, columns = [dataset.target.name], [dataset.y]
     for name, words in dataset.rows.words.items():
         if words.texts is None:  # Levels are numbered in the order in which they first occur.
@@ -362,15 +368,19 @@ def _sorted_columns(dataset: Dataset, order: np.ndarray, classes: np.ndarray) ->
             names, columns = [*names, name], [*columns, firsts[codes]]
     if not sparse.issparse(dataset.rows.numbers):
         names, columns = names + dataset.schema.number_names, [*columns, dataset.rows.numbers]
-    is_sorted = _is_sorted(np.column_stack(columns)[order], np.diff(classes) == 0)
-    return [name for name, found in zip(names, is_sorted, strict=True) if found]
+    values, is_tied = np.column_stack(columns)[order], np.diff(classes) == 0
+    keys: list[str] = []
+    while is_tied.sum() >= MIN_STEPS and (is_key := _is_sorted(values, is_tied)).any():
+        keys += compress(names, is_key)
+        is_tied &= (np.diff(values[:, is_key], axis=0) == 0).all(axis=1)
+    return keys
 
 
 def _is_sorted(columns: np.ndarray, counted: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Return whether each column nearly always rises or falls, over the `counted` steps."""
     rises = (columns[1:] > columns[:-1])[counted].sum(axis=0)
     falls = (columns[1:] < columns[:-1])[counted].sum(axis=0)
-    return (np.maximum(rises, falls) >= SORTED * (rises + falls)) & (rises + falls > 1)
+    return (np.maximum(rises, falls) >= SORTED * (rises + falls)) & (rises + falls > 0)
 
 
 def _jumps(features: Matrix) -> np.ndarray:

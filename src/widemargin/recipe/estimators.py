@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import bdtrc
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -14,6 +15,11 @@ from widemargin.recipe.model import PreparedModel
 from widemargin.recipe.options import AnomalyOptions, ClassifierOptions, RegressorOptions
 from widemargin.recipe.scores import TestSet, plain_score
 from widemargin.tables import Task, UnfamiliarInputWarning, as_labelled
+
+# Up to this fraction of ordinary rows are unfamiliar. A warning takes significantly more, or any
+# long table would get one.
+USUALLY_UNFAMILIAR = 0.02
+SIGNIFICANCE = 0.05
 
 
 def _wants_probabilities(model: "AutoSVC") -> bool:
@@ -134,7 +140,8 @@ class AutoSVR(RegressorMixin, _Supervised, RegressorOptions):
         """
         features = self.transform(X)
         intervals = self.intervals(features, self._state.predict(features), level)
-        if self.check_input and (rows := np.flatnonzero(self._is_unfamiliar(features))).size:
+        rows = np.flatnonzero(self.check_input and self._is_unfamiliar(features))
+        if len(rows) and bdtrc(len(rows) - 1, len(intervals), USUALLY_UNFAMILIAR) < SIGNIFICANCE:
             warn(
                 f"{len(rows):,} of {len(intervals):,} rows, such as row {rows[0] + 1}, are unlike "
                 "the training rows, so their intervals may not hold. is_unfamiliar finds them.",

@@ -38,6 +38,8 @@ MIN_Z = 2.0
 # A column follows the target if the means of its bins differ at this level of significance.
 SIGNIFICANCE = 0.003
 BINS = (3, 12)
+# Classes come in runs if they change at most this fraction as often as they would in random order.
+FEW_CHANGES = 0.2
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,13 @@ class Probe:
         elif relative:
             losses = losses - losses[:, :1]
         return [each[np.nanmean(each, axis=1).argmin()] for each in losses]
+
+
+def comes_in_runs(classes: np.ndarray) -> bool:
+    """Return whether the classes follow one another in long runs, rather than being mixed."""
+    counts = np.bincount(classes)
+    if_mixed = len(classes) - counts @ counts / len(classes)
+    return bool(np.count_nonzero(np.diff(classes)) < max(FEW_CHANGES * if_mixed, len(counts)))
 
 
 def sample_runs(order: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:

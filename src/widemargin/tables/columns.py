@@ -57,6 +57,7 @@ _ID_NAME = re.compile(
 _NUMBERING_NAME = re.compile(r"(^|[\W_])(no|nr|num|number|index|row|#)\W*$", re.I)
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _CODE = re.compile(r"[A-Z].*[0-9].*")
+_LETTERED = re.compile(r"[0-9]+[A-Za-z]")
 _NOT_A_WORD = re.compile(r"[0-9]|^[-+]?(inf|infinity|∞)$", re.I)
 _SEQUENCE = re.compile(r"[A-Z0-9*._-]{5,}|[a-z*._-]{20,}|[ACGTUNacgtun-]{8,}")
 _SERIAL_NUMBER = re.compile(r"[0-9]{3}")
@@ -260,7 +261,9 @@ def _describe_others(cells: Cells, mark: Mark | None) -> Column:
     if is_named_id(cells.name) and _mostly_differ(cells, n_distinct):
         return Column(cells.name, "id", "named like one, and most values differ")
     if _are_mostly_numbers(cells, others, present):
-        return _column(cells, "number", mark, words=_placeholders(others, present))
+        column = _column(cells, "number", mark, words=_placeholders(others, present))
+        if not _has_lettered_codes(cells, column, present):
+            return column
     return _describe_words(cells, present, n_distinct) or category
 
 
@@ -342,6 +345,15 @@ def _are_mostly_numbers(cells: Cells, others: dict[str, int], present: dict[str,
     # A value beyond a limit of detection ("<0.5") is no number, but it belongs among numbers.
     n_strays = sum(n for text, n in others.items() if text not in words and text[0] not in "<>≤≥~")
     return n_strays < n_present - sum(others.values())
+
+
+def _has_lettered_codes(cells: Cells, column: Column, present: dict[str, int]) -> bool:
+    """Return whether whole numbers have codes such as 136A among them. Slips do not repeat."""
+    assert isinstance(column.format, NumberFormat)
+    values = column.format.read(cells)
+    strays = {cells.text(at) for at in np.flatnonzero(np.isinf(values)).tolist()}
+    are_codes = all(_LETTERED.fullmatch(text) and present.get(text, 0) > 1 for text in strays)
+    return bool(strays) and are_codes and not (values[np.isfinite(values)] % 1).any()
 
 
 def _placeholders(others: dict[str, int], present: dict[str, int]) -> list[str]:

@@ -116,7 +116,7 @@ class Profile(Record):
 
     @classmethod
     def fit(cls, schema: AnySchema, rows: Rows, encoder: Encoder, groups: str) -> "Profile":
-        """Summarise the training rows. New levels of the column `groups` will not be marked."""
+        """Summarise the training rows. New values of the column `groups` will not be marked."""
         if sparse.issparse(rows.numbers):
             return cls([], [])
         first_positions = {name: at for at, name in reversed(list(enumerate(schema.number_names)))}
@@ -130,9 +130,9 @@ class Profile(Record):
         least_gaps = _false_marks(is_missing & (is_missing.sum(axis=0) == 1))
         gaps = np.maximum(is_missing.mean(axis=0), least_gaps).tolist()
         limits, margin = _number_limits(numbers)
-        times = {column.name for column in schema.columns if column.is_time}
+        unbounded = {groups, *(column.name for column in schema.columns if column.is_time)}
         names = sorted(first_positions, key=first_positions.__getitem__)
-        limits[:, [name in times for name in names]] = [[-np.inf], [np.inf], [0.0], [np.inf]]
+        limits[:, [name in unbounded for name in names]] = [[-np.inf], [np.inf], [0.0], [np.inf]]
         fields = zip(names, positions, *limits.tolist(), gaps, strict=False)
         profiles = [NumberProfile(*values) for values in fields]
         return cls(
@@ -153,7 +153,9 @@ class Profile(Record):
         fields = [(one.least, one.greatest, one.small, one.large, one.gaps) for one in self.numbers]
         positions = np.array([one.position for one in self.numbers], np.intp)
         least, greatest, small, large, gaps = np.reshape(fields, (-1, 5)).T[:, :, None]
-        slack = self.margin * greatest - self.margin * least
+        # The next year or count is ordinary even after a few, unlike a third value of a flag.
+        is_count = (least == least.round()) & (greatest == greatest.round()) & (greatest > 2)
+        slack = np.maximum(self.margin * greatest - self.margin * least, is_count)
         nearest_zero = np.maximum(np.maximum(least, -greatest), 0)
         return (
             positions,

@@ -343,5 +343,6 @@ def _stray_cell(column: Column, cells: Cells, position: int) -> ValueError:
     return ValueError(
         f"Column {column.name!r} holds {column.kind}s, but {cells.place(position)} has "
         f"{quoted(cells.text(position))}. Correct or empty the cell, or pass "
-        f"{option('columns', {column.name: column.kind})} to count such cells as missing."
+        f"{option('columns', {column.name: column.kind})} to count such cells as missing. If the "
+        f"values are codes, pass {option('columns', {column.name: 'category'})}."
     )
