@@ -136,7 +136,7 @@ def _heat_map(drawing: Drawing, grid: _Grid, metric: str) -> None:
     artists["colorbar"] = ax.figure.colorbar(
         artists["scores"], ax=ax, extend="min" if np.nanmin(scores) < floor else "neither"
     )
-    ax.set_title(f"Validation {text(metric)}, best {scores[row, column]:.4g}")
+    ax.set_title(f"Validation {text(metric)}, {scores[row, column]:.4g} at the star")
     ax.set(xlabel=grid.columns.name, ylabel=grid.rows.name if grid.rows.searched else "")
     _ticks(ax.xaxis, grid.columns.values)
     _ticks(ax.yaxis, grid.rows.values)
@@ -168,6 +168,10 @@ def _curves(drawing: Drawing, grid: _Grid, results: dict[str, Any], metric: str)
     ax.set(xlabel=grid.columns.name, ylabel=text(metric), title=title if grid.rows.searched else "")
     if numeric:
         ax.set_xscale("log")
+        # Over a short range, Matplotlib would label the minor ticks too, and those overlap.
+        ax.minorticks_off()
+        shown = values[:: -(-len(values) // MAX_TICKS)]
+        ax.set_xticks(shown, [_short(value) for value in shown], fontsize="small")
     else:
         _ticks(ax.xaxis, values)
     lines = [artists[name] for name in ("training", "validation") if name in artists]

@@ -27,7 +27,7 @@ MIN_SHARE = 0.01
 # With more classes than this, a range of a number favours several, and naming one would mislead.
 MAX_CLASSES = 5
 
-_ENDS = {"regression": ["higher", "lower"], "anomaly": ["normal", "an alarm"]}
+_ENDS = {"regression": ["higher", "lower"], "anomaly": ["more normal", "more unusual"]}
 
 
 @dataclass

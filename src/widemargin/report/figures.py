@@ -45,8 +45,10 @@ def pictures(evidence: Evidence, importance: dict[str, float]) -> Iterator[Secti
         caption = (
             "The cross-validated score of each setting that was tried, with a star on the chosen "
             "one. A larger C or gamma fits the training rows more closely, and too large a one "
-            "overfits. Being the best of many, the star's score is optimistic."
+            "overfits. The star's score is optimistic, since it was chosen from many."
         )
+        if evidence.model.target.classes:
+            caption += " A search by log loss may choose a setting whose score is not the highest."
         yield picture("search", "Search", caption, figure)
 
 

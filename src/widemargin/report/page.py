@@ -93,6 +93,7 @@ def _content(model: Predictor, evidence: Evidence | None, title: str) -> dict[st
         "purpose": "finds unusual rows"
         if model.target.task == "anomaly"
         else f"predicts {model.target.name!r}",
+        "is_anomaly": model.target.task == "anomaly",
         "version": widemargin.__version__,
         "facts": wording.facts(model),
         "meanings": glossary.FACTS,
