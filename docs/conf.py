@@ -9,7 +9,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "nu
 exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
 suppress_warnings = [
-    "toc.not_included",  # A page that index.md does not list yet is built and checked all the same.
     "ref.ref",  # The docstrings that come from scikit-learn refer to its own user guide
     "ref.term",  # and glossary.
 ]
