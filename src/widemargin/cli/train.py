@@ -76,7 +76,7 @@ def train(
     column: Annotated[
         list[str] | None,
         _option(
-            "Set a column's kind: number, category, date, text, sequence, id or ignore. "
+            "Set a column's kind: number, category, date, text, sequence, vector, id or ignore. "
             "Can be repeated.",
             "NAME=KIND",
         ),

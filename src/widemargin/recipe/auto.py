@@ -49,8 +49,8 @@ def train(
     task : {"classification", "regression", "anomaly"}, optional
         By default the values of `y` decide. "anomaly" needs no `y`, and fits `AutoOneClassSVM`.
     columns : dict, optional
-        The kind of some columns: "number", "category", "date", "text", "sequence", "id" or
-        "ignore".
+        The kind of some columns: "number", "category", "date", "text", "sequence", "vector",
+        "id" or "ignore".
     decimal : {".", ","}, optional
         The decimal mark of numbers written as text, where they do not show it.
     day_first : bool, optional

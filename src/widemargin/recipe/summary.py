@@ -113,6 +113,8 @@ def column_uses(transformer: TableTransformer, rows: Rows) -> list[ColumnUse]:
 def _action(column: Column, terms: list[str] | None) -> str:
     if column.kind == "number":
         return f"used, in {column.unit}" if column.unit else "used"
+    if column.kind == "vector":
+        return f"used as {column.width:,} numbers"
     if column.kind == "date":
         parts = ", ".join(_DATE_PARTS[part] for part in column.parts)
         return f"used as {parts}" if parts else "not used"

@@ -61,6 +61,8 @@ class Effects:
         model = self.evidence.model
         if column not in self.shares.columns or not is_input_column(model.schema, column):
             return ""
+        if any(one.name == column and one.kind == "vector" for one in model.schema.columns):
+            return ""
         rows = self.evidence.test.rows[self.sample]
         words = rows.words.get(column)
         if words is None and len(model.target.classes) > MAX_CLASSES:

@@ -57,7 +57,8 @@ def _boundary(
 ) -> Iterator[Section]:
     """The model along its one or two leading columns of numbers, if those all but decide it."""
     position = {name: at for at, name in reversed(list(enumerate(model.schema.number_names)))}
-    leading = [name for name in importance if name in position][:2]
+    vectors = {column.name for column in model.schema.columns if column.kind == "vector"}
+    leading = [name for name in importance if name in position and name not in vectors][:2]
     if sum(importance[name] for name in leading) < MIN_SLICE_SHARE:
         return
     caption = "What the model predicts, with the scored rows drawn over it."

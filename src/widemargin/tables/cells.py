@@ -234,7 +234,7 @@ class Cells:
 
     def blanked(self, spellings: Sequence[str] | None) -> "Cells":
         """Return the column with the cells emptied that are spelled in one of these ways."""
-        if not spellings:
+        if not spellings or not self.is_plain:
             return self
         gaps = {*spellings, *(f"{spelling}.0" for spelling in spellings)}
         pairs = zip(self.distinct[0], self.parsed(as_text), strict=True)

@@ -16,9 +16,10 @@ from widemargin.tables.dates import CYCLE_DAYS, DateFormat, parse_stamp
 from widemargin.tables.names import listed, quoted
 from widemargin.tables.numbers import CLOCK, NumberFormat, are_bare_numbers, parse_numeral
 from widemargin.tables.spelling import Spelling, is_missing
-from widemargin.tables.terms import SequenceFormat
+from widemargin.tables.terms import SequenceFormat, are_sequences
+from widemargin.tables.vectors import VectorFormat, vector_length
 
-Kind = Literal["number", "category", "date", "text", "sequence", "id", "ignore"]
+Kind = Literal["number", "category", "date", "text", "sequence", "vector", "id", "ignore"]
 DatePart = Literal["time", "year", "week", "day"]
 
 _FORMATS = {
@@ -26,6 +27,7 @@ _FORMATS = {
     "date": DateFormat,
     "category": Spelling,
     "sequence": SequenceFormat,
+    "vector": VectorFormat,
 }
 
 ROW_NUMBER = "it is the row number"
@@ -41,6 +43,8 @@ MAX_UNITS = 3
 CODE_FRACTION = 0.1
 # Whether a column may hold dates or sequences is decided from this many cells.
 SAMPLE_CELLS = 200
+# A float holds no more digits than this, so a longer string of bits cannot be meant as a number.
+MAX_DIGITS = 17
 # A running number goes up or down by one in at least this fraction of the steps that change it.
 STEPS_OF_ONE = 0.8
 # Account numbers have a fixed number of digits, and at least this many.
@@ -59,8 +63,6 @@ _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _CODE = re.compile(r"[A-Z].*[0-9].*")
 _LETTERED = re.compile(r"[0-9]+[A-Za-z]")
 _NOT_A_WORD = re.compile(r"[0-9]|^[-+]?(inf|infinity|∞)$", re.I)
-_SEQUENCE = re.compile(r"[A-Z0-9*._-]{5,}|[a-z*._-]{20,}|[ACGTUNacgtun-]{8,}")
-_SERIAL_NUMBER = re.compile(r"[0-9]{3}")
 _VERSION = re.compile(r"\d\d?\.\d\d?\.\d\d")
 
 
@@ -70,11 +72,11 @@ class Column(Record):
     Attributes
     ----------
     name : str
-    kind : {"number", "category", "date", "text", "sequence", "id", "ignore"}
+    kind : {"number", "category", "date", "text", "sequence", "vector", "id", "ignore"}
     note : str
         Why it is of that kind, where that is not obvious.
-    format : NumberFormat, DateFormat, Spelling, SequenceFormat or None
-        How the cells of a number, a date, a category or a sequence are read.
+    format : NumberFormat, DateFormat, Spelling, SequenceFormat, VectorFormat or None
+        How the cells are read. Text has none.
     declared : bool
         Whether the user gave the kind. Cells that are not of that kind then count as missing.
     parts : list of {"time", "year", "week", "day"}
@@ -86,7 +88,7 @@ class Column(Record):
     name: str
     kind: Kind
     note: str = ""
-    format: NumberFormat | DateFormat | Spelling | SequenceFormat | None = None
+    format: NumberFormat | DateFormat | Spelling | SequenceFormat | VectorFormat | None = None
     declared: bool = False
     parts: list[DatePart] = []  # noqa: RUF012 (A record copies an empty default.)
     orders_rows: bool = False
@@ -125,6 +127,8 @@ class Column(Record):
         """How many columns of numbers it gives."""
         if self.kind == "date":
             return sum(1 if part == "time" else 2 for part in self.parts)
+        if isinstance(self.format, VectorFormat):
+            return self.format.length
         return int(self.kind == "number")
 
 
@@ -135,8 +139,12 @@ def infer_column(cells: Cells, kind: Kind | None, mark: Mark | None) -> Column:
     """
     if kind in ("id", "ignore"):
         return Column(cells.name, kind, "as asked", declared=True)
-    if not cells.is_plain:
-        return Column(cells.name, "ignore", "its cells are not plain values")
+    if kind is None and (length := _length_of_vectors(cells)):
+        return Column(cells.name, "vector", format=VectorFormat(length))
+    if not cells.is_plain and kind != "vector":
+        return Column(
+            cells.name, "ignore", "its cells are not plain values or equally long vectors"
+        )
     if kind:
         return _declared(cells, kind, mark)
     if cells.times is not None and len(np.unique(cells.times)) > 1:
@@ -186,6 +194,8 @@ def _column(
     if kind == "date":
         form = DateFormat.infer(cells, words)
         return Column(cells.name, kind, note, form, parts=_date_parts(form.read(cells)))
+    if kind == "vector":
+        return Column(cells.name, kind, note, VectorFormat.infer(cells))
     if kind == "sequence":
         texts = {text for text in cells.parsed(as_text) if not is_missing(text)}
         return Column(cells.name, kind, note, SequenceFormat.infer(texts))
@@ -195,15 +205,24 @@ def _column(
 def _declared(cells: Cells, kind: Kind, mark: Mark | None) -> Column:
     column = _column(cells, kind, mark, "as asked")
     column.declared = True
-    if isinstance(column.format, NumberFormat | DateFormat):
+    if isinstance(column.format, NumberFormat | DateFormat | VectorFormat):
         # Stray cells now count as missing, which must not lose the whole column unseen.
-        values = column.format.read(cells)
+        values = column.format.read(cells).reshape(len(cells), -1)[:, 0]
         if np.isinf(values).any() and not np.isfinite(values).any():
             raise ValueError(
                 f"Column {cells.name!r} should hold {kind}s, but it has none. Its first value is "
                 f"{quoted(cells[int(np.isinf(values).argmax())])}."
             )
     return column
+
+
+def _length_of_vectors(cells: Cells) -> int:
+    """Return the length of a column's vectors, or 0. A few short ones, as text, are a category."""
+    if cells.dtype_kind != "O" or cells.categorical:
+        return 0
+    length = vector_length(cells)
+    is_short_text = 0 < length <= MAX_DIGITS and cells.is_plain
+    return 0 if is_short_text and len(cells.distinct[0]) <= FEW_VALUES else length
 
 
 def _are_plain_numbers(cells: Cells) -> bool:
@@ -273,24 +292,11 @@ def _describe_words(cells: Cells, present: dict[str, int], n_distinct: int) -> C
     spaces = np.average([text.count(" ") for text in present], weights=list(present.values()))
     if spaces >= 1.5 and (mostly_differ or n_distinct > 10 * FEW_VALUES):
         return Column(cells.name, "text")
-    if mostly_differ and _are_sequences(list(present)):
+    if mostly_differ and are_sequences(list(present)[:: 1 + len(present) // SAMPLE_CELLS]):
         return _column(cells, "sequence", None)
     if mostly_differ:
         return Column(cells.name, "id", "most values differ, and they are not numbers")
     return None
-
-
-def _are_sequences(texts: list[str]) -> bool:
-    """Return whether these are strings of letters such as DNA, or codes that letters tell apart.
-
-    A serial number, a hash and a name are ids. In a sorted file they would give the target away.
-    """
-    sample = texts[:: 1 + len(texts) // SAMPLE_CELLS]
-    if np.mean([bool(_SEQUENCE.fullmatch(text)) for text in sample]) < 0.9:
-        return False
-    if any(map(_SERIAL_NUMBER.search, sample)):
-        return False
-    return len({re.sub("[0-9]", "", text) for text in sample}) > 2 * FEW_VALUES
 
 
 def _useless(cells: Cells, n_distinct: int, n_present: int) -> Column | None:

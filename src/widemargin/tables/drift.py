@@ -130,7 +130,9 @@ class Profile(Record):
         least_gaps = _false_marks(is_missing & (is_missing.sum(axis=0) == 1))
         gaps = np.maximum(is_missing.mean(axis=0), least_gaps).tolist()
         limits, margin = _number_limits(numbers)
-        unbounded = {groups, *(column.name for column in schema.columns if column.is_time)}
+        # Later times are expected, and one number of a vector says little about the others.
+        unbounded = {one.name for one in schema.columns if one.is_time or one.kind == "vector"}
+        unbounded.add(groups)
         names = sorted(first_positions, key=first_positions.__getitem__)
         limits[:, [name in unbounded for name in names]] = [[-np.inf], [np.inf], [0.0], [np.inf]]
         fields = zip(names, positions, *limits.tolist(), gaps, strict=False)

@@ -161,6 +161,7 @@ class Encoder(Record):
             flagged = np.flatnonzero((n_missing > 0) & (n_missing < len(numbers))).tolist()
             fill[flagged] = np.nanmedian(numbers[:, flagged], axis=0)
             numbers = np.where(is_missing, fill, numbers)
+            flagged = _one_for_each_vector(schema, flagged)
         vocabularies = [
             Vocabulary.fit(column.name, rows.words[column.name], mark_new)
             for column in schema.columns
@@ -214,6 +215,8 @@ class Encoder(Record):
         for column in schema.columns:
             if column.kind == "number":
                 names.append(column.name)
+            elif column.kind == "vector":
+                names += [f"{column.name}[{at}]" for at in range(column.width)]
             for part in column.parts if column.kind == "date" else ():
                 endings = [""] if part == "time" else [f" {part} cos", f" {part} sin"]
                 names += [column.name + ending for ending in endings]
@@ -223,6 +226,16 @@ class Encoder(Record):
             names += [words.column + (f"={term}" if term else " missing") for term in words.terms]
             names += [f"{words.column} new"] * words.marks_new
         return names
+
+
+def _one_for_each_vector(schema: AnySchema, positions: list[int]) -> list[int]:
+    """Keep only the first of these numbers in each vector, which goes missing as a whole."""
+    vectors = {column.name for column in schema.columns if column.kind == "vector"}
+    if not vectors:
+        return positions
+    names = schema.number_names
+    keys = {at: names[at] if names[at] in vectors else at for at in positions}
+    return sorted({keys[at]: at for at in reversed(positions)}.values())
 
 
 def _sparse_block(vocabulary: Vocabulary, rows: Rows) -> sparse.csr_array:

@@ -31,7 +31,7 @@ def as_data(X: Any) -> Table | IndexedRows | Matrix:
     if isinstance(X, Mapping):
         if X and not any(map(_is_sequence, X.values())):
             return as_data([X])  # It is one record.
-        return Table(as_cells(values, str(name)) for name, values in X.items())
+        return Table(as_cells(_with_vectors(values), str(name)) for name, values in X.items())
     if isinstance(X, list) and X and isinstance(X[0], Mapping):
         names = dict.fromkeys(name for record in X for name in record)
         return as_data({name: [record.get(name) for record in X] for name in names})
@@ -174,6 +174,14 @@ def _in_known_type(array: np.ndarray) -> np.ndarray:
     if kind == "c":
         raise ValueError("Complex data not supported.")
     return array.astype(str).astype(object)
+
+
+def _with_vectors(values: Any) -> Any:
+    """Return a matrix or a list of lists as one column of vectors, and anything else as it is."""
+    is_filled = isinstance(values, np.ndarray | list) and np.iterable(values) and len(values)
+    if is_filled and np.iterable(values[0]) and _is_sequence(values[0]) and len(values[0]) > 1:
+        return np.fromiter(values, object, len(values))
+    return values
 
 
 def _is_sequence(values: Any) -> bool:

@@ -55,7 +55,7 @@ class Schema(Record, tag="table"):
         missing = None if notation.missing is None else list(notation.missing)
         schema = cls([], notation.decimal or _table_mark(table), missing, table.units)
         for cells in table.cells:
-            cells = cells.blanked(missing) if cells.is_plain else cells
+            cells = cells.blanked(missing)
             column = infer_column(cells, given.get(cells.name), schema.decimal)
             if len(table.cells) == 1 and column.note == ROW_NUMBER:
                 column = infer_column(cells, "number", schema.decimal)
@@ -116,14 +116,17 @@ class Schema(Record, tag="table"):
                 words[column.name] = _read_text(cells, column.format.split)
             else:
                 values = column.format.read(cells)
-                wrong = np.isinf(values)
-                if wrong.any():
+                if (wrong := np.isinf(values)).any():
                     values = np.where(wrong, np.nan, values)
+                    wrong = wrong.reshape(len(cells), -1).any(axis=1)
                     if not column.declared:
                         unreadable[column.name] = wrong
                         if strict:
                             raise _stray_cell(column, cells, int(wrong.argmax()))
-                numbers += _expand(values, column.parts) if column.kind == "date" else [values]
+                if column.kind == "vector":
+                    numbers.extend(values.T)
+                else:
+                    numbers += _expand(values, column.parts) if column.kind == "date" else [values]
         matrix = np.array(numbers).reshape(len(numbers), len(table)).T
         return Rows(np.ascontiguousarray(matrix), words, unreadable, found)
 
@@ -133,8 +136,11 @@ class Schema(Record, tag="table"):
             return [as_text(cell) for cell in rows.source[name][positions]]
         if name in rows.words:
             return rows.words[name][positions].to_list()
-        values = rows.numbers[positions, self.number_names.index(name)]
-        column = self.columns[self.names.index(name)]
+        start, column = self.number_names.index(name), self.columns[self.names.index(name)]
+        if column.kind == "vector":
+            vectors = rows.numbers[positions, start : start + column.width]
+            return [f"[{', '.join(f'{value:.3g}' for value in one)}]" for one in vectors]
+        values = rows.numbers[positions, start]
         if column.kind == "number":
             return [as_text(value) for value in values]
         has_time = "time" in column.parts
@@ -340,8 +346,9 @@ def _read_text(cells: Cells, split: Callable[[str], list[str]]) -> Words:
 
 
 def _stray_cell(column: Column, cells: Cells, position: int) -> ValueError:
+    kinds = f"vectors of {column.width} numbers" if column.kind == "vector" else f"{column.kind}s"
     return ValueError(
-        f"Column {column.name!r} holds {column.kind}s, but {cells.place(position)} has "
+        f"Column {column.name!r} holds {kinds}, but {cells.place(position)} has "
         f"{quoted(cells.text(position))}. Correct or empty the cell, or pass "
         f"{option('columns', {column.name: column.kind})} to count such cells as missing. If the "
         f"values are codes, pass {option('columns', {column.name: 'category'})}."

@@ -43,14 +43,14 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     """Transformer from a raw table to numeric features, as used by `widemargin.train`.
 
     Numbers are scaled, and their gaps filled and flagged. Categories become indicators, dates the
-    time and its cycles, and free text and sequences tf-idf weights. Ids and constant columns are
-    left out.
+    time and its cycles, vectors their numbers, and free text and sequences tf-idf weights. Ids and
+    constant columns are left out.
 
     Parameters
     ----------
     columns : dict, default=None
-        The kind of some columns: "number", "category", "date", "text", "sequence", "id" or
-        "ignore".
+        The kind of some columns: "number", "category", "date", "text", "sequence", "vector",
+        "id" or "ignore".
     scale : str, default="standard"
         How numbers are scaled: "standard", "log", "range" (to [-1, 1]), "shared" or "none"; for
         fingerprints, "counts"; for spectra, "snv", "derivative1", "derivative2", "snv-derivative1"

@@ -184,6 +184,26 @@ def test_sequences(lengths):
     assert run(model, {"dna": [""]})["prediction"] == pytest.approx(model.predict({"dna": [""]}))
 
 
+@pytest.mark.parametrize(
+    "pieces", [["C", "Cl", "c1ccccc1", "C1CCCCC1", "(=O)"], "今天米饭很好吃。"]
+)
+def test_strings_with_their_case(pieces):
+    random = np.random.default_rng(0)
+    texts = ["".join(random.choice(list(pieces), n)) for n in random.integers(10, 16, 100)]
+    model = wm.train(
+        {"s": texts[20:]}, [text.count(pieces[2]) + 0.5 for text in texts[20:]], **FIXED
+    )
+    assert_same_answers(model, {"s": [*texts[:20], " ".join(texts[0]), texts[1].upper(), "", "C"]})
+
+
+def test_vectors():
+    X, y, new = problem()
+    model = wm.train({"v": X[:, 1:], "x": X[:, 0]}, y, **FIXED)
+    new[0, 1:] = np.nan
+    inputs = {"v": new[:, 1:], "x": new[:, :1]}
+    assert_same_answers(model, inputs, inputs)
+
+
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 def test_a_matrix(storage):
     X, y, new = problem()

@@ -46,6 +46,10 @@ def _needed_columns(schema: Schema, encoder: Encoder) -> list[Column]:
 def _add_column(column: Column, graph: Graph) -> Tensor:
     if column.kind == "category" or column.has_terms:
         return graph.add_input(column.name, str, 1, f"A {column.kind}, or '' if missing.")
+    if column.kind == "vector":
+        return graph.add_input(
+            column.name, np.float64, column.width, "A vector, or NaNs if missing."
+        )
     if column.kind == "date":
         meaning = "Days since 1970-01-01 00:00 UTC"
     elif column.unit == "%":
@@ -74,6 +78,8 @@ def _table_features(schema: Schema, encoder: Encoder, columns: list[Column], xp:
             numbers.append(_blanked(cells, schema.missing or []))
         elif column.kind == "date":
             numbers += _date_parts(cells, column.parts)
+        elif column.kind == "vector":
+            numbers.append(cells)
     blocks = [_number_features(encoder, xp.hstack(numbers))] if numbers else []
     formats: dict[str, Any] = {column.name: column.format for column in columns}
     for vocabulary in (each for each in encoder.vocabularies if each.width):
@@ -164,6 +170,8 @@ def generate_rows(schema: AnySchema, encoder: Encoder, n_rows: int) -> Any:
     for column in schema.columns:
         if column.kind == "number":
             table[column.name] = numbers[:, position]
+        elif column.kind == "vector":
+            table[column.name] = numbers[:, position : position + column.width]
         elif column.kind == "date":
             has_time = column.parts[:1] == ["time"]
             days = numbers[:, position] if has_time else random.uniform(0, 20_000, n_rows)
@@ -187,11 +195,11 @@ def as_feeds(schema: AnySchema, X: Any, names: list[str]) -> dict[str, np.ndarra
     columns: dict[str, Any] = {column.name: column for column in schema.columns}
     feeds = {}
     for name in names:
-        if columns[name].kind in ("number", "date"):
+        if columns[name].kind in ("number", "date", "vector"):
             values = columns[name].format.read(found[name]).astype(np.float64)
         else:
             values = np.array(["" if cell is None else str(cell) for cell in found[name]], object)
-        feeds[name] = values[:, None]
+        feeds[name] = values.reshape(len(values), -1)
     return feeds
 
 
@@ -216,7 +224,7 @@ def _generate_strings(
 ) -> np.ndarray:
     """Spread all the spellings over the rows: one each for a category, and several for a text."""
     if kind == "sequence":  # Its terms such as "30:G" are positions, which any sequence has.
-        spellings = [piece.strip() for piece in spellings if piece.strip().isalpha()] or [""]
+        spellings = [piece.strip() for piece in spellings if ":" not in piece] or [""]
     per_row = 1 if kind == "category" else max(MIN_TERMS_PER_TEXT, len(spellings) // n_rows + 1)
     parts = np.resize(random.permutation(np.array(spellings, object)), (n_rows, per_row))
     separator = ", " if kind == "text" else ""

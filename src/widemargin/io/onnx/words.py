@@ -99,9 +99,10 @@ def sequence_features(
         return reduce(partial(xp.apply, "StringConcat"), parts)
 
     # With the padding, even an empty sequence has a piece.
-    folded = _folded(cells, vocabulary.terms, str.upper)
+    folded = _folded(cells, vocabulary.terms, str if form.match_case else str.upper)
     letters = _tokens(joined(folded, np.array(PADDING * length)), r"\S")
-    terms = [joined(*(letters.columns(start, start - length) for start in range(length)))]
+    shifted = [letters.columns(start, start - length) for start in range(length)]
+    terms = [joined(*shifted[:size]) for size in form.lengths]
     if form.aligned:
         ones = _look_up(letters, {PADDING: 1}, default=1)
         positions = xp.apply("CumSum", ones, np.array(1)).astype(str)
@@ -124,6 +125,8 @@ def _folded(cells: Tensor, terms: list[str], case: Case) -> Tensor:
     positions = _look_up(chunks, {form: at for at, form in enumerate(table)}, default=-1)
     replacements = xp.look_up(np.array(list(table.values())), positions)
     texts = xp.join_strings(xp.where(positions >= np.array(0), replacements, chunks))
+    if case is str:
+        return texts
     # Only the C locale is on every machine, and it changes the case of ASCII alone.
     return xp.apply("StringNormalizer", texts, case_change_action=case.__name__.upper(), locale="C")
 
