@@ -472,7 +472,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
         ``learn(X, y, sample_weight)`` returns the chosen kernel with the scales of those rows.
     out_of_fold_ : OutOfFold or None
         The best candidate's decision `values` on the validation `rows` of the last stage. With more
-        than two classes it is None, unless the scoring needed those values and they are few enough.
+        than two classes it is None.
     """
 
     _estimator = SVC

@@ -80,7 +80,7 @@ class Evaluation:
     converged : bool
         Whether every fold reached `tol`.
     out_of_fold : OutOfFold or None
-        If asked for, and if scoring has left the values at hand.
+        If asked for, and if the model has one output. More would cost kernel values.
     """
 
     scores: np.ndarray
@@ -186,7 +186,9 @@ class Evaluator:
             if self.train_scores:
                 scores.append(self.scoring(Predictions(models, c, dataset, at_C, training=True)))
             evaluation = Evaluation(np.stack(scores, axis=1), bool(models.converged[c]))
-            if self.out_of_fold and (values := test.values_at_hand()) is not None:
+            if self.out_of_fold and dataset.n_outputs == 1:
+                folds = range(len(dataset.splits))
+                values = np.concatenate([test.decision_values(fold).T for fold in folds])
                 rows = test.rows if dataset.source_rows is None else dataset.source_rows[test.rows]
                 evaluation.out_of_fold = OutOfFold(rows, values)
             evaluations.append(evaluation)

@@ -24,6 +24,7 @@ from widemargin.estimators.validation import class_weights
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.kernels import Linear
 from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.log_loss import margins_of
 from widemargin.runtime import parallel_map
 from widemargin.solver import BatchSolution, ProblemBatch, Settings, Status, solve_batch
 
@@ -84,7 +85,8 @@ def fit_folds_on(
         return _single_output_models(solution, training, 2)
 
     def solve(task: np.ndarray) -> _SolvedPairs:
-        return _SolvedPairs(_solve(engine, batches.batch(task), settings), training.targets)
+        solution = _solve(engine, batches.batch(task), settings)
+        return _SolvedPairs(solution, training.targets, batches.pairs[task])
 
     at_once = batches.plan_tasks(engine, settings)
     return _MulticlassModels(parallel_map(solve, batches.tasks, at_once), batches, training, engine)
@@ -180,6 +182,11 @@ class FoldModels(ABC):
         The predictions have the form of the data set's targets.
         """
 
+    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: Dataset) -> np.ndarray:
+        """Return one classifier's values for the rows' own classes, as `margins_of` does."""
+        values = self.decision_values(c, fold, rows).T
+        return margins_of(values, dataset.targets[rows], dataset.n_classes)
+
 
 class TabulatedModels(FoldModels):
     """Models whose outputs are known for every row, as `values[fold, c, output, row]`."""
@@ -219,10 +226,11 @@ def _dual_sum(solution: BatchSolution) -> float:
 class _SolvedPairs:
     """The little that is kept of one batch of class pairs, since there may be thousands of them.
 
-    A *model* is one fold at one C, and models are numbered by fold and then by C.
+    A *model* is one fold at one C, and models are numbered by fold and then by C. `codes` has each
+    row's class, and `classes` the two of each pair.
     """
 
-    def __init__(self, solution: BatchSolution, codes: np.ndarray) -> None:
+    def __init__(self, solution: BatchSolution, codes: np.ndarray, classes: np.ndarray) -> None:
         self.statuses, self.effort = solution.status.astype(np.int8), solution.effort
         self.dual_sum = _dual_sum(solution)
         rows, starts = solution.rows, solution.starts
@@ -230,10 +238,11 @@ class _SolvedPairs:
         margins = solution.margin.reshape(len(decisions), -1)  # (models, pairs); 1 except for ν
         self.intercepts = solution.bias.reshape(margins.shape) / margins
 
-        # These are the models and rows where a row's own class loses a pair.
-        in_first_class = codes[rows] == codes[rows[starts[:-1]]].repeat(np.diff(starts))
-        lost = np.flatnonzero(decisions * (2 * in_first_class - 1) <= 0)
-        self.losses = lost // len(rows), rows[lost % len(rows)]
+        # Each variable gives one margin of its row: that against the pair's other class.
+        own = codes[rows]
+        rival = classes.sum(axis=1).repeat(np.diff(starts)) - own
+        self.places = rows, rival - (rival > own)
+        self.own_margins = np.where(own < rival, decisions, -decisions).astype(np.float32)
 
         support = np.flatnonzero(solution.coefficients != 0)
         cuts = len(rows) * np.arange(len(decisions))[:, None] + starts
@@ -248,8 +257,8 @@ class _MulticlassModels(FoldModels):
     """One-versus-one models.
 
     A row whose own class wins all its pairs is predicted correctly, whatever the other pairs say,
-    and the solver has the decision values of those pairs. Only the remaining rows need the other
-    pairs' values, and so any kernel values.
+    and the solver has the decision values of those pairs, which are all that a log loss needs. Only
+    the labels of the remaining rows need the other pairs' values, and so any kernel values.
     """
 
     def __init__(
@@ -273,7 +282,8 @@ class _MulticlassModels(FoldModels):
 
     def predict(self, c: int, folds: np.ndarray, rows: np.ndarray) -> np.ndarray:
         predicted = self._training.targets[rows]
-        unsure = np.flatnonzero(self._beaten[folds * self._n_Cs + c, self._training.firsts(rows)])
+        margins = self._margins[folds * self._n_Cs + c, self._training.firsts(rows)]
+        unsure = np.flatnonzero(margins.min(axis=1) <= 0)
         for fold in np.unique(folds[unsure]).tolist():
             own = unsure[folds[unsure] == fold]
             predicted[own] = pairs.vote(self.decision_values(c, fold, rows[own]), self._n_classes)
@@ -291,13 +301,17 @@ class _MulticlassModels(FoldModels):
         sums = self._engine.matmat(self._training.firsts(rows), self._by_class[is_support], own)
         return sums.T + intercepts[model, :, None]
 
+    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: Dataset) -> np.ndarray:
+        return self._margins[fold * self._n_Cs + c, self._training.firsts(rows)]
+
     @cached_property
-    def _beaten(self) -> np.ndarray:
-        """Whether a row's own class loses a pair, of shape (models, rows)."""
-        beaten = np.zeros((self._n_folds * self._n_Cs, len(self._training.targets)), bool)
+    def _margins(self) -> np.ndarray:
+        """The values of each row's own class against the others: (models, rows, classes − 1)."""
+        shape = self._n_folds * self._n_Cs, len(self._training.targets), self._n_classes - 1
+        margins = np.zeros(shape, np.float32)
         for part in self._parts:
-            beaten[part.losses] = True
-        return beaten
+            margins[:, *part.places] = part.own_margins
+        return margins
 
     @cached_property
     def _all_models(self) -> tuple[Coefficients, np.ndarray]:

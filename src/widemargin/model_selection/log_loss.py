@@ -60,19 +60,17 @@ class CalibratedAccuracy(LogLoss):
 class PairwiseMargins:
     """The decision values of each row's own class against each other class, and their calibration.
 
-    `decisions` has shape (n_rows, n_pairs), and `y` holds positions among the classes. The weights
-    are brought to a mean of 1.
+    `margins` are as `margins_of` returns them, and `y` holds positions among the classes. The
+    weights are brought to a mean of 1.
     """
 
-    def __init__(
-        self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> None:
+    def __init__(self, margins: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         self.n_rows = len(y)
-        self.n_classes = n_classes
+        self.n_classes = margins.shape[1] + 1
         self._fits: dict[tuple[bool, bytes], tuple[float, float, np.ndarray]] = {}
-        row, self.rival = np.nonzero(y[:, None] != np.arange(n_classes))
+        row, self.rival = np.nonzero(y[:, None] != np.arange(self.n_classes))
         self.own = y[row]
-        self.margins = margins_of(decisions, row, self.own, self.rival, n_classes)
+        self.margins = margins.astype(float).ravel()
         self.weights = weights[row] / weights.mean()
         # Platt's targets stop short of 1, or separable classes would get an infinite slope.
         self.targets = 1 - 1 / (np.bincount(self.own)[self.own] + 2)
@@ -139,9 +137,11 @@ class PairwiseMargins:
         return np.bincount(self.own, values, n) - np.bincount(self.rival, values, n)
 
 
-def margins_of(
-    decisions: np.ndarray, row: np.ndarray, own: np.ndarray, rival: np.ndarray, n_classes: int
-) -> np.ndarray:
-    """The decision values of some rows, signed to be positive for `own` against `rival`."""
-    signs = pair_signs(own, rival, n_classes)
-    return signs * decisions[row, pair_positions(own, rival, n_classes)]
+def margins_of(decisions: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return the decision values of each row's class `y` against the others, positive if it wins.
+
+    `decisions` has the shape (n_rows, n_pairs), and the result (n_rows, n_classes − 1).
+    """
+    row, rival = np.nonzero(y[:, None] != np.arange(n_classes))
+    values = decisions[row, pair_positions(y[row], rival, n_classes)]
+    return (pair_signs(y[row], rival, n_classes) * values).reshape(len(y), n_classes - 1)

@@ -193,9 +193,7 @@ def rms_gradient(
 
 def _closest_pairs(decisions: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return for each row the pair of its own class in which it has the smallest margin."""
-    row, rival = np.nonzero(codes[:, None] != np.arange(n_classes))
-    margins = margins_of(decisions, row, codes[row], rival, n_classes)
-    closest = margins.reshape(len(codes), -1).argmin(axis=1)
+    closest = margins_of(decisions, codes, n_classes).argmin(axis=1)
     return pair_positions(codes, closest + (closest >= codes), n_classes)
 
 

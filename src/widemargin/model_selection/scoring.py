@@ -83,14 +83,6 @@ class Predictions:
         values, n_classes = self.decision_values(fold), self.dataset.n_classes
         return values[0] if n_classes <= 2 else pairs.class_scores(values, n_classes)
 
-    def values_at_hand(self) -> np.ndarray | None:
-        """Return the outputs for `rows`, of shape (n_rows, n_outputs), if that costs no work."""
-        n_outputs, folds = self.dataset.n_outputs, range(len(self.fold_rows))
-        is_known = n_outputs == 1 or len(self._decisions) == len(folds)
-        if not is_known or n_outputs * self.dataset.n_rows > MAX_KEPT_VALUES:
-            return None
-        return np.concatenate([self.decision_values(fold).T for fold in folds])
-
 
 class _ModelProxy:
     """Stands for one fold's fitted model, in front of a scorer."""
@@ -224,8 +216,8 @@ class Scoring:
                 costs = scorer.costs or predictions.estimator.class_weight
                 weights = weights * class_weights(costs, dataset.classes, y, weights)[y]
                 if weights.any() and (key := weights.tobytes()) not in margins:
-                    values = predictions.decision_values(fold).T
-                    margins[key] = PairwiseMargins(values, y, weights, len(dataset.classes))
+                    own = predictions.models.margins(predictions.c, fold, rows, dataset)
+                    margins[key] = PairwiseMargins(own, y, weights)
                 scores.append(scorer(margins[key]) if weights.any() else np.nan)
                 continue
             kind = _ModelProxy if dataset.classes is None else _ClassifierProxy

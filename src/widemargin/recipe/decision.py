@@ -69,7 +69,8 @@ class Calibration:
         weights = (
             weights[found.rows] / weights[found.rows].mean() / np.bincount(found.rows)[found.rows]
         )
-        margins = PairwiseMargins(found.values, codes[found.rows], weights, len(known))
+        codes = codes[found.rows]
+        margins = PairwiseMargins(margins_of(found.values, codes, len(known)), codes, weights)
         unshifted_loss, slope, biases[known] = margins.fit(False, biases[known])
         if may_shift:
             loss, shifted_slope, shifted = margins.fit(True)
@@ -190,9 +191,7 @@ def leads(
     """Return the decision value toward the positive class, or the winner's against its rival."""
     if positive is not None:
         return decisions[0] if positive == 1 else -decisions[0]
-    row, rival = np.nonzero(winners[:, None] != np.arange(n_classes))
-    margins = margins_of(decisions.T, row, winners[row], rival, n_classes)
-    return margins.reshape(len(winners), -1).min(axis=1)
+    return margins_of(decisions.T, winners, n_classes).min(axis=1)
 
 
 def put_first(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
