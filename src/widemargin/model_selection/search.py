@@ -7,7 +7,7 @@
 3. If asked to, tune the Laplacian kernel on the best scales, since it can follow sharp thresholds.
    Then try its sums with the RBF kernel, which do about as well as a mean of the two models.
 4. Choose the simplest of these models whose score is within noise of the best.
-5. Refine its parameters on larger subsamples.
+5. Refine its parameters on larger subsamples. There, a gain must also be worth its cost.
 
 Every decision between two scores is made by `ScoreTable`, and `choose` makes the final one.
 """
@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.engines import LocalData
-from widemargin.kernels import RBF, Laplacian
+from widemargin.kernels import RBF, Laplacian, Sum
 from widemargin.model_selection.datasets import Dataset, all_splits, last_folds, one_for_each_fold
 from widemargin.model_selection.evaluation import Candidate, Evaluation, Evaluator
 from widemargin.model_selection.scales import Round, ScaleLearner
@@ -48,6 +48,9 @@ MIN_STANDARD_ERROR = 0.05
 # In the end, a simpler model wins unless another is ahead by this many standard errors. On the
 # accuracy benchmark, 0.5 lost accuracy and 0 gained nothing.
 SIMPLER_WITHIN = 0.25
+# On large data, a model that takes about twice as long to fit must be ahead by this fraction of the
+# standard deviation of a fold's score. A sum of two kernels is one, and so is half the epsilon.
+CHEAPER_WITHIN = 0.25
 
 # ---- The pattern search. Effort is the solver's estimate of its work, in nanoseconds.
 
@@ -85,8 +88,9 @@ MIN_ROWS = 500
 # validation rows, and on at most so many. The comparison itself uses every fold.
 TUNING_ROWS = 900
 MAX_TUNING_FOLDS = 5
-# The chosen one is then refined on as many folds as it needs to reach this many validation rows.
-REFINING_ROWS = 4000
+# The chosen one is then refined on as many folds as it needs to reach this many validation rows:
+# one fold of 20,000 rows, even if it comes out a little short.
+REFINING_ROWS = 3600
 
 # ---- Scales and kernels
 
@@ -112,11 +116,18 @@ class ScoreTable:
 
     `scorer` is the position of the score that decides, and `n_rows` the size of the data set. Only
     the best candidate is sure to keep its out-of-fold decision values.
+
+    One fold cannot show the standard deviation of its score, so `noise` may give a lower bound on
+    that. Each doubling of epsilon counts as a gain of `epsilon_bonus`, as it saves support vectors.
     """
 
-    def __init__(self, scorer: int, n_rows: int) -> None:
+    def __init__(
+        self, scorer: int, n_rows: int, noise: float = 0.0, epsilon_bonus: float = 0.0
+    ) -> None:
         self.scorer = scorer
         self.n_rows = n_rows
+        self.noise = noise
+        self.epsilon_bonus = epsilon_bonus
         self.evaluations: dict[Candidate, Evaluation] = {}
         self.effort = 0.0
         self._means: dict[Candidate, float] = {}
@@ -130,6 +141,7 @@ class ScoreTable:
     def add(self, candidate: Candidate, evaluation: Evaluation) -> None:
         self.evaluations[candidate] = evaluation
         mean = float(self.fold_scores(candidate).mean())
+        mean += self.epsilon_bonus * math.log2(candidate.epsilon or 1)
         self._means[candidate] = -math.inf if math.isnan(mean) else mean
         rivals = [*self._contenders, candidate]
         top = max(self._means[each] for each in rivals)
@@ -151,15 +163,17 @@ class ScoreTable:
 
     @property
     def best_score(self) -> float:
-        return self._means[self.best]
+        mean = float(self.fold_scores(self.best).mean())
+        return -math.inf if math.isnan(mean) else mean
 
     def fold_scores(self, candidate: Candidate) -> np.ndarray:
         return self.evaluations[candidate].scores[:, 0, self.scorer]
 
     def has_improved_on(self, candidate: Candidate) -> bool:
         """Whether the best candidate is far enough ahead of this one for a search to go on."""
-        min_gain = max(MIN_GAIN * self.fold_scores(self.best).std(), TIE * abs(self.best_score))
-        return bool(self.best_score > self._means[candidate] + min_gain)
+        noise = max(self.fold_scores(self.best).std(), self.noise)
+        min_gain = max(MIN_GAIN * noise, TIE * abs(self.best_score))
+        return bool(self._means[self.best] > self._means[candidate] + min_gain)
 
     def beats(self, other: ScoreTable, standard_errors: float = NOISE) -> bool:
         """Whether the best candidate is ahead of another table's, which has the same folds."""
@@ -214,6 +228,25 @@ class PatternSearch:
             self._score_unless_slow(self._neighbours(current, step))
             if not self.table.has_improved_on(current):
                 break
+
+    def climb_upwards(self, start: Candidate, max_moves: int) -> None:
+        """Double one parameter at a time, for as long as that pays. Each solve is costly here.
+
+        More rows support a larger gamma or C, and a larger epsilon is cheaper. The first move is
+        scored with `start`, so that the larger C begins from its solution.
+        """
+        for _ in range(max_moves):
+            larger = [
+                start._replace(**{name: axis.above(value)})
+                for name, axis, value in zip(start._fields, self.axes, start, strict=True)
+            ]
+            if self.table:
+                self._score_unless_slow(larger)
+            else:
+                self.score_all([start, *larger])
+            if not (start in self.table.evaluations and self.table.has_improved_on(start)):
+                break
+            start = self.table.best
 
     def _neighbours(self, centre: Candidate, step: int) -> list[Candidate]:
         """Gamma and C move together, since one makes up for the other. Epsilon moves alone."""
@@ -299,6 +332,17 @@ def choose(models: Sequence[TunedModel]) -> TunedModel:
     return next(model for model in models if not best.beats(model, SIMPLER_WITHIN))
 
 
+def _worth_their_cost(models: list[TunedModel], margin: float) -> list[TunedModel]:
+    """Leave out the sums of kernels, unless they are ahead of every single kernel by `margin`."""
+    single = leader([each for each in models if not isinstance(each.kernel, Sum)])
+    needed = single.validation.best_score + margin
+    return [
+        each
+        for each in models
+        if not isinstance(each.kernel, Sum) or each.validation.best_score > needed
+    ]
+
+
 class _OutOfTime(Exception):
     """The deadline passed before a model had a score."""
 
@@ -343,6 +387,8 @@ class Search:
             elif model.rounds and kernel != "rbf":
                 self._tune(kernel, datasets, model.rounds, model.scales)
         allowed = [each for each in self._models if self.choose_kernel or each.kernel == kernel]
+        if self.choose_kernel and allowed and self.sizes[1:]:
+            allowed = _worth_their_cost(allowed, CHEAPER_WITHIN * self._noise(REFINING_ROWS))
         stages = [choose(allowed) if allowed else self._guess(datasets)]
         with suppress(_OutOfTime):
             for size in self.sizes[1:]:
@@ -409,7 +455,8 @@ class Search:
         n_folds = len(all_splits(datasets))
         n_tuning = min(_folds_to_reach(TUNING_ROWS, datasets), MAX_TUNING_FOLDS)
         if self.compares_models and n_tuning < n_folds and not axes.is_one_point:
-            tuning = self._pattern_search(kernel, last_folds(datasets, n_tuning), axes)
+            noise = self._noise(TUNING_ROWS) if n_tuning == 1 else 0.0
+            tuning = self._pattern_search(kernel, last_folds(datasets, n_tuning), axes, noise)
 
         if rival and start:
             validation.score_all([start])
@@ -487,15 +534,30 @@ class Search:
         """Make a few small moves on a larger subsample. The scales stay as they are."""
         self._check_time()
         datasets = self._subsample(size)
+        noise = 0.0
         if self.compares_models:
-            n_folds = _folds_to_reach(REFINING_ROWS, datasets)
+            n_folds, noise = _folds_to_reach(REFINING_ROWS, datasets), self._noise(REFINING_ROWS)
             datasets = _scaled(last_folds(datasets, n_folds), model.scales[-n_folds:])
-        search = self._pattern_search(model.kernel, datasets, self._axes(model.kernel, datasets[0]))
-        search.score_all([model.best])
-        if not search.table:
+        axes = self._axes(model.kernel, datasets[0])
+        search = self._pattern_search(model.kernel, datasets, axes, noise, CHEAPER_WITHIN * noise)
+        if self.compares_models:
+            search.climb_upwards(model.best, MAX_REFINING_MOVES)
+        else:
+            search.score_all([model.best])
+            search.climb(step=1, max_moves=MAX_REFINING_MOVES)
+        if model.best not in search.table.evaluations:
             raise _OutOfTime
-        search.climb(step=1, max_moves=MAX_REFINING_MOVES)
         return replace(model, tuning=search.table, validation=search.table)
+
+    def _noise(self, n_validated: int) -> float:
+        """Return the standard deviation of a score on so many rows, from the leader's folds."""
+        if not self._models:
+            return 0.0
+        table = leader(self._models).validation
+        scores = table.fold_scores(table.best)
+        return float(
+            np.nan_to_num(scores.std()) * math.sqrt(table.n_rows / len(scores) / n_validated)
+        )
 
     def _guess(self, datasets: list[Dataset]) -> TunedModel:
         """Return the middle of the first values with scores of NaN, as time ran out before any."""
@@ -514,9 +576,16 @@ class Search:
         rows = self.subsample_rows(size)
         return [dataset.subset(rows) for dataset in datasets]
 
-    def _pattern_search(self, kernel: Any, datasets: list[Dataset], axes: Axes) -> PatternSearch:
+    def _pattern_search(
+        self,
+        kernel: Any,
+        datasets: list[Dataset],
+        axes: Axes,
+        noise: float = 0.0,
+        epsilon_bonus: float = 0.0,
+    ) -> PatternSearch:
         evaluator = replace(self.evaluator, datasets=datasets, estimator=self._estimator(kernel))
-        table = ScoreTable(self.scorer, datasets[0].n_rows)
+        table = ScoreTable(self.scorer, datasets[0].n_rows, noise, epsilon_bonus)
         return PatternSearch(evaluator, axes, table, self._count_score)
 
     def _axes(self, kernel: Any, dataset: Dataset) -> Axes:

@@ -58,6 +58,11 @@ class Axis:
         low, high = self.limits
         return [self.unit * 2.0**p for p in (power - step, power, power + step) if low <= p <= high]
 
+    def above(self, value: Any) -> Any:
+        """Return the next larger value, or `value` itself if there is none."""
+        larger = (each for each in self.near(value, 1) if each is not None and each > value)
+        return min(larger, default=value)
+
 
 class Axes(NamedTuple):
     """The axis of each parameter of a `Candidate`. One that does not apply has only None."""

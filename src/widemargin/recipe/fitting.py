@@ -91,13 +91,17 @@ def out_of_fold(
             expansion = fit_svm(
                 plan, dataset, features, weights, lambda _: placed, limit
             ).expansion_
-        most = MAX_VALUES // len(expansion.intercept) // len(folds)
-        test = test[:: len(test) // max(most, 1) + 1]
-        validated.append(test)
+        validated.append(test := thinned(test, len(expansion.intercept)))
         values.append(expansion(features[test]))
-        if sum(map(len, validated)) >= enough or deadline.expired():
+        is_full = 2 * sum(each.size for each in values) > MAX_VALUES
+        if sum(map(len, validated)) >= enough or is_full or deadline.expired():
             break
     return OutOfFold(np.concatenate(validated), np.concatenate(values))
+
+
+def thinned(rows: np.ndarray, n_outputs: int) -> np.ndarray:
+    """Return an even selection of a fold's rows, with at most half of `MAX_VALUES` outputs."""
+    return rows[:: 2 * len(rows) * n_outputs // MAX_VALUES + 1]
 
 
 def scaled_weights(weights: np.ndarray, total: float) -> np.ndarray:

@@ -167,7 +167,7 @@ def choose_plan(dataset: Dataset, deadline: Deadline) -> Plan:
         )
         # With a weak signal, even a smaller majority is the most accurate guess for every row.
         score = plan.validation_score if plan.objective.metric == "accuracy" else None
-        is_futile = score is not None and score < majority + NO_BETTER
+        is_futile = score is not None and score < _validated_majority(plan, dataset) + NO_BETTER
         if not (may_balance and is_futile and majority > UNEVEN / len(totals)):
             return plan
     objective = Objective(options.metric or "balanced_accuracy", balanced_costs(totals))
@@ -199,6 +199,15 @@ def tune(dataset: Dataset, objective: Objective, deadline: Deadline) -> Plan:
         parameters={name: float(chosen[name]) for name in names},
         tuned=[name for name in names if name not in given and plan.search is not None],
     )
+
+
+def _validated_majority(plan: Plan, dataset: Dataset) -> float:
+    """Return the largest class's fraction. In time order, that of the validated rows may differ."""
+    found = plan.search.out_of_fold_
+    if dataset.splitter.times is not None and found is not None:
+        assert plan.search_positions is not None
+        dataset = dataset[np.searchsorted(dataset.positions, plan.search_positions[found.rows])]
+    return float(dataset.class_totals.max() / dataset.class_totals.sum())
 
 
 def _regression_objective(dataset: Dataset) -> Objective:

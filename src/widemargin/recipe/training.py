@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from widemargin.model_selection.evaluation import OutOfFold
-from widemargin.model_selection.splitters import FEW_ROWS, Split
+from widemargin.model_selection.splitters import FEW_ROWS, TEST_FOLDS, Split
 from widemargin.recipe import fitting
 from widemargin.recipe.audit import Finding, audit, left_out
 from widemargin.recipe.backend import Backend, open_backend
@@ -32,6 +32,9 @@ from widemargin.tables import Matrix
 FEW_GROUPED_ROWS = 2_000
 # The fraction of the time left after the search that calibration may take.
 CALIBRATION_TIME = 0.3
+# If one of this many folds is enough for calibration, the scored model does without its rows. That
+# saves a whole fit, and understates the score a little more.
+CALIBRATION_FOLDS = 8
 # A fit may take this fraction of the time that is left, so that there is some for scoring it. It
 # gets the second fraction of the whole limit even if earlier steps overran.
 FIT_TIME = 0.75
@@ -61,9 +64,16 @@ def train_supervised(
         # With one test fold, the choices are made on the other rows. With several, they are made
         # on all the rows, and again for each fold without its rows.
         rows = dataset[folds[0][0]] if len(folds) == 1 else dataset
-        recipe = trainer.calibrate(choose_plan(rows, deadline), rows)
+        plan = fitting.choose_landmarks(choose_plan(rows, deadline), rows, len(dataset))
+        # A large table's scored model calibrates itself, on a few rows that it leaves out.
+        fold = trainer.calibration_fold(plan, rows) if len(folds) == 1 else None
+        recipe = Recipe(plan) if fold else trainer.calibrate(plan, rows)
         started = clock()
-        state = trainer.fit(recipe, rows)
+        if fold:
+            recipe, state = trainer.fit_and_calibrate(plan, rows, fold)
+            rows = rows[fold[0]]
+        else:
+            state = trainer.fit(recipe, rows)
         refit_seconds = LAST_FIT_FACTOR * (clock() - started)
 
         holdouts = []
@@ -108,15 +118,30 @@ class Trainer:
         return (time_limit(self.deadline, 1) or math.inf) >= seconds
 
     def calibrate(self, plan: Plan, rows: Dataset) -> Recipe:
-        """Decide on landmarks, and fit the probabilities to out-of-fold decision values."""
-        plan = fitting.choose_landmarks(plan, rows, len(self.dataset))
-        may_shift = self._may_shift(plan)
-        if not (may_shift or rows.options.probability):
+        """Fit the probabilities to out-of-fold decision values, if they are needed."""
+        if not (self._may_shift(plan) or rows.options.probability):
             return Recipe(plan)
-        found = self._out_of_fold(plan, rows)
-        return Recipe(
-            plan, Calibration.fit(found, rows.y, rows.sample_weight, plan.class_weights, may_shift)
-        )
+        return self._calibrated(plan, rows, self._out_of_fold(plan, rows))
+
+    def calibration_fold(self, plan: Plan, rows: Dataset) -> Split | None:
+        """Return a split whose small side is enough to calibrate on, if the rows have one."""
+        if not self._may_shift(plan):
+            return None
+        for train, test in rows.splitter.folds(CALIBRATION_FOLDS)[-1:]:
+            has_all_classes = np.isin(rows.y[test], rows.y[train]).all()
+            if has_all_classes and fitting.ENOUGH_ROWS <= len(test) < len(rows) / TEST_FOLDS:
+                return train, test
+        return None
+
+    def fit_and_calibrate(
+        self, plan: Plan, rows: Dataset, fold: Split
+    ) -> tuple[Recipe, FittedState]:
+        """Fit to one side of `fold`, and calibrate that same model on the other."""
+        state = self.fit(Recipe(plan), rows[fold[0]])
+        test = fitting.thinned(fold[1], len(state.estimator.intercept_))
+        values = state.estimator.expansion_(rows[test].features(state.transformer))
+        recipe = self._calibrated(plan, rows, OutOfFold(test, values))
+        return recipe, structs.replace(state, rule=self._rule(recipe, state.estimator))
 
     def fit(self, recipe: Recipe, rows: Dataset) -> FittedState:
         """Fit the preparation and the SVM to `rows`."""
@@ -129,12 +154,6 @@ class Trainer:
             FIT_TIME * self.deadline.remaining(), MIN_FIT_TIME * options.max_time
         )
         svm = fitting.fit_svm(plan, rows, features, weights, self.backend, limit, options.verbose)
-        rule = None
-        if rows.target.classes:
-            positive = positive_class(options.positive, rows.target, self.dataset.y)
-            rule = DecisionRule.of(
-                plan.objective.costs, positive, options.threshold, recipe.calibration, svm.classes_
-            )
         return FittedState(
             transformer=transformer,
             target=structs.replace(
@@ -143,7 +162,7 @@ class Trainer:
             estimator=svm,
             support_rows=rows.positions[svm.support_],
             background=Background.of(features, options.seed),
-            rule=rule,
+            rule=self._rule(recipe, svm) if rows.target.classes else None,
         )
 
     def test_folds(self, scheme: Scheme) -> list[Split]:
@@ -164,7 +183,8 @@ class Trainer:
             for train, test in folds:
                 rows, own = dataset[train], recipe
                 if nested:
-                    own = self.calibrate(tune(rows, recipe.plan.objective, self.deadline), rows)
+                    plan = tune(rows, recipe.plan.objective, self.deadline)
+                    own = self.calibrate(replace(plan, landmarks=recipe.plan.landmarks), rows)
                 state = self.fit(own, rows)
                 parts.append(
                     state.assess(state.transformer.encode(dataset.rows[test]), probabilities=True)
@@ -264,6 +284,17 @@ class Trainer:
         return ErrorModel.fit(
             features[rows], predicted[rows], errors, dataset.sample_weight[rows], units
         ), notes
+
+    def _calibrated(self, plan: Plan, rows: Dataset, found: OutOfFold | None) -> Recipe:
+        may_shift = self._may_shift(plan)
+        return Recipe(
+            plan, Calibration.fit(found, rows.y, rows.sample_weight, plan.class_weights, may_shift)
+        )
+
+    def _rule(self, recipe: Recipe, svm: Any) -> DecisionRule:
+        options, costs = self.dataset.options, recipe.plan.objective.costs
+        positive = positive_class(options.positive, self.dataset.target, self.dataset.y)
+        return DecisionRule.of(costs, positive, options.threshold, recipe.calibration, svm.classes_)
 
     def _out_of_fold(self, plan: Plan, rows: Dataset) -> OutOfFold | None:
         total = self.dataset.sample_weight.sum() if rows.target.classes else None
