@@ -1,6 +1,5 @@
 """The commands that make a model."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -251,7 +250,7 @@ def train(
         max_time=max_time,
         n_jobs=threads,
         random_state=seed,
-        verbose=sys.stderr.isatty(),
+        verbose=True,
     )
     if has_target and target is None and fitted.summary.columns:
         fitted.summary.notes.insert(0, "The target is the last column; --target names another.")
@@ -270,7 +269,7 @@ def demo(
 
     check_outputs([model, report], [])
     table = patients()
-    fitted = wm.train(table, "cured", C=C, gamma=gamma, verbose=sys.stderr.isatty())
+    fitted = wm.train(table, "cured", C=C, gamma=gamma, verbose=True)
     _deliver(fitted, "Which patients does the drug cure?", table, model, report, json)
 
 

@@ -78,7 +78,7 @@ MAX_SCALED_FEATURES = 1_000_000
 MAX_MEAN_COUNT = 8
 # Only some fits set these, so each fit first removes those of the last.
 OPTIONAL_ATTRIBUTES = (
-    *("best_estimator_", "kernel_learner_", "out_of_fold_"),
+    *("best_estimator_", "kernel_learner_", "mean_fit_time_", "out_of_fold_"),
     *("best_kernel_", "relevance_", "scales_", "scale_rounds_", "warp_rounds_"),
 )
 
@@ -309,6 +309,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self.n_splits_ = len(evaluation.scores)
         if not self.refit:
             self.out_of_fold_ = evaluation.out_of_fold
+            self.mean_fit_time_ = validation.seconds / validation.n_solves
 
         if is_cut_short:
             message = f"The search stopped at max_time={self.max_time}, unfinished."
@@ -468,11 +469,13 @@ class SVCCV(ClassifierMixin, BaseSearch):
     warp_rounds_ : int
         0, unless the search was loaded from a file whose `best_kernel_` is a `Warped` kernel.
     kernel_learner_ : KernelLearner
-        This and `out_of_fold_` exist with ``refit=False``, and are not saved. Its method
+        This and the next two exist with ``refit=False``, and are not saved. Its method
         ``learn(X, y, sample_weight)`` returns the chosen kernel with the scales of those rows.
     out_of_fold_ : OutOfFold or None
         The best candidate's decision `values` on the validation `rows` of the last stage. With more
         than two classes it is None.
+    mean_fit_time_ : float
+        The seconds that the last stage took for each candidate and fold.
     """
 
     _estimator = SVC

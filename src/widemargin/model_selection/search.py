@@ -31,7 +31,7 @@ from widemargin.model_selection.datasets import Dataset, all_splits, last_folds,
 from widemargin.model_selection.evaluation import Candidate, Evaluation, Evaluator
 from widemargin.model_selection.scales import Round, ScaleLearner
 from widemargin.model_selection.space import Axes, Axis, ParameterSpace
-from widemargin.runtime import parallel_map
+from widemargin.runtime import clock, parallel_map
 from widemargin.solver.sampling import Subsampler, subsample_sizes
 
 # ---- Comparing scores
@@ -130,6 +130,7 @@ class ScoreTable:
         self.epsilon_bonus = epsilon_bonus
         self.evaluations: dict[Candidate, Evaluation] = {}
         self.effort = 0.0
+        self.seconds = 0.0  # It only tells the user how long fits take, and decides nothing.
         self._means: dict[Candidate, float] = {}
         # These tie for the top, smoothest first. Each scores more than the ones before it, so the
         # best is among them whatever is added later, and in whatever order.
@@ -165,6 +166,10 @@ class ScoreTable:
     def best_score(self) -> float:
         mean = float(self.fold_scores(self.best).mean())
         return -math.inf if math.isnan(mean) else mean
+
+    @property
+    def n_solves(self) -> int:
+        return len(self) * len(self.fold_scores(self.best))
 
     def fold_scores(self, candidate: Candidate) -> np.ndarray:
         return self.evaluations[candidate].scores[:, 0, self.scorer]
@@ -267,8 +272,8 @@ class PatternSearch:
 
     def _score_unless_slow(self, candidates: list[Candidate]) -> None:
         if self.table and (new := [each for each in candidates if each not in self._tried]):
-            n_solves = len(self.table) * len(self.table.fold_scores(self.table.best))
-            self._score(new, max(MAX_RELATIVE_EFFORT * self.table.effort / n_solves, MIN_EFFORT))
+            typical = self.table.effort / self.table.n_solves
+            self._score(new, max(MAX_RELATIVE_EFFORT * typical, MIN_EFFORT))
 
     def _score(self, candidates: Sequence[Candidate], max_effort: float) -> None:
         def report(candidate: Candidate, evaluation: Evaluation) -> None:
@@ -276,7 +281,9 @@ class PatternSearch:
             self.on_score(self.table)
 
         self._tried.update(candidates)
+        started = clock()
         self.table.effort += self.evaluator.evaluate(candidates, report, max_effort)
+        self.table.seconds += clock() - started
 
 
 def first_candidates(axes: Axes) -> list[Candidate]:

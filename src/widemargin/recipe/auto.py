@@ -98,7 +98,7 @@ def train(
         Threads; by default every allowed core.
     random_state : int, RandomState or None, default=0
     verbose : bool, default=False
-        Whether to show progress bars.
+        Whether to report the steps and the time left on standard error.
 
     Returns
     -------

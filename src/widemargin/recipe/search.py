@@ -16,7 +16,7 @@ from widemargin.model_selection.splitters import Split
 from widemargin.recipe.dataset import Dataset
 from widemargin.recipe.decision import balanced_costs, given_costs
 from widemargin.recipe.scores import METRICS
-from widemargin.runtime import Deadline, ProgressBar
+from widemargin.runtime import Deadline
 from widemargin.tables import Matrix
 from widemargin.tables.scaling import (
     Method,
@@ -240,21 +240,18 @@ def _choose_preparation(plan: Plan, dataset: Dataset, deadline: Deadline) -> lis
     limit = time_limit(deadline, TRIAL_TIME / len(changes))
     best = -np.inf
     scaling_scores: dict[str, float] = {}
-    with ProgressBar("Comparing preparations" if options.verbose else None) as bar:
-        for done, change in enumerate(changes):
-            bar.update(done / len(changes))
-            changed = replace(plan, **change)
-            features = sample.fit_transformer(changed.method, changed.use_text).encode(sample.rows)
-            grids = _trial_grids(changed, sample, features)
-            search = _search(changed, sample, features, folds, grids, max_time=limit)
-            if _deciding_score(search) > best:
-                plan, best = changed, _deciding_score(search)
-                first = first if "kernel" in change else plan
-            # The score is NaN if time ran out first.
-            is_news = plan is changed or changed.method not in scaling_scores
-            if "method" in change and len(methods) > 1 and is_news and search.best_score_ > -np.inf:
-                scaling_scores[changed.method] = _headline_score(plan.objective, sample, search)
-        bar.update(1, plan.method)
+    for change in changes:
+        changed = replace(plan, **change)
+        features = sample.fit_transformer(changed.method, changed.use_text).encode(sample.rows)
+        grids = _trial_grids(changed, sample, features)
+        search = _search(changed, sample, features, folds, grids, max_time=limit)
+        if _deciding_score(search) > best:
+            plan, best = changed, _deciding_score(search)
+            first = first if "kernel" in change else plan
+        # The score is NaN if time ran out first.
+        is_news = plan is changed or changed.method not in scaling_scores
+        if "method" in change and len(methods) > 1 and is_news and search.best_score_ > -np.inf:
+            scaling_scores[changed.method] = _headline_score(plan.objective, sample, search)
     plans = [plan] if plan is first else [plan, first]
     return [replace(each, scaling_scores=scaling_scores) for each in plans]
 

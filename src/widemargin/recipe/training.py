@@ -1,6 +1,7 @@
 """Training a table model: audit, split, search, calibrate, score, and refit on all the rows."""
 
 import math
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +25,7 @@ from widemargin.recipe.search import Plan, choose_plan, time_limit, tune
 from widemargin.recipe.significance import permutation_p_value
 from widemargin.recipe.state import Background, FittedState
 from widemargin.recipe.summary import Summary, column_uses
-from widemargin.runtime import Deadline, ProgressBar, clock
+from widemargin.runtime import Deadline, Steps, clock
 from widemargin.tables import Matrix
 
 # A fifth of a small table is too little for a score, so all of its rows are scored, by nested
@@ -39,23 +40,37 @@ CALIBRATION_FOLDS = 8
 # gets the second fraction of the whole limit even if earlier steps overran.
 FIT_TIME = 0.75
 MIN_FIT_TIME = 0.15
-# The last fit has a quarter more rows than the scored one, and takes about half as long again.
-LAST_FIT_FACTOR = 1.5 / FIT_TIME
+# A fit's time grows with about this power of the rows.
+TIME_EXPONENT = 1.8
+# Preparing a fit's features and scales takes about this fraction of the time that the search took.
+# So does the summary, and as much of the last fit's time again.
+OVERHEAD = 0.05
 # The score of a split other than the one that was tuned on comes from at most this many rows.
 OTHER_SPLIT_ROWS = 20_000
 # The summary gives the coverage of the intervals at this level on later rows.
 LEVEL = 0.9
+
+STEPS = CHECKING, SEARCHING, SCORING, FITTING, SUMMARISING = (
+    "Checking the data",
+    "Choosing a model",
+    "Testing it on held-out rows",
+    "Training on all rows",
+    "Summarising",
+)
 
 
 def train_supervised(
     dataset: Dataset, test: Any, deadline: Deadline
 ) -> tuple[FittedState, Holdout | None]:
     """Return the fitted model, and the predictions of unseen rows that its headline comes from."""
-    findings = audit(dataset)
-    as_given, dataset = dataset, dataset.with_columns(left_out(findings))
-    # The test rows and the device come first, so that a fault in them costs no search.
-    test_set = None if test is None else read_test_set(dataset, test)
-    with open_backend(dataset) as backend:
+    names = [name for name in STEPS if test is None or name != SCORING]
+    with Steps(names, deadline, shown=dataset.options.verbose) as steps, ExitStack() as stack:
+        steps.start(CHECKING)
+        findings = audit(dataset)
+        as_given, dataset = dataset, dataset.with_columns(left_out(findings))
+        # The test rows and the device come first, so that a fault in them costs no search.
+        test_set = None if test is None else read_test_set(dataset, test)
+        backend = stack.enter_context(open_backend(dataset))
         scheme, *other_schemes = find_schemes(dataset)
         dataset = replace(dataset, splitter=scheme.splitter)
         trainer = Trainer(dataset, backend, deadline)
@@ -63,39 +78,72 @@ def train_supervised(
 
         # With one test fold, the choices are made on the other rows. With several, they are made
         # on all the rows, and again for each fold without its rows.
-        rows = dataset[folds[0][0]] if len(folds) == 1 else dataset
+        steps.start(SEARCHING)
+        rows, started = dataset[folds[0][0]] if len(folds) == 1 else dataset, clock()
         plan = fitting.choose_landmarks(choose_plan(rows, deadline), rows, len(dataset))
-        # A large table's scored model calibrates itself, on a few rows that it leaves out.
-        fold = trainer.calibration_fold(plan, rows) if len(folds) == 1 else None
-        recipe = Recipe(plan) if fold else trainer.calibrate(plan, rows)
-        started = clock()
-        if fold:
-            recipe, state = trainer.fit_and_calibrate(plan, rows, fold)
-            rows = rows[fold[0]]
-        else:
-            state = trainer.fit(recipe, rows)
-        refit_seconds = LAST_FIT_FACTOR * (clock() - started)
+        forecast = Forecast(plan, dataset, clock() - started)
 
-        holdouts = []
-        if len(folds) > 1:
-            holdouts.append(trainer.cross_validate(recipe, dataset, scheme, nested=True))
-        elif folds or test_set:
-            holdouts.append(
-                Holdout.of(
-                    state,
-                    test_set or held_out_rows(dataset, scheme, folds),
-                    None if test_set else scheme,
-                )
-            )
-        if len(folds) == 1 and trainer.has_time(refit_seconds):
+        holdouts, state = [], None
+        if not test_set:
+            steps.start(SCORING, *forecast.scoring(len(folds)))
+        if len(folds) == 1:
+            recipe, state, rows, seconds = trainer.fit_scored(plan, rows)
+            forecast.learn(len(rows), seconds)
+            holdouts = [Holdout.of(state, held_out_rows(dataset, scheme, folds), scheme)]
+        elif folds:
+            holdouts = [trainer.cross_validate(Recipe(plan), dataset, scheme, nested=True)]
+
+        steps.start(FITTING, *forecast.fitting(calibrates=state is None))
+        if state is None:
+            recipe = trainer.calibrate(plan, dataset)
+        if state is None or trainer.has_time(forecast.last_fit / FIT_TIME):
             rows, state = dataset, trainer.fit(recipe, dataset)
-        if folds and trainer.has_time(len(other_schemes) * refit_seconds):
+
+        steps.start(SUMMARISING, forecast.summarising)
+        if test_set:
+            holdouts = [Holdout.of(state, test_set, None)]
+        if folds and trainer.has_time(len(other_schemes) * forecast.last_fit / FIT_TIME):
             holdouts += trainer.score_other_splits(recipe, other_schemes)
         notes = [finding.note for finding in findings if finding.note]
-        state, holdout = trainer.finish(recipe.plan, state, rows, holdouts, notes)
-    if dataset.options.n_permutations:
-        state = _with_p_value(state, as_given, findings, (holdout and holdout.scheme) or scheme)
+        state, holdout = trainer.finish(plan, state, rows, holdouts, notes)
+        if dataset.options.n_permutations:
+            state = _with_p_value(state, as_given, findings, (holdout and holdout.scheme) or scheme)
     return state, holdout
+
+
+class Forecast:
+    """The seconds that the steps after the search should take, from those that have been timed.
+
+    The methods return the seconds of a step, or None if nothing tells yet, and those of the rest.
+    """
+
+    def __init__(self, plan: Plan, dataset: Dataset, search_seconds: float) -> None:
+        self.dataset, self.search_seconds = dataset, search_seconds
+        self.last_fit = 0.0
+        if plan.search is not None and not plan.landmarks:
+            n_trained = plan.search.n_samples_searched_[-1] * (1 - 1 / dataset.options.folds)
+            self.learn(n_trained, plan.search.mean_fit_time_)
+            self.last_fit += OVERHEAD * search_seconds
+
+    def learn(self, n_rows: float, seconds: float) -> None:
+        """Take note of how long a fit of `n_rows` took."""
+        self.last_fit = seconds * (len(self.dataset) / n_rows) ** TIME_EXPONENT
+
+    def scoring(self, n_folds: int) -> tuple[float | None, float]:
+        """Several folds each repeat the search, which on so few rows had repeated its own folds."""
+        seconds = (1 - 1 / TEST_FOLDS) ** TIME_EXPONENT * self.last_fit
+        if n_folds > 1:
+            repeats = self.dataset.splitter.repeats if len(self.dataset) <= FEW_ROWS else 1
+            seconds += n_folds * self.search_seconds / math.sqrt(repeats)
+        return seconds or None, self.last_fit + (self.summarising or 0)
+
+    def fitting(self, calibrates: bool) -> tuple[float | None, float]:
+        n_fits = 1 + (calibrates and bool(self.dataset.target.classes))
+        return n_fits * self.last_fit or None, self.summarising or 0
+
+    @property
+    def summarising(self) -> float | None:
+        return OVERHEAD * (self.search_seconds + self.last_fit) or None
 
 
 @dataclass(frozen=True)
@@ -123,25 +171,22 @@ class Trainer:
             return Recipe(plan)
         return self._calibrated(plan, rows, self._out_of_fold(plan, rows))
 
-    def calibration_fold(self, plan: Plan, rows: Dataset) -> Split | None:
-        """Return a split whose small side is enough to calibrate on, if the rows have one."""
-        if not self._may_shift(plan):
-            return None
-        for train, test in rows.splitter.folds(CALIBRATION_FOLDS)[-1:]:
-            has_all_classes = np.isin(rows.y[test], rows.y[train]).all()
-            if has_all_classes and fitting.ENOUGH_ROWS <= len(test) < len(rows) / TEST_FOLDS:
-                return train, test
-        return None
+    def fit_scored(self, plan: Plan, rows: Dataset) -> tuple[Recipe, FittedState, Dataset, float]:
+        """Return the recipe, the model to score, the rows that it was fitted to, and its seconds.
 
-    def fit_and_calibrate(
-        self, plan: Plan, rows: Dataset, fold: Split
-    ) -> tuple[Recipe, FittedState]:
-        """Fit to one side of `fold`, and calibrate that same model on the other."""
-        state = self.fit(Recipe(plan), rows[fold[0]])
-        test = fitting.thinned(fold[1], len(state.estimator.intercept_))
-        values = state.estimator.expansion_(rows[test].features(state.transformer))
-        recipe = self._calibrated(plan, rows, OutOfFold(test, values))
-        return recipe, structs.replace(state, rule=self._rule(recipe, state.estimator))
+        If the rows are many, the model leaves out a few, and is calibrated on those.
+        """
+        fold = self._calibration_fold(plan, rows)
+        recipe = Recipe(plan) if fold else self.calibrate(plan, rows)
+        trained, started = rows[fold[0]] if fold else rows, clock()
+        state = self.fit(recipe, trained)
+        seconds = clock() - started
+        if fold:
+            test = fitting.thinned(fold[1], len(state.estimator.intercept_))
+            values = state.estimator.expansion_(rows[test].features(state.transformer))
+            recipe = self._calibrated(plan, rows, OutOfFold(test, values))
+            state = structs.replace(state, rule=self._rule(recipe, state.estimator))
+        return recipe, state, trained, seconds
 
     def fit(self, recipe: Recipe, rows: Dataset) -> FittedState:
         """Fit the preparation and the SVM to `rows`."""
@@ -179,17 +224,15 @@ class Trainer:
         # These models' own folds are not repeated, which costs them very little accuracy.
         quiet = replace(dataset.options, verbose=False)
         dataset = replace(dataset, options=quiet, splitter=replace(scheme.splitter, repeats=1))
-        with ProgressBar("Scoring" if self.dataset.options.verbose else None) as bar:
-            for train, test in folds:
-                rows, own = dataset[train], recipe
-                if nested:
-                    plan = tune(rows, recipe.plan.objective, self.deadline)
-                    own = self.calibrate(replace(plan, landmarks=recipe.plan.landmarks), rows)
-                state = self.fit(own, rows)
-                parts.append(
-                    state.assess(state.transformer.encode(dataset.rows[test]), probabilities=True)
-                )
-                bar.update(len(parts) / len(folds))
+        for train, test in folds:
+            rows, own = dataset[train], recipe
+            if nested:
+                plan = tune(rows, recipe.plan.objective, self.deadline)
+                own = self.calibrate(replace(plan, landmarks=recipe.plan.landmarks), rows)
+            state = self.fit(own, rows)
+            parts.append(
+                state.assess(state.transformer.encode(dataset.rows[test]), probabilities=True)
+            )
         return Holdout(held_out_rows(dataset, scheme, folds), Predictions.joined(parts), scheme)
 
     def score_other_splits(self, recipe: Recipe, schemes: list[Scheme]) -> list[Holdout]:
@@ -284,6 +327,16 @@ class Trainer:
         return ErrorModel.fit(
             features[rows], predicted[rows], errors, dataset.sample_weight[rows], units
         ), notes
+
+    def _calibration_fold(self, plan: Plan, rows: Dataset) -> Split | None:
+        """Return a split whose small side is enough to calibrate on, if the rows have one."""
+        if not self._may_shift(plan):
+            return None
+        for train, test in rows.splitter.folds(CALIBRATION_FOLDS)[-1:]:
+            has_all_classes = np.isin(rows.y[test], rows.y[train]).all()
+            if has_all_classes and fitting.ENOUGH_ROWS <= len(test) < len(rows) / TEST_FOLDS:
+                return train, test
+        return None
 
     def _calibrated(self, plan: Plan, rows: Dataset, found: OutOfFold | None) -> Recipe:
         may_shift = self._may_shift(plan)

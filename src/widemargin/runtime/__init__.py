@@ -2,7 +2,7 @@
 
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.cluster import Broadcast, distributed_map
-from widemargin.runtime.progress import Deadline, ProgressBar, clock
+from widemargin.runtime.progress import Deadline, ProgressBar, Steps, clock
 from widemargin.runtime.scratch import aligned, scratch, workspace
 from widemargin.runtime.threads import (
     StandbyWorkers,
@@ -19,6 +19,7 @@ __all__ = [
     "Deadline",
     "ProgressBar",
     "StandbyWorkers",
+    "Steps",
     "aligned",
     "checkpoint",
     "clock",
