@@ -126,7 +126,7 @@ def _solve(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolu
 def is_leave_one_out(weights: np.ndarray) -> bool:
     """Return whether there are many folds, of these weights, that hold out a row or two each."""
     is_many = len(weights) >= MIN_LEAVE_ONE_OUT_FOLDS
-    return is_many and np.count_nonzero(weights != weights.max(axis=0)) <= 2 * len(weights)
+    return is_many and bool(np.count_nonzero(weights != weights.max(axis=0)) <= 2 * len(weights))
 
 
 def kernel_of(estimator: Any) -> Any:

@@ -309,7 +309,7 @@ Plan = SVMPlan | PipelinePlan | GridPlan
 
 
 def direct_splits(cv: Any, dataset: Dataset, rows: np.ndarray) -> Iterator[Split] | None:
-    """Return the splits of some rows that `cv` would make, if they are simple and it would not warn.
+    """Return the splits that `cv` would make of some rows, if they are simple and warn of nothing.
 
     scikit-learn's splitters take longer to check their input than small folds take to fit.
     """

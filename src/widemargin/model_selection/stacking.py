@@ -132,7 +132,7 @@ def _grams(data: WideData, counts: np.ndarray, scaler: Any) -> Iterator[tuple[Gr
 
 
 def _gammas(svm: Any, variances: np.ndarray, width: int) -> np.ndarray:
-    """Return each set's gamma, given the variance of its entries. It is 1 if the kernel has none."""
+    """Return each set's gamma from the variance of its entries, or 1 if the kernel has none."""
     if learns_gamma(svm):
         return 1 / np.where(variances > 0, width * variances, 1)
     gamma = 1.0 if svm.kernel not in USES_GAMMA else 1 / width if svm.gamma == "auto" else svm.gamma

@@ -73,9 +73,9 @@ def check_values(dataset: Dataset) -> Iterator[Finding]:
         lacks = "weight" if dataset.target.task == "anomaly" else lacks
         yield Finding(f"{n_given - n_rows:,} of {n_given:,} rows have no {lacks} and are left out.")
     # Rows of a few coarse columns are often equal by chance, but then differ in their targets.
-    _, firsts, codes = np.unique(dataset.splitter.groups, return_index=True, return_inverse=True)
+    _, firsts, copies = np.unique(dataset.splitter.groups, return_index=True, return_inverse=True)
     n_repeats = n_rows - len(firsts)
-    n_copies = np.count_nonzero(dataset.y == dataset.y[firsts[codes]]) - len(firsts)
+    n_copies = np.count_nonzero(dataset.y == dataset.y[firsts[copies]]) - len(firsts)
     are_copies = n_copies >= max(DUPLICATES_AGREE * n_repeats, NOTED_DUPLICATES * n_rows)
     if are_copies and "groups" not in dataset.arguments:
         yield Finding(

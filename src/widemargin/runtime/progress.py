@@ -121,7 +121,7 @@ class Steps:
             print(f"{title} ({note})" if note else title, file=sys.stderr, flush=True)
 
     def update(self, fraction: float) -> None:
-        """Report that a `fraction` of the step is finished. One of known duration needs no report."""
+        """Report that a `fraction` of the step is finished, unless its duration is known."""
         self.fraction = max(self.fraction, fraction)
 
     def status(self) -> tuple[str, float, str]:

@@ -179,7 +179,8 @@ def _in_known_type(array: np.ndarray) -> np.ndarray:
 def _with_vectors(values: Any) -> Any:
     """Return a matrix or a list of lists as one column of vectors, and anything else as it is."""
     is_filled = isinstance(values, np.ndarray | list) and np.iterable(values) and len(values)
-    if is_filled and np.iterable(values[0]) and _is_sequence(values[0]) and len(values[0]) > 1:
+    first: Any = values[0] if is_filled else None
+    if _is_sequence(first) and getattr(first, "ndim", 1) and len(first) > 1:
         return np.fromiter(values, object, len(values))
     return values
 
