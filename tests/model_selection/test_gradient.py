@@ -7,7 +7,12 @@ from scipy.optimize import minimize
 
 import widemargin as wm
 from widemargin.model_selection import scales
-from widemargin.model_selection.log_loss import CalibratedAccuracy, LogLoss, PairwiseMargins
+from widemargin.model_selection.log_loss import (
+    CalibratedAccuracy,
+    LogLoss,
+    PairwiseMargins,
+    margins_of,
+)
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4)) * (RANDOM.random((120, 4)) < 0.7)
@@ -61,20 +66,20 @@ def test_the_log_loss_is_the_least_over_slopes_and_shifts(n_classes, may_shift):
         return WEIGHTS[row] @ (np.logaddexp(0, logits) - target * logits) / WEIGHTS.sum()
 
     expected = minimize(loss, np.zeros(n_classes + 1)).fun
-    assert LogLoss(may_shift)(PairwiseMargins(decisions, y, WEIGHTS, n_classes)) == pytest.approx(
-        -expected, 1e-4
-    )
+    assert LogLoss(may_shift)(
+        PairwiseMargins(margins_of(decisions, y, n_classes), y, WEIGHTS)
+    ) == pytest.approx(-expected, 1e-4)
 
 
 @pytest.mark.parametrize("slope", [0, -1])
 def test_constant_or_inverted_decisions_score_as_a_coin(slope):
     y = labels(2)
-    margins = PairwiseMargins(slope * (y[:, None] - 0.5), y, WEIGHTS, 2)
+    margins = PairwiseMargins(margins_of(slope * (y[:, None] - 0.5), y, 2), y, WEIGHTS)
     assert LogLoss()(margins) == pytest.approx(-np.log(2))
 
 
 def test_calibrated_accuracy_moves_the_boundary_only_if_it_may():
     y = labels(2)
-    margins = PairwiseMargins(y[:, None] + 0.2, y, WEIGHTS, 2)
+    margins = PairwiseMargins(margins_of(y[:, None] + 0.2, y, 2), y, WEIGHTS)
     assert CalibratedAccuracy(True)(margins) == pytest.approx(1)
     assert CalibratedAccuracy(False)(margins) == pytest.approx(np.average(y, weights=WEIGHTS))

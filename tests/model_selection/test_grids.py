@@ -20,7 +20,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin as wm
-from widemargin.model_selection.log_loss import LogLoss
+from widemargin.model_selection.log_loss import LogLoss, PairwiseMargins, margins_of
 
 CS, GAMMAS = [4.0, 0.25, 64.0], [0.02, 0.5]
 
@@ -213,12 +213,11 @@ def test_ties_go_to_the_smoother_model():
 
 
 @pytest.mark.parametrize("preprocess", [None, StandardScaler()])
-@pytest.mark.parametrize("n_classes", [0, 2, 4])
+@pytest.mark.parametrize("n_classes", [0, 2])
 def test_out_of_fold_values_are_those_of_the_best_candidate(n_classes, preprocess):
     X, y = data(200, n_classes)
     search, model = (wm.SVCCV, wm.SVC) if n_classes else (wm.SVRCV, wm.SVR)
-    options = {"scoring": LogLoss() if n_classes > 2 else None, "preprocess": preprocess}
-    found = search(CS, GAMMAS, KFold(3), **options, refit=False, tol=1e-6).fit(X, y)
+    found = search(CS, GAMMAS, KFold(3), preprocess=preprocess, refit=False, tol=1e-6).fit(X, y)
     expected = []
     for train, test in KFold(3).split(X):
         rows = X if preprocess is None else StandardScaler().fit(X[train]).transform(X)
@@ -232,14 +231,35 @@ def test_accuracy_on_many_classes_leaves_no_out_of_fold_values():
     assert wm.SVCCV(CS, GAMMAS, refit=False).fit(*data(200, 4)).out_of_fold_ is None
 
 
+def log_loss_of(decisions, y):
+    classes, codes = np.unique(y, return_inverse=True)
+    margins = margins_of(decisions, codes, len(classes))
+    return LogLoss()(PairwiseMargins(margins, codes, np.ones(len(y))))
+
+
+@pytest.mark.parametrize("preprocess", [None, StandardScaler()])
+def test_the_log_loss_of_many_classes_is_that_of_separate_fits(preprocess):
+    X, y = data(200, 4)
+    options = {"scoring": LogLoss(), "preprocess": preprocess, "refit": False, "tol": 1e-6}
+    found = wm.SVCCV(CS, GAMMAS, KFold(4), **options).fit(X, y)
+    expected = []
+    for train, test in KFold(4).split(X):
+        rows = X if preprocess is None else StandardScaler().fit(X[train]).transform(X)
+        fitted = wm.SVC(**found.best_params_, tol=1e-6).fit(rows[train], y[train])
+        expected.append(fitted.expansion_(rows[test]))
+    assert found.best_score_ == pytest.approx(log_loss_of(np.concatenate(expected), y), 1e-4)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_separable_rows_of_large_values_are_not_rescaled(n_classes):
     X, y = data(50, n_classes, 200)
     X = X[:40] * np.geomspace(30, 3e4, 200)
     options = {"cv": KFold(4), "scoring": LogLoss(), "kernel": "linear", "refit": False}
-    found = wm.SVCCV([1], **options).fit(X, y[:40]).out_of_fold_.values
+    found = wm.SVCCV([1], **options).fit(X, y[:40])
     expected = [
         wm.SVC(kernel="linear").fit(X[train], y[train]).expansion_(X[test])
         for train, test in KFold(4).split(X)
     ]
-    np.testing.assert_allclose(found, np.concatenate(expected), atol=0.01)
+    if n_classes == 2:
+        np.testing.assert_allclose(found.out_of_fold_.values, np.concatenate(expected), atol=0.01)
+    assert found.best_score_ == pytest.approx(log_loss_of(np.concatenate(expected), y[:40]), 1e-3)

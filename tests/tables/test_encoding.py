@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from widemargin.tables import Encoder, Schema, as_data
-from widemargin.tables.scaling import DESCRIPTIONS, Scaling, find_outliers
+from widemargin.tables.scaling import Scaling, find_outliers
 
 X = np.random.default_rng(0).normal(size=(40, 4)) * [1, 100, 1e-3, 5]
 X[:30, 3] = 0
@@ -27,7 +27,7 @@ def test_scalings_equal_scikit_learns(method, reference):
     assert_allclose(scaled, reference.fit_transform(X), atol=1e-12)
 
 
-@pytest.mark.parametrize("method", DESCRIPTIONS)
+@pytest.mark.parametrize("method", ["standard", "log", "range", "shared", "none"])
 def test_keeping_zeros_changes_no_distance(method):
     expected = pdist(Scaling.fit(X, method, shift_matters=True).apply(X))
     dense = Scaling.fit(X, method, shift_matters=False).apply(X)

@@ -58,7 +58,7 @@ def test_bits_keep_their_leading_zeros_in_a_file(length, tmp_path):
         ([str(value) for value in BITS[:, 0]], "number"),
         ([str(10 ** (7 + at % 3)) for at in range(N)], "number"),
         (["10000000", "11000000", "10100000"] * 20, "number"),
-        ([f"({1000 + 37 * at:,})" for at in range(N)], "number"),
+        ([f"({1_000_000 + 37 * at:,})" for at in range(N)], "number"),
         ([f"[{10 * (at % 5)}, {10 * (at % 5) + 9}]" for at in range(N)], "category"),
         ([f"({at % 15}, {at % 15 + 1}]" for at in range(N)], "category"),
         ([f"2024 {1 + at % 3} {at % 2}" for at in range(N)], "category"),

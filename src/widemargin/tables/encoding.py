@@ -221,7 +221,11 @@ class Encoder(Record):
                 endings = [""] if part == "time" else [f" {part} cos", f" {part} sin"]
                 names += [column.name + ending for ending in endings]
         names = names or schema.number_names
-        names += [f"{names[at]} missing" for at in self.flagged]
+        sources = schema.number_names
+        names += [
+            f"{sources[at] if names[at] == f'{sources[at]}[0]' else names[at]} missing"
+            for at in self.flagged
+        ]
         for words in self.vocabularies:
             names += [words.column + (f"={term}" if term else " missing") for term in words.terms]
             names += [f"{words.column} new"] * words.marks_new

@@ -180,7 +180,7 @@ def _with_vectors(values: Any) -> Any:
     """Return a matrix or a list of lists as one column of vectors, and anything else as it is."""
     is_filled = isinstance(values, np.ndarray | list) and np.iterable(values) and len(values)
     first: Any = values[0] if is_filled else None
-    if _is_sequence(first) and getattr(first, "ndim", 1) and len(first) > 1:
+    if _is_sequence(first) and getattr(first, "ndim", 1) > 0 and len(first) > 1:
         return np.fromiter(values, object, len(values))
     return values
 

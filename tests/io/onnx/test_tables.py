@@ -26,7 +26,7 @@ def run(model, table):
     feeds = {}
     for name, kind in ((each.name, each.type) for each in session.get_inputs()):
         values = np.array(table[name], object if "string" in kind else float)
-        feeds[name] = values if name == "X" else values[:, None]
+        feeds[name] = values if values.ndim == 2 else values[:, None]
     names = [output.name for output in session.get_outputs()]
     assert not any(map(len, session.run(None, {name: X[:0] for name, X in feeds.items()})))
     return dict(zip(names, session.run(None, feeds), strict=True))
@@ -181,6 +181,7 @@ def test_sequences(lengths):
     y = [gene.count("GT") + (gene[4] == "A") + 0.5 for gene in genes]
     model = wm.train({"dna": genes[20:]}, y[20:], columns={"dna": "sequence"}, **FIXED)
     assert_same_answers(model, {"dna": [*genes[:20], f" {genes[0].lower()}", "", "N/A", "AC"]})
+    assert_same_answers(model, {"dna": [f"{gene[:5]}  {gene[5:]} " for gene in genes[:20]]})
     assert run(model, {"dna": [""]})["prediction"] == pytest.approx(model.predict({"dna": [""]}))
 
 

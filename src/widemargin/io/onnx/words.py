@@ -100,7 +100,11 @@ def sequence_features(
 
     # With the padding, even an empty sequence has a piece.
     folded = _folded(cells, vocabulary.terms, str if form.match_case else str.upper)
-    letters = _tokens(joined(folded, np.array(PADDING * length)), r"\S")
+    if not form.match_case:  # One space between two words counts as a letter.
+        words = _tokens(joined(folded, np.array(PADDING)), r"\S+")
+        folded = xp.join_strings(joined(words, np.array(" ")))
+    pattern = r"\S" if form.match_case else rf" {PADDING}|\S| "
+    letters = _tokens(joined(folded, np.array(PADDING * length)), pattern)
     shifted = [letters.columns(start, start - length) for start in range(length)]
     terms = [joined(*shifted[:size]) for size in form.lengths]
     if form.aligned:
