@@ -232,9 +232,13 @@ def test_accuracy_on_many_classes_leaves_no_out_of_fold_values():
 
 
 def log_loss_of(decisions, y):
+    """Return the mean score of equal folds, each of which is calibrated by itself."""
     classes, codes = np.unique(y, return_inverse=True)
-    margins = margins_of(decisions, codes, len(classes))
-    return LogLoss()(PairwiseMargins(margins, codes, np.ones(len(y))))
+    scores = [
+        LogLoss()(PairwiseMargins(margins_of(values, own, len(classes)), own, np.ones(len(own))))
+        for values, own in zip(decisions, np.split(codes, len(decisions)), strict=True)
+    ]
+    return np.mean(scores)
 
 
 @pytest.mark.parametrize("preprocess", [None, StandardScaler()])
@@ -247,7 +251,7 @@ def test_the_log_loss_of_many_classes_is_that_of_separate_fits(preprocess):
         rows = X if preprocess is None else StandardScaler().fit(X[train]).transform(X)
         fitted = wm.SVC(**found.best_params_, tol=1e-6).fit(rows[train], y[train])
         expected.append(fitted.expansion_(rows[test]))
-    assert found.best_score_ == pytest.approx(log_loss_of(np.concatenate(expected), y), 1e-4)
+    assert found.best_score_ == pytest.approx(log_loss_of(expected, y), 1e-4)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -262,4 +266,4 @@ def test_separable_rows_of_large_values_are_not_rescaled(n_classes):
     ]
     if n_classes == 2:
         np.testing.assert_allclose(found.out_of_fold_.values, np.concatenate(expected), atol=0.01)
-    assert found.best_score_ == pytest.approx(log_loss_of(np.concatenate(expected), y[:40]), 1e-3)
+    assert found.best_score_ == pytest.approx(log_loss_of(expected, y[:40]), 1e-3)
