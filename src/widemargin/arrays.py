@@ -122,6 +122,18 @@ def has_negative(X: Any) -> bool:
 SAMPLE_ROWS = 127
 
 
+def has_unit_rows(X: Any) -> bool:
+    """Return whether each row has length 1 or 0, as tf-idf weights and embeddings have.
+
+    Such rows are scaled already, and scaling their columns would undo the weights.
+    """
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt((X * X).sum(axis=1))
+    lengths = lengths[lengths != 0]
+    # A file keeps as few as three digits of each number.
+    return X.shape[1] > 2 and len(lengths) > 0 and bool((abs(lengths - 1) < 0.01).all())
+
+
 def sample_step(n_rows: int) -> int:
     """Return the distance between the rows of a sample."""
     return n_rows // SAMPLE_ROWS + 1

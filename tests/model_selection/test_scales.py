@@ -198,3 +198,18 @@ def test_no_feature_is_relevant_to_a_constant_target():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         clone(searcher(0, **options)).fit(X[:12], VALUES[:12])
+
+
+@pytest.mark.parametrize("kind", ["embedding", "narrow", "proportions"])
+def test_only_embeddings_keep_their_axes(kind):
+    rows = np.random.default_rng(0).normal(size=(400, 20 if kind == "narrow" else 64))
+    rows = np.abs(rows) if kind == "proportions" else rows
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    search = searcher(2, kernel="auto").fit(rows, rows[:, 0] > np.median(rows[:, 0]))
+    assert bool(search.scale_rounds_) == (kind != "embedding")
+
+
+def test_best_scores_cover_every_fold():
+    search = wm.SVCCV(learn_scales=True, refit=False).fit(X, targets(2))
+    assert search.best_scores_["score"] == pytest.approx(search.best_score_)
+    assert list(search.best_scores_) == ["score", "neg_calibrated_log_loss"]

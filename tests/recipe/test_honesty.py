@@ -313,3 +313,27 @@ def test_a_mistyped_number_in_a_later_row_gets_no_wild_prediction(seed):
     later = X[:100].copy()
     later[range(5), range(5)] = 9999
     assert np.abs(wm.train(X, y).predict(later) - y.mean()).max() < 10 * np.ptp(y)
+
+
+def test_columns_of_ranks_are_not_selected_by_the_target():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({f"gene{j}": rng.permutation(80) + 1 for j in range(600)})
+    X["age"] = rng.normal(size=80)
+    model = wm.train(X, rng.integers(2, size=80), C=1, kernel="linear", scale="standard")
+    assert model.summary.n_features == 601
+    assert model.summary.scores.interval[0] < 0.5
+
+
+def test_a_split_that_was_scored_on_a_sample_can_give_the_headline(monkeypatch):
+    monkeypatch.setattr("widemargin.recipe.training.OTHER_SPLIT_ROWS", 2500)
+    rng = np.random.default_rng(0)
+    sites, times = rng.integers(150, size=3000), np.sort(rng.random(3000))
+    positions = rng.normal(size=(150, 3))[sites] + 0.02 * rng.normal(size=(3000, 3))
+    X = pd.DataFrame(positions, columns=list("abc")).assign(
+        site=[f"s{site}" for site in sites],
+        when=pd.Timestamp("2020-01-01") + pd.to_timedelta((1000 * times).astype(int), "D"),
+    )
+    y = rng.normal(size=150)[sites] + 4 * (times > 0.85) + 0.1 * rng.normal(size=3000)
+    model = wm.train(X, y, C=1, gamma=0.3, epsilon=0.3, scale="standard", n_permutations=3)
+    assert list(model.summary.scores_by_split)[:2] == ["later rows", "new site"]
+    assert 0 < model.summary.p_value <= 1

@@ -11,8 +11,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
+from widemargin.arrays import has_unit_rows
 from widemargin.tables import as_data
-from widemargin.tables.scaling import has_unit_rows
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(

@@ -31,19 +31,19 @@ from widemargin.estimators.validation import (
     check_targets,
     check_weights,
 )
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.evaluation import plan_folds
 from widemargin.model_selection.plans import (
+    EstimatorPlan,
     GridPlan,
     PipelinePlan,
-    Plan,
     SVMPlan,
     Unsupported,
     direct_splits,
     is_small,
     make_plan,
 )
-from widemargin.model_selection.scoring import Predictions, Scoring
+from widemargin.model_selection.scoring import FoldPredictions, Scoring
 from widemargin.model_selection.splitters import Split
 from widemargin.model_selection.stacking import learns_gamma, max_blocks
 from widemargin.rules import is_whole
@@ -129,11 +129,11 @@ def cross_val_predict(
     cv, theirs = _check_arguments(theirs, cv)
     with suppress(*FAILURES):
         if method == "predict":
-            return CrossValidation(estimator, X, y, cv, **options).outputs(Predictions.labels)
+            return CrossValidation(estimator, X, y, cv, **options).outputs(FoldPredictions.labels)
         if method == "decision_function" and hasattr(estimator, method):
             codes = np.unique(y, return_inverse=True)[1]  # scikit-learn fits to these here.
             validation = CrossValidation(estimator, X, codes, cv, **options)
-            return validation.outputs(Predictions.decision_function)
+            return validation.outputs(FoldPredictions.decision_function)
     return theirs()
 
 
@@ -250,10 +250,10 @@ class CrossValidation:
             raise Unsupported  # scikit-learn's metric says why.
         return by_fold
 
-    def outputs(self, method: Callable[[Predictions, int], np.ndarray]) -> np.ndarray:
-        """Return what a method of `Predictions` gives for each row, when it is held out."""
+    def outputs(self, method: Callable[[FoldPredictions, int], np.ndarray]) -> np.ndarray:
+        """Return what a method of `FoldPredictions` gives for each row, when it is held out."""
 
-        def measure(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+        def measure(predictions: FoldPredictions) -> tuple[np.ndarray, np.ndarray]:
             folds = range(len(predictions.fold_rows))
             return predictions.rows, np.concatenate([method(predictions, fold) for fold in folds])
 
@@ -265,7 +265,7 @@ class CrossValidation:
 
     def _run(
         self,
-        measure: Callable[[Predictions], Any],
+        measure: Callable[[FoldPredictions], Any],
         all_targets: Iterable[np.ndarray],
         n_targets: int,
     ) -> list[list[Any]]:
@@ -342,15 +342,19 @@ class CrossValidation:
 _Task = dict[int, tuple[np.ndarray, list[Split]]]
 
 
-def _run_task(shared: tuple[Plan, Dataset, Any, Any], task: _Task) -> list[tuple[int, Any]]:
+def _run_task(
+    shared: tuple[EstimatorPlan, FoldData, Any, Any], task: _Task
+) -> list[tuple[int, Any]]:
     plan, dataset, estimator, measure = shared
     datasets = [replace(dataset, targets=y, splits=splits) for y, splits in task.values()]
     (fitted,) = plan.fit(datasets)
     each = zip(task, fitted, datasets, strict=True)
-    return [(index, measure(Predictions(models, 0, own, estimator))) for index, models, own in each]
+    return [
+        (index, measure(FoldPredictions(models, 0, own, estimator))) for index, models, own in each
+    ]
 
 
-def make_dataset(plan: Plan, X: Any, y: Any, params: dict[str, Any]) -> Dataset:
+def make_dataset(plan: EstimatorPlan, X: Any, y: Any, params: dict[str, Any]) -> FoldData:
     """Check the input of a plan, and the `params` of its fit."""
     if get_config()["enable_metadata_routing"] or is_dask(X) or is_on_device(X):
         raise Unsupported
@@ -370,4 +374,4 @@ def make_dataset(plan: Plan, X: Any, y: Any, params: dict[str, Any]) -> Dataset:
         classes, targets = check_labels(svm, y, data.n_rows)
     else:
         targets = check_targets(svm, y, data.n_rows)
-    return Dataset(with_gram_matrix(data), targets, classes, weights, (), precomputed, X)
+    return FoldData(with_gram_matrix(data), targets, classes, weights, (), precomputed, X)

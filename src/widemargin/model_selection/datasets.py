@@ -22,7 +22,7 @@ FEW_SPLITS = 20
 
 
 @dataclass(frozen=True)
-class Dataset:
+class FoldData:
     """Checked features, targets and weights, and the splits that share those features.
 
     A cross-validation is a list of these. It has a single one with all the splits, unless each
@@ -92,7 +92,7 @@ class Dataset:
             strata += class_strata(self.targets)
         return sampler.take(size, strata)
 
-    def subset(self, rows: np.ndarray) -> Dataset:
+    def subset(self, rows: np.ndarray) -> FoldData:
         """Return the data set of some rows, given in ascending order, in this machine's memory."""
         position = np.full(self.n_rows, -1)
         position[rows] = np.arange(len(rows))
@@ -108,11 +108,11 @@ class Dataset:
             source_rows=rows if self.source_rows is None else self.source_rows[rows],
         )
 
-    def scaled(self, scales: np.ndarray) -> Dataset:
+    def scaled(self, scales: np.ndarray) -> FoldData:
         """Return the data set with each feature multiplied by its scale."""
         return replace(self, data=LocalData(divide_columns(self.data.X, 1 / scales)), original=None)
 
-    def preprocessed(self, transformer: Any, split: Split, estimator: Any) -> Dataset:
+    def preprocessed(self, transformer: Any, split: Split, estimator: Any) -> FoldData:
         """Return the data set of one split, transformed as in a Pipeline that ends in `estimator`.
 
         Rows keep their indices, and those outside the split become copies of others. The training
@@ -133,15 +133,15 @@ class Dataset:
         return replace(self, data=data, splits=[split], original=None)
 
 
-def one_for_each_fold(datasets: Sequence[Dataset]) -> list[Dataset]:
+def one_for_each_fold(datasets: Sequence[FoldData]) -> list[FoldData]:
     """Return the same cross-validation, with a data set for each split."""
     return [replace(dataset, splits=[split]) for dataset in datasets for split in dataset.splits]
 
 
-def all_splits(datasets: Sequence[Dataset]) -> list[Split]:
+def all_splits(datasets: Sequence[FoldData]) -> list[Split]:
     return [split for dataset in datasets for split in dataset.splits]
 
 
-def last_folds(datasets: Sequence[Dataset], count: int) -> list[Dataset]:
+def last_folds(datasets: Sequence[FoldData], count: int) -> list[FoldData]:
     """Return the cross-validation of the last `count` folds."""
     return [replace(dataset, splits=dataset.splits[-count:]) for dataset in datasets[-count:]]

@@ -22,9 +22,9 @@ from sklearn.utils.validation import validate_data
 from widemargin.engines import MAX_GRAM_ROWS
 from widemargin.engines.cpu.precomputed import MatrixEngine
 from widemargin.model_selection.cross_validation import FAILURES, make_dataset
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.plans import Path, SVMPlan, Unsupported, converged
-from widemargin.model_selection.scoring import Predictions, Scoring
+from widemargin.model_selection.scoring import FoldPredictions, Scoring
 from widemargin.model_selection.separate_folds import SeparateFolds
 from widemargin.model_selection.splitters import Split
 from widemargin.runtime import (
@@ -103,7 +103,7 @@ class RFECV(feature_selection.RFECV):
         return self
 
 
-def _check_input(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Path, Dataset]:
+def _check_input(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Path, FoldData]:
     """Check the selector's parameters and input, or raise `Unsupported`."""
     selector._validate_params()
     path = Path.of([selector.estimator])
@@ -124,7 +124,7 @@ def _sizes(n_features: int, wanted: int, step: float) -> list[int]:
     return [*range(n_features, wanted, -step), wanted]
 
 
-def _select(selector: Any, path: Path, dataset: Dataset, wanted: int) -> None:
+def _select(selector: Any, path: Path, dataset: FoldData, wanted: int) -> None:
     """Eliminate features on all the rows, and set the selector's attributes."""
     X, rows = dataset.data.X, np.arange(dataset.n_rows)
     sizes = _sizes(X.shape[1], wanted, selector.step)
@@ -139,7 +139,7 @@ def _select(selector: Any, path: Path, dataset: Dataset, wanted: int) -> None:
 
 
 def _eliminate(
-    path: Path, dataset: Dataset, sizes: list[int], verbose: int, scoring: Scoring | None = None
+    path: Path, dataset: FoldData, sizes: list[int], verbose: int, scoring: Scoring | None = None
 ) -> tuple[np.ndarray, list[float]]:
     """Eliminate on one split. Return the last step that has each feature, and each step's score."""
     path.check_folds([dataset])
@@ -166,7 +166,7 @@ def _eliminate(
             (models,) = converged(problem.fit(engine, settings))
             if scoring is not None:
                 at_step = replace(dataset, original=_Columns(X, features))
-                scores.append(scoring(Predictions(models, 0, at_step, path.svm)).item())
+                scores.append(scoring(FoldPredictions(models, 0, at_step, path.svm)).item())
             if size > sizes[-1]:
                 importances = np.square(problem.coefficients[0, 0] @ columns.T).sum(axis=0)[alive]
                 removed = _smallest(importances, size - sizes[step + 1])

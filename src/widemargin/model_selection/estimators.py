@@ -5,8 +5,9 @@ fit
  ├─ _make_folds       splits them (`splitters.py`), and preprocesses each fold (`datasets.py`)
  ├─ _make_search      turns the parameters into a `Search`
  ├─ Search.run        chooses candidates (`search.py`) for an `Evaluator` (`evaluation.py`)
+ │   └─ fit_folds     passes each path of Cs to `solver.solve_batch` (`fold_models.py`)
  ├─ _store_results    sets `cv_results_` and the best candidate
- ├─ _store_kernel     learns the final feature scales (`scales.py`)
+ ├─ _learn_kernel     learns the final feature scales (`scales.py`)
  └─ _refit            fits the best candidate to all rows
 """
 
@@ -49,7 +50,7 @@ from widemargin.estimators.validation import (
 )
 from widemargin.estimators.weighted_rows import overwrite_unweighted
 from widemargin.messages import warn
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.evaluation import Candidate, Evaluator
 from widemargin.model_selection.fold_models import kernel_of
 from widemargin.model_selection.log_loss import LogLoss
@@ -74,11 +75,12 @@ from widemargin.solver.sampling import Subsampler
 SEARCH_FRACTION = 0.8
 # Each fold and each saved model holds a scale for every feature, even of a sparse matrix.
 MAX_SCALED_FEATURES = 1_000_000
-# Weights with a mean from 1 up to this may be counts of rows, so C does not make up for them.
+# The range of C is divided by the mean sample weight, unless that mean is between 1 and this, where
+# the weights are probably counts of rows.
 MAX_MEAN_COUNT = 8
 # Only some fits set these, so each fit first removes those of the last.
 OPTIONAL_ATTRIBUTES = (
-    *("best_estimator_", "kernel_learner_", "mean_fit_time_", "out_of_fold_"),
+    *("best_estimator_", "kernel_learner_", "best_scores_", "mean_fit_time_", "out_of_fold_"),
     *("best_kernel_", "relevance_", "scales_", "scale_rounds_", "warp_rounds_"),
 )
 
@@ -147,7 +149,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
                 search = self._make_search(folds, sampler, limits)
                 stages = search.run()
                 self._store_results(search, stages)
-                model = self._store_kernel(search, stages[-1], dataset)
+                model = self._learn_kernel(search, stages[-1], dataset)
             if self.refit:
                 self._refit(model, X, y, sample_weight, dataset.weighted_rows, deadline)
         return self
@@ -163,7 +165,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
                 "learn_scales needs a kernel's name or a kernel object on numeric features."
             )
 
-    def _check_input(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+    def _check_input(self, X: Any, y: Any, sample_weight: Any) -> FoldData:
         """Return the checked input, with no splits. With `preprocess`, X stays as it was given."""
         precomputed = self.kernel == PRECOMPUTED
         if self.preprocess is None:
@@ -178,13 +180,13 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         frame = X if hasattr(X, "columns") and not is_dask(X) else None
         if is_classifier(self):
             self.classes_, codes = check_labels(self, y, data.n_rows)
-            return Dataset(data, codes, self.classes_, weights, (), precomputed, frame)
+            return FoldData(data, codes, self.classes_, weights, (), precomputed, frame)
         y = check_targets(self, y, data.n_rows)
         if weights is not None:  # A row of weight 0 may hold a sentinel, such as 1e30.
             y = np.where(weights > 0, y, y[(weights > 0).argmax()])
-        return Dataset(data, y, None, weights, (), precomputed, frame)
+        return FoldData(data, y, None, weights, (), precomputed, frame)
 
-    def _make_folds(self, dataset: Dataset, groups: Any, sampler: Subsampler) -> list[Dataset]:
+    def _make_folds(self, dataset: FoldData, groups: Any, sampler: Subsampler) -> list[FoldData]:
         """Return one data set with all the splits or, with `preprocess`, one for each split."""
         cv = 5 if self.cv is None else self.cv
         if self._is_automatic() and isinstance(cv, Integral) and int(cv) > 1:
@@ -197,7 +199,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         return [dataset.preprocessed(self.preprocess, split, self._template()) for split in splits]
 
     def _splits_without_duplicates(
-        self, dataset: Dataset, groups: Any, sampler: Subsampler, n_folds: int
+        self, dataset: FoldData, groups: Any, sampler: Subsampler, n_folds: int
     ) -> list[Split]:
         """Return splits that keep equal rows together, or none if the usual ones will do."""
         # A search reads no more than MAX_ROWS from a cluster or a device.
@@ -213,7 +215,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         codes = None if dataset.classes is None else dataset.targets
         return folds_without_duplicates(X, rows, dataset.n_rows, groups, codes, n_folds)
 
-    def _make_search(self, folds: list[Dataset], sampler: Subsampler, limits: Settings) -> Search:
+    def _make_search(self, folds: list[FoldData], sampler: Subsampler, limits: Settings) -> Search:
         dataset = folds[0]
         n_features = getattr(dataset.data.X, "shape", (1,))[-1]
         if self._compares_models() and n_features > MAX_SCALED_FEATURES:
@@ -241,7 +243,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             choose_kernel=self._chooses_kernel(),
         )
 
-    def _make_space(self, dataset: Dataset, n_features: int) -> ParameterSpace:
+    def _make_space(self, dataset: FoldData, n_features: int) -> ParameterSpace:
         """Check the values that were given for each parameter."""
         estimator, weights = self._template(), dataset.weights
         kernel = estimator.kernel
@@ -308,6 +310,7 @@ class BaseSearch(OnnxHooks, BaseEstimator):
         self.best_score_ = float(evaluation.scores[:, 0, self._scorers()[2]].mean())
         self.n_splits_ = len(evaluation.scores)
         if not self.refit:
+            self.best_scores_ = dict(zip(names, evaluation.scores[:, 0].mean(axis=0), strict=True))
             self.out_of_fold_ = evaluation.out_of_fold
             self.mean_fit_time_ = validation.seconds / validation.n_solves
 
@@ -320,8 +323,8 @@ class BaseSearch(OnnxHooks, BaseEstimator):
             message = f"{len(inexact)} candidates did not reach tol, such as {example}."
             warn(f"{message} Scale the features, or lower C.", ConvergenceWarning, stacklevel=3)
 
-    def _store_kernel(self, search: Search, chosen: TunedModel, dataset: Dataset) -> Any:
-        """Set the attributes that describe the kernel, and return the best estimator, unfitted."""
+    def _learn_kernel(self, search: Search, chosen: TunedModel, dataset: FoldData) -> Any:
+        """Learn and store the final feature scales. Return the best estimator, unfitted."""
         template = search.evaluator.estimator
         model = chosen.best.applied_to(clone(template).set_params(kernel=chosen.kernel))
         learner = KernelLearner(kernel_of(model), chosen.rounds, template, search.sizes[0])
@@ -446,7 +449,9 @@ class SVCCV(ClassifierMixin, BaseSearch):
     Attributes
     ----------
     cv_results_ : dict
-        As in GridSearchCV, without times. A candidate that `max_time` cut off has NaN.
+        As in GridSearchCV, without times. A candidate that `max_time` cut off has NaN. With
+        `learn_scales` or ``kernel="auto"``, it may cover only the last few of the `n_splits_`
+        folds, so its means can differ from `best_score_`.
     best_params_ : dict
     best_score_ : float
     best_index_, n_splits_ : int
@@ -469,8 +474,10 @@ class SVCCV(ClassifierMixin, BaseSearch):
     warp_rounds_ : int
         0, unless the search was loaded from a file whose `best_kernel_` is a `Warped` kernel.
     kernel_learner_ : KernelLearner
-        This and the next two exist with ``refit=False``, and are not saved. Its method
+        This and the next three exist with ``refit=False``, and are not saved. Its method
         ``learn(X, y, sample_weight)`` returns the chosen kernel with the scales of those rows.
+    best_scores_ : dict
+        The best candidate's mean score by each metric, over all `n_splits_` folds.
     out_of_fold_ : OutOfFold or None
         The best candidate's decision `values` on the validation `rows` of the last stage. With more
         than two classes it is None.
@@ -614,7 +621,7 @@ class _OnHost:
         return wraps(found)(lambda X: on_host(found(X)))
 
 
-def _target_scale(dataset: Dataset) -> float:
+def _target_scale(dataset: FoldData) -> float:
     """Return the standard deviation of a regression's targets, or 1 if they are constant."""
     y, weights = dataset.targets, dataset.weights
     if np.ptp(y) == 0:  # The mean of equal numbers may be rounded, so their variance need not be 0.

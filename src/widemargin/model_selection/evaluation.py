@@ -20,9 +20,9 @@ import numpy as np
 from widemargin.engines import LocalData, stored_bytes
 from widemargin.estimators.parameters import is_function
 from widemargin.kernels import Kernel
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.fold_models import fit_folds, kernel_of
-from widemargin.model_selection.scoring import Predictions, Scoring
+from widemargin.model_selection.scoring import FoldPredictions, Scoring
 from widemargin.model_selection.space import with_gamma
 from widemargin.runtime import Broadcast, distributed_map
 from widemargin.solver import Settings
@@ -110,7 +110,7 @@ class Evaluator:
 
     Attributes
     ----------
-    datasets : list of Dataset
+    datasets : list of FoldData
     estimator : SVC or SVR
         Unfitted, with every parameter that the candidates do not set.
     scoring : Scoring
@@ -120,7 +120,7 @@ class Evaluator:
         Whether to score the training rows too, and to return the out-of-fold decision values.
     """
 
-    datasets: Sequence[Dataset]
+    datasets: Sequence[FoldData]
     estimator: Any
     scoring: Scoring
     settings: Settings
@@ -169,7 +169,7 @@ class Evaluator:
         )
         return sum(effort for _, effort in results)
 
-    def _run(self, datasets: Sequence[Dataset], task: _Task) -> tuple[list[Evaluation], float]:
+    def _run(self, datasets: Sequence[FoldData], task: _Task) -> tuple[list[Evaluation], float]:
         """Return the evaluations of the candidates that one task solves, and its effort."""
         if self.settings.deadline.expired():
             return [], 0.0
@@ -181,10 +181,12 @@ class Evaluator:
         evaluations = []
         for c in range(models.n_solved):
             at_C = Candidate(None, Cs[c]).applied_to(estimator)
-            test = Predictions(models, c, dataset, at_C)
+            test = FoldPredictions(models, c, dataset, at_C)
             scores = [self.scoring(test)]
             if self.train_scores:
-                scores.append(self.scoring(Predictions(models, c, dataset, at_C, training=True)))
+                scores.append(
+                    self.scoring(FoldPredictions(models, c, dataset, at_C, training=True))
+                )
             evaluation = Evaluation(np.stack(scores, axis=1), bool(models.converged[c]))
             if self.out_of_fold and dataset.n_outputs == 1:
                 folds = range(len(dataset.splits))
@@ -224,7 +226,7 @@ class Evaluator:
 
 
 def plan_folds(
-    dataset: Dataset, n_folds: int, estimator: Any, n_Cs: int, settings: Settings
+    dataset: FoldData, n_folds: int, estimator: Any, n_Cs: int, settings: Settings
 ) -> tuple[int, int]:
     """Return how many of `n_folds` one task solves, and how many such tasks fit in the cache."""
     n_rows, cache = dataset.n_rows, settings.cache_bytes

@@ -23,7 +23,7 @@ from widemargin.estimators.parameters import resolve_kernel
 from widemargin.estimators.validation import class_weights
 from widemargin.estimators.weighted_rows import WeightedRows
 from widemargin.kernels import Linear
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.log_loss import margins_of
 from widemargin.runtime import parallel_map
 from widemargin.solver import BatchSolution, ProblemBatch, Settings, Status, solve_batch
@@ -38,7 +38,7 @@ ROWS_PER_CLASS = 100
 MIN_LEAVE_ONE_OUT_FOLDS = 8
 
 
-def fit_folds(dataset: Dataset, estimator: Any, Cs: np.ndarray, settings: Settings) -> FoldModels:
+def fit_folds(dataset: FoldData, estimator: Any, Cs: np.ndarray, settings: Settings) -> FoldModels:
     """Fit `estimator`, whose gamma is a number, to each split's training rows at ascending `Cs`.
 
     As in a single fit, a linear kernel may rescale huge columns, by an amount that suits Σ|b|. That
@@ -62,7 +62,7 @@ def fit_folds(dataset: Dataset, estimator: Any, Cs: np.ndarray, settings: Settin
 
 
 def fit_folds_on(
-    engine: Engine, dataset: Dataset, estimator: Any, Cs: np.ndarray, settings: Settings
+    engine: Engine, dataset: FoldData, estimator: Any, Cs: np.ndarray, settings: Settings
 ) -> FoldModels:
     """Act as `fit_folds`, on the kernel values of this engine."""
     training = WeightedRows(engine, dataset.targets, None)
@@ -93,7 +93,7 @@ def fit_folds_on(
 
 
 def _solve(engine: Engine, batch: ProblemBatch, settings: Settings) -> BatchSolution:
-    """Solve a batch. In leave-one-out, only the folds that hold out a support vector need that.
+    """Call `solve_batch`. Leave-one-out refits only the folds that hold out a support vector.
 
     The other folds have the solution of all the rows, provided that a free support vector fixes
     its intercept, and that the sum of the coefficients does not follow the weights, as with ν.
@@ -134,7 +134,7 @@ def kernel_of(estimator: Any) -> Any:
     return resolve_kernel(estimator, 0.0 if isinstance(estimator.gamma, str) else estimator.gamma)
 
 
-def training_weights(dataset: Dataset, estimator: Any) -> list[np.ndarray]:
+def training_weights(dataset: FoldData, estimator: Any) -> list[np.ndarray]:
     """Return each row's weight in each fold. "balanced" class weights are the fold's own."""
     folds = []
     for train, _ in dataset.splits:
@@ -182,7 +182,7 @@ class FoldModels(ABC):
         The predictions have the form of the data set's targets.
         """
 
-    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: Dataset) -> np.ndarray:
+    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: FoldData) -> np.ndarray:
         """Return one classifier's values for the rows' own classes, as `margins_of` does."""
         values = self.decision_values(c, fold, rows).T
         return margins_of(values, dataset.targets[rows], dataset.n_classes)
@@ -301,7 +301,7 @@ class _MulticlassModels(FoldModels):
         sums = self._engine.matmat(self._training.firsts(rows), self._by_class[is_support], own)
         return sums.T + intercepts[model, :, None]
 
-    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: Dataset) -> np.ndarray:
+    def margins(self, c: int, fold: int, rows: np.ndarray, dataset: FoldData) -> np.ndarray:
         return self._margins[fold * self._n_Cs + c, self._training.firsts(rows)]
 
     @cached_property

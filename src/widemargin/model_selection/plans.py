@@ -34,9 +34,9 @@ from widemargin.engines import PRECOMPUTED, Data, Engine, LocalData, WideData, w
 from widemargin.estimators import SVC, SVR, NuSVC, NuSVR
 from widemargin.estimators.diagnosis import refuse_overflow
 from widemargin.estimators.parameters import USES_GAMMA, check_parameters, resolve_gamma
-from widemargin.model_selection.datasets import Dataset, all_splits
+from widemargin.model_selection.datasets import FoldData, all_splits
 from widemargin.model_selection.fold_models import FoldModels, fit_folds, fit_folds_on, kernel_of
-from widemargin.model_selection.scoring import Predictions, Scoring
+from widemargin.model_selection.scoring import FoldPredictions, Scoring
 from widemargin.model_selection.separate_folds import SeparateFolds
 from widemargin.model_selection.splitters import Split
 from widemargin.model_selection.stacking import Scaling, can_stack, learns_gamma, stacked_engine
@@ -62,7 +62,7 @@ class Unsupported(Exception):
     """The estimator or one of its folds needs real fits, for their results, warnings or errors."""
 
 
-def make_plan(estimator: Any) -> Plan:
+def make_plan(estimator: Any) -> EstimatorPlan:
     """Take an estimator apart, or raise `Unsupported`."""
     transformer, last = _split_pipeline(estimator)
     plan = GridPlan.of(last) if type(last) is GridSearchCV else SVMPlan([Path.of([last])])
@@ -97,7 +97,7 @@ class Path:
         max_steps = math.inf if svm.max_iter < 0 else svm.max_iter
         return cls(svm, Cs, Settings(float(svm.tol), svm.cache_size * 2**20, max_steps))
 
-    def fit(self, datasets: Sequence[Dataset]) -> list[FoldModels]:
+    def fit(self, datasets: Sequence[FoldData]) -> list[FoldModels]:
         """Return the models of each data set."""
         if not learns_gamma(self.svm):
             return self._fit_one_kernel(datasets)
@@ -105,7 +105,7 @@ class Path:
             return self.fit_stacked(datasets, None)
         return _by_split(datasets, lambda same: [self._fit_one_kernel(same)])[0]
 
-    def can_stack(self, datasets: Sequence[Dataset]) -> bool:
+    def can_stack(self, datasets: Sequence[FoldData]) -> bool:
         """Return whether the folds are so small that a block for each costs less than Python."""
         first, trains = datasets[0], {train.tobytes() for train, _ in all_splits(datasets)}
         return (
@@ -114,7 +114,7 @@ class Path:
             and can_stack(first.data, self.svm, len(trains))
         )
 
-    def fit_stacked(self, datasets: Sequence[Dataset], scaler: Any) -> list[FoldModels]:
+    def fit_stacked(self, datasets: Sequence[FoldData], scaler: Any) -> list[FoldModels]:
         """Give each distinct training set its own block of one engine, and solve all in a batch."""
         self.check_folds(datasets)
         first, trains = datasets[0], [train for train, _ in all_splits(datasets)]
@@ -126,7 +126,7 @@ class Path:
         problems = SeparateFolds(datasets, self.svm, self.Cs, blocks)
         return converged(problems.fit(engine, self.settings))
 
-    def check_folds(self, datasets: Sequence[Dataset]) -> None:
+    def check_folds(self, datasets: Sequence[FoldData]) -> None:
         """Raise if a training fold lacks a class, or if it makes `nu` infeasible."""
         n_classes = datasets[0].n_classes
         for dataset in datasets if n_classes else ():
@@ -137,7 +137,7 @@ class Path:
                     weights = dataset.weights_of(train)
                     copy(self.svm)._targets(dataset.labels(train), len(train), weights)
 
-    def _fit_one_kernel(self, datasets: Sequence[Dataset]) -> list[FoldModels]:
+    def _fit_one_kernel(self, datasets: Sequence[FoldData]) -> list[FoldModels]:
         self.check_folds(datasets)
         first = datasets[0]
         svm = self._with_numeric_gamma(first, _counts(first, [first.splits[0][0]])[0])
@@ -148,7 +148,7 @@ class Path:
         fit = partial(fit_folds_on, _engine(first.data, svm)) if is_wide else fit_folds
         return converged([fit(each, svm, self.Cs, self.settings) for each in datasets])
 
-    def _with_numeric_gamma(self, dataset: Dataset, weights: np.ndarray | None) -> Any:
+    def _with_numeric_gamma(self, dataset: FoldData, weights: np.ndarray | None) -> Any:
         svm = copy(self.svm)
         if svm.kernel in USES_GAMMA:
             svm.n_features_in_ = dataset.data.X.shape[1]
@@ -170,12 +170,12 @@ def _engine(data: Data, svm: Any) -> Engine:
     return engine
 
 
-def is_small(dataset: Dataset) -> bool:
+def is_small(dataset: FoldData) -> bool:
     """Return whether a fold takes less time to solve than to set up on its own."""
     return dataset.n_rows * dataset.n_outputs <= MAX_SMALL_VARIABLES
 
 
-def _counts(dataset: Dataset, trains: Sequence[np.ndarray]) -> np.ndarray:
+def _counts(dataset: FoldData, trains: Sequence[np.ndarray]) -> np.ndarray:
     """Return each row's sample weight in each training set, of shape (n_sets, n_rows)."""
     counts = [np.bincount(train, dataset.weights_of(train), dataset.n_rows) for train in trains]
     return np.array(counts, float)
@@ -189,7 +189,7 @@ class SVMPlan:
     # Whether X must be a numeric matrix. Otherwise it goes to a transformer as the user gave it.
     reads_numbers = True
 
-    def fit(self, datasets: Sequence[Dataset]) -> Fitted:
+    def fit(self, datasets: Sequence[FoldData]) -> Fitted:
         return [path.fit(datasets) for path in self.paths]
 
 
@@ -198,7 +198,7 @@ class PipelinePlan:
     """A transformer, which is fitted on each training fold, and the plan of what follows it."""
 
     transformer: Any
-    final: Plan
+    final: EstimatorPlan
 
     def __post_init__(self) -> None:
         if any(path.svm.kernel == PRECOMPUTED for path in self.paths):
@@ -212,13 +212,13 @@ class PipelinePlan:
     def paths(self) -> Sequence[Path]:
         return self.final.paths
 
-    def fit(self, datasets: Sequence[Dataset]) -> Fitted:
+    def fit(self, datasets: Sequence[FoldData]) -> Fitted:
         is_scaled_svm = self.reads_numbers and isinstance(self.final, SVMPlan)
         if is_scaled_svm and all(path.can_stack(datasets) for path in self.paths):
             return [path.fit_stacked(datasets, self.transformer) for path in self.paths]
         return _by_split(datasets, self._fit_split, type(self.transformer) in SCALERS)
 
-    def _fit_split(self, datasets: Sequence[Dataset]) -> Fitted:
+    def _fit_split(self, datasets: Sequence[FoldData]) -> Fitted:
         first, split = datasets[0], datasets[0].splits[0]
         if self.reads_numbers and is_dense(first.data.X):
             scaling = Scaling.of(self.transformer, first.data.X, _counts(first, [split[0]]))
@@ -235,7 +235,7 @@ class GridPlan:
     Attributes
     ----------
     candidates : list of estimator
-    plans : list of Plan
+    plans : list of EstimatorPlan
         One for each setting of the steps before the SVM. Together they fit every candidate.
     members : list of list of int
         The candidates of each of those plans' paths.
@@ -243,7 +243,7 @@ class GridPlan:
 
     search: GridSearchCV
     candidates: Sequence[Any]
-    plans: Sequence[Plan]
+    plans: Sequence[EstimatorPlan]
     members: Sequence[Sequence[int]]
 
     @classmethod
@@ -255,7 +255,7 @@ class GridPlan:
         prefix = f"{search.estimator.steps[-1][0]}__" if is_pipeline else ""
         grid, C = list(ParameterGrid(search.param_grid)), f"{prefix}C"
         candidates: list[Any] = [None] * len(grid)
-        plans: list[Plan] = []
+        plans: list[EstimatorPlan] = []
         members = []
         for group in _equal_but_for(lambda name: name.startswith(prefix), grid, range(len(grid))):
             paths = _equal_but_for(lambda name: name == C, grid, group)
@@ -278,10 +278,10 @@ class GridPlan:
     def reads_numbers(self) -> bool:
         return any(plan.reads_numbers for plan in self.plans)
 
-    def fit(self, datasets: Sequence[Dataset]) -> Fitted:
+    def fit(self, datasets: Sequence[FoldData]) -> Fitted:
         return _by_split(datasets, self._fit_split, share=False)
 
-    def _fit_split(self, datasets: Sequence[Dataset]) -> Fitted:
+    def _fit_split(self, datasets: Sequence[FoldData]) -> Fitted:
         inner = self._inner_folds(*datasets)
         fitted = [models for plan in self.plans for (models,) in plan.fit([inner])]
         scoring = Scoring({"score": self.search.scoring}, self.candidates[0])
@@ -289,12 +289,14 @@ class GridPlan:
         for path, models, members in zip(self.paths, fitted, self.members, strict=True):
             for i in members:
                 c = path.Cs.searchsorted(_C(_split_pipeline(self.candidates[i])[1]))
-                means[i] = scoring(Predictions(models, int(c), inner, self.candidates[i])).mean()
+                means[i] = scoring(
+                    FoldPredictions(models, int(c), inner, self.candidates[i])
+                ).mean()
         if not np.isfinite(means).all():
             raise Unsupported
         return make_plan(self.candidates[int(np.argmax(means))]).fit(datasets)
 
-    def _inner_folds(self, dataset: Dataset) -> Dataset:
+    def _inner_folds(self, dataset: FoldData) -> FoldData:
         train, cv = dataset.splits[0][0], clone(self.search.cv, safe=False)
         if dataset.n_classes and (cv is None or is_whole(cv)):
             cv = StratifiedKFold(5 if cv is None else cv)
@@ -305,10 +307,10 @@ class GridPlan:
         return replace(dataset, splits=[(train[a], train[b]) for a, b in cv.split(X, y)])
 
 
-Plan = SVMPlan | PipelinePlan | GridPlan
+EstimatorPlan = SVMPlan | PipelinePlan | GridPlan
 
 
-def direct_splits(cv: Any, dataset: Dataset, rows: np.ndarray) -> Iterator[Split] | None:
+def direct_splits(cv: Any, dataset: FoldData, rows: np.ndarray) -> Iterator[Split] | None:
     """Return the splits that `cv` would make of some rows, if they are simple and warn of nothing.
 
     scikit-learn's splitters take longer to check their input than small folds take to fit.
@@ -375,7 +377,7 @@ def _equal_but_for(
 
 
 def _by_split(
-    datasets: Sequence[Dataset], fit: Callable[[list[Dataset]], Fitted], share: bool = True
+    datasets: Sequence[FoldData], fit: Callable[[list[FoldData]], Fitted], share: bool = True
 ) -> Fitted:
     """Call `fit` for each split on its own, and put each data set's folds together again.
 

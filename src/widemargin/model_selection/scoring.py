@@ -21,7 +21,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from widemargin.estimators import pairs
 from widemargin.estimators.validation import class_weights
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.fold_models import FoldModels
 from widemargin.model_selection.log_loss import LogLoss, PairwiseMargins
 
@@ -29,7 +29,7 @@ from widemargin.model_selection.log_loss import LogLoss, PairwiseMargins
 MAX_KEPT_VALUES = 1 << 21
 
 
-class Predictions:
+class FoldPredictions:
     """What the folds' models at one C predict for their validation rows, or their training rows.
 
     `estimator` is the unfitted estimator that the models stand for. Each result is computed when
@@ -44,7 +44,7 @@ class Predictions:
     """
 
     def __init__(
-        self, models: FoldModels, c: int, dataset: Dataset, estimator: Any, training: bool = False
+        self, models: FoldModels, c: int, dataset: FoldData, estimator: Any, training: bool = False
     ) -> None:
         self.models = models
         self.c = c
@@ -87,7 +87,7 @@ class Predictions:
 class _ModelProxy:
     """Stands for one fold's fitted model, in front of a scorer."""
 
-    def __init__(self, predictions: Predictions, fold: int) -> None:
+    def __init__(self, predictions: FoldPredictions, fold: int) -> None:
         self._predictions = predictions
         self._fold = fold
         dataset = predictions.dataset
@@ -184,7 +184,7 @@ class Scoring:
             for given, scorer in zip(scorers.values(), self.scorers, strict=True)
         ]
 
-    def __call__(self, predictions: Predictions) -> np.ndarray:
+    def __call__(self, predictions: FoldPredictions) -> np.ndarray:
         """Return the scores, of shape (n_folds, n_scorers)."""
         dataset, rows = predictions.dataset, predictions.rows
         scores = np.empty((len(predictions.fold_rows), len(self.names)))
@@ -199,7 +199,9 @@ class Scoring:
                 scores[fold, others] = self._score_fold(predictions, fold, others)
         return scores
 
-    def _score_fold(self, predictions: Predictions, fold: int, positions: list[int]) -> list[float]:
+    def _score_fold(
+        self, predictions: FoldPredictions, fold: int, positions: list[int]
+    ) -> list[float]:
         dataset, rows = predictions.dataset, predictions.fold_rows[fold]
         scores = []
         # The scorers share one proxy, and so at most one fit, and their calibrations.

@@ -9,7 +9,7 @@
 4. Choose the simplest of these models whose score is within noise of the best.
 5. Refine its parameters on larger subsamples. There, a gain must also be worth its cost.
 
-Every decision between two scores is made by `ScoreTable`, and `choose` makes the final one.
+`ScoreTable` compares the candidates of one model, and `choose` selects among the tuned models.
 """
 
 from __future__ import annotations
@@ -25,9 +25,10 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.arrays import has_unit_rows, is_dense
 from widemargin.engines import LocalData
 from widemargin.kernels import RBF, Laplacian, Sum
-from widemargin.model_selection.datasets import Dataset, all_splits, last_folds, one_for_each_fold
+from widemargin.model_selection.datasets import FoldData, all_splits, last_folds, one_for_each_fold
 from widemargin.model_selection.evaluation import Candidate, Evaluation, Evaluator
 from widemargin.model_selection.scales import Round, ScaleLearner
 from widemargin.model_selection.space import Axes, Axis, ParameterSpace
@@ -94,6 +95,8 @@ REFINING_ROWS = 3600
 
 # ---- Scales and kernels
 
+# Narrower rows of unit length are more likely to be normalised measurements than embeddings.
+MIN_EMBEDDING_WIDTH = 64
 # Even where a few features hide among many, the scales have settled after this many rounds.
 MAX_ROUNDS = 5
 # A round that gains this many standard errors has changed the problem, so the next is retuned.
@@ -386,10 +389,11 @@ class Search:
         kernel = self.space.kernel
         datasets = self._subsample(self.sizes[0])
         with suppress(_OutOfTime):
-            model = self._tune(kernel, datasets)
-            if self.learn_scales:
+            has_rivals = self.compares_models and not _is_embedding(datasets[0].data.X)
+            model = self._tune(kernel, datasets, finely=not has_rivals)
+            if self.learn_scales and has_rivals:
                 model = self._learn_scales(model, datasets)
-            if self.choose_kernel:
+            if self.choose_kernel and has_rivals:
                 self._try_other_kernels(model, datasets)
             elif model.rounds and kernel != "rbf":
                 self._tune(kernel, datasets, model.rounds, model.scales)
@@ -426,7 +430,7 @@ class Search:
         datasets = self.evaluator.datasets
         return datasets[0].subsample_rows(self.sampler, size, all_splits(datasets))
 
-    def final_scales(self, rounds: list[Round], dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    def final_scales(self, rounds: list[Round], dataset: FoldData) -> tuple[np.ndarray, np.ndarray]:
         """Repeat the rounds on all of a data set. Return the scales and the features' relevance."""
         learner = self._scale_learner(dataset, np.arange(dataset.n_rows))
         scales = learner.replay(rounds)
@@ -442,18 +446,20 @@ class Search:
     def _tune(
         self,
         kernel: Any,
-        datasets: list[Dataset],
+        datasets: list[FoldData],
         rounds: Sequence[Round] = (),
         scales: Sequence[np.ndarray] = (),
         *,
         axes: Axes | None = None,
         start: Candidate | None = None,
         rival: TunedModel | None = None,
+        finely: bool = False,
     ) -> TunedModel:
         """Search the parameters of one more model, and add it to those to choose from.
 
         The search moves from `start`, or else from the axes' first values. If the model does not
-        beat `rival` at `start`, it is not tuned, and the rival is returned.
+        beat `rival` at `start`, it is not tuned, and the rival is returned. It moves by factors of
+        4, and `finely` adds one move by a factor of 2.
         """
         self._check_time()
         datasets = _scaled(datasets, scales)
@@ -482,7 +488,7 @@ class Search:
         else:
             tuning.score_first_values()
         tuning.climb(step=2, max_moves=MAX_MOVES)  # A given grid has no other neighbours.
-        if not self.compares_models:
+        if finely:
             tuning.climb(step=1, max_moves=1)
 
         if tuning.table:
@@ -494,7 +500,7 @@ class Search:
         )
         return self._models[-1]
 
-    def _learn_scales(self, unscaled: TunedModel, datasets: list[Dataset]) -> TunedModel:
+    def _learn_scales(self, unscaled: TunedModel, datasets: list[FoldData]) -> TunedModel:
         """Return the RBF model of the best round."""
         folds = one_for_each_fold(datasets)
         learners = [self._scale_learner(fold, fold.splits[0][0]) for fold in folds]
@@ -522,7 +528,7 @@ class Search:
                 break
         return leader(tried)
 
-    def _try_other_kernels(self, rbf: TunedModel, datasets: list[Dataset]) -> None:
+    def _try_other_kernels(self, rbf: TunedModel, datasets: list[FoldData]) -> None:
         tune = partial(self._tune, datasets=datasets, rounds=rbf.rounds, scales=rbf.scales)
         first = datasets[0].scaled(rbf.scales[0]) if rbf.scales else datasets[0]
         axes = self._axes(Laplacian(), first)
@@ -566,7 +572,7 @@ class Search:
             np.nan_to_num(scores.std()) * math.sqrt(table.n_rows / len(scores) / n_validated)
         )
 
-    def _guess(self, datasets: list[Dataset]) -> TunedModel:
+    def _guess(self, datasets: list[FoldData]) -> TunedModel:
         """Return the middle of the first values with scores of NaN, as time ran out before any."""
         n_sides, n_scorers = 1 + self.evaluator.train_scores, len(self.evaluator.scoring.names)
         scores = np.full((len(all_splits(datasets)), n_sides, n_scorers), np.nan)
@@ -574,7 +580,7 @@ class Search:
         table.add(middle_candidate(self._axes(self.space.kernel, datasets[0])), Evaluation(scores))
         return TunedModel(self.space.kernel, [], [], table, table)
 
-    def _subsample(self, size: int) -> list[Dataset]:
+    def _subsample(self, size: int) -> list[FoldData]:
         datasets = self.evaluator.datasets
         # Scales are learned in this machine's memory, so rows that are elsewhere must be fetched.
         must_fetch = self.compares_models and not isinstance(datasets[0].data, LocalData)
@@ -586,7 +592,7 @@ class Search:
     def _pattern_search(
         self,
         kernel: Any,
-        datasets: list[Dataset],
+        datasets: list[FoldData],
         axes: Axes,
         noise: float = 0.0,
         epsilon_bonus: float = 0.0,
@@ -595,7 +601,7 @@ class Search:
         table = ScoreTable(self.scorer, datasets[0].n_rows, noise, epsilon_bonus)
         return PatternSearch(evaluator, axes, table, self._count_score)
 
-    def _axes(self, kernel: Any, dataset: Dataset) -> Axes:
+    def _axes(self, kernel: Any, dataset: FoldData) -> Axes:
         return self.space.axes(self._estimator(kernel), dataset)
 
     def _estimator(self, kernel: Any) -> Any:
@@ -603,7 +609,7 @@ class Search:
         estimator.kernel = kernel
         return estimator
 
-    def _scale_learner(self, dataset: Dataset, rows: np.ndarray) -> ScaleLearner:
+    def _scale_learner(self, dataset: FoldData, rows: np.ndarray) -> ScaleLearner:
         X, y, weights = dataset.data.take(rows), dataset.labels(rows), dataset.weights_of(rows)
         return ScaleLearner(self.evaluator.estimator, X, y, weights)
 
@@ -623,14 +629,23 @@ class Search:
             progress.update(fraction, f"best {table.best_score:.4g} at {', '.join(named)}")
 
 
-def _scaled(datasets: list[Dataset], scales: Sequence[np.ndarray]) -> list[Dataset]:
+def _is_embedding(X: Any) -> bool:
+    """Return whether the rows are directions in many dimensions, as a neural network's are.
+
+    Their axes are arbitrary, so neither a scale for each nor the Laplacian kernel can pay.
+    """
+    is_wide = is_dense(X) and X.shape[1] >= MIN_EMBEDDING_WIDTH
+    return is_wide and has_unit_rows(X) and bool((X < 0).mean() > 1 / 4)
+
+
+def _scaled(datasets: list[FoldData], scales: Sequence[np.ndarray]) -> list[FoldData]:
     """Return the folds with each one's own scales. Without any, they keep sharing their rows."""
     if not scales:
         return datasets
     return [fold.scaled(own) for fold, own in zip(one_for_each_fold(datasets), scales, strict=True)]
 
 
-def _folds_to_reach(n_rows: int, datasets: list[Dataset]) -> int:
+def _folds_to_reach(n_rows: int, datasets: list[FoldData]) -> int:
     """Return how many of the last folds it takes to validate on `n_rows`.
 
     The last are taken because, in time order, they have the most rows to train on.

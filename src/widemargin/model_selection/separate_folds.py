@@ -20,7 +20,7 @@ import numpy as np
 
 from widemargin.engines import Engine
 from widemargin.estimators import pairs
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 from widemargin.model_selection.fold_models import (
     FoldModels,
     TabulatedModels,
@@ -46,7 +46,7 @@ class SeparateFolds:
 
     def __init__(
         self,
-        datasets: Sequence[Dataset],
+        datasets: Sequence[FoldData],
         estimator: Any,
         Cs: np.ndarray,
         blocks: np.ndarray | None = None,

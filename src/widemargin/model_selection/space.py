@@ -16,7 +16,7 @@ from widemargin.engines import PRECOMPUTED, LocalData
 from widemargin.estimators import large_columns
 from widemargin.estimators.parameters import USES_GAMMA, resolve_kernel
 from widemargin.kernels import Kernel, Linear, MetricKernel
-from widemargin.model_selection.datasets import Dataset
+from widemargin.model_selection.datasets import FoldData
 
 # These are the first powers of two to try and then the limits of the search, in the data's units.
 # A larger C takes the most time, so it is tried only where the search moves that way.
@@ -98,7 +98,7 @@ class ParameterSpace:
     target_scale: float = 1.0
     weight_scale: float = 1.0
 
-    def axes(self, estimator: Any, dataset: Dataset) -> Axes:
+    def axes(self, estimator: Any, dataset: FoldData) -> Axes:
         """Return the axes for the estimator's kernel, in the units that the data set suggests."""
         units = _Units(dataset, resolve_kernel(estimator, 1.0))
         if not has_gamma(estimator.kernel):
@@ -155,7 +155,7 @@ def with_gamma(kernel: Any, gamma: float) -> Any:
 class _Units:
     """The gamma and C that a sample of the rows suggests. A row of weight k counts as k rows."""
 
-    def __init__(self, dataset: Dataset, kernel: Any) -> None:
+    def __init__(self, dataset: FoldData, kernel: Any) -> None:
         data, weights = dataset.data, dataset.weights
         rows = np.arange(data.n_rows) if weights is None else np.flatnonzero(weights)
         rows = rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_ROWS).astype(int))]

@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import structs
 from sklearn.exceptions import ConvergenceWarning
 
+from widemargin.arrays import has_unit_rows
 from widemargin.estimators import KernelWarning, OneClassSVM
 from widemargin.messages import muted, option
 from widemargin.recipe.audit import Finding, check_values, left_out
@@ -30,7 +31,7 @@ from widemargin.recipe.summary import Summary, column_uses
 from widemargin.runtime import Deadline
 from widemargin.tables import Column, Matrix, TableTransformer
 from widemargin.tables.columns import STEPS_OF_ONE, infer_column, is_named_id
-from widemargin.tables.scaling import Method, has_unit_rows
+from widemargin.tables.scaling import Method
 
 # Detection hardly depends on ν at the chosen gamma, and a small one keeps the model small.
 NU = 0.1

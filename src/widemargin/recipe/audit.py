@@ -30,6 +30,9 @@ NEARLY_ALL_VARIANCE = 0.98
 MIN_NEIGHBOURS = 30
 # Whole numbers that hardly repeat look like a counter if they fill this much of their range.
 COUNTER_DENSITY = 0.1
+# More columns than this that look like counters are ranks. Choosing among them by the target would
+# leak the held-out rows into the score.
+MAX_COUNTERS = 5
 # The other columns predict the target if they explain this fraction of its variance.
 SOME_VARIANCE = 0.1
 # A code for a missing number fills this fraction of the rows, and is at least this far from the
@@ -217,8 +220,10 @@ def _counters(dataset: Dataset, leaks: dict[str, Column]) -> Iterator[Finding]:
         if column.kind == "id" and dataset.data[name].floats is not None:
             numbers[name] = read_numbers(dataset.data[name])[dataset.positions]
         elif column.kind == "number" and _looks_like_counter(name, dataset.numbers_of(name)):
-            numbers[name] = dataset.numbers_of(name)
             doubtful.append(name)
+    if len(doubtful) > MAX_COUNTERS:
+        doubtful = [name for name in doubtful if is_named_id(name)][:MAX_COUNTERS]
+    numbers |= {name: dataset.numbers_of(name) for name in doubtful}
     if len(dataset) < MIN_ROWS or not numbers or len(doubtful) == len(dataset.used_columns):
         return
     probe = Probe.of(dataset, without=[*doubtful, *leaks])

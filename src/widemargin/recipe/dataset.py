@@ -342,7 +342,7 @@ def _check_target(target: Target, values: np.ndarray, *, is_weighted: bool) -> N
 
 
 def _with_role(column: Column, data: Any, names: dict[str, str]) -> Column:
-    """Weights are no feature. Groups and times stay features, since a split decides no column."""
+    """Drop the column of weights. Those of groups and times stay, as categories and times."""
     if column.name == names.get("sample_weight"):
         return Column(column.name, "id", "it holds the weights")
     if column.name == names.get("order") and column.kind == "number":

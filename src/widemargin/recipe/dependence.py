@@ -26,6 +26,7 @@ from widemargin.recipe.probe import (
     MIN_GROUPS,
     MIN_Z,
     PROBE_ROWS,
+    RUN_ROWS,
     Probe,
     comes_in_runs,
     sample_runs,
@@ -82,8 +83,9 @@ class Scheme:
         What the rows that it keeps together have in common.
     order : ndarray of shape (n_rows,) or None
         The time or the place in the file, if rows that are close in it have related errors.
-    is_cautious : bool
-        Whether it gives the headline if it scores worse. A column's new values alone do not.
+    may_be_headline : bool
+        Whether it may replace the random split, for tuning and as the headline score. If not, its
+        score is only reported alongside.
     column : str
         The column that holds its groups, if one does.
     gap : float
@@ -95,7 +97,7 @@ class Scheme:
     test_rows: str = "held-out rows"
     relatives: str = ""
     order: np.ndarray | None = None
-    is_cautious: bool = True
+    may_be_headline: bool = True
     column: str = ""
     gap: float = 0.0
 
@@ -151,12 +153,18 @@ def find_schemes(dataset: Dataset) -> list[Scheme]:
     # The earlier relations say more, so a later one has to explain far more to take their place.
     chosen = default
     for scheme in found:
-        if scheme.is_cautious and scheme.gap > 2 * chosen.gap:
+        if scheme.may_be_headline and scheme.gap > 2 * chosen.gap:
             chosen = scheme
     for scheme in (scheme for scheme in copies if scheme is not chosen):
         groups = join_groups(chosen.splitter.groups, scheme.splitter.groups)
         chosen = replace(chosen, splitter=replace(chosen.splitter, groups=groups))
-    others = [each for each in found if each.splitter.times is not None or not each.is_cautious]
+    others = [
+        each
+        for each in found
+        if each.splitter.times is not None
+        or not each.may_be_headline
+        or (not each.gap and chosen.label == "random")
+    ]
     by_label: dict[str, Scheme] = {}
     for scheme in (chosen, default, *others):
         by_label.setdefault(scheme.label, scheme)
@@ -170,13 +178,19 @@ def describe_split(headline: Scheme | None, n_splits: int) -> list[str]:
     return [
         f"Rows that {headline.relatives} are alike, so a random split overestimates the score of "
         f"new ones. The headline score therefore comes from {headline.test_rows}. If your next "
-        "rows are related to the training rows in the same way, the random split's score applies, "
-        f"and {option('split', 'random')} tunes the model for them."
+        "rows are related to the training rows in the same way, the random split's score applies. "
+        f"To tune and score the model for such rows, pass {option('split', 'random')}."
     ]
 
 
 def _with_gap(probe: Probe, scheme: Scheme, column: str | None = None) -> Scheme:
     """Return the split with its `gap`. The quick models may rely on `column`."""
+    gap, is_clear = _measure_gap(probe, scheme, column)
+    return replace(scheme, gap=gap * is_clear)
+
+
+def _measure_gap(probe: Probe, scheme: Scheme, column: str | None) -> tuple[float, bool]:
+    """Return how much more loss a split gives than a random one, and whether that is clear."""
     splitter, control = scheme.splitter, probe.dataset.splitter
     random = np.random.default_rng(control.seed)
     if splitter.times is None:
@@ -193,14 +207,13 @@ def _with_gap(probe: Probe, scheme: Scheme, column: str | None = None) -> Scheme
     )
     is_tested = ~np.isnan(growth)
     if is_tested.sum() < 2:
-        return scheme
-    # One odd group is no evidence, so the standard error counts groups rather than rows.
-    units = (splitter.groups[rows] if scheme.order is None else rows)[is_tested]
+        return 0.0, False
+    # One odd group or run of rows is no evidence, so the standard error counts those, not rows.
+    runs = np.arange(len(rows)) * (PROBE_ROWS // RUN_ROWS) // len(rows)
+    units = (splitter.groups[rows] if scheme.order is None else runs)[is_tested]
     gap = float(growth[is_tested].mean())
     error = np.linalg.norm(np.bincount(units, growth[is_tested] - gap)) / is_tested.sum()
-    return (
-        replace(scheme, gap=gap) if gap > max(MIN_GAP, MIN_GAP / 2 + MIN_ERRORS * error) else scheme
-    )
+    return gap, bool(gap > max(MIN_GAP, MIN_GAP / 2 + MIN_ERRORS * error))
 
 
 def _repeated_values(probe: Probe) -> Iterator[Scheme]:
@@ -232,10 +245,10 @@ def _repeated_values(probe: Probe) -> Iterator[Scheme]:
     for _, name, groups, is_likely in related[:MAX_TESTED]:
         scheme = Scheme.by_groups(dataset, name, groups)
         if (found := _with_gap(probe.without(name), scheme)).gap:
-            yield replace(found, is_cautious=bool(is_likely))
+            yield replace(found, may_be_headline=bool(is_likely))
             return
         if is_likely and (found := _with_gap(probe, scheme, name)).gap:
-            yield replace(found, is_cautious=False)
+            yield replace(found, may_be_headline=False)
 
 
 def _dates(probe: Probe) -> Iterator[Scheme]:
@@ -282,7 +295,7 @@ def _near_copies(probe: Probe) -> Iterator[Scheme]:
     sample = random.permutation(n_rows)[: max(min(NEAR_ROWS, 2**24 // n_rows), 30)]
     distances = squared_distances(features[sample], features)
     distances[np.arange(len(sample)), sample] = np.inf
-    neighbours = np.argpartition(distances, [0, rank], axis=1)[:, [0, rank]]
+    neighbours = np.c_[distances.argmin(axis=1), np.argpartition(distances, rank, axis=1)[:, rank]]
     near, far = np.sqrt(np.take_along_axis(distances, neighbours, axis=1)).T
     has_copy = near < NEAR * far
     if has_copy.mean() < MIN_RELATED:
@@ -347,13 +360,14 @@ def _consecutive_rows(probe: Probe) -> Iterator[Scheme]:
     scheme = Scheme(
         "consecutive rows",
         splitter,
-        "held-out runs of rows",
-        "stand together in the table",
+        "rows held out in consecutive blocks",
+        "follow each other in the table",
         dataset.positions,
-        is_cautious=are_alike,
+        may_be_headline=are_alike,
     )
-    if (found := _with_gap(probe, scheme, name)).gap:
-        yield found
+    gap, is_clear = _measure_gap(probe, scheme, name)
+    if is_clear or (are_alike and gap > MIN_GAP):  # If in doubt, the final model's scores decide.
+        yield replace(scheme, gap=gap * is_clear)
 
 
 def _sort_keys(dataset: Dataset, order: np.ndarray, classes: np.ndarray) -> list[str]:

@@ -12,7 +12,7 @@ from widemargin.messages import muted, option
 from widemargin.model_selection.evaluation import OutOfFold
 from widemargin.recipe.backend import Backend
 from widemargin.recipe.dataset import Dataset
-from widemargin.recipe.search import TOLERANCE, Plan
+from widemargin.recipe.search import TOLERANCE, Plan, time_limit
 from widemargin.runtime import Deadline
 from widemargin.tables import Matrix
 
@@ -27,8 +27,6 @@ SAMPLE_SIZES = (2_000, 8_000)
 ENOUGH_ROWS = 4_000
 # No more out-of-fold decision values than this are kept, however many pairs of classes there are.
 MAX_VALUES = 20_000_000
-# A fit gets this long even when time is up, since a tiny one is over before that.
-MIN_SECONDS = 0.05
 
 
 def fit_svm(
@@ -86,7 +84,7 @@ def out_of_fold(
         # The other rows get no weight rather than being taken out, so every class keeps its place.
         weights = np.bincount(train, minlength=len(dataset)) * dataset.sample_weight
         weights = weights if total_weight is None else scaled_weights(weights, total_weight)
-        limit = max(deadline.remaining(), MIN_SECONDS) if deadline.remaining() < math.inf else None
+        limit = time_limit(deadline, 1)
         with muted(KernelWarning, ConvergenceWarning):  # The real fit will say the same.
             expansion = fit_svm(
                 plan, dataset, features, weights, lambda _: placed, limit

@@ -97,12 +97,12 @@ def rank_holdouts(
 ) -> dict[str, tuple[Holdout, Scores]]:
     """Return the headline, followed by the other splits whose scores differ from it, by label.
 
-    The headline is the split that the model was tuned on, unless a cautious one is clearly worse.
+    The headline is the split that the model was tuned on, unless another is clearly worse.
     """
     pairs = list(zip(holdouts, scores, strict=True))
     for holdout, own in pairs[1:]:
-        is_cautious = holdout.scheme and holdout.scheme.is_cautious and holdout.label != "random"
-        if is_cautious and is_clearly_worse(own, pairs[0][1]):
+        may_lead = holdout.scheme and holdout.scheme.may_be_headline and holdout.label != "random"
+        if may_lead and is_clearly_worse(own, pairs[0][1]):
             pairs.insert(0, (holdout, own))
     differing = pairs[:1] + [pair for pair in pairs[1:] if differ(pair[1], pairs[0][1])]
     return {holdout.label: (holdout, own) for holdout, own in differing}

@@ -1,5 +1,6 @@
 """A model of several targets or labels: one table model for each, on the same columns."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import tee
@@ -71,9 +72,12 @@ class AutoMultiOutput(BaseEstimator):
             read_dataset(data, cells, sample_weight, groups, order, settings.shared_by(tasks, task))
             for cells, task in zip(targets, tasks, strict=True)
         ]
-        models = {}
+        models: dict[str, Any] = {}
         for dataset, own_test in zip(datasets, tests, strict=True):
             options, task = dataset.options, dataset.target.task
+            if options.verbose:
+                number = f"{len(models) + 1} of {len(datasets)}"
+                print(f"Target {number}: {dataset.target.name}", file=sys.stderr)
             models[dataset.target.name] = ESTIMATORS[task](**options.for_task(task))._fit(
                 replace(dataset, index=index_levels(X)), own_test, Deadline(options.max_time)
             )

@@ -12,12 +12,12 @@ from scipy import linalg, sparse
 from scipy.special import fdtrc
 from scipy.stats import rankdata
 
-from widemargin.arrays import to_dense
+from widemargin.arrays import has_unit_rows, to_dense
 from widemargin.model_selection.splitters import Split
 from widemargin.recipe.dataset import Dataset, correlation
 from widemargin.runtime import single_threaded_blas
 from widemargin.tables import Matrix
-from widemargin.tables.scaling import has_unit_rows, variances
+from widemargin.tables.scaling import variances
 
 # A quick model is fitted to at most this many rows, which takes some tens of milliseconds.
 PROBE_ROWS = 1_000

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from widemargin.arrays import has_unit_rows
 from widemargin.kernels import RBF, Kernel, MinMax, Product, Tanimoto
 from widemargin.kernels.base import Composite
 from widemargin.messages import muted, option
@@ -21,7 +22,6 @@ from widemargin.tables import Matrix
 from widemargin.tables.scaling import (
     Method,
     find_counts,
-    has_unit_rows,
     is_fingerprint,
     share_a_unit,
     variances,
@@ -52,6 +52,8 @@ COUNT_METRICS = ("tanimoto", "minmax", "chi2")
 # Those trials take at most this fraction of the time that is left, and the search this one after.
 TRIAL_TIME = 0.2
 SEARCH_TIME = 0.55
+# A fit gets this long even when time is up, since a tiny one is over before that.
+MIN_SECONDS = 0.05
 # More rows than this hardly move the best parameters.
 SEARCH_ROWS = 20_000
 # With more features than this, most occur in too few rows to have a scale learned for them.
@@ -64,18 +66,19 @@ COUNTING_METRICS = ("accuracy", "balanced_accuracy", "cost")
 
 @dataclass(frozen=True)
 class Objective:
-    """What training aims at.
+    """The metric, the class costs and the scaling of the target that tuning uses.
 
     Attributes
     ----------
     metric : str
-        The headline.
+        The name of the main metric.
     costs : ndarray of shape (n_classes,)
         What a mistake on each class costs. They set the decision rule.
     y_mean, y_scale : float
         The SVM sees a quantity as (y - y_mean) / y_scale.
     spread : float
-        The standard deviation of a quantity as the SVM sees it, where that is small, and else 1.
+        The scaled target's standard deviation if it is under `SMALL_SPREAD`, and otherwise 1. It
+        multiplies the default C, epsilon and tol.
     """
 
     metric: str
@@ -146,7 +149,7 @@ class Plan:
 def time_limit(deadline: Deadline, fraction: float) -> float | None:
     """Return that fraction of the seconds that are left, or None if there is no limit."""
     left = deadline.remaining()
-    return None if np.isinf(left) else max(fraction * left, 0.05)
+    return None if np.isinf(left) else max(fraction * left, MIN_SECONDS)
 
 
 def choose_plan(dataset: Dataset, deadline: Deadline) -> Plan:
@@ -186,7 +189,7 @@ def tune(dataset: Dataset, objective: Objective, deadline: Deadline) -> Plan:
     plans = _choose_preparation(plan, dataset, deadline)
     given = _given_parameters(objective, dataset)
     is_open = "C" not in given or ("gamma" not in given and has_gamma(plan.kernel))
-    plan = _choose_kernel(plans, dataset, deadline) if is_open else plans[0]
+    plan = _search_best_plan(plans, dataset, deadline) if is_open else plans[0]
     names = ["C"] + ["gamma"] * has_gamma(plan.kernel)
     names += ["epsilon"] * (dataset.target.task == "regression")
     chosen = (
@@ -319,23 +322,23 @@ def _may_learn_scales(dataset: Dataset) -> bool:
     return dataset.options.kernel == "auto" and dataset.options.gamma is None
 
 
-def _choose_kernel(plans: list[Plan], dataset: Dataset, deadline: Deadline) -> Plan:
+def _search_best_plan(plans: list[Plan], dataset: Dataset, deadline: Deadline) -> Plan:
     """Search for the model of the best plan. A tie goes to the first.
 
     The coarse trials cannot settle this, since they lack the learned scales, with which the RBF
     kernel finds the few bits that matter.
     """
     if len(plans) == 1:
-        return _choose_model(plans[0], dataset, deadline)
+        return _search_plan(plans[0], dataset, deadline)
     is_small = len(dataset) <= TRIAL_ROWS
     sample = dataset if is_small else dataset.sample(TRIAL_ROWS)
     limit = time_limit(deadline, (1 if is_small else TRIAL_TIME) / len(plans))
-    searched = [_choose_model(plan, sample, Deadline(limit)) for plan in plans]
+    searched = [_search_plan(plan, sample, Deadline(limit)) for plan in plans]
     best = int(np.argmax([_deciding_score(plan.search) for plan in searched]))
-    return searched[best] if is_small else _choose_model(plans[best], dataset, deadline)
+    return searched[best] if is_small else _search_plan(plans[best], dataset, deadline)
 
 
-def _choose_model(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
+def _search_plan(plan: Plan, dataset: Dataset, deadline: Deadline) -> Plan:
     """Return the plan with the kernel and the parameters that the search finds."""
     options, sample = dataset.options, dataset.sample(SEARCH_ROWS)
     features = dataset.fit_transformer(plan.method, plan.use_text).encode(sample.rows)
@@ -377,7 +380,7 @@ def _search(
     grids: dict[str, Any],
     **settings: Any,
 ) -> Any:
-    """Return a fitted search with no refit. What neither `grids` nor the caller gives, it finds."""
+    """Fit a search with no refit. It finds the parameters in neither `grids` nor the options."""
     options, objective = dataset.options, plan.objective
     grids = grids | {name: [value] for name, value in _given_parameters(objective, dataset).items()}
     y = objective.targets(dataset.y)
@@ -428,7 +431,7 @@ def _deciding_score(search: Any) -> float:
     """Return the chosen candidate's score by the first scorer, or -inf if there is none."""
     if search is None:
         return -np.inf
-    score = search.cv_results_[f"mean_test_{next(iter(search.scoring))}"][search.best_index_]
+    score = search.best_scores_[next(iter(search.scoring))]
     return -np.inf if np.isnan(score) else float(score)
 
 

@@ -55,7 +55,7 @@ class Summary(Record, kw_only=True):
     scored_on : str
         Which rows the headline comes from.
     p_value : float or None
-        If `n_permutations` was given, the probability of so good a fit if the columns said nothing
+        If `n_permutations` was given, the probability of such a fit if the columns were independent
         about the target.
     notes : list of str
         Other decisions that the user should know of.
@@ -103,7 +103,7 @@ def column_uses(transformer: TableTransformer, rows: Rows) -> list[ColumnUse]:
     uses = []
     for column in schema.columns:
         said = [_action(column, terms.get(column.name)), column.note]
-        said += ["a later time counts as the last one here"] * (column.name in capped)
+        said += ["later times are treated as the last training time"] * (column.name in capped)
         if gaps.get(column.name):
             said.append(f"{gaps[column.name]:,} missing, set to the median and flagged")
         uses.append(ColumnUse(column.name, column.kind, "; ".join(filter(None, said))))

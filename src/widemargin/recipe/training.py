@@ -33,8 +33,8 @@ from widemargin.tables import Matrix
 FEW_GROUPED_ROWS = 2_000
 # The fraction of the time left after the search that calibration may take.
 CALIBRATION_TIME = 0.3
-# If one of this many folds is enough for calibration, the scored model does without its rows. That
-# saves a whole fit, and understates the score a little more.
+# On large data, one of this many folds is held out of the scored model to calibrate it. That saves
+# a fit, but makes the test score slightly pessimistic.
 CALIBRATION_FOLDS = 8
 # A fit may take this fraction of the time that is left, so that there is some for scoring it. It
 # gets the second fraction of the whole limit even if earlier steps overran.
@@ -50,12 +50,13 @@ OTHER_SPLIT_ROWS = 20_000
 # The summary gives the coverage of the intervals at this level on later rows.
 LEVEL = 0.9
 
-STEPS = CHECKING, SEARCHING, SCORING, FITTING, SUMMARISING = (
+STEPS = CHECKING, SEARCHING, SCORING, FITTING, SUMMARISING, PERMUTING = (
     "Checking the data",
     "Choosing a model",
     "Testing it on held-out rows",
     "Training on all rows",
     "Summarising",
+    "Running the permutation test",
 )
 
 
@@ -63,7 +64,8 @@ def train_supervised(
     dataset: Dataset, test: Any, deadline: Deadline
 ) -> tuple[FittedState, Holdout | None]:
     """Return the fitted model, and the predictions of unseen rows that its headline comes from."""
-    names = [name for name in STEPS if test is None or name != SCORING]
+    is_needed = {SCORING: test is None, PERMUTING: dataset.options.n_permutations}
+    names = [name for name in STEPS if is_needed.get(name, True)]
     with Steps(names, deadline, shown=dataset.options.verbose) as steps, ExitStack() as stack:
         steps.start(CHECKING)
         findings = audit(dataset)
@@ -79,39 +81,40 @@ def train_supervised(
         # With one test fold, the choices are made on the other rows. With several, they are made
         # on all the rows, and again for each fold without its rows.
         steps.start(SEARCHING)
-        rows, started = dataset[folds[0][0]] if len(folds) == 1 else dataset, clock()
-        plan = fitting.choose_landmarks(choose_plan(rows, deadline), rows, len(dataset))
-        forecast = Forecast(plan, dataset, clock() - started)
+        part, started = dataset[folds[0][0]] if len(folds) == 1 else dataset, clock()
+        plan = fitting.choose_landmarks(choose_plan(part, deadline), part, len(dataset))
+        estimate = TimeEstimate(plan, dataset, clock() - started)
 
         holdouts, state = [], None
         if not test_set:
-            steps.start(SCORING, *forecast.scoring(len(folds)))
+            steps.start(SCORING, *estimate.scoring(len(folds)))
         if len(folds) == 1:
-            recipe, state, rows, seconds = trainer.fit_scored(plan, rows)
-            forecast.learn(len(rows), seconds)
+            recipe, state, part, seconds = trainer.fit_scored(plan, part)
+            estimate.learn(len(part), seconds)
             holdouts = [Holdout.of(state, held_out_rows(dataset, scheme, folds), scheme)]
         elif folds:
             holdouts = [trainer.cross_validate(Recipe(plan), dataset, scheme, nested=True)]
 
-        steps.start(FITTING, *forecast.fitting(calibrates=state is None))
+        steps.start(FITTING, *estimate.fitting(calibrates=state is None))
         if state is None:
             recipe = trainer.calibrate(plan, dataset)
-        if state is None or trainer.has_time(forecast.last_fit / FIT_TIME):
-            rows, state = dataset, trainer.fit(recipe, dataset)
+        if state is None or trainer.has_time(estimate.last_fit / FIT_TIME):
+            part, state = dataset, trainer.fit(recipe, dataset)
 
-        steps.start(SUMMARISING, forecast.summarising)
+        steps.start(SUMMARISING, estimate.summarising)
         if test_set:
             holdouts = [Holdout.of(state, test_set, None)]
-        if folds and trainer.has_time(len(other_schemes) * forecast.last_fit / FIT_TIME):
+        if folds and trainer.has_time(len(other_schemes) * estimate.last_fit / FIT_TIME):
             holdouts += trainer.score_other_splits(recipe, other_schemes)
         notes = [finding.note for finding in findings if finding.note]
-        state, holdout = trainer.finish(plan, state, rows, holdouts, notes)
+        state, holdout = trainer.finish(plan, state, part, holdouts, notes)
         if dataset.options.n_permutations:
+            steps.start(PERMUTING)
             state = _with_p_value(state, as_given, findings, (holdout and holdout.scheme) or scheme)
     return state, holdout
 
 
-class Forecast:
+class TimeEstimate:
     """The seconds that the steps after the search should take, from those that have been timed.
 
     The methods return the seconds of a step, or None if nothing tells yet, and those of the rest.
@@ -130,7 +133,7 @@ class Forecast:
         self.last_fit = seconds * (len(self.dataset) / n_rows) ** TIME_EXPONENT
 
     def scoring(self, n_folds: int) -> tuple[float | None, float]:
-        """Several folds each repeat the search, which on so few rows had repeated its own folds."""
+        """Nested cross-validation runs a search for each test fold, without repeated folds."""
         seconds = (1 - 1 / TEST_FOLDS) ** TIME_EXPONENT * self.last_fit
         if n_folds > 1:
             repeats = self.dataset.splitter.repeats if len(self.dataset) <= FEW_ROWS else 1
@@ -156,7 +159,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Trainer:
-    """The steps of training, each on some rows of `dataset`."""
+    """The steps of training, each on a `part` of `dataset`."""
 
     dataset: Dataset
     backend: Backend
@@ -165,49 +168,49 @@ class Trainer:
     def has_time(self, seconds: float) -> bool:
         return (time_limit(self.deadline, 1) or math.inf) >= seconds
 
-    def calibrate(self, plan: Plan, rows: Dataset) -> Recipe:
+    def calibrate(self, plan: Plan, part: Dataset) -> Recipe:
         """Fit the probabilities to out-of-fold decision values, if they are needed."""
-        if not (self._may_shift(plan) or rows.options.probability):
+        if not (self._may_shift(plan) or part.options.probability):
             return Recipe(plan)
-        return self._calibrated(plan, rows, self._out_of_fold(plan, rows))
+        return self._calibrated(plan, part, self._out_of_fold(plan, part))
 
-    def fit_scored(self, plan: Plan, rows: Dataset) -> tuple[Recipe, FittedState, Dataset, float]:
+    def fit_scored(self, plan: Plan, part: Dataset) -> tuple[Recipe, FittedState, Dataset, float]:
         """Return the recipe, the model to score, the rows that it was fitted to, and its seconds.
 
         If the rows are many, the model leaves out a few, and is calibrated on those.
         """
-        fold = self._calibration_fold(plan, rows)
-        recipe = Recipe(plan) if fold else self.calibrate(plan, rows)
-        trained, started = rows[fold[0]] if fold else rows, clock()
+        fold = self._calibration_fold(plan, part)
+        recipe = Recipe(plan) if fold else self.calibrate(plan, part)
+        trained, started = part[fold[0]] if fold else part, clock()
         state = self.fit(recipe, trained)
         seconds = clock() - started
         if fold:
             test = fitting.thinned(fold[1], len(state.estimator.intercept_))
-            values = state.estimator.expansion_(rows[test].features(state.transformer))
-            recipe = self._calibrated(plan, rows, OutOfFold(test, values))
+            values = state.estimator.expansion_(part[test].features(state.transformer))
+            recipe = self._calibrated(plan, part, OutOfFold(test, values))
             state = structs.replace(state, rule=self._rule(recipe, state.estimator))
         return recipe, state, trained, seconds
 
-    def fit(self, recipe: Recipe, rows: Dataset) -> FittedState:
-        """Fit the preparation and the SVM to `rows`."""
-        plan, options = recipe.plan, rows.options
-        transformer = rows.fit_transformer(plan.method, plan.use_text)
-        features, weights = rows.features(transformer), rows.weights
-        if self._may_shift(plan) and len(rows) < len(self.dataset):
-            weights = fitting.scaled_weights(rows.sample_weight, self.dataset.sample_weight.sum())
+    def fit(self, recipe: Recipe, part: Dataset) -> FittedState:
+        """Fit the preparation and the SVM to `part` of the data set."""
+        plan, options = recipe.plan, part.options
+        transformer = part.fit_transformer(plan.method, plan.use_text)
+        features, weights = part.features(transformer), part.weights
+        if self._may_shift(plan) and len(part) < len(self.dataset):
+            weights = fitting.scaled_weights(part.sample_weight, self.dataset.sample_weight.sum())
         limit = options.max_time and max(
             FIT_TIME * self.deadline.remaining(), MIN_FIT_TIME * options.max_time
         )
-        svm = fitting.fit_svm(plan, rows, features, weights, self.backend, limit, options.verbose)
+        svm = fitting.fit_svm(plan, part, features, weights, self.backend, limit, options.verbose)
         return FittedState(
             transformer=transformer,
             target=structs.replace(
-                rows.target, mean=plan.objective.y_mean, scale=plan.objective.y_scale
+                part.target, mean=plan.objective.y_mean, scale=plan.objective.y_scale
             ),
             estimator=svm,
-            support_rows=rows.positions[svm.support_],
+            support_rows=part.positions[svm.support_],
             background=Background.of(features, options.seed),
-            rule=self._rule(recipe, svm) if rows.target.classes else None,
+            rule=self._rule(recipe, svm) if part.target.classes else None,
         )
 
     def test_folds(self, scheme: Scheme) -> list[Split]:
@@ -225,11 +228,11 @@ class Trainer:
         quiet = replace(dataset.options, verbose=False)
         dataset = replace(dataset, options=quiet, splitter=replace(scheme.splitter, repeats=1))
         for train, test in folds:
-            rows, own = dataset[train], recipe
+            part, own = dataset[train], recipe
             if nested:
-                plan = tune(rows, recipe.plan.objective, self.deadline)
-                own = self.calibrate(replace(plan, landmarks=recipe.plan.landmarks), rows)
-            state = self.fit(own, rows)
+                plan = tune(part, recipe.plan.objective, self.deadline)
+                own = self.calibrate(replace(plan, landmarks=recipe.plan.landmarks), part)
+            state = self.fit(own, part)
             parts.append(
                 state.assess(state.transformer.encode(dataset.rows[test]), probabilities=True)
             )
@@ -238,21 +241,23 @@ class Trainer:
     def score_other_splits(self, recipe: Recipe, schemes: list[Scheme]) -> list[Holdout]:
         """Return what the same choices give under each of these splits that has a test set."""
         rows = self.dataset.splitter.sample(OTHER_SPLIT_ROWS)
-        usable = (scheme[rows] for scheme in schemes if self.test_folds(scheme[rows]))
+        sample = self.dataset[rows]
         return [
-            self.cross_validate(recipe, self.dataset[rows], one, nested=False) for one in usable
+            replace(self.cross_validate(recipe, sample, scheme[rows], nested=False), scheme=scheme)
+            for scheme in schemes
+            if self.test_folds(scheme[rows])
         ]
 
     def finish(
         self,
         plan: Plan,
         state: FittedState,
-        rows: Dataset,
+        part: Dataset,
         holdouts: list[Holdout],
         notes: list[str],
     ) -> tuple[FittedState, Holdout | None]:
-        """Add what only the final model needs: the scores, and what it has to know of new rows."""
-        dataset, summary = self.dataset, _summarise(plan, state, rows)
+        """Add the scores, column profiles, novelty detector, intervals and feature relevance."""
+        dataset, summary = self.dataset, _summarise(plan, state, part)
         rule, trivial, metric = state.rule, summary.trivial, summary.metric
         scores = [measure(one.test_set, one.predictions, rule, trivial, metric) for one in holdouts]
         ranked = rank_holdouts(holdouts, scores)
@@ -264,7 +269,7 @@ class Trainer:
         ]
         if holdout is None:
             notes.append("There are too few rows or groups to hold any out for a score.")
-        elif rows is not dataset:
+        elif part is not dataset:
             notes.append("No time was left to fit the model again with the held-out rows.")
 
         transformer = copy(state.transformer).fit_profile(
@@ -291,7 +296,7 @@ class Trainer:
     def _error_model(
         self, plan: Plan, features: Matrix, holdout: Holdout | None
     ) -> tuple[ErrorModel | None, list[str]]:
-        """Learn from the held-out rows and, if those are few, from the folds of the others."""
+        """Fit the intervals to the held-out residuals, and to out-of-fold ones if those are few."""
         dataset, objective = self.dataset, plan.objective
         scheme = holdout and holdout.scheme
         predicted = np.full(len(dataset), np.nan)
@@ -328,20 +333,20 @@ class Trainer:
             features[rows], predicted[rows], errors, dataset.sample_weight[rows], units
         ), notes
 
-    def _calibration_fold(self, plan: Plan, rows: Dataset) -> Split | None:
+    def _calibration_fold(self, plan: Plan, part: Dataset) -> Split | None:
         """Return a split whose small side is enough to calibrate on, if the rows have one."""
         if not self._may_shift(plan):
             return None
-        for train, test in rows.splitter.folds(CALIBRATION_FOLDS)[-1:]:
-            has_all_classes = np.isin(rows.y[test], rows.y[train]).all()
-            if has_all_classes and fitting.ENOUGH_ROWS <= len(test) < len(rows) / TEST_FOLDS:
+        for train, test in part.splitter.folds(CALIBRATION_FOLDS)[-1:]:
+            has_all_classes = np.isin(part.y[test], part.y[train]).all()
+            if has_all_classes and fitting.ENOUGH_ROWS <= len(test) < len(part) / TEST_FOLDS:
                 return train, test
         return None
 
-    def _calibrated(self, plan: Plan, rows: Dataset, found: OutOfFold | None) -> Recipe:
+    def _calibrated(self, plan: Plan, part: Dataset, found: OutOfFold | None) -> Recipe:
         may_shift = self._may_shift(plan)
         return Recipe(
-            plan, Calibration.fit(found, rows.y, rows.sample_weight, plan.class_weights, may_shift)
+            plan, Calibration.fit(found, part.y, part.sample_weight, plan.class_weights, may_shift)
         )
 
     def _rule(self, recipe: Recipe, svm: Any) -> DecisionRule:
@@ -349,13 +354,13 @@ class Trainer:
         positive = positive_class(options.positive, self.dataset.target, self.dataset.y)
         return DecisionRule.of(costs, positive, options.threshold, recipe.calibration, svm.classes_)
 
-    def _out_of_fold(self, plan: Plan, rows: Dataset) -> OutOfFold | None:
-        total = self.dataset.sample_weight.sum() if rows.target.classes else None
+    def _out_of_fold(self, plan: Plan, part: Dataset) -> OutOfFold | None:
+        total = self.dataset.sample_weight.sum() if part.target.classes else None
         deadline = Deadline(time_limit(self.deadline, CALIBRATION_TIME))
-        return fitting.out_of_fold(plan, rows, total, self.backend, deadline)
+        return fitting.out_of_fold(plan, part, total, self.backend, deadline)
 
     def _may_shift(self, plan: Plan) -> bool:
-        """With its parameters given, a classifier is LIBSVM's own, unless a threshold is given."""
+        """Return whether calibration may move the boundary: after tuning, or for a threshold."""
         has_threshold = self.dataset.options.threshold is not None
         return bool(self.dataset.target.classes) and (bool(plan.tuned) or has_threshold)
 
@@ -363,25 +368,25 @@ class Trainer:
 def _with_p_value(
     state: FittedState, dataset: Dataset, findings: list[Finding], scheme: Scheme
 ) -> FittedState:
-    """Only leaks are left out, since the other columns were chosen by looking at the target."""
+    """Add the p-value. Only leaks are dropped: the audit's other choices would bias the test."""
     assert state.summary is not None
     dataset = dataset.with_columns(left_out([each for each in findings if each.is_leak]))
     p_value = permutation_p_value(dataset, scheme, dataset.options.n_permutations)
     return structs.replace(state, summary=structs.replace(state.summary, p_value=p_value))
 
 
-def _summarise(plan: Plan, state: FittedState, rows: Dataset) -> Summary:
+def _summarise(plan: Plan, state: FittedState, part: Dataset) -> Summary:
     objective = plan.objective
-    if rows.target.classes:
+    if part.target.classes:
         trivial = np.argmax(
-            (objective.costs if objective.metric == "cost" else 1) * rows.class_totals
+            (objective.costs if objective.metric == "cost" else 1) * part.class_totals
         )
     else:
-        trivial = np.average(rows.y, weights=rows.weights)
+        trivial = np.average(part.y, weights=part.weights)
     return Summary(
-        n_rows=len(rows),
+        n_rows=len(part),
         n_features=state.estimator.n_features_in_,
-        columns=column_uses(state.transformer, rows.rows),
+        columns=column_uses(state.transformer, part.rows),
         kernel=plan.kernel_name,
         parameters=plan.parameters,
         tuned=plan.tuned,

@@ -100,7 +100,7 @@ def _gallery(
         for text, row in zip(ax.texts, drawn["rows"], strict=True):
             text.set_text(f"{text.get_text().splitlines()[0]}\nrow {positions[row] + 1}")
         ax.set_title("")
-        caption = "The images that the model was surest of and got wrong: true → predicted."
+        caption = "The model's most confident mistakes: true → predicted."
         yield picture("images", "Misread images", caption, figure)
 
 

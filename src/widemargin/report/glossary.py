@@ -26,7 +26,7 @@ FACTS = {
     "Support vectors": "The training rows that the model keeps, and compares each new row with.",
     "Landmarks": "A sample of rows that each new row is compared with, to approximate the model.",
     "Relevance": "The columns that move the predictions most, and their shares of the total.",
-    "Significance": "The probability of so good a fit if the columns said nothing of the target.",
+    "Significance": "The probability of a fit this good if no column were related to the target.",
 }
 
 # What the test rows of each split stand for, by its key in ``summary.scores_by_split``.
@@ -39,7 +39,7 @@ SPLITS = {
 NEW_GROUP = "Rows whose {column} does not occur in the training rows"
 
 BY_SPLIT = "The score depends on how new rows are related to the training rows."
-SIMILARITY = "Each support vector, a training row that the model keeps, adds weight × similarity."
+SIMILARITY = "Support vectors are the training rows that the model keeps. Similar ones count more."
 ATTRIBUTIONS = {
     "shapley": "A Shapley value is a column's share of the difference from the typical row.",
     "swap": "A column's effect is what is lost when it takes the values of other rows.",

@@ -61,7 +61,7 @@ def _choose(evidence: Evidence) -> tuple[np.ndarray, str]:
         return wrong, "No row was wrong."
     wrong = wrong[np.argsort(-np.abs(predictions.scores[wrong]), kind="stable")]
     caption = (
-        f"The model got {counted(len(wrong), 'row')} wrong. Those it was surest of come first:"
+        f"The model got {counted(len(wrong), 'row')} wrong. The most confident mistakes come first:"
     )
     return wrong[:MAX_ROWS], f"{caption} some may be mislabelled."
 

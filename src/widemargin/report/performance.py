@@ -181,7 +181,7 @@ def _intervals(evidence: Evidence) -> Iterator[Section]:
         )
         if final is not evidence.model:
             caption += " These rows helped to set the widths, so check the coverage on new rows."
-        heads = ("Level", "Coverage", "Median width", "Widest tenth")
+        heads = ("Level", "Coverage", "Median width", "90th percentile of width")
         yield Section("intervals", "Prediction intervals", caption, "", heads, rows, range(4))
 
 

@@ -67,7 +67,7 @@ def metric_value(metric: str, value: float) -> str:
         return percent(value)
     if metric == "cost":
         return number(value, 3)
-    return number(value) if metric in ("rmse", "mae") else f"{value:.3f}"
+    return number(value) if metric in ("rmse", "mae") else f"{value:z.3f}"
 
 
 def facts(model: Predictor) -> dict[str, str]:

@@ -248,7 +248,7 @@ def _describe_numbers(cells: Cells, mark: Mark | None) -> Column:
     if len(values) > FEW_VALUES and values[0] in (0, 1) and (np.diff(values) == 1).all():
         return Column(cells.name, "id", ROW_NUMBER)
     if is_named and n_distinct == len(present):
-        return Column(cells.name, "id", "named like one, and no value repeats")
+        return Column(cells.name, "id", "its name suggests an id, and no value repeats")
     if is_named and not mostly_differ:
         return _column(cells, "category", mark, "named like a code")
     return column
@@ -278,7 +278,7 @@ def _describe_others(cells: Cells, mark: Mark | None) -> Column:
     if not others and len(units) == 1:
         return _describe_numbers(cells, mark)
     if is_named_id(cells.name) and _mostly_differ(cells, n_distinct):
-        return Column(cells.name, "id", "named like one, and most values differ")
+        return Column(cells.name, "id", "its name suggests an id, and most values differ")
     if _are_mostly_numbers(cells, others, present):
         column = _column(cells, "number", mark, words=_placeholders(others, present))
         if not _has_lettered_codes(cells, column, present):

@@ -105,7 +105,7 @@ class Encoder(Record):
     Attributes
     ----------
     fill : ndarray of shape (n_numbers,)
-        What stands in for a missing number: the column's median.
+        The imputed value of a missing number: the column's median.
     flagged : list of int
         The numbers that were missing in some training row.
     scaling : Scaling
@@ -124,10 +124,10 @@ class Encoder(Record):
     def __post_init__(self) -> None:
         fill = self.fill
         if fill.shape != self.scaling.factor.shape or fill.dtype.kind != "f":
-            raise ValueError("There must be one stand-in for each column of numbers.")
+            raise ValueError("There must be one imputed value for each column of numbers.")
         positions = [*self.flagged, *dict(self.latest)]
         if not (np.isfinite(fill).all() and all(0 <= at < len(fill) for at in positions)):
-            raise ValueError("The stand-ins for missing numbers are damaged.")
+            raise ValueError("The imputed values of missing numbers are damaged.")
 
     @classmethod
     def fit(
@@ -143,7 +143,7 @@ class Encoder(Record):
         is_outlier: np.ndarray | None = None,
         curve: range | None = None,
     ) -> "Encoder":
-        """Learn the stand-ins, scales, levels and words of `rows`.
+        """Learn the imputed values, scales, levels and words of `rows`.
 
         With `mark_new`, a level that training lacks is as far from the others as they are from
         each other. Without, it is nearer to all of them, which suits a prediction. `capped` names

@@ -138,18 +138,6 @@ class Scaling(Record):
         return scaled
 
 
-def has_unit_rows(numbers: Matrix) -> bool:
-    """Return whether each row has length 1 or 0, as tf-idf weights and embeddings have.
-
-    Such rows are scaled already, and scaling their columns would undo the weights.
-    """
-    with np.errstate(over="ignore"):
-        lengths = np.sqrt((numbers * numbers).sum(axis=1))
-    lengths = lengths[lengths != 0]
-    # A file keeps as few as three digits of each number.
-    return numbers.shape[1] > 2 and len(lengths) > 0 and bool((abs(lengths - 1) < 0.01).all())
-
-
 def find_counts(numbers: Matrix) -> np.ndarray:
     """Return whether each column holds bits or counts: whole numbers that start at 0 or 1."""
     if sparse.issparse(numbers):

@@ -70,7 +70,7 @@ class TableTransformer(TransformerMixin, BaseEstimator):
     schema_ : Schema or MatrixSchema
         What each column is, in ``schema_.columns``, and how its cells are read.
     encoder_ : Encoder
-        The scales, the stand-ins for missing numbers, the levels and the words.
+        The scales, the imputed values, the levels and the words.
     profile_ : Profile
         The training values that later rows are compared with.
     n_features_in_ : int
