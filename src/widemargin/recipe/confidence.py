@@ -16,8 +16,10 @@ QUANTILE = 0.975
 # The metric is computed once for each block. This many give the standard error to about 12%.
 BLOCKS = 32
 # In cross-validation the folds share training rows, so a score varies more than that of independent
-# rows does (Bates, Hastie and Tibshirani, 2023). This factor on the error was set by simulation.
-OVERLAP = 1.15
+# rows does (Bates, Hastie and Tibshirani, 2023). With few rows, the folds' models also differ more
+# from the final one. Simulation set these factors on the error, for these numbers of rows.
+OVERLAP_ROWS = (60, 200, 500)
+OVERLAP = (1.5, 1.3, 1.15)
 
 
 def confidence_interval(
@@ -44,7 +46,7 @@ def confidence_interval(
     """
     unit_of = np.arange(len(weights)) if units is None else np.unique(units, return_inverse=True)[1]
     n_units, score = int(unit_of.max()) + 1, float(metric(weights))
-    widening = OVERLAP if is_cross_validated else 1.0
+    widening = float(np.interp(len(weights), OVERLAP_ROWS, OVERLAP)) if is_cross_validated else 1.0
     if name in ("accuracy", "alarm_rate") and n_units == len(weights) and np.ptp(weights) == 0:
         return wilson_interval(score, n_units / widening**2)
     n_blocks = min(BLOCKS, n_units)
