@@ -70,3 +70,37 @@ def test_hourly_timestamps_alone_give_a_model_and_a_score():
     hours = pd.date_range("2024-01-01", periods=1000, freq="h")
     load = np.sin(2 * np.pi * hours.hour / 24) + np.random.default_rng(0).normal(0, 0.2, 1000)
     assert next(iter(scores_of(wm.train({"time": hours}, load, kernel="rbf")).values())) > 0.8
+
+
+def visits(rng, n_patients):
+    """Six visits of each patient, who has no id but can be recognised by age and height."""
+    patient = np.repeat(np.arange(n_patients), 6)
+    age, height = rng.integers(20, 80, n_patients), rng.normal(170, 9, n_patients).round(1)
+    X = pd.DataFrame(
+        {"age": age[patient], "height": height[patient], "pulse": rng.normal(70, 8, len(patient))}
+    )
+    return X, (0.6 * age + rng.normal(0, 8, n_patients))[patient] + rng.normal(size=len(patient))
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_repeated_measurement_stands_for_its_subject(shuffled):
+    rng = np.random.default_rng(0)
+    X, y = visits(rng, 100)
+    order = rng.permutation(len(y)) if shuffled else np.arange(len(y))
+    model = wm.train(X.iloc[order], y[order])
+    assert next(iter(scores_of(model))) == "new height"
+    assert model.score(*visits(rng, 500)) > model.summary.scores.interval[0]
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_list_prices_keep_the_effects_of_their_products(is_sorted):
+    rng = np.random.default_rng(0)
+    prices, effects = np.sort(rng.choice(60, 30, replace=False)) + 0.99, rng.normal(size=30)
+    products, x = rng.integers(30, size=1400), rng.normal(size=1400)
+    if is_sorted:
+        products[:900].sort()
+    X = pd.DataFrame({"price": prices[products], "x": x})
+    y = effects[products] + 0.3 * x + 0.2 * rng.normal(size=1400)
+    model = wm.train(X[:900], y[:900])
+    assert model.score(X[900:], y[900:]) > 0.9
+    assert max(scores_of(model).values()) > 0.9

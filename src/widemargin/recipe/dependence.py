@@ -219,7 +219,8 @@ def _measure_gap(probe: Probe, scheme: Scheme, column: str | None) -> tuple[floa
 def _repeated_values(probe: Probe) -> Iterator[Scheme]:
     """Yield the splits by the columns whose equal values relate their rows, the closest first.
 
-    If the other columns cannot recognise a group, the gap comes only from a category's new levels.
+    If the other columns cannot recognise a group, the gap comes only from the column's new values.
+    The next rows will have the same categories, but hardly the same measurements.
     """
     dataset, related = probe.dataset, []
     columns = [cells for cells in dataset.index if cells.times is None] + [
@@ -240,14 +241,21 @@ def _repeated_values(probe: Probe) -> Iterator[Scheme]:
             continue
         is_in_runs = np.count_nonzero(np.diff(groups)) < 2 * len(np.unique(groups))
         if shared := probe.shared_error(groups):
-            related.append((shared, cells.name, groups, len(sizes) >= MANY_LEVELS or is_in_runs))
+            related.append((shared, cells.name, groups, len(sizes) >= MANY_LEVELS, is_in_runs))
     related.sort(key=lambda each: -each[0])
-    for _, name, groups, is_likely in related[:MAX_TESTED]:
+    for _, name, groups, are_many, is_in_runs in related[:MAX_TESTED]:
+        is_likely = bool(are_many or is_in_runs)
         scheme = Scheme.by_groups(dataset, name, groups)
         if (found := _with_gap(probe.without(name), scheme)).gap:
-            yield replace(found, may_be_headline=bool(is_likely))
+            yield replace(found, may_be_headline=is_likely)
             return
-        if is_likely and (found := _with_gap(probe, scheme, name)).gap:
+        if not (is_likely and (found := _with_gap(probe, scheme, name)).gap):
+            continue
+        values = dataset.numbers_of(name) if name in dataset.schema.number_names else np.zeros(1)
+        if are_many and (values % 1 > 0).any():
+            # Subjects that follow one another are tuned for. Otherwise, these may be list prices.
+            yield found if is_in_runs and not _is_sorted(values[:, None])[0] else scheme
+        else:
             yield replace(found, may_be_headline=False)
 
 

@@ -1,7 +1,7 @@
 """A model of several targets or labels: one table model for each, on the same columns."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import tee
 from typing import Any, Self
@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import field
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
 
 from widemargin.recipe.dataset import index_levels, read_dataset
 from widemargin.recipe.estimators import ESTIMATORS
@@ -22,6 +23,10 @@ from widemargin.records import Fit
 from widemargin.runtime import Deadline
 from widemargin.tables import Cells, Table, Target, as_cells, as_data, as_table, listed
 from widemargin.tables.inputs import from_matrix
+
+
+def _all_have(method: str) -> Callable[[Any], bool]:
+    return lambda self: all(hasattr(each, method) for each in getattr(self, "models_", {}).values())
 
 
 class AutoMultiOutput(BaseEstimator):
@@ -107,10 +112,12 @@ class AutoMultiOutput(BaseEstimator):
         is_mixed = len({column.dtype.kind for column in columns}) > 1
         return np.array(columns, dtype=object if is_mixed else None).T
 
+    @available_if(_all_have("predict_proba"))
     def predict_proba(self, X: Any) -> list[np.ndarray]:
         """Return each target's probabilities, of shape (n_rows, n_classes)."""
         return [model.predict_proba(X) for model in self.models_.values()]
 
+    @available_if(_all_have("predict_interval"))
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Return the intervals of quantities, of shape (n_rows, n_targets, 2)."""
         return np.stack([model.predict_interval(X, level) for model in self.models_.values()], 1)
