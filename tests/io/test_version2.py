@@ -1,7 +1,6 @@
 """Files of format version 2 must load for ever, and give the answers that they first gave.
 
-``python -m tests.io.test_version2`` fits, saves and records each kind that has no file yet, and
-leaves the others alone. The data is that of the tests of version 1, and all of it is generated.
+The data is that of the tests of version 1, and all of it is generated.
 """
 
 import json
@@ -88,10 +87,9 @@ def answers(model, rows):
     return {name: getattr(model, name)(rows).tolist() for name in METHODS if hasattr(model, name)}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_answers_are_unchanged(kind):
-    expected = json.loads((FOLDER / "answers.json").read_text())[kind]
-    found = answers(wm.load(FOLDER / f"{kind}.wm"), KINDS[kind][1])
+def check_answers(folder, kind, rows):
+    expected = json.loads((folder / "answers.json").read_text())[kind]
+    found = answers(wm.load(folder / f"{kind}.wm"), rows)
     for method, values in expected.items():
         if np.asarray(values).dtype.kind == "f":
             np.testing.assert_allclose(found[method], values, rtol=1e-9, atol=1e-9)
@@ -99,12 +97,6 @@ def test_the_answers_are_unchanged(kind):
             assert found[method] == values
 
 
-if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    record = FOLDER / "answers.json"
-    known = json.loads(record.read_text()) if record.exists() else {}
-    for kind, (fit, rows) in KINDS.items():
-        if not (FOLDER / f"{kind}.wm").exists():
-            wm.save(model := fit(), FOLDER / f"{kind}.wm")
-            known[kind] = answers(model, rows)
-            record.write_text(json.dumps(known) + "\n")
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_answers_are_unchanged(kind):
+    check_answers(FOLDER, kind, KINDS[kind][1])
