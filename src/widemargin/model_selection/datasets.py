@@ -110,7 +110,8 @@ class FoldData:
 
     def scaled(self, scales: np.ndarray) -> FoldData:
         """Return the data set with each feature multiplied by its scale."""
-        return replace(self, data=LocalData(divide_columns(self.data.X, 1 / scales)), original=None)
+        data = with_gram_matrix(LocalData(divide_columns(self.data.X, 1 / scales)))
+        return replace(self, data=data, original=None)
 
     def preprocessed(self, transformer: Any, split: Split, estimator: Any) -> FoldData:
         """Return the data set of one split, transformed as in a Pipeline that ends in `estimator`.

@@ -134,6 +134,9 @@ def shown_mark(cells: Cells) -> Mark | None:
     """Return the decimal mark that most of the cells with only one reading need, if any do."""
     if not (cells.contains(".") or cells.contains(",")):
         return None
+    if cells.floats is not None:  # No cell needs a comma, so the first that needs a point decides.
+        numerals = filter(None, map(parse_numeral, cells.distinct[0]))
+        return "." if any(math.isnan(each.with_comma) for each in numerals) else None
     for part in (cells[:FIRST_CELLS], cells):
         numerals = filter(None, part.parsed(parse_numeral))
         votes = sum(math.isnan(n.with_comma) - math.isnan(n.with_point) for n in numerals)

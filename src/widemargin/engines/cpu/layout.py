@@ -30,6 +30,8 @@ from widemargin.runtime import parallel_map, spans
 
 # A dense matrix with no more columns than this cannot gain by dropping its zeros.
 MAX_ALWAYS_DENSE_COLUMNS = 12
+# The shifts of a few very wide rows are the medians of about this many of them.
+FEW_MEDIAN_ROWS = 9
 # Sparse storage must save this many operations for each column, which pays for converting to it.
 MIN_SAVING = 0.1
 # Panels of up to this many columns stay in cache, so an inverted index would gain nothing.
@@ -85,7 +87,9 @@ def plan_layout(
 
 def _describe_dense(X: np.ndarray, shift: bool) -> ColumnStatistics:
     sample = sample_of(X)
-    shifts = column_medians(sample) if shift else np.zeros(X.shape[1])
+    # With so few rows that the sample has them all, sorting it would take longer than their fit.
+    step = len(X) // FEW_MEDIAN_ROWS + 1 if len(sample) == len(X) < X.shape[1] / 8 else 1
+    shifts = column_medians(sample[::step]) if shift else np.zeros(X.shape[1])
     if X.shape[1] <= MAX_ALWAYS_DENSE_COLUMNS:
         return ColumnStatistics(None, shifts, None)
     # Half a row more keeps a column that is empty in the sample from seeming empty in X.
