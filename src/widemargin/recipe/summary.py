@@ -55,8 +55,8 @@ class Summary(Record, kw_only=True):
     scored_on : str
         Which rows the headline comes from.
     p_value : float or None
-        If `n_permutations` was given, the probability of such a fit if the columns were independent
-        about the target.
+        If `n_permutations` was given, the probability of a fit this good if no column were related
+        to the target.
     notes : list of str
         Other decisions that the user should know of.
     learned_scales : bool
